@@ -1,0 +1,24 @@
+//! What the nodescope CLI and agent must agree on: the gRPC API, the tunnel that carries it, and the handshake.
+
+pub mod channel;
+pub mod handshake;
+pub mod hint;
+pub mod names;
+pub mod right;
+mod target;
+pub mod tunnel;
+
+/// The gRPC API, generated from `proto/nodescope/v1` by `make generate`.
+#[allow(clippy::all, clippy::unwrap_used)]
+pub mod v1 {
+    include!("generated/nodescope.v1.rs");
+}
+
+/// The API as an encoded `FileDescriptorSet`, for gRPC reflection.
+pub const DESCRIPTORS: &[u8] = include_bytes!("generated/descriptors.binpb");
+
+/// This release.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// The largest gRPC message that an agent accepts.
+pub const MAX_REQUEST_BYTES: usize = 1 << 20;

@@ -1,0 +1,95 @@
+//! The rights that calls need, and how to ask for one.
+
+use std::fmt;
+
+use k8s_openapi::api::authorization::v1::ResourceAttributes;
+
+use crate::names::API_GROUP;
+
+/// A verb in the API group `nodescope.io`. None implies another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Right {
+    Inspect,
+    Capture,
+    Exec,
+}
+
+impl Right {
+    pub const ALL: [Self; 3] = [Self::Inspect, Self::Capture, Self::Exec];
+
+    pub fn verb(self) -> &'static str {
+        match self {
+            Self::Inspect => "inspect",
+            Self::Capture => "capture",
+            Self::Exec => "exec",
+        }
+    }
+}
+
+/// What a right is held on. An empty name stands for all.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Scope {
+    Node { name: String },
+    Pod { namespace: String, name: String },
+}
+
+/// A right on a node or a pod.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Permission {
+    pub right: Right,
+    pub scope: Scope,
+}
+
+impl Permission {
+    /// The question for an access review.
+    pub fn attributes(&self) -> ResourceAttributes {
+        // A node's review has no namespace. With one, a RoleBinding there would grant nodes.
+        let (resource, namespace, name) = match &self.scope {
+            Scope::Node { name } => ("nodes", None, name),
+            Scope::Pod { namespace, name } => ("pods", Some(namespace.clone()), name),
+        };
+        ResourceAttributes {
+            group: Some(API_GROUP.into()),
+            verb: Some(self.right.verb().into()),
+            resource: Some(resource.into()),
+            namespace,
+            name: Some(name.clone()),
+            ..Default::default()
+        }
+    }
+
+    /// The kubectl command that grants this to `user`.
+    pub fn grant_command(&self, user: &str) -> String {
+        let verb = self.right.verb();
+        let plain: String = user.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
+        let user = shlex::try_quote(user).unwrap_or("YOUR_NAME".into());
+        let binding = format!("nodescope-{verb}-{} --clusterrole nodescope-{verb} --user {user}", plain.to_lowercase());
+        match &self.scope {
+            Scope::Node { .. } => format!("kubectl create clusterrolebinding {binding}"),
+            Scope::Pod { namespace, .. } => format!("kubectl -n {namespace} create rolebinding {binding}"),
+        }
+    }
+}
+
+impl fmt::Display for Permission {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let verb = self.right.verb();
+        match &self.scope {
+            Scope::Node { .. } => write!(f, "\"{verb}\" on nodes.{API_GROUP}"),
+            Scope::Pod { namespace, .. } => write!(f, "\"{verb}\" on pods.{API_GROUP} in namespace {namespace}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_user_name_stays_one_word_of_the_grant_command() {
+        let permission = Permission { right: Right::Exec, scope: Scope::Node { name: "n".into() } };
+        let words = shlex::split(&permission.grant_command("Ann O'Neil; id")).unwrap();
+        assert_eq!(words[3], "nodescope-exec-ann-o-neil--id");
+        assert_eq!(words[6..], ["--user", "Ann O'Neil; id"]);
+    }
+}

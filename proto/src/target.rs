@@ -1,0 +1,36 @@
+//! Shorthands for the generated [`Target`].
+
+use std::fmt;
+
+use crate::v1::{NodeTarget, PodTarget, Target, target::Kind};
+
+impl Target {
+    pub fn node(name: impl Into<String>) -> Self {
+        Self { kind: Some(Kind::Node(NodeTarget { name: name.into() })) }
+    }
+
+    pub fn as_pod(&self) -> Option<&PodTarget> {
+        match &self.kind {
+            Some(Kind::Pod(pod)) => Some(pod),
+            _ => None,
+        }
+    }
+}
+
+impl From<PodTarget> for Target {
+    fn from(pod: PodTarget) -> Self {
+        Self { kind: Some(Kind::Pod(pod)) }
+    }
+}
+
+/// As it reads in a sentence: "node node1", "pod shop/cart", "container app of pod shop/cart".
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.kind {
+            Some(Kind::Pod(pod)) if pod.container.is_empty() => write!(f, "pod {}/{}", pod.namespace, pod.name),
+            Some(Kind::Pod(pod)) => write!(f, "container {} of pod {}/{}", pod.container, pod.namespace, pod.name),
+            Some(Kind::Node(node)) if !node.name.is_empty() => write!(f, "node {}", node.name),
+            _ => f.write_str("this machine"),
+        }
+    }
+}
