@@ -1,0 +1,22 @@
+use std::{env, io, path::Path, process::ExitCode};
+
+use nodescope_launcher::{supervise, sys, toolbox};
+
+fn run() -> io::Result<()> {
+    if env::args_os().next().is_some_and(|name| Path::new(&name).ends_with(toolbox::SHELL)) {
+        return Err(toolbox::become_shell());
+    }
+    let control = sys::inherited(sys::CONTROL_FD)?;
+    let toolbox = sys::inherited(sys::EXTRA_FD)?;
+    supervise::run(&control.into(), Some(&toolbox))
+}
+
+fn main() -> ExitCode {
+    run().map_or_else(
+        |error| {
+            supervise::complain(format_args!("{error}"));
+            ExitCode::from(125)
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}

@@ -1,0 +1,146 @@
+//! Runs one [`Job`] on this process's standard streams, until the control socket closes.
+
+use std::{
+    env,
+    ffi::{OsStr, OsString},
+    fmt,
+    io::{self, Write},
+    os::{
+        fd::{AsFd, AsRawFd, OwnedFd},
+        unix::{net::UnixStream, process::CommandExt},
+    },
+    path::{Path, PathBuf},
+    process::{self, Command},
+    time::Duration,
+};
+
+use nix::{
+    errno::Errno,
+    poll::{PollFd, PollFlags, PollTimeout, poll},
+    sys::{
+        signal::SigSet,
+        signalfd::{SfdFlags, SignalFd},
+    },
+};
+use rustix::process::{Pid, Signal, kill_process_group};
+
+pub use crate::program::DEFAULT_PATH;
+use crate::{
+    control::{self, Job, Order, Report},
+    descendants, program, sys, toolbox,
+};
+
+/// How long a session's processes get between SIGHUP and SIGKILL.
+const HANGUP_GRACE: Duration = Duration::from_millis(500);
+
+/// Writes a line to the session's standard error.
+pub fn complain(message: fmt::Arguments<'_>) {
+    let _ = writeln!(io::stderr(), "nodescope: {message}");
+}
+
+/// Waits for signals and for the control socket in one thread, so that a child is never reaped while being signalled.
+pub struct Waiter(SignalFd);
+
+impl Waiter {
+    /// Also makes this process adopt orphans, and ignore every signal that it can.
+    pub fn new() -> io::Result<Self> {
+        descendants::adopt_orphans()?;
+        SigSet::all().thread_block()?;
+        Ok(Self(SignalFd::with_flags(&SigSet::all(), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?))
+    }
+
+    /// Returns true when `control` has one of `events`, and false after a signal.
+    pub fn wait(&self, control: &UnixStream, events: PollFlags) -> io::Result<bool> {
+        let mut ready = [PollFd::new(control.as_fd(), events), PollFd::new(self.0.as_fd(), PollFlags::POLLIN)];
+        match poll(&mut ready, PollTimeout::NONE) {
+            Ok(_) | Err(Errno::EINTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+        while self.0.read_signal()?.is_some() {}
+        Ok(ready[0].any().unwrap_or(true))
+    }
+}
+
+/// Closes this process's copies of the standard streams, so that they end when the command's do.
+pub fn release_stdio() -> io::Result<()> {
+    // A target need not have /dev/null, so a pipe with no writer stands in.
+    let (nothing, _) = io::pipe()?;
+    nix::unistd::dup2_stdin(&nothing)?;
+    nix::unistd::dup2_stdout(&nothing)?;
+    Ok(nix::unistd::dup2_stderr(&nothing)?)
+}
+
+fn start(job: &Job, toolbox: Option<&Path>, control: &UnixStream) -> io::Result<Pid> {
+    let given = job.environment.iter().find(|(name, _)| name == "PATH").map(|(_, path)| path.clone());
+    let mut path = given.or_else(|| env::var_os("PATH")).unwrap_or(DEFAULT_PATH.into());
+    if let Some(toolbox) = toolbox {
+        path.extend([OsStr::new(":"), toolbox.as_os_str()]);
+    }
+    let usable = |shell: &&OsString| program::find(shell, &path).is_ok_and(|file| program::is_runnable(&file));
+    let name = job.command.first().or_else(|| job.shells.iter().find(usable));
+    let name = name.ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, "no shell was found"))?;
+    let mut file = program::find(name, &path)?;
+    if let Some(toolbox) = toolbox {
+        // People type /bin/sh by habit, also where there is none.
+        if name == "/bin/sh" && !file.exists() {
+            file = toolbox.join(toolbox::SHELL);
+        }
+        if file.starts_with(toolbox) {
+            control::send(control, &Report::FromToolbox(name.to_string_lossy().into_owned()))?;
+        }
+    }
+
+    let mut command = Command::new(&file);
+    command.arg0(name).args(job.command.iter().skip(1)).envs(job.environment.iter().cloned()).env("PATH", &path);
+    command.envs(toolbox.map(|toolbox| (toolbox::LOCATION_VARIABLE, toolbox)));
+    // A login profile would reset PATH, and drop the toolbox from it.
+    if job.command.is_empty() && job.login && toolbox.is_none() {
+        command.arg0(format!("-{}", file.file_name().unwrap_or_default().display()));
+    }
+    sys::lead_session(&mut command, job.terminal, job.reset_oom_score);
+    Ok(Pid::from_child(&command.spawn()?))
+}
+
+fn supervise(command: Pid, waiter: &Waiter, control: &UnixStream) -> io::Result<()> {
+    let mut running = true;
+    loop {
+        if waiter.wait(control, PollFlags::POLLIN)? {
+            let order = control::receive(control);
+            let signal = order.as_ref().map_or(Some(Signal::HUP), |&Order::Signal(n)| Signal::from_named_raw(n));
+            if let Some(signal) = signal.filter(|_| running) {
+                let _ = kill_process_group(command, signal);
+            }
+            if order.is_err() {
+                return Ok(());
+            }
+        }
+        let mut status = None;
+        let alone = descendants::reap(|pid, ended| status = status.or((running && pid == command).then_some(ended)));
+        if let Some(status) = status {
+            running = false;
+            control::send(control, &Report::Exited { status: descendants::shell_status(status), alone })?;
+        }
+    }
+}
+
+/// Reads a job from `control` and sees it through. `toolbox` is an open folder.
+pub fn run(control: &UnixStream, toolbox: Option<&OwnedFd>) -> io::Result<()> {
+    let job: Job = control::receive(control)?;
+    let waiter = Waiter::new()?;
+    // The command reaches the toolbox through this process, and inherits no descriptor for it.
+    let toolbox = toolbox.map(|folder| PathBuf::from(format!("/proc/{}/fd/{}", process::id(), folder.as_raw_fd())));
+    let command = match start(&job, toolbox.as_deref(), control) {
+        Ok(command) => command,
+        Err(error) => {
+            complain(format_args!("{:?}: {error}", job.command.first().map_or("sh".as_ref(), OsString::as_os_str)));
+            let status = if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
+            release_stdio()?;
+            return control::send(control, &Report::Exited { status, alone: true });
+        }
+    };
+    let outcome = release_stdio().and_then(|()| supervise(command, &waiter, control));
+    descendants::signal_children(Signal::HUP);
+    descendants::signal_children(Signal::CONT);
+    descendants::end_all(HANGUP_GRACE);
+    outcome
+}

@@ -1,0 +1,62 @@
+//! The layout of the toolbox, and its shell.
+//!
+//! The toolbox is a folder at the end of a session's PATH: busybox, a link to it for each applet, and the launcher.
+
+use std::{
+    env, fs, io,
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use crate::program;
+
+pub const BUSYBOX: &str = "busybox";
+pub const LAUNCHER: &str = ".launcher";
+/// A link to the launcher, which under this name calls [`become_shell`].
+pub const SHELL: &str = "sh";
+/// Tells a session where its toolbox is.
+pub const LOCATION_VARIABLE: &str = "NODESCOPE_TOOLBOX";
+/// The toolbox's `.profile`. It undoes the detour that [`become_shell`] takes.
+pub const PROFILE: &str = "HOME=$NODESCOPE_HOME PATH=$NODESCOPE_PATH
+eval \"$NODESCOPE_PRELUDE\"
+unset NODESCOPE_HOME NODESCOPE_PATH NODESCOPE_PRELUDE
+";
+
+/// A shell function for each applet that PATH finds somewhere other than in the toolbox.
+fn prelude(toolbox: &Path) -> io::Result<String> {
+    // These are built into every shell, and mean something else as programs.
+    const BUILT_IN: [&str; 7] = ["echo", "printf", "test", "true", "false", "kill", "pwd"];
+    let path = env::var_os("PATH").unwrap_or_default();
+    let mut prelude = String::new();
+    for entry in fs::read_dir(toolbox)? {
+        let Ok(name) = entry?.file_name().into_string() else { continue };
+        let Ok(found) = program::find(name.as_ref(), &path) else { continue };
+        let shadowed = name == SHELL || !found.starts_with(toolbox) && program::is_runnable(&found);
+        if shadowed && !BUILT_IN.contains(&name.as_str()) && name.starts_with(char::is_alphabetic) {
+            let quoted = format!("'{}'", found.to_string_lossy().replace('\'', r"'\''"));
+            prelude += &format!("{name}() {{ {quoted} \"$@\"; }}\n");
+        }
+    }
+    Ok(prelude)
+}
+
+/// Replaces this process with busybox's shell, set up to prefer the target's own programs.
+///
+/// That shell runs its applets before anything in PATH, and only a function outranks them. The one file that it
+/// reads before a `-c` script is a login shell's `$HOME/.profile`, so it starts as one, with the toolbox as its home.
+pub fn become_shell() -> io::Error {
+    let Some(toolbox) = env::var_os(LOCATION_VARIABLE).map(PathBuf::from) else {
+        return io::Error::other(format!("the toolbox's shell needs {LOCATION_VARIABLE}"));
+    };
+    Command::new(toolbox.join(BUSYBOX))
+        .arg0("-sh")
+        .args(env::args_os().skip(1))
+        .env("NODESCOPE_PRELUDE", prelude(&toolbox).unwrap_or_default())
+        .env("NODESCOPE_PATH", env::var_os("PATH").unwrap_or_default())
+        .env("NODESCOPE_HOME", env::var_os("HOME").unwrap_or("/".into()))
+        .env("HOME", &toolbox)
+        // A session leaves no history file in its target.
+        .env("HISTFILE", "")
+        .exec()
+}

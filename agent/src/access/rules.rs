@@ -1,0 +1,72 @@
+//! The one table of what each gRPC method needs. A method that is not in it is denied.
+
+use nodescope_proto::right::Right;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rule {
+    /// Any verified caller. The method shows nothing of the node, or only the caller's own sessions.
+    Identity,
+    /// The method is a session on a target.
+    OnTarget(Activity),
+}
+
+/// A kind of session.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Activity {
+    /// Its name in the log and in `nodescope sessions`.
+    pub name: &'static str,
+    pub right: Right,
+    /// The reason of the Kubernetes Event that notes it, if one does.
+    pub event: Option<&'static str>,
+}
+
+const fn needs(right: Right, name: &'static str, event: Option<&'static str>) -> Rule {
+    Rule::OnTarget(Activity { name, right, event })
+}
+
+const RULES: &[(&str, Rule)] = &[
+    ("/nodescope.v1.ShellService/Run", needs(Right::Exec, "shell", Some("NodescopeShell"))),
+    ("/nodescope.v1.CaptureService/Capture", needs(Right::Capture, "capture", Some("NodescopeCapture"))),
+    ("/nodescope.v1.PsService/ListProcesses", needs(Right::Inspect, "ps", None)),
+    ("/nodescope.v1.AgentService/GetInfo", Rule::Identity),
+    // For other users' sessions, these two ask for `inspect` and `exec` on the node.
+    ("/nodescope.v1.SessionService/ListSessions", Rule::Identity),
+    ("/nodescope.v1.SessionService/EndSession", Rule::Identity),
+    ("/grpc.health.v1.Health/Check", Rule::Identity),
+    ("/grpc.health.v1.Health/Watch", Rule::Identity),
+    ("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", Rule::Identity),
+    ("/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", Rule::Identity),
+];
+
+pub fn rule_for(method: &str) -> Option<Rule> {
+    RULES.iter().find(|(path, _)| *path == method).map(|(_, rule)| *rule)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use prost::Message;
+    use prost_types::FileDescriptorSet;
+
+    use super::*;
+
+    #[test]
+    fn the_table_lists_exactly_the_methods_that_are_served() {
+        let sets = [
+            nodescope_proto::DESCRIPTORS,
+            tonic_health::pb::FILE_DESCRIPTOR_SET,
+            tonic_reflection::pb::v1::FILE_DESCRIPTOR_SET,
+            tonic_reflection::pb::v1alpha::FILE_DESCRIPTOR_SET,
+        ];
+        let mut served = BTreeSet::new();
+        for file in sets.into_iter().flat_map(|set| FileDescriptorSet::decode(set).unwrap().file) {
+            for service in &file.service {
+                let path = |method: &str| format!("/{}.{}/{method}", file.package(), service.name());
+                served.extend(service.method.iter().map(|method| path(method.name())));
+            }
+        }
+        assert_eq!(served, RULES.iter().map(|(path, _)| path.to_string()).collect());
+        assert_eq!(served.len(), RULES.len(), "a method is listed twice");
+    }
+}

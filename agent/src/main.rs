@@ -1,0 +1,48 @@
+//! The nodescope agent. `docs/architecture.md` has the map.
+
+mod access;
+mod capture;
+mod cluster;
+mod fault;
+mod node;
+mod options;
+mod ps;
+#[allow(unsafe_code)]
+mod readiness;
+mod rpc;
+mod server;
+mod session;
+mod shell;
+
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+    time::Duration,
+};
+
+use clap::Parser;
+use options::Command;
+
+fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    // Two workers whatever the node's size: the agent's CPU limit is two, and each thread costs memory.
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    let outcome = runtime.block_on(work);
+    // A thread may be stuck on a hung mount.
+    runtime.shutdown_timeout(Duration::from_millis(200));
+    outcome
+}
+
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Serve(options) => block_on(server::serve(*options)),
+        Command::Ping => block_on(server::ping()),
+        Command::Keep => shell::keeper::run().map_err(Into::into),
+    };
+    outcome.map_or_else(
+        |error| {
+            let _ = writeln!(io::stderr(), "nodescope-agent: {error:#}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}

@@ -1,0 +1,71 @@
+//! The pods and containers that a node knows by name.
+
+use std::collections::HashMap;
+
+use nodescope_proto::v1::{Owner, PodTarget};
+
+use super::Placement;
+use crate::fault::{Kind, Result};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Pod {
+    pub uid: String,
+    pub namespace: String,
+    pub name: String,
+    /// Includes containers that have exited.
+    pub containers: Vec<Container>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Container {
+    pub id: String,
+    pub name: String,
+}
+
+#[derive(Debug, Default)]
+pub struct Inventory {
+    by_uid: HashMap<String, Pod>,
+}
+
+impl Pod {
+    pub fn container_name(&self, placement: &Placement) -> Option<&str> {
+        let id = placement.container_id.as_ref()?;
+        self.containers.iter().find(|container| container.id == *id).map(|container| container.name.as_str())
+    }
+}
+
+impl Inventory {
+    pub fn add(&mut self, uid: &str, namespace: &str, name: &str) -> &mut Pod {
+        let new = || Pod { uid: uid.into(), namespace: namespace.into(), name: name.into(), containers: Vec::new() };
+        self.by_uid.entry(uid.into()).or_insert_with(new)
+    }
+
+    /// Adds the pods that only `other` has.
+    pub fn fill_in(&mut self, other: Self) {
+        for (uid, pod) in other.by_uid {
+            self.by_uid.entry(uid).or_insert(pod);
+        }
+    }
+
+    /// The pods that `target` could mean: more than one while a namesake is still being removed.
+    pub fn matching(&self, target: &PodTarget) -> Result<Vec<&Pod>> {
+        let named = |pod: &&Pod| pod.namespace == target.namespace && pod.name == target.name;
+        let pods = self.by_uid.values().filter(named).filter(|pod| target.uid.is_empty() || pod.uid == target.uid);
+        Some(pods.collect::<Vec<_>>()).filter(|pods| !pods.is_empty()).ok_or_else(|| {
+            Kind::NotFound
+                .because("the node is not running that pod")
+                .hint("if the pod was just created or replaced, try again")
+        })
+    }
+
+    pub fn owner(&self, placement: &Placement) -> Owner {
+        let pod = self.by_uid.get(&placement.pod_uid);
+        Owner {
+            namespace: pod.map(|pod| pod.namespace.clone()).unwrap_or_default(),
+            pod: pod.map(|pod| pod.name.clone()).unwrap_or_default(),
+            pod_uid: placement.pod_uid.clone(),
+            container: pod.and_then(|pod| pod.container_name(placement)).unwrap_or_default().into(),
+            container_id: placement.container_id.clone().unwrap_or_default(),
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! Names pods and containers from the kubelet's log folders, which need no running daemon.
+
+use std::{fs, path::Path};
+
+use super::{Container, Host, Inventory, Pod};
+
+/// Adds the pod of a folder named `NAMESPACE_NAME_UID`.
+fn add_pod<'a>(inventory: &'a mut Inventory, folder: &Path) -> Option<&'a mut Pod> {
+    match folder.file_name()?.to_str()?.split('_').collect::<Vec<_>>()[..] {
+        [namespace, name, uid] => Some(inventory.add(uid, namespace, name)),
+        _ => None,
+    }
+}
+
+/// Adds the container of a link from `…-ID.log` to `POD_FOLDER/CONTAINER/N.log`.
+fn add_container(inventory: &mut Inventory, link: &Path) -> Option<()> {
+    let id = link.file_stem()?.to_str()?.rsplit_once('-')?.1;
+    let log = fs::read_link(link).ok()?;
+    let folder = log.parent()?;
+    let container = Container { id: id.into(), name: folder.file_name()?.to_str()?.into() };
+    add_pod(inventory, folder.parent()?)?.containers.push(container);
+    Some(())
+}
+
+pub fn inventory(host: &Host) -> Inventory {
+    let entries = |folder| fs::read_dir(host.path(folder)).into_iter().flatten().flatten().map(|entry| entry.path());
+    let mut inventory = Inventory::default();
+    for folder in entries("/var/log/pods") {
+        add_pod(&mut inventory, &folder);
+    }
+    for link in entries("/var/log/containers") {
+        add_container(&mut inventory, &link);
+    }
+    inventory
+}

@@ -1,0 +1,70 @@
+//! The agent's command line.
+
+use std::{net::IpAddr, path::PathBuf, time::Duration};
+
+use clap::{Args, Parser};
+
+/// Serves shells, inspection and packet capture on one Linux machine.
+#[derive(Parser)]
+#[command(version)]
+pub enum Command {
+    /// Serve the gRPC API: in a cluster on port 10250, or on a Unix socket
+    Serve(Box<Serve>),
+    /// Check that this pod's agent answers, for the liveness probe
+    Ping,
+    /// Enter a target and run one session. Only the agent starts this
+    #[command(hide = true)]
+    Keep,
+}
+
+#[derive(Args)]
+pub struct Serve {
+    /// Serve this machine on a Unix socket that only this user can open, with no cluster
+    #[arg(long, value_name = "PATH")]
+    pub socket: Option<PathBuf>,
+    /// Serve the one connection that is standard input, which must be a Unix socket
+    #[arg(long, conflicts_with = "socket", hide = true)]
+    pub inherited_socket: bool,
+    /// Where the node's root is mounted, when the agent runs in a container
+    #[arg(long, value_name = "PATH")]
+    pub host_root: Option<PathBuf>,
+    /// A CRI socket on the node, besides the well-known ones
+    #[arg(long, value_name = "PATH")]
+    pub runtime_socket: Vec<PathBuf>,
+
+    /// The name of the Node object
+    #[arg(long, env = "NODESCOPE_NODE_NAME", value_name = "NAME")]
+    pub node_name: Option<String>,
+    /// The UID of the agent's pod
+    #[arg(long, env = "NODESCOPE_POD_UID", value_name = "UID")]
+    pub pod_uid: Option<String>,
+    /// The addresses of the agent's pod
+    #[arg(long, env = "NODESCOPE_POD_IPS", value_delimiter = ',', value_name = "ADDRESSES")]
+    pub pod_ips: Vec<IpAddr>,
+
+    /// How long a caller's key is good for, up to 15m
+    #[arg(long, default_value = "15m", value_parser = humantime::parse_duration, value_name = "TIME")]
+    pub key_lifetime: Duration,
+    /// The most calls that may run at once
+    #[arg(long, default_value_t = 128, value_name = "N")]
+    pub max_sessions: usize,
+    /// The most calls that one user may run at once
+    #[arg(long, default_value_t = 100, value_name = "N")]
+    pub max_sessions_per_user: usize,
+    /// The most connections that may be open at once
+    #[arg(long, default_value_t = 256, value_name = "N")]
+    pub max_connections: usize,
+    /// The most connections that one user may have open at once
+    #[arg(long, default_value_t = 128, value_name = "N")]
+    pub max_connections_per_user: usize,
+
+    /// Record the output of terminals as asciicast files in this folder of the node
+    #[arg(long, value_name = "FOLDER")]
+    pub record_to: Option<PathBuf>,
+    /// Stop one recording at this size
+    #[arg(long, default_value_t = 16 << 20, value_name = "BYTES")]
+    pub max_recording_bytes: u64,
+    /// Delete the oldest recordings to stay within this size
+    #[arg(long, default_value_t = 256 << 20, value_name = "BYTES")]
+    pub max_recordings_bytes: u64,
+}

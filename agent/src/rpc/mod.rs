@@ -1,0 +1,115 @@
+//! The gRPC handlers. They translate between messages and the modules that do the work.
+
+mod agent;
+mod capture;
+mod ps;
+mod sessions;
+mod shell;
+
+use std::{sync::Arc, time::Duration};
+
+use nodescope_proto::{hint::Hinted, v1::PodTarget};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Code, Request, Response, Status, Streaming};
+
+use crate::{
+    fault::{Fault, Kind, Result, blocking},
+    node::process::Leader,
+    server::Agent,
+    session::Session,
+};
+
+/// How long a streaming call may hold its place before it says what it wants.
+const FIRST_MESSAGE_DEADLINE: Duration = Duration::from_secs(10);
+
+pub struct Handlers(pub Arc<Agent>);
+
+type Answer<T> = std::result::Result<Response<T>, Status>;
+type Replies<T> = ReceiverStream<std::result::Result<T, Status>>;
+
+impl From<Fault> for Status {
+    fn from(fault: Fault) -> Self {
+        let code = match fault.kind {
+            Kind::Invalid => Code::InvalidArgument,
+            Kind::NotFound => Code::NotFound,
+            Kind::Unsuitable => Code::FailedPrecondition,
+            Kind::Unidentified => Code::Unauthenticated,
+            Kind::Denied => Code::PermissionDenied,
+            Kind::Exhausted => Code::ResourceExhausted,
+            Kind::Unavailable => Code::Unavailable,
+            Kind::Ended => Code::Aborted,
+            Kind::Abandoned => Code::Cancelled,
+            Kind::System => Code::Internal,
+        };
+        // A status travels in a header, and headers have a size limit.
+        let status = Status::new(code, &fault.message[..fault.message.floor_char_boundary(2000)]);
+        fault.hint.into_iter().fold(status, Status::with_hint)
+    }
+}
+
+/// Takes what the gate attached to a request.
+fn from_gate<T: Clone + Send + Sync + 'static>(request: &mut Request<impl Sized>) -> Result<T> {
+    request.extensions_mut().remove().ok_or_else(|| Kind::Denied.because("this method has no rule for that"))
+}
+
+async fn first_message<T>(requests: &mut Streaming<T>) -> std::result::Result<Option<T>, Status> {
+    let message = tokio::time::timeout(FIRST_MESSAGE_DEADLINE, requests.message()).await;
+    message.map_err(|_| Status::deadline_exceeded("the call sent no first message"))?
+}
+
+fn no_start() -> Status {
+    Status::invalid_argument("the first message must be `start`")
+}
+
+fn client_gone() -> Fault {
+    Kind::Abandoned.because("the client went away")
+}
+
+/// The sending side of a response stream. A slow client makes `send` wait.
+struct Sender<T>(mpsc::Sender<std::result::Result<T, Status>>);
+
+impl<T> Sender<T> {
+    async fn send(&self, message: T) -> Result<()> {
+        self.0.send(Ok(message)).await.map_err(|_| client_gone())
+    }
+
+    fn blocking_send(&self, message: T) -> Result<()> {
+        self.0.blocking_send(Ok(message)).map_err(|_| client_gone())
+    }
+}
+
+/// Runs a session's `work` in a task of its own, and answers with what it sends.
+/// The work is dropped when the client goes away or the session is ended.
+fn stream<T, F>(session: Session, work: impl FnOnce(Arc<Session>, Sender<T>) -> F) -> Answer<Replies<T>>
+where
+    T: Send + 'static,
+    F: Future<Output = Result<()>> + Send + 'static,
+{
+    let (sender, receiver) = mpsc::channel(2);
+    let session = Arc::new(session);
+    let work = work(session.clone(), Sender(sender.clone()));
+    tokio::spawn(async move {
+        // Without this, a panic would close the stream, and that reads as success.
+        let work = futures::FutureExt::catch_unwind(std::panic::AssertUnwindSafe(work));
+        let watched = async {
+            tokio::select! {
+                biased;
+                outcome = work => outcome.unwrap_or_else(|_| Err(Kind::System.because("the agent hit a bug: see its log"))),
+                () = sender.closed() => Err(client_gone()),
+            }
+        };
+        let outcome = session.oversee(watched).await;
+        drop(session);
+        if let Err(fault) = outcome {
+            let _ = sender.send(Err(fault.into())).await;
+        }
+    });
+    Ok(Response::new(ReceiverStream::new(receiver)))
+}
+
+/// The process through which a session reaches its pod or container.
+async fn leader(session: &Session, pod: &PodTarget) -> Result<Leader> {
+    let (inventory, pod) = (session.agent().node.inventory().await?, pod.clone());
+    blocking(move || Leader::find(&inventory, &pod)).await
+}

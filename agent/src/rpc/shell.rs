@@ -1,0 +1,201 @@
+use std::{
+    ffi::OsString,
+    future::pending,
+    os::unix::ffi::OsStringExt,
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+
+use nodescope_proto::v1::{
+    Entry, Exit, PodTarget, RunRequest, RunResponse, RunStart, RunStarted, run_request, run_response::Event as Reply,
+    shell_service_server::ShellService,
+};
+use tonic::{Request, Streaming};
+
+use super::{Answer, Handlers, Replies, Sender, client_gone, first_message, from_gate, no_start, stream};
+use crate::{
+    fault::{Kind, Result, blocking},
+    node::process::{Leader, Namespace},
+    session::{Call, Session, recording::Recording},
+    shell::{
+        self, Destination, Event, Input, Output,
+        container::{Container, Overrides},
+    },
+};
+
+/// As `timeout` exits.
+const TIMED_OUT: u8 = 124;
+
+struct Recorder(Mutex<Option<Recording>>);
+
+impl Recorder {
+    fn with(&self, write: impl FnOnce(&mut Recording)) {
+        if let Some(recording) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner) {
+            tokio::task::block_in_place(|| write(recording));
+        }
+    }
+}
+
+/// Finds a pod's container, and requires the right on the node if entering it would give more than the pod has.
+pub(super) async fn container(session: &Arc<Session>, pod: &PodTarget, overrides: Overrides) -> Result<Destination> {
+    if pod.container.is_empty() {
+        return Err(Kind::Invalid.because("the target names no container"));
+    }
+    if overrides.privileged || overrides.user.is_some() {
+        session.require_node("--user and --privileged give more than the pod has").await?;
+    }
+    let leader = super::leader(session, pod).await?;
+    for (kind, name) in [(Namespace::Net, "network"), (Namespace::Pid, "processes"), (Namespace::Ipc, "IPC namespace")]
+    {
+        if leader.shared_namespace(kind, &session.agent().node.host)?.1 {
+            session.require_node(&format!("the pod shares the node's {name}")).await?;
+            break;
+        }
+    }
+    blocking(move || Ok(Destination::Container(Box::new(Container::find(&leader, &overrides)?)))).await
+}
+
+async fn destination(session: &Arc<Session>, start: &RunStart) -> Result<Destination> {
+    let overrides =
+        Overrides { user: Some(start.user.clone()).filter(|user| !user.is_empty()), privileged: start.privileged };
+    let entry =
+        Entry::try_from(start.entry).map_err(|_| Kind::Invalid.because("this agent does not know that way in"))?;
+    match (session.pod(), entry) {
+        (Some(pod), Entry::Unspecified) => container(session, pod, overrides).await,
+        _ if overrides.user.is_some() => Err(Kind::Invalid.because("--user applies to containers only")),
+        (None, Entry::Unspecified) => Ok(Destination::Node),
+        (None, Entry::Chroot) => Ok(Destination::NodeByChroot),
+        (Some(pod), Entry::PodNetwork) => {
+            session.require_node("--net runs the node's own programs as root").await?;
+            let leader: Leader = super::leader(session, pod).await?;
+            Ok(Destination::NodeInNetwork(leader.namespace(Namespace::Net)?))
+        }
+        (None, Entry::PodNetwork) => Err(Kind::Invalid.because("--net applies to pods only")),
+        (Some(_), Entry::Chroot) => Err(Kind::Invalid.because("--chroot applies to nodes only")),
+    }
+}
+
+async fn feed(
+    session: &Session,
+    mut requests: Streaming<RunRequest>,
+    mut input: Input,
+    recorder: &Recorder,
+) -> Result<()> {
+    // A stream that breaks must not look like the end of input, or the command would act on half of it.
+    while let Some(request) = requests.message().await.map_err(|_| client_gone())? {
+        match request.event {
+            Some(run_request::Event::Stdin(bytes)) => {
+                session.count_in(bytes.len());
+                input.write(&bytes).await;
+            }
+            Some(run_request::Event::StdinEnd(_)) => input.close().await,
+            Some(run_request::Event::Resize(size)) => {
+                recorder.with(|recording| recording.resize(size));
+                input.resize(size);
+            }
+            Some(run_request::Event::Signal(number)) => input.control().signal(number.cast_signed()),
+            Some(run_request::Event::Start(_)) => return Err(Kind::Invalid.because("`start` was sent twice")),
+            None => {}
+        }
+    }
+    // tonic reports a cancelled call as the end of the stream. This lets the cancellation be seen first.
+    tokio::time::sleep(Duration::from_millis(100)).await;
+    input.close().await;
+    pending().await
+}
+
+/// Passes on all output, and returns the status.
+async fn relay(
+    session: &Session,
+    output: &mut Output,
+    sender: &Sender<RunResponse>,
+    recorder: &Recorder,
+) -> Result<u8> {
+    loop {
+        let (events, outcome) = match output.next().await {
+            Ok(event) => (vec![event], Ok(())),
+            Err(fault) => (output.remainder().collect(), Err(fault)),
+        };
+        for event in events {
+            if let Event::Stdout(bytes) | Event::Stderr(bytes) = &event {
+                session.count_out(bytes.len());
+                recorder.with(|recording| recording.output(bytes));
+            }
+            let reply = match event {
+                Event::Stdout(bytes) => Reply::Stdout(bytes),
+                Event::Stderr(bytes) => Reply::Stderr(bytes),
+                Event::Notice(text) => Reply::Notice(text),
+                Event::Exit(status) => return Ok(status),
+            };
+            sender.send(RunResponse { event: Some(reply) }).await?;
+        }
+        outcome?;
+    }
+}
+
+async fn run(
+    session: Arc<Session>,
+    start: RunStart,
+    requests: Streaming<RunRequest>,
+    sender: Sender<RunResponse>,
+) -> Result<()> {
+    let reply = |event| sender.send(RunResponse { event: Some(event) });
+    let request = shell::Request {
+        session_id: session.entry.id.clone(),
+        destination: destination(&session, &start).await?,
+        command: start.command.iter().map(|word| OsString::from_vec(word.to_vec())).collect(),
+        terminal: start.terminal.clone(),
+    };
+    let (input, mut output) = shell::start(&session.agent().node.host, request).await?;
+    session.announce();
+    reply(Reply::Started(RunStarted { session_id: session.entry.id.clone() })).await?;
+
+    let mut recording = None;
+    if let Some((recordings, terminal)) = session.agent().recordings.as_ref().zip(start.terminal) {
+        let size = terminal.size.unwrap_or_default();
+        match tokio::task::block_in_place(|| recordings.start(&session.entry, &terminal.term, size)) {
+            Ok(started) => recording = Some(started),
+            Err(error) => tracing::warn!(session = session.entry.id, "cannot record: {error}"),
+        }
+    }
+    if recording.is_some() {
+        reply(Reply::Notice("this terminal is recorded on the node".into())).await?;
+    }
+    let recorder = Recorder(Mutex::new(recording));
+
+    let (control, mut timed_out) = (input.control(), false);
+    let time_limit = async {
+        if start.timeout_ms > 0 {
+            tokio::time::sleep(Duration::from_millis(start.timeout_ms)).await;
+            timed_out = true;
+            control.hang_up();
+        }
+        pending().await
+    };
+    let status = tokio::select! {
+        status = relay(&session, &mut output, &sender, &recorder) => status,
+        Err(fault) = feed(&session, requests, input, &recorder) => Err(fault),
+        () = time_limit => Ok(TIMED_OUT),
+    };
+    // After a hang-up the supervisor reports no status, which `relay` takes for a failure.
+    let status = u32::from(if timed_out { TIMED_OUT } else { status? });
+    let _ = session.exit_status.set(status);
+    reply(Reply::Exit(Exit { status, timed_out })).await
+}
+
+#[tonic::async_trait]
+impl ShellService for Handlers {
+    type RunStream = Replies<RunResponse>;
+
+    async fn run(&self, mut request: Request<Streaming<RunRequest>>) -> Answer<Self::RunStream> {
+        let call: Call = from_gate(&mut request)?;
+        let mut requests = request.into_inner();
+        let Some(RunRequest { event: Some(run_request::Event::Start(start)) }) = first_message(&mut requests).await?
+        else {
+            return Err(no_start());
+        };
+        let command = start.command.iter().map(|word| String::from_utf8_lossy(word).into_owned()).collect();
+        let session = call.authorize(start.target.clone(), command).await?;
+        stream(session, |session, sender| run(session, start, requests, sender))
+    }
+}

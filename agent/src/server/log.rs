@@ -1,0 +1,94 @@
+//! The agent's log: one JSON object a line, on standard output.
+//!
+//! A frozen runtime stops reading that pipe, and the agent must go on working. So a thread of its own
+//! writes the lines, from a bounded queue. Lines past the bound are counted, and the count is logged.
+
+use std::{
+    io::{self, Write},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+        mpsc,
+    },
+    thread,
+    time::Duration,
+};
+
+use tokio::sync::oneshot;
+
+const MAX_QUEUED_BYTES: usize = 8 << 20;
+
+enum Entry {
+    Line(Vec<u8>),
+    Flushed(oneshot::Sender<()>),
+}
+
+#[derive(Default)]
+struct Counts {
+    queued_bytes: AtomicUsize,
+    lost_lines: AtomicUsize,
+}
+
+#[derive(Clone)]
+pub struct Log {
+    queue: mpsc::Sender<Entry>,
+    counts: Arc<Counts>,
+}
+
+impl Write for Log {
+    /// `tracing` writes a whole line at a time.
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        if self.counts.queued_bytes.load(Relaxed) >= MAX_QUEUED_BYTES {
+            self.counts.lost_lines.fetch_add(1, Relaxed);
+        } else {
+            self.counts.queued_bytes.fetch_add(line.len(), Relaxed);
+            let _ = self.queue.send(Entry::Line(line.to_vec()));
+        }
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Log {
+    /// Waits briefly for the lines so far to be written.
+    pub async fn flush(self) {
+        let (done, flushed) = oneshot::channel();
+        let _ = self.queue.send(Entry::Flushed(done));
+        let _ = tokio::time::timeout(Duration::from_secs(1), flushed).await;
+    }
+}
+
+fn write_lines(entries: mpsc::Receiver<Entry>, counts: &Counts) {
+    for entry in entries {
+        match entry {
+            Entry::Flushed(done) => drop(done.send(())),
+            Entry::Line(line) => {
+                let _ = io::stdout().write_all(&line);
+                if counts.queued_bytes.fetch_sub(line.len(), Relaxed) < MAX_QUEUED_BYTES / 2 {
+                    match counts.lost_lines.swap(0, Relaxed) {
+                        0 => {}
+                        lines => tracing::error!(lines, "log lines were lost while nothing read the log"),
+                    }
+                }
+            }
+        }
+    }
+}
+
+pub fn start() -> io::Result<Log> {
+    let (queue, entries) = mpsc::channel();
+    let log = Log { queue, counts: Arc::default() };
+    let (counts, writer) = (log.counts.clone(), log.clone());
+    thread::Builder::new().name("log".into()).spawn(move || write_lines(entries, &counts))?;
+    let lines = tracing_subscriber::fmt().json().flatten_event(true).with_target(false);
+    lines
+        .with_max_level(tracing::Level::INFO)
+        .with_writer(move || writer.clone())
+        .try_init()
+        .map_err(io::Error::other)?;
+    std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
+    Ok(log)
+}

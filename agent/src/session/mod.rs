@@ -1,0 +1,182 @@
+//! A session is one call on one target: checked before it starts, checked again while it runs, and recorded.
+
+pub mod recording;
+mod registry;
+
+use std::{
+    sync::{Arc, Mutex, OnceLock, PoisonError, atomic::Ordering::Relaxed},
+    time::{Duration, Instant},
+};
+
+use nodescope_proto::{
+    names::is_object_name,
+    right::{Permission, Scope},
+    v1::{PodTarget, Target, target},
+};
+pub use registry::{Entry, Registry};
+
+use crate::{
+    access::{Caller, Route, quota::Slot, rules::Activity},
+    cluster::events,
+    fault::{Fault, Kind, Result},
+    server::Agent,
+};
+
+/// With the retries below, a revoked right ends a session within about a minute.
+const RECHECK_INTERVAL: Duration = Duration::from_secs(50);
+/// An API server that is restarting gets this long before its silence ends a session.
+const RECHECK_PATIENCE: Duration = Duration::from_secs(15);
+const RECHECK_RETRY: Duration = Duration::from_secs(3);
+
+/// A request that has passed the gate, and whose target is not known yet.
+#[derive(Clone)]
+pub struct Call {
+    agent: Arc<Agent>,
+    caller: Arc<Caller>,
+    route: Route,
+    activity: Activity,
+    _slot: Arc<Slot>,
+}
+
+/// A call that the caller may make.
+pub struct Session {
+    call: Call,
+    pub entry: Arc<Entry>,
+    /// Everything that has been checked, to check again.
+    permissions: Mutex<Vec<Permission>>,
+    outcome: OnceLock<Result<()>>,
+    /// The exit status of a command, for the log.
+    pub exit_status: OnceLock<u32>,
+}
+
+/// Puts the target in one form, with the node named, and refuses names that no object could have.
+fn normalize(target: Option<Target>, own_node: &str) -> Result<Target> {
+    match target.and_then(|target| target.kind) {
+        Some(target::Kind::Pod(pod)) => {
+            let optional = |name: &String| name.is_empty() || is_object_name(name);
+            if is_object_name(&pod.namespace)
+                && is_object_name(&pod.name)
+                && [&pod.uid, &pod.container].into_iter().all(optional)
+            {
+                Ok(pod.into())
+            } else {
+                Err(Kind::Invalid.because("the target is not a valid namespace, pod and container name"))
+            }
+        }
+        Some(target::Kind::Node(node)) if !node.name.is_empty() && node.name != own_node => {
+            Err(Kind::Invalid.because(format!("this is the agent of node {own_node}, and it serves no other")))
+        }
+        _ => Ok(Target::node(own_node)),
+    }
+}
+
+impl Call {
+    pub fn new(agent: Arc<Agent>, caller: Arc<Caller>, route: Route, activity: Activity) -> Result<Self> {
+        let _slot = Arc::new(agent.session_quota.take(caller.name())?);
+        Ok(Self { agent, caller, route, activity, _slot })
+    }
+
+    /// Checks the caller's right on `target`, before anything reveals whether it exists.
+    /// `detail` is the command line or the filter.
+    pub async fn authorize(self, target: Option<Target>, detail: Vec<String>) -> Result<Session> {
+        let target = normalize(target, &self.agent.node.name).inspect_err(|fault| {
+            tracing::warn!(event = "refused", user = self.caller.name(), call = self.activity.name, error = %fault);
+        })?;
+        let entry = Arc::new(Entry::new(self.caller.name(), self.activity.name, target, detail)?);
+        let scope = match entry.target.as_pod() {
+            Some(pod) => Scope::Pod { namespace: pod.namespace.clone(), name: pod.name.clone() },
+            None => Scope::Node { name: self.agent.node.name.clone() },
+        };
+        let permission = Permission { right: self.activity.right, scope };
+        self.caller.require(&permission).await.inspect_err(|fault| entry.log_refusal(fault))?;
+        entry.log_start();
+        self.agent.sessions.insert(entry.clone());
+        let permissions = Mutex::new(vec![permission]);
+        Ok(Session { call: self, entry, permissions, outcome: OnceLock::new(), exit_status: OnceLock::new() })
+    }
+}
+
+impl Session {
+    pub fn agent(&self) -> &Arc<Agent> {
+        &self.call.agent
+    }
+
+    pub fn route(&self) -> Route {
+        self.call.route
+    }
+
+    /// The pod that this session acts on. `None` for the node.
+    pub fn pod(&self) -> Option<&PodTarget> {
+        self.entry.target.as_pod()
+    }
+
+    pub fn count_in(&self, bytes: usize) {
+        self.entry.bytes_in.fetch_add(bytes as u64, Relaxed);
+    }
+
+    pub fn count_out(&self, bytes: usize) {
+        self.entry.bytes_out.fetch_add(bytes as u64, Relaxed);
+    }
+
+    /// Requires this session's right on the node as well, because it would give more than the pod has.
+    pub async fn require_node(&self, because: &str) -> Result<()> {
+        let scope = Scope::Node { name: self.call.agent.node.name.clone() };
+        let permission = Permission { right: self.call.activity.right, scope };
+        let explain = |fault: Fault| Fault { message: format!("{because}, and {}", fault.message), ..fault };
+        self.call.caller.require(&permission).await.map_err(explain)?;
+        self.permissions.lock().unwrap_or_else(PoisonError::into_inner).push(permission);
+        Ok(())
+    }
+
+    /// Posts a Kubernetes Event. It leaves out the command, because many more people may read Events than the log.
+    pub fn announce(&self) {
+        let (Caller::Cluster { api, .. }, Some(reason)) = (&*self.call.caller, self.call.activity.event) else {
+            return;
+        };
+        let Entry { id, user, kind, .. } = &*self.entry;
+        let message = format!("{} started nodescope {kind} (session {id})", user.escape_debug());
+        let node = self.call.agent.node.name.clone();
+        events::post(
+            api.clone(),
+            events::Note { session_id: id.clone(), node, pod: self.pod().cloned(), reason, message },
+        );
+    }
+
+    async fn recheck(&self) -> Result<()> {
+        let permissions = self.permissions.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let start = Instant::now();
+        for permission in &permissions {
+            while let Err(fault) = self.call.caller.require(permission).await {
+                if fault.kind != Kind::Unavailable || start.elapsed() >= RECHECK_PATIENCE {
+                    return Err(Fault { message: format!("the session was ended: {}", fault.message), ..fault });
+                }
+                tokio::time::sleep(RECHECK_RETRY).await;
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs `work` until it is done, the right is lost, or someone ends the session.
+    pub async fn oversee(&self, work: impl Future<Output = Result<()>>) -> Result<()> {
+        let revoked = async {
+            loop {
+                tokio::time::sleep(RECHECK_INTERVAL).await;
+                self.recheck().await?;
+            }
+        };
+        let outcome = tokio::select! {
+            outcome = work => outcome,
+            outcome = revoked => outcome,
+            fault = self.entry.ended() => Err(fault),
+        };
+        self.outcome.get_or_init(|| outcome).clone()
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.call.agent.sessions.remove(&self.entry.id);
+        let outcome = self.outcome.take().unwrap_or_else(|| Err(Kind::System.because("the call was cut short")));
+        self.entry.log_end(&outcome, self.exit_status.get().copied());
+    }
+}

@@ -1,0 +1,178 @@
+//! The live sessions, and their lines in the log.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Instant,
+};
+
+use nodescope_proto::v1::{self, Target};
+use ring::rand::{SystemRandom, generate};
+use tokio::sync::SetOnce;
+
+use crate::fault::{Fault, Kind, Result};
+
+/// How much of a command line or filter is kept for the log and the list of sessions.
+const MAX_DETAIL_BYTES: usize = 8 << 10;
+
+pub struct Entry {
+    pub id: String,
+    pub user: String,
+    pub kind: &'static str,
+    pub target: Target,
+    pub detail: Vec<String>,
+    pub bytes_in: AtomicU64,
+    pub bytes_out: AtomicU64,
+    started: Instant,
+    ended: SetOnce<Fault>,
+}
+
+fn shorten(detail: Vec<String>) -> Vec<String> {
+    let (mut kept, mut room) = (Vec::new(), MAX_DETAIL_BYTES);
+    for word in detail {
+        if word.len() >= room {
+            kept.push(format!("{}…", &word[..word.floor_char_boundary(room)]));
+            break;
+        }
+        room -= word.len() + 1;
+        kept.push(word);
+    }
+    kept
+}
+
+/// One line of the record. Every line has the same fields for who did what to which target.
+macro_rules! record {
+    ($entry:expr, $event:expr $(, $($more:tt)+)?) => {{
+        let (entry, pod) = ($entry, $entry.target.as_pod());
+        tracing::info!(
+            event = $event,
+            session = entry.id,
+            user = entry.user,
+            call = entry.kind,
+            target = entry.target.to_string(),
+            namespace = pod.map(|pod| &pod.namespace),
+            pod = pod.map(|pod| &pod.name),
+            detail = shlex::try_join(entry.detail.iter().map(String::as_str)).unwrap_or_else(|_| entry.detail.join(" ")),
+            $($($more)+)?
+        )
+    }};
+}
+
+impl Entry {
+    pub fn new(user: &str, kind: &'static str, target: Target, detail: Vec<String>) -> Result<Self> {
+        let random =
+            generate::<[u8; 6]>(&SystemRandom::new()).map_err(|_| Kind::System.because("no random numbers"))?;
+        Ok(Self {
+            id: hex::encode(random.expose()),
+            user: user.into(),
+            kind,
+            target,
+            detail: shorten(detail),
+            bytes_in: 0.into(),
+            bytes_out: 0.into(),
+            started: Instant::now(),
+            ended: SetOnce::new(),
+        })
+    }
+
+    fn age_ms(&self) -> u64 {
+        self.started.elapsed().as_millis().try_into().unwrap_or(u64::MAX)
+    }
+
+    pub fn describe(&self) -> v1::Session {
+        v1::Session {
+            id: self.id.clone(),
+            user: self.user.clone(),
+            kind: self.kind.into(),
+            target: Some(self.target.clone()),
+            detail: self.detail.clone(),
+            age_ms: self.age_ms(),
+            bytes_in: self.bytes_in.load(Relaxed),
+            bytes_out: self.bytes_out.load(Relaxed),
+        }
+    }
+
+    pub fn end(&self, reason: Fault) {
+        let _ = self.ended.set(reason);
+    }
+
+    pub async fn ended(&self) -> Fault {
+        self.ended.wait().await.clone()
+    }
+
+    pub(super) fn log_start(&self) {
+        record!(self, "start");
+    }
+
+    pub(super) fn log_refusal(&self, fault: &Fault) {
+        record!(self, "refused", error = fault.message);
+    }
+
+    pub(super) fn log_end(&self, outcome: &Result<()>, exit_status: Option<u32>) {
+        let fault = outcome.as_ref().err();
+        let (event, status) = match fault.map(|fault| fault.kind) {
+            None => ("end", "ok"),
+            Some(Kind::Denied) => ("refused", "denied"),
+            Some(Kind::Ended) => ("end", "ended"),
+            Some(Kind::Abandoned) => ("end", "abandoned"),
+            Some(_) => ("end", "failed"),
+        };
+        record!(
+            self,
+            event,
+            status,
+            exitStatus = exit_status,
+            error = fault.map(|fault| &fault.message),
+            durationMs = self.age_ms(),
+            bytesIn = self.bytes_in.load(Relaxed),
+            bytesOut = self.bytes_out.load(Relaxed),
+        );
+    }
+}
+
+#[derive(Default)]
+pub struct Registry(Mutex<HashMap<String, Arc<Entry>>>);
+
+impl Registry {
+    fn entries(&self) -> MutexGuard<'_, HashMap<String, Arc<Entry>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn insert(&self, entry: Arc<Entry>) {
+        self.entries().insert(entry.id.clone(), entry);
+    }
+
+    pub(super) fn remove(&self, id: &str) {
+        self.entries().remove(id);
+    }
+
+    pub fn get(&self, id: &str) -> Option<Arc<Entry>> {
+        self.entries().get(id).cloned()
+    }
+
+    /// Oldest first.
+    pub fn list(&self) -> Vec<Arc<Entry>> {
+        let mut entries: Vec<_> = self.entries().values().cloned().collect();
+        entries.sort_by_key(|entry| entry.started);
+        entries
+    }
+
+    pub fn end_all(&self, reason: &Fault) {
+        self.list().iter().for_each(|entry| entry.end(reason.clone()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_command_is_cut_between_characters_and_marked() {
+        let kept = shorten(vec!["sh".into(), "é".repeat(MAX_DETAIL_BYTES), "later".into()]);
+        assert_eq!(kept.len(), 2);
+        assert!(kept[1].ends_with("é…") && kept[1].len() <= MAX_DETAIL_BYTES);
+    }
+}

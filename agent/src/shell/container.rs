@@ -1,0 +1,229 @@
+//! Finds the OCI runtime that runs a container, and the settings that its processes have.
+//!
+//! Entering through that runtime keeps the container's user, capabilities, seccomp filter, LSM label and cgroup,
+//! where `setns` would keep root's power. It needs no daemon, so it works while containerd is frozen.
+
+use std::{
+    collections::HashMap,
+    env,
+    ffi::{OsStr, OsString},
+    fs::{self, File},
+    path::{Path, PathBuf},
+};
+
+use caps::CapSet;
+use nodescope_launcher::{supervise::DEFAULT_PATH, sys::EXTRA_FD, toolbox::LAUNCHER};
+use procfs::process::Process;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::user::User;
+use crate::{
+    fault::{Attempt, Fault, Kind, Result},
+    node::{
+        Host, Placement,
+        process::{Leader, Namespace},
+    },
+};
+
+/// How to make the runtime start the launcher.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RuntimeCall {
+    pub program: PathBuf,
+    pub options: Vec<OsString>,
+    pub container_id: String,
+    /// The `process` object of the OCI runtime specification, as JSON.
+    pub process: String,
+}
+
+pub struct Container {
+    pub runtime: RuntimeCall,
+    pub runtime_mounts: File,
+    pub root: File,
+    /// The session's user on the node, if that is known.
+    pub uid: Option<u32>,
+}
+
+/// Departures from the container's own confinement.
+pub struct Overrides {
+    pub user: Option<String>,
+    pub privileged: bool,
+}
+
+/// A container's parent process: a containerd shim or CRI-O's conmon.
+struct Monitor {
+    /// Its view of the node's files.
+    files: Host,
+    arguments: Vec<String>,
+    folder: PathBuf,
+    environment: HashMap<OsString, OsString>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+struct Runtime {
+    program: PathBuf,
+    options: Vec<OsString>,
+    bundle: PathBuf,
+}
+
+fn unknown_runtime(what: impl std::fmt::Display) -> Fault {
+    Kind::Unsuitable
+        .because(format!("it is run by {what}, and nodescope can enter only containers of runc and crun"))
+        .hint("use an ephemeral container: kubectl debug -it POD --image IMAGE --target CONTAINER")
+}
+
+impl Monitor {
+    /// The values that follow any of `flags`.
+    fn values<'a>(&'a self, flags: &'a [&str]) -> impl Iterator<Item = &'a str> {
+        self.arguments.windows(2).filter(|pair| flags.contains(&pair[0].as_str())).map(|pair| pair[1].as_str())
+    }
+
+    fn containerd(&self, id: &str) -> Option<Runtime> {
+        // A shim works in its sandbox's bundle, and the pod's other bundles are beside that.
+        let bundle = self.folder.parent()?.join(id);
+        let settings = fs::read(self.files.path(bundle.join("options.json"))).unwrap_or_default();
+        let settings: Value = serde_json::from_slice(&settings).unwrap_or_default();
+        let setting = |key: &str| settings[key].as_str().filter(|value| !value.is_empty());
+        let root =
+            Path::new(setting("root").unwrap_or("/run/containerd/runc")).join(self.values(&["-namespace"]).next()?);
+        let mut options = vec!["--root".into(), root.into()];
+        options.extend((settings["systemd_cgroup"] == true).then(|| "--systemd-cgroup".into()));
+        Some(Runtime { program: setting("binary_name").unwrap_or("runc").into(), options, bundle })
+    }
+
+    fn conmon(&self) -> Option<Runtime> {
+        let mut options: Vec<OsString> = self.values(&["--runtime-arg"]).map(OsString::from).collect();
+        let systemd = self.arguments.iter().any(|argument| argument == "-s" || argument == "--systemd-cgroup");
+        options.extend(systemd.then(|| "--systemd-cgroup".into()));
+        let (program, bundle) = (self.values(&["-r", "--runtime"]).next()?, self.values(&["-b", "--bundle"]).next()?);
+        Some(Runtime { program: program.into(), options, bundle: bundle.into() })
+    }
+
+    fn runtime(&self, id: &str) -> Result<Runtime> {
+        let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let monitor = self.arguments.first().map(|program| name(program.as_ref())).unwrap_or_default();
+        let runtime = match monitor.as_str() {
+            "containerd-shim-runc-v2" => self.containerd(id),
+            "conmon" | "crio-conmon" => self.conmon(),
+            _ => None,
+        };
+        let runtime = runtime.ok_or_else(|| unknown_runtime(format_args!("{monitor:?}")))?;
+        // NVIDIA's runtime is a wrapper that passes everything but `create` on to runc or crun.
+        let known =
+            |program: String| ["runc", "crun", "nvidia-container-runtime"].iter().any(|known| program.contains(known));
+        if !known(name(&runtime.program)) {
+            return Err(unknown_runtime(runtime.program.display()));
+        }
+        let path = self.environment.get(OsStr::new("PATH")).cloned().unwrap_or(DEFAULT_PATH.into());
+        let mut candidates = env::split_paths(&path).map(|folder| folder.join(&runtime.program));
+        let program = candidates.find(|file| self.files.path(file).is_file());
+        let missing = || Kind::Unsuitable.because(format!("the node has no {}", runtime.program.display()));
+        Ok(Runtime { program: program.ok_or_else(missing)?, ..runtime })
+    }
+}
+
+fn monitor_of(leader: &Leader) -> Result<(Monitor, File)> {
+    let read = || -> procfs::ProcResult<_> {
+        let parent = Process::new(leader.process.stat()?.ppid)?;
+        // A process in a container can call itself anything.
+        let trusted = parent.uid()? == 0 && Placement::of(parent.pid).is_none_or(|at| at.container_id.is_none());
+        let monitor = Monitor {
+            files: Host::MountedAt(format!("/proc/{}/root", parent.pid).into()),
+            arguments: parent.cmdline()?,
+            folder: parent.cwd()?,
+            environment: parent.environ()?,
+        };
+        Ok((trusted, monitor, parent.open_relative(Namespace::Mount.path())?))
+    };
+    match read().map_err(std::io::Error::other).attempting("read the container's parent process")? {
+        (true, monitor, mounts) => Ok((monitor, mounts)),
+        _ => Err(unknown_runtime("a process that is not the node's own")),
+    }
+}
+
+fn grant_every_capability(process: &mut Value) -> Result<()> {
+    let all = caps::read(None, CapSet::Bounding).map_err(std::io::Error::other).attempting("read capabilities")?;
+    let all: Vec<String> = all.iter().map(ToString::to_string).collect();
+    process["capabilities"] =
+        json!({"bounding": all, "effective": all, "permitted": all, "inheritable": all, "ambient": all});
+    process["noNewPrivileges"] = false.into();
+    Ok(())
+}
+
+impl Container {
+    pub fn find(leader: &Leader, overrides: &Overrides) -> Result<Self> {
+        let container_id = leader.placement.container_id.clone().unwrap_or_default();
+        let (monitor, runtime_mounts) = monitor_of(leader)?;
+        let Runtime { program, options, bundle } = monitor.runtime(&container_id)?;
+        let spec =
+            fs::read(monitor.files.path(bundle.join("config.json"))).attempting("read the container's bundle")?;
+        let mut spec: Value = serde_json::from_slice(&spec).attempting("read the container's bundle")?;
+        let process = spec.get_mut("process").filter(|process| process.is_object()).map(Value::take);
+        let mut process = process.ok_or_else(|| Kind::System.because("the container's bundle describes no process"))?;
+        let root =
+            leader.process.open_relative("root").map_err(std::io::Error::other).attempting("open the container")?;
+
+        process["args"] = json!([format!("/proc/self/fd/{EXTRA_FD}/{LAUNCHER}")]);
+        process["terminal"] = false.into();
+        if let Some(user) = overrides.user.as_deref().or(overrides.privileged.then_some("0")) {
+            let User { uid, gid } = User::resolve(user, &root)?;
+            process["user"] = json!({"uid": uid, "gid": gid});
+        }
+        if overrides.privileged {
+            grant_every_capability(&mut process)?;
+        }
+        // In a user namespace the number means another user on the node. The runtime then sets the owner itself.
+        let uid = process["user"]["uid"].as_u64().filter(|_| spec["linux"]["uidMappings"].is_null());
+        let runtime = RuntimeCall { program, options, container_id, process: process.to_string() };
+        Ok(Self { runtime, runtime_mounts, root, uid: uid.and_then(|uid| uid.try_into().ok()) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn runtime(command_line: &str, files: &[(&str, &str)]) -> Result<(String, Vec<OsString>, String)> {
+        let root = tempfile::tempdir().unwrap();
+        for (path, text) in files {
+            let path = root.path().join(&path[1..]);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, text).unwrap();
+        }
+        let monitor = Monitor {
+            files: Host::MountedAt(root.path().into()),
+            arguments: command_line.split(' ').map(String::from).collect(),
+            folder: "/run/k3s/tasks/k8s.io/sandbox".into(),
+            environment: [("PATH".into(), "/usr/bin:/var/lib/rancher/bin".into())].into(),
+        };
+        let Runtime { program, options, bundle } = monitor.runtime("c1")?;
+        Ok((program.display().to_string(), options, bundle.display().to_string()))
+    }
+
+    const SHIM: &str = "/bin/containerd-shim-runc-v2 -namespace k8s.io -id sandbox";
+
+    #[test]
+    fn a_shims_runtime_is_found_in_the_shims_own_path() {
+        let options = ("/run/k3s/tasks/k8s.io/c1/options.json", r#"{"systemd_cgroup": true}"#);
+        let (program, options, bundle) = runtime(SHIM, &[("/var/lib/rancher/bin/runc", ""), options]).unwrap();
+        assert_eq!((program.as_str(), bundle.as_str()), ("/var/lib/rancher/bin/runc", "/run/k3s/tasks/k8s.io/c1"));
+        assert_eq!(options, ["--root", "/run/containerd/runc/k8s.io", "--systemd-cgroup"]);
+    }
+
+    #[test]
+    fn conmon_names_its_runtime_and_bundle() {
+        let conmon =
+            "/usr/libexec/crio/conmon -b /run/c1/userdata -c c1 -r /opt/crun --runtime-arg --root=/run/crun -s";
+        let (program, options, bundle) = runtime(conmon, &[("/opt/crun", "")]).unwrap();
+        assert_eq!((program.as_str(), bundle.as_str()), ("/opt/crun", "/run/c1/userdata"));
+        assert_eq!(options, ["--root=/run/crun", "--systemd-cgroup"]);
+    }
+
+    #[test]
+    fn sandboxed_runtimes_are_refused_by_name() {
+        let kata = runtime("/opt/kata/containerd-shim-kata-v2 -namespace k8s.io", &[]).unwrap_err();
+        assert!(kata.message.contains("containerd-shim-kata-v2") && kata.hint.is_some());
+        let gvisor = runtime(SHIM, &[("/run/k3s/tasks/k8s.io/c1/options.json", r#"{"binary_name": "runsc"}"#)]);
+        assert!(gvisor.unwrap_err().message.contains("runsc"));
+    }
+}

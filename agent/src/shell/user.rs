@@ -1,0 +1,73 @@
+//! Turns `--user` into ids, by the container's own /etc/passwd and /etc/group.
+
+use std::{fs::File, io::Read};
+
+use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
+
+use crate::fault::{Kind, Result};
+
+const MAX_DATABASE_BYTES: u64 = 4 << 20;
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct User {
+    pub uid: u32,
+    pub gid: u32,
+}
+
+/// The container chooses what these paths are, so they resolve inside its root and must be plain files.
+fn database(root: &File, path: &str) -> Option<String> {
+    let within = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+    let handle = File::from(openat2(root, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), within).ok()?);
+    handle.metadata().ok().filter(std::fs::Metadata::is_file)?;
+    let file = File::open(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&handle))).ok()?;
+    let mut bytes = Vec::new();
+    file.take(MAX_DATABASE_BYTES).read_to_end(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// The third and fourth fields of the line for a name or a number.
+fn look_up(database: &str, key: &str) -> Option<(u32, Option<u32>)> {
+    let known = database.lines().find_map(|line| match line.split(':').collect::<Vec<_>>()[..] {
+        [name, _, id, next, ..] if name == key || id == key => Some((id.parse().ok()?, next.parse().ok())),
+        _ => None,
+    });
+    known.or_else(|| Some((if key == "root" { 0 } else { key.parse().ok()? }, None)))
+}
+
+impl User {
+    pub fn resolve(text: &str, root: &File) -> Result<Self> {
+        let (user, group) = text.split_once(':').map_or((text, None), |(user, group)| (user, Some(group)));
+        let find = |path: &str, kind: &str, key: &str| {
+            look_up(&database(root, path).unwrap_or_default(), key).ok_or_else(|| {
+                Kind::Invalid
+                    .because(format!("the container has no {kind} {key:?}"))
+                    .hint("give a number: --user UID[:GID]")
+            })
+        };
+        let (uid, primary) = find("/etc/passwd", "user", user)?;
+        let gid = group.map(|group| find("/etc/group", "group", group)).transpose()?.map(|(gid, _)| gid);
+        Ok(Self { uid, gid: gid.or(primary).unwrap_or(uid) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, os::unix::fs::symlink};
+
+    use super::*;
+
+    #[test]
+    fn names_resolve_inside_the_container_only() {
+        let folder = tempfile::tempdir().unwrap();
+        fs::create_dir(folder.path().join("etc")).unwrap();
+        fs::write(folder.path().join("etc/passwd"), "app:x:1000:50::/:/bin/sh\n").unwrap();
+        // On this machine, the link would lead to a file that has the group "daemon".
+        symlink("/../etc/group", folder.path().join("etc/group")).unwrap();
+        let root = File::open(folder.path()).unwrap();
+        for (text, uid, gid) in [("app", 1000, 50), ("1000", 1000, 50), ("7", 7, 7), ("root", 0, 0), ("app:9", 1000, 9)]
+        {
+            assert_eq!(User::resolve(text, &root).unwrap(), User { uid, gid }, "{text}");
+        }
+        assert!(User::resolve("app:daemon", &root).unwrap_err().message.contains("no group \"daemon\""));
+    }
+}
