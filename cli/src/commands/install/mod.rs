@@ -1,0 +1,156 @@
+//! `install` and `uninstall`.
+
+mod manifests;
+mod rollout;
+mod uninstall;
+
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+use k8s_openapi::api::apps::v1::DaemonSet;
+use kube::{
+    Api, ResourceExt,
+    api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams},
+};
+use manifests::Settings;
+use nodescope_proto::names::{AGENT, NAMESPACE};
+pub use uninstall::Uninstall;
+
+use crate::{
+    args::{self, Globals},
+    cluster::Cluster,
+    connect::Remote,
+    error::{Context, Error, Kind, Result},
+    output,
+};
+
+#[derive(Args)]
+pub struct Install {
+    /// The agent's image [default: the one installed]
+    #[arg(long, value_name = "REF", value_parser = image)]
+    image: Option<String>,
+    /// Let this group reach the agents, which by itself permits nothing; may be repeated
+    #[arg(long, value_name = "GROUP", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    allow_group: Vec<String>,
+    /// A Secret in namespace nodescope for pulling the image; may be repeated [default: those installed]
+    #[arg(long, value_name = "NAME")]
+    image_pull_secret: Vec<String>,
+    /// A flag for `nodescope-agent serve`; may be repeated, and '' clears them [default: those installed]
+    #[arg(long, value_name = "FLAG", allow_hyphen_values = true)]
+    agent_flag: Vec<String>,
+    /// How long to wait for the agents to answer
+    #[arg(long, value_name = "TIME", default_value = "3m", value_parser = args::duration)]
+    timeout: Duration,
+    /// Change nothing, and show what would be applied
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "client", value_parser = ["client"], hide_possible_values = true, value_name = "client")]
+    dry_run: Option<String>,
+    /// Print the objects
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Yaml,
+    Json,
+}
+
+fn image(text: &str) -> Result<String, String> {
+    let plausible = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:@[]".contains(c));
+    plausible.then(|| text.into()).ok_or("an image is named as REGISTRY/NAME:TAG".into())
+}
+
+fn no_image() -> Error {
+    Error::new("no agent is installed, and no image is published, so --image is needed").hint(
+        "build one and push it to a registry of yours:\n  \
+         docker build -f deploy/Dockerfile -t REGISTRY/nodescope:TAG . && docker push REGISTRY/nodescope:TAG\n\
+         or, with no Docker: cargo build --release && deploy/build-image REGISTRY/nodescope:TAG agent.tar\n\
+         then: nodescope install --image REGISTRY/nodescope:TAG",
+    )
+}
+
+fn api_for(cluster: &Cluster, object: &DynamicObject) -> Result<Api<DynamicObject>> {
+    let kind = object.types.as_ref().and_then(|types| GroupVersionKind::try_from(types).ok());
+    let resource = ApiResource::from_gvk(&kind.ok_or_else(|| Error::new("a manifest has no kind"))?);
+    Ok(match object.namespace() {
+        Some(namespace) => Api::namespaced_with(cluster.client.clone(), &namespace, &resource),
+        None => Api::all_with(cluster.client.clone(), &resource),
+    })
+}
+
+fn title(object: &DynamicObject) -> String {
+    format!(
+        "{}/{}",
+        object.types.as_ref().map(|types| types.kind.to_lowercase()).unwrap_or_default(),
+        object.name_any()
+    )
+}
+
+async fn apply(cluster: &Cluster, object: &DynamicObject) -> Result<()> {
+    let (api, options) = (api_for(cluster, object)?, PatchParams::apply("nodescope").force());
+    let applied = api.patch(&object.name_any(), &options, &Patch::Apply(object)).await;
+    applied.map(drop).context(format_args!("cannot apply {}", title(object))).map_err(|error| match error.kind {
+        Kind::Forbidden if error.message.contains("being terminated") => {
+            error.hint("an uninstall is still finishing: try again shortly")
+        }
+        Kind::Forbidden => error
+            .hint("installing needs a cluster administrator; `--dry-run -o yaml` prints the objects to hand to one"),
+        Kind::NotFound => error.hint("nodescope needs Kubernetes 1.30 or later"),
+        _ => error,
+    })
+}
+
+impl Install {
+    /// What the flags say, and for the rest what is installed.
+    fn settings(&self, installed: Option<DaemonSet>) -> Result<Settings> {
+        let installed = installed.as_ref().map(Settings::of).unwrap_or_default();
+        let or_installed = |given: &[String], installed| match given {
+            [] => installed,
+            given => given.iter().filter(|value| !value.is_empty()).cloned().collect(),
+        };
+        Ok(Settings {
+            image: self
+                .image
+                .clone()
+                .or(Some(installed.image).filter(|image| !image.is_empty()))
+                .ok_or_else(no_image)?,
+            pull_secrets: or_installed(&self.image_pull_secret, installed.pull_secrets),
+            agent_flags: or_installed(&self.agent_flag, installed.agent_flags),
+            groups: self.allow_group.clone(),
+        })
+    }
+
+    fn print(&self, objects: &[DynamicObject]) -> Result<()> {
+        match self.output {
+            Some(Format::Json) => {
+                output::print_json(&serde_json::json!({"apiVersion": "v1", "kind": "List", "items": objects}))
+            }
+            Some(Format::Yaml) => objects.iter().try_for_each(|object| {
+                let yaml = serde_saphyr::to_string(object).map_err(|error| Error::new(error.to_string()))?;
+                output::print(format_args!("---\n{yaml}"))
+            }),
+            None if self.dry_run.is_some() => {
+                objects.iter().try_for_each(|object| output::print(format_args!("{} (dry run)\n", title(object))))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub async fn run(self, globals: &Globals) -> Result<u8> {
+        // Manifests for review or for GitOps need no cluster.
+        if self.dry_run.is_some() && self.image.is_some() {
+            return self.print(&manifests::objects(&self.settings(None)?)?).map(|()| 0);
+        }
+        let remote = Remote::new(globals).await?;
+        let installed =
+            remote.cluster.in_namespace::<DaemonSet>(NAMESPACE).get_opt(AGENT).await.context("cannot install")?;
+        let objects = manifests::objects(&self.settings(installed)?)?;
+        if self.dry_run.is_none() {
+            for object in &objects {
+                apply(&remote.cluster, object).await?;
+            }
+            rollout::finish(&remote, self.timeout).await?;
+        }
+        self.print(&objects).map(|()| 0)
+    }
+}

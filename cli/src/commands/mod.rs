@@ -1,0 +1,56 @@
+//! One module for each command. Each has its arguments, and a `run` that returns the exit status.
+
+mod capture;
+mod completion;
+mod doctor;
+mod install;
+mod proxy;
+mod ps;
+mod sessions;
+mod shell;
+mod version;
+
+use clap::Subcommand;
+
+use crate::{args::Globals, error::Result};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Open a shell, or run a command, on a node or in a container
+    Shell(shell::Shell),
+    /// List processes, each with its pod and container
+    Ps(ps::Ps),
+    /// Capture packets in a pod or on a node
+    Capture(capture::Capture),
+    /// Install or upgrade the agent on every node
+    Install(install::Install),
+    /// Remove the agent and its roles
+    Uninstall(install::Uninstall),
+    /// Check the kubeconfig, your rights, the agents and the routes to them
+    Doctor(doctor::Doctor),
+    /// List the shells and captures that are running, or end one
+    Sessions(sessions::Sessions),
+    /// Offer a node's gRPC API on a private Unix socket
+    Proxy(proxy::Proxy),
+    /// Show the versions of this program and of the agents
+    Version(version::Version),
+    /// Print the completion script for a shell
+    Completion(completion::Completion),
+}
+
+impl Command {
+    pub async fn run(self, globals: &Globals) -> Result<u8> {
+        match self {
+            Self::Shell(command) => command.run(globals).await,
+            Self::Ps(command) => command.run(globals).await,
+            Self::Capture(command) => command.run(globals).await,
+            Self::Install(command) => command.run(globals).await,
+            Self::Uninstall(command) => command.run(globals).await,
+            Self::Doctor(command) => command.run(globals).await,
+            Self::Sessions(command) => command.run(globals).await,
+            Self::Proxy(command) => command.run(globals).await,
+            Self::Version(command) => command.run(globals).await,
+            Self::Completion(command) => command.run(),
+        }
+    }
+}

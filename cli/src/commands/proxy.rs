@@ -1,0 +1,99 @@
+use std::path::PathBuf;
+
+use clap::Args;
+
+use crate::{args::Globals, error::Result};
+
+#[derive(Args)]
+#[command(
+    after_help = "Example:\n  nodescope proxy node/node1 --socket agent.sock &\n  grpcurl -plaintext unix:agent.sock list"
+)]
+#[cfg_attr(not(unix), allow(dead_code))]
+pub struct Proxy {
+    /// The node, as node/NAME
+    #[arg(value_name = "TARGET", value_parser = crate::target::node_name)]
+    node: String,
+    /// Where to put the socket [default: in a new private folder]
+    #[arg(long, value_name = "PATH")]
+    socket: Option<PathBuf>,
+}
+
+#[cfg(not(unix))]
+impl Proxy {
+    pub async fn run(self, _: &Globals) -> Result<u8> {
+        Err(crate::error::Error::new("this system has no Unix sockets that nodescope can use").hint("run it in WSL"))
+    }
+}
+
+#[cfg(unix)]
+mod unix {
+    use std::{
+        fs,
+        os::unix::fs::{MetadataExt, PermissionsExt},
+        sync::Arc,
+    };
+
+    use tempfile::TempPath;
+    use tokio::{
+        io::copy_bidirectional_with_sizes,
+        net::{UnixListener, UnixStream},
+    };
+
+    use super::{Globals, Proxy, Result};
+    use crate::{
+        connect::Remote,
+        error::{Context, Error},
+        output,
+        signals::Stops,
+    };
+
+    const BUFFER_BYTES: usize = 128 << 10;
+
+    /// Each client gets a tunnel of its own, with a key that is good at that moment.
+    async fn forward(remote: Arc<Remote>, node: String, mut client: UnixStream) {
+        let connect = async { remote.stream(&remote.agents.on_node(&node).await?, None).await };
+        match connect.await.context(format!("cannot reach node {node}")) {
+            Ok(mut agent) => {
+                drop(copy_bidirectional_with_sizes(&mut client, &mut agent, BUFFER_BYTES, BUFFER_BYTES).await)
+            }
+            Err(error) => output::error(&error),
+        }
+    }
+
+    impl Proxy {
+        pub async fn run(self, globals: &Globals) -> Result<u8> {
+            let remote = Remote::new(globals).await?;
+            let check = async { remote.channel(&remote.agents.on_node(&self.node).await?).await };
+            check.await.context(format_args!("cannot reach node {}", self.node))?;
+
+            let mut stops = Stops::listen()?;
+            let folder = tempfile::Builder::new()
+                .prefix("nodescope-")
+                .permissions(fs::Permissions::from_mode(0o700))
+                .tempdir()?;
+            let path = std::path::absolute(self.socket.unwrap_or_else(|| folder.path().join("agent.sock")))?;
+            let listener = UnixListener::bind(&path).map_err(|error| {
+                Error::new(format!("cannot listen on {}: {error}", path.display()))
+                    .hint("give --socket a path that does not exist yet")
+            })?;
+            let socket = TempPath::try_from_path(path)?;
+            fs::set_permissions(&socket, fs::Permissions::from_mode(0o600))?;
+            let owner = fs::metadata(&socket)?.uid();
+            output::notice(format_args!(
+                "whoever opens this socket acts as you on node {}; Ctrl-C closes it",
+                self.node
+            ));
+            output::print(format_args!("{}\n", socket.display()))?;
+            loop {
+                let (client, _) = tokio::select! {
+                    accepted = listener.accept() => accepted.context("cannot accept a client")?,
+                    _ = stops.next() => return Ok(0),
+                };
+                // The socket had a wider mode for an instant.
+                if client.peer_cred().is_ok_and(|peer| peer.uid() == owner) {
+                    tokio::spawn(forward(remote.clone(), self.node.clone(), client));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,271 @@
+//! One command on many targets.
+
+use std::{cell::RefCell, collections::BTreeMap};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use bytes::Bytes;
+use futures::{
+    FutureExt, StreamExt,
+    future::{LocalBoxFuture, Shared},
+};
+use nodescope_proto::{channel::Channel, v1::run_request::Event};
+use ring::digest::{Context as Digest, SHA256};
+use serde::Serialize;
+use tokio::io::AsyncReadExt;
+
+use super::{
+    Shell,
+    call::{Call, INPUT_CHUNK_BYTES, Reply, Requests},
+    failure_on,
+};
+use crate::{
+    args::{Globals, SESSION_FAILED},
+    connect::Agents,
+    error::{Context, Error, Result},
+    output::{self, Format, Pump, Stream, units::count},
+    target::{Need, Resolved, Target},
+};
+
+/// Standard input is held in memory, to send to each target.
+const MAX_INPUT_BYTES: usize = 64 << 20;
+/// So is each target's output, for `--group` and `-o json`.
+const MAX_HELD_BYTES: usize = 16 << 20;
+/// A longer line is broken, so that one target cannot hold the others' output back.
+const MAX_LINE_BYTES: usize = 1 << 20;
+
+#[derive(Default)]
+struct Outcome {
+    status: u8,
+    timed_out: bool,
+    /// Standard output and standard error, if they are held.
+    output: [Vec<u8>; 2],
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Line<'a> {
+    target: &'a str,
+    node: &'a str,
+    exit_status: u8,
+    timed_out: bool,
+    stdout: String,
+    stderr: String,
+    /// The exact bytes, when they are not UTF-8.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stdout_base64: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stderr_base64: Option<String>,
+    error: Option<&'a Error>,
+}
+
+/// Takes the whole lines out of `pending`, each with `prefix` before it.
+fn take_lines(pending: &mut Vec<u8>, prefix: &str, at_end: bool) -> Vec<u8> {
+    let whole = pending.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1);
+    let end = if at_end || pending.len() - whole >= MAX_LINE_BYTES { pending.len() } else { whole };
+    let mut lines = Vec::new();
+    for line in pending[..end].split_inclusive(|&byte| byte == b'\n') {
+        lines.extend([prefix.as_bytes(), line, if line.ends_with(b"\n") { b"" } else { b"\n" }].concat());
+    }
+    pending.drain(..end);
+    lines
+}
+
+struct FanOut<'a> {
+    shell: &'a Shell,
+    pump: Pump,
+    input: Shared<LocalBoxFuture<'static, Result<Bytes>>>,
+    /// The targets by exit status.
+    statuses: RefCell<BTreeMap<u8, Vec<String>>>,
+}
+
+impl FanOut<'_> {
+    fn holds_output(&self) -> bool {
+        self.shell.group || self.shell.output == Format::Json
+    }
+
+    /// Read while the commands already run, so that one which needs no input does not wait for its end.
+    async fn send_input(&self, requests: &Requests) -> Result<()> {
+        let input = self.input.clone().await?;
+        for chunk in input.chunks(INPUT_CHUNK_BYTES) {
+            requests.send(Event::Stdin(input.slice_ref(chunk))).await;
+        }
+        requests.end_input().await;
+        std::future::pending().await
+    }
+
+    async fn receive(&self, target: &Target, mut call: Call) -> Result<Outcome> {
+        let (mut output, prefix) = ([Vec::new(), Vec::new()], format!("{}: ", target.label()));
+        let outcome = loop {
+            match call.next().await {
+                Ok(Reply::Output(stream, bytes)) => {
+                    let pending = &mut output[stream as usize];
+                    pending.extend_from_slice(&bytes);
+                    if !self.holds_output() {
+                        self.pump.write(stream, take_lines(pending, &prefix, false)).await;
+                    } else if pending.len() > MAX_HELD_BYTES {
+                        let error = Error::new(format!("its output is over the limit of {} MiB", MAX_HELD_BYTES >> 20));
+                        break Err(error.hint("leave out --group and -o json, and the output is streamed"));
+                    }
+                }
+                Ok(Reply::Notice(text)) => output::notice(format_args!("{prefix}nodescope: {text}")),
+                Ok(Reply::Exit { status, timed_out }) => break Ok((status, timed_out)),
+                Err(error) => break Err(error),
+            }
+        };
+        for stream in [Stream::Out, Stream::Err].into_iter().filter(|_| !self.holds_output()) {
+            self.pump.write(stream, take_lines(&mut output[stream as usize], &prefix, true)).await;
+        }
+        outcome.map(|(status, timed_out)| Outcome { status, timed_out, output })
+    }
+
+    async fn run_on(&self, target: &Target, channel: Channel) -> Result<Outcome> {
+        let input = self.shell.forwards_stdin();
+        let (call, requests) = Call::start(channel, self.shell.start(target), input).await?;
+        tokio::select! {
+            outcome = self.receive(target, call) => outcome,
+            Err(error) = self.send_input(&requests), if input => Err(error),
+        }
+    }
+
+    /// Notes one target's end, and prints what is printed at that point.
+    async fn report(&self, label: &str, node: &str, outcome: &Result<Outcome>) -> Result<()> {
+        let failed = Outcome { status: SESSION_FAILED, ..Outcome::default() };
+        let Outcome { status, timed_out, output } = outcome.as_ref().unwrap_or(&failed);
+        self.statuses.borrow_mut().entry(*status).or_default().push(label.into());
+        outcome.as_ref().err().into_iter().for_each(output::error);
+        if self.shell.output == Format::Json {
+            let [stdout, stderr] = output.each_ref().map(|bytes| String::from_utf8_lossy(bytes).into_owned());
+            let [stdout_base64, stderr_base64] = output
+                .each_ref()
+                .map(|bytes| std::str::from_utf8(bytes).is_err().then(|| BASE64_STANDARD.encode(bytes)));
+            let (exit_status, timed_out, error) = (*status, *timed_out, outcome.as_ref().err());
+            let line = Line {
+                target: label,
+                node,
+                exit_status,
+                timed_out,
+                stdout,
+                stderr,
+                stdout_base64,
+                stderr_base64,
+                error,
+            };
+            self.pump.write(Stream::Out, output::json_line(&line)?).await;
+        }
+        Ok(())
+    }
+
+    async fn run_all(&self, agents: &Agents, resolved: Resolved) -> Result<()> {
+        for failure in resolved.failures {
+            self.report(&failure.target, &failure.node, &Err(failure.error)).await?;
+        }
+        let mut groups = Groups::default();
+        let work = async |target: &Target, channel| self.run_on(target, channel).await;
+        let mut ends = agents.each(&resolved.targets, self.shell.parallel.get(), &work);
+        while let Some((target, outcome)) = ends.next().await {
+            let outcome = outcome.context(failure_on(target));
+            self.report(&target.label(), &target.node, &outcome).await?;
+            if let Some(outcome) = outcome.ok().filter(|_| self.shell.group) {
+                groups.add(target.label(), outcome);
+            }
+        }
+        groups.print(&self.pump).await;
+        Ok(())
+    }
+}
+
+/// Targets that gave the same output and status, by a digest of those.
+#[derive(Default)]
+struct Groups(BTreeMap<Vec<u8>, (Vec<String>, Outcome)>);
+
+impl Groups {
+    fn add(&mut self, label: String, outcome: Outcome) {
+        let mut digest = Digest::new(&SHA256);
+        for part in
+            [&[outcome.status][..], &outcome.output[0].len().to_le_bytes(), &outcome.output[0], &outcome.output[1]]
+        {
+            digest.update(part);
+        }
+        self.0.entry(digest.finish().as_ref().into()).or_insert((Vec::new(), outcome)).0.push(label);
+    }
+
+    /// The largest group first, so that the odd ones out are what stays on the screen.
+    async fn print(self, pump: &Pump) {
+        let mut groups: Vec<_> = self.0.into_values().collect();
+        groups.iter_mut().for_each(|(labels, _)| labels.sort());
+        groups.sort_by(|(one, _), (other, _)| other.len().cmp(&one.len()).then(one.cmp(other)));
+        for (labels, Outcome { status, output, .. }) in groups {
+            let status = if status == 0 { String::new() } else { format!(", exit status {status}") };
+            pump.write(Stream::Out, format!("== {} ({}{status})\n", labels.join(", "), count(labels.len(), "target")))
+                .await;
+            for (stream, mut bytes) in [Stream::Out, Stream::Err].into_iter().zip(output) {
+                pump.write(stream, take_lines(&mut bytes, "", true)).await;
+            }
+        }
+    }
+}
+
+async fn read_input() -> Result<Bytes> {
+    let mut input = Vec::new();
+    tokio::io::stdin()
+        .take(MAX_INPUT_BYTES as u64 + 1)
+        .read_to_end(&mut input)
+        .await
+        .context("cannot read standard input")?;
+    let too_long = format!("standard input is over the limit of {} MiB for many targets", MAX_INPUT_BYTES >> 20);
+    if input.len() > MAX_INPUT_BYTES {
+        Err(Error::new(too_long).hint("send it to one target at a time"))
+    } else {
+        Ok(input.into())
+    }
+}
+
+fn summary(statuses: &BTreeMap<u8, Vec<String>>) -> String {
+    let part = |(&status, labels): (&u8, &Vec<String>)| {
+        let named =
+            format!("{}{}", labels[..labels.len().min(10)].join(", "), if labels.len() > 10 { ", …" } else { "" });
+        match status {
+            0 => format!("{} succeeded", labels.len()),
+            SESSION_FAILED => format!("{} failed ({named})", labels.len()),
+            _ => format!("{} exited {status} ({named})", labels.len()),
+        }
+    };
+    let total = count(statuses.values().map(Vec::len).sum::<usize>(), "target");
+    format!("{total}: {}", statuses.iter().map(part).collect::<Vec<_>>().join("; "))
+}
+
+pub async fn run(shell: &Shell, globals: &Globals, need: Need) -> Result<u8> {
+    let (agents, resolved) = if shell.selection.is_plural() {
+        Agents::for_all(globals, &shell.selection, need).await?
+    } else {
+        let (agents, target) = Agents::for_one(globals, &shell.selection, need).await?;
+        (agents, Resolved { targets: vec![target], failures: Vec::new() })
+    };
+    let fan_out = FanOut {
+        shell,
+        pump: Pump::to_stdio()?,
+        input: read_input().boxed_local().shared(),
+        statuses: RefCell::default(),
+    };
+    tokio::select! {
+        outcome = fan_out.run_all(&agents, resolved) => outcome?,
+        () = fan_out.pump.failed() => {}
+    }
+    fan_out.pump.finish().await?;
+    let statuses = fan_out.statuses.into_inner();
+    output::notice(summary(&statuses));
+    Ok(statuses.into_keys().max().unwrap_or(0))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_split_between_messages_gets_one_prefix() {
+        let mut pending = b"one\ntw".to_vec();
+        assert_eq!(take_lines(&mut pending, "n: ", false), b"n: one\n");
+        pending.extend(b"o\n\nend");
+        assert_eq!(take_lines(&mut pending, "n: ", true), b"n: two\nn: \nn: end\n");
+    }
+}

@@ -1,0 +1,123 @@
+//! `shell`: an interactive shell or one command, on one target or many.
+
+mod attached;
+mod call;
+mod fan_out;
+mod terminal;
+
+use std::{
+    ffi::OsString,
+    io::{self, IsTerminal},
+    num::NonZeroUsize,
+    time::Duration,
+};
+
+use bytes::Bytes;
+use clap::Args;
+use nodescope_proto::v1::{Entry, RunStart};
+
+use crate::{
+    args::{self, Globals},
+    connect::Agents,
+    error::{Context, Error, Result},
+    output::Format,
+    target::{Need, Selection, Target},
+};
+
+/// The status of a program that SIGPIPE ended.
+const CLOSED_PIPE: u8 = 141;
+
+#[derive(Args)]
+#[command(after_help = "The exit status is the command's, 124 after --timeout, and 125 when nodescope itself fails.")]
+pub struct Shell {
+    /// On a node: enter its root by chroot, and stay out of its mount namespace
+    #[arg(long)]
+    chroot: bool,
+    /// For a pod: run the node's programs in the pod's network namespace. Needs `exec` on the node
+    #[arg(long, conflicts_with_all = ["chroot", "user", "privileged"])]
+    net: bool,
+    /// In a container: run as this user, by name or number. Needs `exec` on the node
+    #[arg(short, long, value_name = "USER[:GROUP]")]
+    user: Option<String>,
+    /// In a container: run as root with every capability. Needs `exec` on the node
+    #[arg(long)]
+    privileged: bool,
+    /// Forward standard input even if it is a terminal
+    #[arg(short = 'i', long, conflicts_with = "no_stdin")]
+    stdin: bool,
+    /// Do not forward standard input
+    #[arg(long)]
+    no_stdin: bool,
+    /// Give the command a terminal
+    #[arg(short, long, overrides_with = "no_tty")]
+    tty: bool,
+    /// Do not give the shell a terminal
+    #[arg(short = 'T', long)]
+    no_tty: bool,
+    /// End the command after this long
+    #[arg(long, value_name = "TIME", value_parser = args::duration)]
+    timeout: Option<Duration>,
+    /// With many targets: how many to run on at once
+    #[arg(long, value_name = "N", default_value = "32")]
+    parallel: NonZeroUsize,
+    /// With many targets: print each distinct output once, under the targets that gave it
+    #[arg(long, conflicts_with = "output")]
+    group: bool,
+    /// With `json`, print one line for each target, with its status and output
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+    #[command(flatten)]
+    selection: Selection,
+    /// The program and its arguments, which no shell parses again [default: a shell]
+    #[arg(last = true, help_heading = None::<&str>, value_name = "COMMAND")]
+    command: Vec<OsString>,
+}
+
+impl Shell {
+    fn start(&self, target: &Target) -> RunStart {
+        let entry = match self {
+            Self { chroot: true, .. } => Entry::Chroot,
+            Self { net: true, .. } => Entry::PodNetwork,
+            _ => Entry::Unspecified,
+        };
+        RunStart {
+            target: Some(target.wire.clone()),
+            command: self.command.iter().map(|word| Bytes::copy_from_slice(word.as_encoded_bytes())).collect(),
+            terminal: None,
+            entry: entry.into(),
+            timeout_ms: self.timeout.map_or(0, |time| time.as_nanos().div_ceil(1_000_000) as u64),
+            user: self.user.clone().unwrap_or_default(),
+            privileged: self.privileged,
+        }
+    }
+
+    fn forwards_stdin(&self) -> bool {
+        !self.no_stdin && (self.stdin || self.tty || self.command.is_empty() || !io::stdin().is_terminal())
+    }
+
+    async fn status(&self, globals: &Globals) -> Result<u8> {
+        let need = if self.net { Need::Network } else { Need::Container };
+        if self.selection.is_plural() || self.group || self.output == Format::Json {
+            if self.command.is_empty() || self.tty {
+                return Err(Error::new("many targets, --group and -o json need a command and no terminal")
+                    .hint("put the command after --, as in: nodescope shell --all-nodes -- uptime"));
+            }
+            return fan_out::run(self, globals, need).await;
+        }
+        let (agents, target) = Agents::for_one(globals, &self.selection, need).await?;
+        let tty = self.tty || !self.no_tty && self.command.is_empty() && io::stdin().is_terminal();
+        let session = async {
+            attached::run(agents.connect(&target).await?, self.start(&target), tty, self.forwards_stdin()).await
+        };
+        session.await.context(failure_on(&target))
+    }
+
+    pub async fn run(self, globals: &Globals) -> Result<u8> {
+        // Output that nobody took is not a success.
+        self.status(globals).await.or_else(|error| if error.is_closed_pipe() { Ok(CLOSED_PIPE) } else { Err(error) })
+    }
+}
+
+fn failure_on(target: &Target) -> String {
+    format!("cannot run {} {target}", if target.wire.as_pod().is_some() { "in" } else { "on" })
+}

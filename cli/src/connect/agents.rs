@@ -1,0 +1,109 @@
+//! Finds the agent's pod on a node.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::{ResourceExt, api::ListParams};
+use nodescope_proto::names::{AGENT, AGENT_SELECTOR, NAMESPACE};
+use tokio::sync::OnceCell;
+
+use super::remote::needs_access;
+use crate::{
+    cluster::Cluster,
+    error::{Context, Error, Kind, Result},
+};
+
+#[derive(Clone, Debug)]
+pub struct AgentPod {
+    pub name: String,
+    pub uid: String,
+    pub node: String,
+    pub image: String,
+    /// Why it cannot answer, as far as the API server knows.
+    pub not_started: Option<String>,
+}
+
+impl From<&Pod> for AgentPod {
+    fn from(pod: &Pod) -> Self {
+        let (spec, status) = (pod.spec.as_ref(), pod.status.clone().unwrap_or_default());
+        let state = status.container_statuses.iter().flatten().find_map(|container| container.state.clone());
+        let waiting = state
+            .and_then(|state| state.waiting)
+            .map(|waiting| [waiting.reason, waiting.message].into_iter().flatten().collect::<Vec<_>>().join(": "));
+        Self {
+            name: pod.name_any(),
+            uid: pod.uid().unwrap_or_default(),
+            node: spec.and_then(|spec| spec.node_name.clone()).unwrap_or_default(),
+            image: spec.and_then(|spec| spec.containers.first()?.image.clone()).unwrap_or_default(),
+            // Readiness is no guide: on a NotReady node the agent's pod is not ready, and answers all the same.
+            not_started: waiting.or(status.pod_ip.is_none().then(|| status.phase.unwrap_or("Pending".into()))),
+        }
+    }
+}
+
+/// The operating system in a node's labels, if it is not Linux.
+pub fn other_system(labels: &BTreeMap<String, String>) -> Option<&String> {
+    labels.get("kubernetes.io/os").filter(|system| *system != "linux")
+}
+
+pub struct Directory {
+    cluster: Cluster,
+    all: OnceCell<BTreeMap<String, AgentPod>>,
+}
+
+impl Directory {
+    pub fn new(cluster: Cluster) -> Self {
+        Self { cluster, all: OnceCell::new() }
+    }
+
+    /// The best pod on each node: one that has started, is not being deleted, and is newest.
+    async fn list(&self, options: ListParams) -> Result<BTreeMap<String, AgentPod>> {
+        let pods = self.cluster.in_namespace::<Pod>(NAMESPACE).list(&options.labels(AGENT_SELECTOR)).await;
+        let mut pods = pods.map_err(|error| needs_access(error.into()))?.items;
+        pods.sort_by_cached_key(|pod| {
+            (
+                AgentPod::from(pod).not_started.is_none(),
+                pod.metadata.deletion_timestamp.is_none(),
+                pod.creation_timestamp(),
+            )
+        });
+        let agents = pods.iter().map(AgentPod::from).filter(|agent| !agent.node.is_empty());
+        Ok(agents.map(|agent| (agent.node.clone(), agent)).collect())
+    }
+
+    /// Every agent, by node. It is read once.
+    pub async fn all(&self) -> Result<&BTreeMap<String, AgentPod>> {
+        self.all.get_or_try_init(|| self.list(ListParams::default())).await.context("cannot list the agents")
+    }
+
+    pub async fn on_node(&self, node: &str) -> Result<AgentPod> {
+        let agent = match self.all.get().and_then(|all| all.get(node)) {
+            Some(known) => Some(known.clone()),
+            // From the API server's cache, which has an index by node.
+            None => self
+                .list(ListParams::default().fields(&format!("spec.nodeName={node}")).match_any())
+                .await?
+                .remove(node),
+        };
+        match agent {
+            Some(agent) => Ok(agent),
+            None => Err(self.why_none(node).await),
+        }
+    }
+
+    async fn why_none(&self, node: &str) -> Error {
+        let install = format!(
+            "install it with `nodescope install --image REF`, or see: kubectl -n {NAMESPACE} describe daemonset {AGENT}"
+        );
+        match self.cluster.all::<Node>().get_metadata_opt(node).await {
+            Ok(None) => {
+                Error::new("there is no such node").kind(Kind::NotFound).hint("list them with: kubectl get nodes")
+            }
+            Ok(Some(node)) => match other_system(node.labels()) {
+                Some(system) => Error::new(format!("the node runs {system}, and the agent runs only on Linux")),
+                None => Error::new("no agent runs on the node").hint(install),
+            },
+            Err(_) => Error::new("there is no such node, or no agent runs on it").hint(install),
+        }
+    }
+}

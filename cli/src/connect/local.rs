@@ -1,0 +1,34 @@
+//! Starts a private agent on this machine. It serves one socket pair, and ends when that closes.
+
+use nodescope_proto::tunnel::Io;
+
+use crate::error::{Error, Result};
+
+#[cfg(target_os = "linux")]
+pub fn start() -> Result<impl Io> {
+    use std::{
+        env,
+        os::{fd::OwnedFd, unix::net::UnixStream},
+        process::Stdio,
+    };
+
+    use nodescope_proto::names::AGENT;
+
+    let beside = env::current_exe().ok().map(|program| program.with_file_name(AGENT)).filter(|agent| agent.exists());
+    let (ours, theirs) = UnixStream::pair()?;
+    let mut agent = tokio::process::Command::new(beside.unwrap_or(AGENT.into()));
+    agent.args(["serve", "--inherited-socket"]).stdin(OwnedFd::from(theirs)).stdout(Stdio::null());
+    // In a group of its own, Ctrl-C does not end it before it has sent what it holds.
+    agent.process_group(0).spawn().map_err(|error| {
+        Error::new(format!("cannot start {AGENT}: {error}")).hint("--local needs it beside nodescope, or on PATH")
+    })?;
+    ours.set_nonblocking(true)?;
+    Ok(tokio::net::UnixStream::from_std(ours)?)
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn start() -> Result<impl Io> {
+    Err::<tokio::io::Empty, _>(
+        Error::new("the agent runs only on Linux").hint("name a node or a pod in place of --local"),
+    )
+}

@@ -1,0 +1,111 @@
+//! From a target to a gRPC connection with its node's agent.
+
+mod agents;
+mod identity;
+mod local;
+mod remote;
+mod route;
+
+use std::sync::Arc;
+
+pub use agents::{AgentPod, other_system};
+use futures::{Stream, StreamExt, stream};
+use nodescope_proto::{
+    channel::Channel,
+    v1::{GetInfoRequest, GetInfoResponse, agent_service_client::AgentServiceClient},
+};
+pub use remote::Remote;
+pub use route::Route;
+use serde::Serialize;
+
+use crate::{
+    args::Globals,
+    error::{Context, Result, connection_lost, root_cause},
+    output::List,
+    target::{Need, Resolved, Selection, Target},
+};
+
+/// How many targets a command works on at once, unless it has a flag for that.
+pub const PARALLEL: usize = 32;
+
+/// The agents that a command talks to.
+#[derive(Clone)]
+pub enum Agents {
+    /// A private agent on this machine.
+    Local,
+    Remote(Arc<Remote>),
+}
+
+pub async fn channel(io: impl nodescope_proto::tunnel::Io) -> Result<Channel> {
+    Channel::over(io).await.map_err(|error| connection_lost(root_cause(&error)))
+}
+
+pub async fn info(channel: Channel) -> Result<GetInfoResponse> {
+    Ok(AgentServiceClient::new(channel).get_info(GetInfoRequest {}).await?.into_inner())
+}
+
+impl Agents {
+    /// For a command that works on one target.
+    pub async fn for_one(globals: &Globals, selection: &Selection, need: Need) -> Result<(Self, Target)> {
+        if selection.local {
+            return Ok((Self::Local, Target::node("")));
+        }
+        let remote = Remote::new(globals).await?;
+        let target = selection.resolve_one(&remote.cluster, need).await?;
+        Ok((Self::Remote(remote), target))
+    }
+
+    /// For a command that works on every selected target.
+    pub async fn for_all(globals: &Globals, selection: &Selection, need: Need) -> Result<(Self, Resolved)> {
+        if selection.local {
+            return Ok((Self::Local, Resolved { targets: vec![Target::node("")], failures: Vec::new() }));
+        }
+        let remote = Remote::new(globals).await?;
+        let resolved = selection.resolve_all(&remote.cluster, need).await?;
+        // One list of all agents is cheaper than more than a few lists of one.
+        if resolved.targets.len() > 3 {
+            remote.agents.all().await?;
+        }
+        Ok((Self::Remote(remote), resolved))
+    }
+
+    /// Opens a connection of its own, so that one call's bulk never delays another.
+    pub async fn connect(&self, target: &Target) -> Result<Channel> {
+        match self {
+            Self::Local => channel(local::start()?).await,
+            Self::Remote(remote) => remote.channel(&remote.agents.on_node(&target.node).await?).await,
+        }
+    }
+
+    /// Connects to each target and runs `work`, `parallel` at a time. Results come as they are ready.
+    pub fn each<'a, T: 'a>(
+        &'a self,
+        targets: &'a [Target],
+        parallel: usize,
+        work: &'a impl AsyncFn(&'a Target, Channel) -> Result<T>,
+    ) -> impl Stream<Item = (&'a Target, Result<T>)> {
+        let one =
+            move |target| async move { (target, async { work(target, self.connect(target).await?).await }.await) };
+        stream::iter(targets).map(one).buffer_unordered(parallel)
+    }
+
+    /// Collects a list from every target, in the targets' order. `doing` is as in "cannot list the processes of".
+    pub async fn gather<T: Serialize>(
+        &self,
+        resolved: Resolved,
+        doing: &str,
+        work: impl AsyncFn(&Target, Channel) -> Result<Vec<T>>,
+    ) -> List<T> {
+        let mut answers: Vec<_> = self.each(&resolved.targets, PARALLEL, &work).collect().await;
+        // The references point into one slice, so their addresses give the order.
+        answers.sort_by_key(|(target, _)| std::ptr::from_ref(*target));
+        let mut list = List { items: Vec::new(), errors: resolved.failures };
+        for (target, answer) in answers {
+            match answer.context(format_args!("{doing} {target}")) {
+                Ok(items) => list.items.extend(items),
+                Err(error) => list.errors.push(target.failure(error)),
+            }
+        }
+        list
+    }
+}

@@ -1,0 +1,42 @@
+//! The nodescope command. `docs/architecture.md` has the map.
+
+mod args;
+mod cluster;
+mod commands;
+mod connect;
+mod error;
+mod output;
+mod signals;
+mod target;
+
+use std::process::ExitCode;
+
+use args::Cli;
+use clap::Parser;
+use error::Result;
+
+fn run(cli: Cli) -> Result<u8> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(cli.command.run(&cli.globals));
+    // A read of standard input or a DNS lookup may never return.
+    runtime.shutdown_background();
+    outcome
+}
+
+fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(usage) => {
+            let _ = usage.print();
+            return if usage.use_stderr() { args::failure_status().into() } else { ExitCode::SUCCESS };
+        }
+    };
+    ExitCode::from(match run(cli) {
+        Ok(status) => status,
+        Err(error) if error.is_closed_pipe() => 0,
+        Err(error) => {
+            output::error(&error);
+            args::failure_status()
+        }
+    })
+}

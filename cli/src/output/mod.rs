@@ -1,0 +1,101 @@
+//! Results go to standard output; notices, progress and errors to standard error.
+
+mod pump;
+mod table;
+pub mod text;
+pub mod units;
+
+use std::{
+    fmt::Display,
+    io::{self, Write},
+};
+
+use anstyle::{AnsiColor, Style};
+use clap::ValueEnum;
+pub use pump::{Pump, Stream};
+use serde::Serialize;
+pub use table::{Cell, Table};
+
+use crate::error::{Error, Kind, Result};
+
+pub const BAD: Style = AnsiColor::Red.on_default().bold();
+pub const WARNING: Style = AnsiColor::Yellow.on_default();
+pub const GOOD: Style = AnsiColor::Green.on_default();
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+/// The JSON form of every list, in which a partial failure shows.
+#[derive(Serialize)]
+pub struct List<T> {
+    pub items: Vec<T>,
+    pub errors: Vec<Failure>,
+}
+
+/// One target that gave no answer.
+#[derive(Serialize)]
+pub struct Failure {
+    pub node: String,
+    pub target: String,
+    #[serde(flatten)]
+    pub error: Error,
+}
+
+impl<T: Serialize> List<T> {
+    /// Prints the items as JSON or by `table`, reports the failures, and returns the exit status.
+    pub fn print(&self, format: Format, table: impl FnOnce(&[T]) -> Table) -> Result<u8> {
+        match format {
+            Format::Json => print_json(self)?,
+            Format::Text if self.items.is_empty() && !self.errors.is_empty() => {}
+            Format::Text => print(table(&self.items))?,
+        }
+        self.errors.iter().for_each(|failure| error(&failure.error));
+        Ok(if self.errors.is_empty() { 0 } else { crate::args::FAILED })
+    }
+}
+
+/// The error for a failed write of results.
+pub fn write_failed(error: io::Error) -> Error {
+    let kind = if error.kind() == io::ErrorKind::BrokenPipe { Kind::ClosedPipe } else { Kind::Other };
+    Error::new(format!("cannot write the output: {error}")).kind(kind)
+}
+
+/// Writes results as they are. Colours are dropped unless standard output is a terminal.
+pub fn print(results: impl Display) -> Result<()> {
+    let mut stdout = anstream::stdout().lock();
+    stdout.write_all(results.to_string().as_bytes()).and_then(|()| stdout.flush()).map_err(write_failed)
+}
+
+/// Writes one JSON document.
+pub fn print_json(document: &impl Serialize) -> Result<()> {
+    print(text::escape_json(serde_json::to_string_pretty(document)?) + "\n")
+}
+
+/// One line of a JSON stream, with its newline.
+pub fn json_line(item: &impl Serialize) -> Result<String> {
+    Ok(text::escape_json(serde_json::to_string(item)?) + "\n")
+}
+
+fn to_stderr(text: String) {
+    // In raw mode a newline no longer returns the carriage.
+    let raw = crossterm::terminal::is_raw_mode_enabled().unwrap_or(false);
+    let _ = anstream::stderr().write_all(if raw { text.replace('\n', "\r\n") } else { text }.as_bytes());
+}
+
+/// Tells the user something that is not a result. Control characters in it are escaped.
+pub fn notice(message: impl Display) {
+    to_stderr(format!("{}\n", text::escape(&message.to_string())));
+}
+
+pub fn warning(message: impl Display) {
+    to_stderr(format!("{WARNING}warning:{WARNING:#} {}\n", text::escape(&message.to_string())));
+}
+
+pub fn error(error: &Error) {
+    let hint = error.hint.iter().flat_map(|hint| hint.lines()).map(|line| format!("  {}\n", text::escape(line)));
+    to_stderr(format!("{BAD}error:{BAD:#} {}\n{}", text::escape(&error.message), hint.collect::<String>()));
+}

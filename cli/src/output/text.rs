@@ -1,0 +1,61 @@
+//! Keeps text from a cluster, a node or a file from acting on the user's terminal.
+
+use std::{borrow::Cow, fmt::Write};
+
+/// Control characters, and those that reorder or break the text around them.
+fn is_unsafe(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// The text on one line, with unsafe characters spelled out.
+pub fn escape(text: &str) -> Cow<'_, str> {
+    if !text.contains(is_unsafe) {
+        return text.into();
+    }
+    let mut escaped = String::with_capacity(text.len() + 8);
+    for c in text.chars() {
+        let _ = match c {
+            '\n' | '\r' | '\t' => write!(escaped, "{}", c.escape_default()),
+            _ if c.is_ascii_control() => write!(escaped, "\\x{:02x}", u32::from(c)),
+            _ if is_unsafe(c) => write!(escaped, "{}", c.escape_unicode()),
+            _ => escaped.write_char(c),
+        };
+    }
+    escaped.into()
+}
+
+/// Bytes as text, with those that are not UTF-8 spelled out. Control characters stay: see [`escape`].
+pub fn from_bytes(bytes: &[u8]) -> String {
+    bytes
+        .utf8_chunks()
+        .fold(String::new(), |text, chunk| text + chunk.valid() + &chunk.invalid().escape_ascii().to_string())
+}
+
+/// JSON with the unsafe characters that serde_json leaves as they are escaped too.
+pub fn escape_json(json: String) -> String {
+    let left_raw = |c: char| c >= '\x7f' && is_unsafe(c);
+    if !json.contains(left_raw) {
+        return json;
+    }
+    json.chars().map(|c| if left_raw(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() }).collect()
+}
+
+/// A command line as a shell would read it back.
+pub fn command_line(words: &[impl AsRef<str>]) -> String {
+    let quoted = words.iter().map(|word| shlex::try_quote(word.as_ref()).unwrap_or(word.as_ref().into()));
+    quoted.collect::<Vec<_>>().join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nothing_that_a_terminal_acts_on_gets_through() {
+        let hostile = from_bytes(b"a\x1b[2J\n\xc2\x9b\xe2\x80\xae\xffz \xc3\xa9");
+        assert_eq!(escape(&hostile), r"a\x1b[2J\n\u{9b}\u{202e}\xffz é");
+        let json = escape_json(serde_json::to_string(&hostile).unwrap());
+        assert!(!json.contains(is_unsafe));
+        assert_eq!(serde_json::from_str::<String>(&json).unwrap(), hostile);
+    }
+}

@@ -1,0 +1,211 @@
+//! Looks targets up in the API server. One target costs the same few requests in a cluster of any size.
+
+use std::cmp::Reverse;
+
+use k8s_openapi::{
+    NamespaceResourceScope,
+    api::{
+        apps::v1::{DaemonSet, Deployment, ReplicaSet, StatefulSet},
+        batch::v1::Job,
+        core::v1::{Node, Pod, Service},
+    },
+    apimachinery::pkg::apis::meta::v1::LabelSelector,
+};
+use kube::{Resource, ResourceExt, api::ListParams, core::Selector};
+use serde::de::DeserializeOwned;
+
+use super::{Selection, Target, TargetName, name::Workload, pod};
+use crate::{
+    cluster::Cluster,
+    error::{Context, Error, Kind, Result},
+    output::{self, Failure, units::count},
+};
+
+/// What a command needs of a pod.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Need {
+    /// One running container: the default one, unless `-c` names another.
+    Container,
+    /// Something running in it.
+    Processes,
+    /// Only its network namespace.
+    Network,
+}
+
+/// The targets that can be acted on, and the selected pods that cannot.
+#[derive(Default)]
+pub struct Resolved {
+    pub targets: Vec<Target>,
+    pub failures: Vec<Failure>,
+}
+
+/// Gets an object by name, from the one namespace that has it if `-A` was given.
+async fn get<K>(cluster: &Cluster, name: &str) -> Result<K>
+where
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + DeserializeOwned + std::fmt::Debug,
+{
+    let kind = K::kind(&()).to_lowercase();
+    let mut found = match cluster.all_namespaces {
+        true => cluster
+            .all()
+            .list(&ListParams::default().fields(&format!("metadata.name={name}")))
+            .await
+            .map(|list| list.items),
+        false => cluster.in_scope::<K>().get_opt(name).await.map(Vec::from_iter),
+    }
+    .context(format_args!("cannot look up {kind} {name}"))?;
+    if found.len() > 1 {
+        let namespaces: Vec<_> = found.iter().filter_map(K::namespace).collect();
+        return Err(Error::new(format!("{kind} {name} is in several namespaces: {}", namespaces.join(", ")))
+            .hint("choose one with -n"));
+    }
+    found.pop().ok_or_else(|| {
+        let error =
+            Error::new(format!("there is no {kind} {name} in {}", scope_in_words(cluster))).kind(Kind::NotFound);
+        error.hint(format!("list them with: kubectl get {} -A", K::plural(&())))
+    })
+}
+
+fn scope_in_words(cluster: &Cluster) -> String {
+    if cluster.all_namespaces { "any namespace".into() } else { format!("namespace {}", cluster.namespace) }
+}
+
+/// A workload's namespace, and the selector of its pods.
+pub async fn workload_selector(cluster: &Cluster, kind: Workload, name: &str) -> Result<(String, Selector)> {
+    macro_rules! read {
+        ($kind:ty, $spec:ident => $selector:expr) => {{
+            let object: $kind = get(cluster, name).await?;
+            (object.namespace(), object.spec.and_then(|$spec| $selector))
+        }};
+    }
+    let by_labels = |labels| LabelSelector { match_labels: Some(labels), match_expressions: None };
+    let (namespace, selector) = match kind {
+        Workload::Deployment => read!(Deployment, spec => Some(spec.selector)),
+        Workload::StatefulSet => read!(StatefulSet, spec => Some(spec.selector)),
+        Workload::DaemonSet => read!(DaemonSet, spec => Some(spec.selector)),
+        Workload::ReplicaSet => read!(ReplicaSet, spec => Some(spec.selector)),
+        Workload::Job => read!(Job, spec => spec.selector),
+        Workload::Service => read!(Service, spec => spec.selector.map(by_labels)),
+    };
+    let selector =
+        selector.and_then(|selector| Selector::try_from(selector).ok()).filter(|selector| !selector.selects_all());
+    let selector = selector
+        .ok_or_else(|| Error::new(format!("{kind} {name} has no selector, so it has no pods")).hint("name a pod"))?;
+    Ok((namespace.unwrap_or_default(), selector))
+}
+
+async fn pods_of_workload(cluster: &Cluster, kind: Workload, name: &str) -> Result<Vec<Pod>> {
+    let (namespace, selector) = workload_selector(cluster, kind, name).await?;
+    let pods = cluster.in_namespace::<Pod>(&namespace).list(&ListParams::default().labels_from(&selector)).await;
+    Some(pods.context(format_args!("cannot list the pods of {kind} {name}"))?.items)
+        .filter(|pods| !pods.is_empty())
+        .ok_or_else(|| {
+            Error::new(format!("{kind} {name} has no pods"))
+                .hint(format!("see why with: kubectl -n {namespace} describe {kind} {name}"))
+        })
+}
+
+async fn pods_by_label(cluster: &Cluster, selector: &str) -> Result<Vec<Pod>> {
+    let pods = cluster
+        .in_scope::<Pod>()
+        .list(&ListParams::default().labels(selector))
+        .await
+        .context("cannot list the pods")?;
+    Some(pods.items).filter(|pods| !pods.is_empty()).ok_or_else(|| {
+        Error::new(format!("no pod in {} matches {selector:?}", scope_in_words(cluster)))
+            .hint("see labels with: kubectl get pods --show-labels")
+    })
+}
+
+async fn nodes_by_label(cluster: &Cluster, selector: &str) -> Result<Vec<Target>> {
+    let nodes = cluster
+        .all::<Node>()
+        .list_metadata(&ListParams::default().labels(selector))
+        .await
+        .context("cannot list the nodes")?;
+    let (others, linux): (Vec<_>, Vec<_>) =
+        nodes.into_iter().partition(|node| crate::connect::other_system(node.labels()).is_some());
+    if !others.is_empty() {
+        output::notice(format_args!("leaving out {} without Linux", count(others.len(), "node")));
+    }
+    if linux.is_empty() {
+        return Err(Error::new(format!("no Linux node matches {selector:?}"))
+            .hint("see labels with: kubectl get nodes --show-labels"));
+    }
+    Ok(linux.iter().map(|node| Target::node(&node.name_any())).collect())
+}
+
+impl Selection {
+    fn node_target(&self, name: &str) -> Result<Target> {
+        match self.container {
+            Some(_) => {
+                Err(Error::new(format!("node {name} has no containers of its own")).hint("leave out -c, or name a pod"))
+            }
+            None => Ok(Target::node(name)),
+        }
+    }
+
+    fn add_pods(&self, resolved: &mut Resolved, pods: &[Pod], need: Need) {
+        let container = self.container.as_deref();
+        // Finished pods linger in a set, and are no failure of it.
+        let finished = |pod: &&Pod| {
+            matches!(pod.status.as_ref().and_then(|status| status.phase.as_deref()), Some("Succeeded" | "Failed"))
+        };
+        let all_finished = pods.iter().all(|pod| finished(&pod));
+        for pod in pods.iter().filter(|pod| all_finished || !finished(pod)) {
+            match pod::running_target(pod, container, need) {
+                Ok(target) if resolved.targets.contains(&target) => {}
+                Ok(target) => resolved.targets.push(target),
+                Err(error) => resolved.failures.push(pod::target(pod, container).failure(error)),
+            }
+        }
+    }
+
+    /// Every node and pod that is selected. A workload stands for all of its pods.
+    pub async fn resolve_all(&self, cluster: &Cluster, need: Need) -> Result<Resolved> {
+        let mut resolved = Resolved::default();
+        if self.all_nodes || self.nodes.is_some() {
+            resolved.targets = nodes_by_label(cluster, self.nodes.as_deref().unwrap_or_default()).await?;
+        }
+        if let Some(selector) = &self.selector {
+            self.add_pods(&mut resolved, &pods_by_label(cluster, selector).await?, need);
+        }
+        for target in &self.targets {
+            match target {
+                TargetName::Node(name) if resolved.targets.contains(&Target::node(name)) => {}
+                TargetName::Node(name) => resolved.targets.push(self.node_target(name)?),
+                TargetName::Pod(name) => self.add_pods(&mut resolved, &[get(cluster, name).await?], need),
+                TargetName::Workload(kind, name) => {
+                    self.add_pods(&mut resolved, &pods_of_workload(cluster, *kind, name).await?, need)
+                }
+            }
+        }
+        Ok(resolved)
+    }
+
+    /// The one target that is named. For a workload this picks a pod, and says which.
+    pub async fn resolve_one(&self, cluster: &Cluster, need: Need) -> Result<Target> {
+        let container = self.container.as_deref();
+        let pod = match &self.targets[..] {
+            [TargetName::Node(name)] => return self.node_target(name),
+            [TargetName::Pod(name)] => get(cluster, name).await?,
+            [TargetName::Workload(kind, name)] => {
+                let pods = pods_of_workload(cluster, *kind, name).await?;
+                let merit = |pod: &Pod| {
+                    let usable = pod::running_target(pod, container, need).is_ok();
+                    (usable, pod.metadata.deletion_timestamp.is_none(), pod::is_ready(pod), Reverse(pod.name_any()))
+                };
+                let (total, best) = (count(pods.len(), "pod"), pods.into_iter().max_by_key(merit).unwrap_or_default());
+                output::notice(format_args!("using pod {} of {kind} {name}, which has {total}", best.name_any()));
+                best
+            }
+            _ => return Err(Error::new("this needs exactly one target").hint("name a node, a pod or a workload")),
+        };
+        let target = pod::running_target(&pod, container, need)?;
+        let names = pod::container_names(&pod);
+        if need == Need::Container && container.is_none() && names.len() > 1 {
+            output::notice(format_args!("using {target}; -c picks among {}", names.join(", ")));
+        }
+        Ok(target)
+    }
+}
