@@ -1,0 +1,47 @@
+TARGET := $(or $(CARGO_TARGET_DIR),$(CURDIR)/target)
+SCRIPTS := .ci/run $(wildcard scripts/*) deploy/build-image deploy/pack-image deploy/stage-root \
+	tests/run tests/lab/lab $(wildcard tests/lab/*.sh)
+LAB := scripts/as-root tests/lab/lab
+
+.PHONY: build demo test lint bench lab lab-down generate
+
+build:
+	@scripts/install-tools build
+	cargo build --release --locked
+
+demo: build
+	@scripts/as-root scripts/demo $(TARGET)/release
+
+lint:
+	@scripts/install-tools lab
+	cargo fmt --all --check
+	shellcheck -x $(SCRIPTS)
+	cargo clippy --workspace --all-targets --test e2e --locked -- -D warnings
+
+test: lint
+	cargo test --workspace --locked
+	tests/run
+
+# ONLY names the groups to run.
+bench:
+	@scripts/install-tools lab
+	tests/run --bench $(ONLY)
+
+lab: build
+	@scripts/install-tools lab
+	$(LAB) down
+	$(LAB) up
+	$(LAB) agent $(TARGET)/release/nodescope-agent
+	$(LAB) run $(TARGET)/release/nodescope install --image lab.local/nodescope:dev
+	$(LAB) run kubectl run web --image lab.local/distroless:1
+	@echo
+	@echo 'The lab is up. For a shell with kubectl and nodescope:'
+	@echo '  sudo tests/lab/lab run bash -c "PATH=$(TARGET)/release:\$$PATH exec bash --norc"'
+	@echo 'Remove it with: make lab-down'
+
+lab-down:
+	$(LAB) down
+
+# Rewrites proto/src/generated after a change to a .proto file.
+generate:
+	NODESCOPE_REGENERATE=1 cargo test -p nodescope-proto --test generated

@@ -1,0 +1,23 @@
+//! Measures nodescope beside its peers, in one run on one lab. `make bench` starts this.
+//!
+//! Arguments name the groups to run; with none, all run. Each checks the output of what it times.
+
+mod measure;
+mod shell;
+
+use nodescope_tests::Lab;
+
+type Group = (&'static str, fn(&Lab));
+
+const GROUPS: &[Group] = &[("shell", shell::run)];
+
+fn main() {
+    let wanted: Vec<String> = std::env::args().skip(1).collect();
+    let unknown = wanted.iter().find(|name| GROUPS.iter().all(|(known, _)| known != name));
+    assert!(unknown.is_none(), "the groups are {:?}", GROUPS.iter().map(|(name, _)| name).collect::<Vec<_>>());
+    for (name, run) in GROUPS.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|wanted| wanted == name))
+    {
+        println!("\n## {name}\n\n{}", measure::HEADING);
+        run(&Lab::exclusive());
+    }
+}

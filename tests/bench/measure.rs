@@ -1,0 +1,41 @@
+//! Timing, and the table of results.
+
+use std::{process::Stdio, time::Instant};
+
+use nodescope_tests::Run;
+
+pub const HEADING: &str = "| Measure | nodescope | Peer | Ratio | Target |\n|---|---|---|---|---|";
+
+/// Runs a command that must succeed. Returns its wall time in seconds, and its standard output.
+pub fn time(mut run: Run) -> (f64, String) {
+    let start = Instant::now();
+    let output = run.command.stdin(Stdio::null()).output().unwrap();
+    let seconds = start.elapsed().as_secs_f64();
+    assert!(output.status.success(), "{:?}: {}", run.command, String::from_utf8_lossy(&output.stderr));
+    (seconds, String::from_utf8_lossy(&output.stdout).into())
+}
+
+/// The median wall time of `rounds` runs, each of which must print `expected`.
+pub fn median_seconds(rounds: usize, expected: &str, command: impl Fn() -> Run) -> f64 {
+    median((0..rounds).map(|_| {
+        let (seconds, output) = time(command());
+        assert!(output.contains(expected), "expected {expected:?}, got {output:?}");
+        seconds
+    }))
+}
+
+pub fn median(samples: impl Iterator<Item = f64>) -> f64 {
+    let mut samples: Vec<f64> = samples.collect();
+    samples.sort_by(f64::total_cmp);
+    samples[samples.len() / 2]
+}
+
+pub fn milliseconds(seconds: f64) -> String {
+    format!("{:.0} ms", seconds * 1000.0)
+}
+
+/// Prints one result. `ratio` is how many times better nodescope did, and `target` the least that it should.
+pub fn row(measure: &str, ours: &str, peer: &str, ratio: f64, target: Option<f64>) {
+    let target = target.map(|target| format!("{target}×, {}", if ratio >= target { "met" } else { "MISSED" }));
+    println!("| {measure} | {ours} | {peer} | {ratio:.1}× | {} |", target.unwrap_or_default());
+}
