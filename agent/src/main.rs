@@ -36,6 +36,7 @@ fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Serve(options) => block_on(server::serve(*options)),
         Command::Ping => block_on(server::ping()),
+        Command::Copy { arguments } => return nodescope_launcher::copy::run(&arguments),
         Command::Keep => shell::keeper::run().map_err(Into::into),
     };
     outcome.map_or_else(

@@ -1,6 +1,6 @@
 //! The agent's command line.
 
-use std::{net::IpAddr, path::PathBuf, time::Duration};
+use std::{ffi::OsString, net::IpAddr, path::PathBuf, time::Duration};
 
 use clap::{Args, Parser};
 
@@ -15,6 +15,12 @@ pub enum Command {
     /// Enter a target and run one session. Only the agent starts this
     #[command(hide = true)]
     Keep,
+    /// Read or write files for `cp`, where there is no launcher. Only the agent starts this
+    #[command(hide = true)]
+    Copy {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
 }
 
 #[derive(Args)]

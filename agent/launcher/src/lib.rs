@@ -4,6 +4,7 @@
 //! static program `nodescope-launcher`, under the container's own confinement.
 
 pub mod control;
+pub mod copy;
 pub mod descendants;
 mod program;
 pub mod supervise;

@@ -1,6 +1,6 @@
 use std::{env, io, path::Path, process::ExitCode};
 
-use nodescope_launcher::{supervise, sys, toolbox};
+use nodescope_launcher::{copy, supervise, sys, toolbox};
 
 fn run() -> io::Result<()> {
     if env::args_os().next().is_some_and(|name| Path::new(&name).ends_with(toolbox::SHELL)) {
@@ -12,6 +12,13 @@ fn run() -> io::Result<()> {
 }
 
 fn main() -> ExitCode {
+    let arguments: Vec<_> = env::args_os().collect();
+    if let [name, command, rest @ ..] = &arguments[..]
+        && Path::new(name).ends_with(toolbox::LAUNCHER)
+        && command == copy::COMMAND
+    {
+        return copy::run(rest);
+    }
     run().map_or_else(
         |error| {
             supervise::complain(format_args!("{error}"));

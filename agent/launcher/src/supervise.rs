@@ -81,6 +81,9 @@ fn start(job: &Job, toolbox: Option<&Path>, control: &UnixStream) -> io::Result<
     let name = name.ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, "no shell was found"))?;
     let mut file = program::find(name, &path)?;
     if let Some(toolbox) = toolbox {
+        if name == toolbox::LAUNCHER {
+            file = toolbox.join(name);
+        }
         // People type /bin/sh by habit, also where there is none.
         if name == "/bin/sh" && !file.exists() {
             file = toolbox.join(toolbox::SHELL);

@@ -26,6 +26,8 @@ const fn needs(right: Right, name: &'static str, event: Option<&'static str>) ->
 
 const RULES: &[(&str, Rule)] = &[
     ("/nodescope.v1.ShellService/Run", needs(Right::Exec, "shell", Some("NodescopeShell"))),
+    ("/nodescope.v1.CpService/Download", needs(Right::Exec, "download", Some("NodescopeCopy"))),
+    ("/nodescope.v1.CpService/Upload", needs(Right::Exec, "upload", Some("NodescopeCopy"))),
     ("/nodescope.v1.CaptureService/Capture", needs(Right::Capture, "capture", Some("NodescopeCapture"))),
     ("/nodescope.v1.PsService/ListProcesses", needs(Right::Inspect, "ps", None)),
     ("/nodescope.v1.AgentService/GetInfo", Rule::Identity),

@@ -2,6 +2,7 @@
 
 mod agent;
 mod capture;
+mod cp;
 mod ps;
 mod sessions;
 mod shell;

@@ -18,7 +18,7 @@ use crate::{
     node::process::{Leader, Namespace},
     session::{Call, Session, recording::Recording},
     shell::{
-        self, Destination, Event, Input, Output,
+        self, Destination, Event, Input, Output, Program,
         container::{Container, Overrides},
     },
 };
@@ -144,6 +144,7 @@ async fn run(
         session_id: session.entry.id.clone(),
         destination: destination(&session, &start).await?,
         command: start.command.iter().map(|word| OsString::from_vec(word.to_vec())).collect(),
+        program: Program::First,
         terminal: start.terminal.clone(),
     };
     let (input, mut output) = shell::start(&session.agent().node.host, request).await?;

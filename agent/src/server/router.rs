@@ -52,6 +52,7 @@ impl Router {
         }
         let services = endpoints! {
             v1::shell_service_server::ShellServiceServer::new(handlers()) => MAX_REQUEST_BYTES,
+            v1::cp_service_server::CpServiceServer::new(handlers()) => MAX_REQUEST_BYTES,
             v1::capture_service_server::CaptureServiceServer::new(handlers()) => MAX_REQUEST_BYTES,
             v1::ps_service_server::PsServiceServer::new(handlers()) => SMALL_REQUEST_BYTES,
             v1::agent_service_server::AgentServiceServer::new(handlers()) => SMALL_REQUEST_BYTES,

@@ -45,6 +45,7 @@ pub struct Container {
 }
 
 /// Departures from the container's own confinement.
+#[derive(Default)]
 pub struct Overrides {
     pub user: Option<String>,
     pub privileged: bool,

@@ -6,11 +6,11 @@ use nix::{
     sys::statvfs::{FsFlags, statvfs},
     unistd::geteuid,
 };
-use nodescope_launcher::{control::Job, supervise::DEFAULT_PATH};
+use nodescope_launcher::{control::Job, supervise::DEFAULT_PATH, toolbox::LAUNCHER};
 use nodescope_proto::v1::Terminal;
 
 use super::{
-    cgroup,
+    Program, cgroup,
     container::Container,
     keeper::{Plan, Way},
     stdio::Terminals,
@@ -88,11 +88,16 @@ impl Destination {
         self,
         host: &Host,
         session_id: &str,
-        command: Vec<OsString>,
+        program: Program,
+        mut command: Vec<OsString>,
         terminal: Option<&Terminal>,
     ) -> Result<Launch> {
         if command.iter().any(|word| word.as_encoded_bytes().contains(&0)) {
             return Err(Kind::Invalid.because("an argument holds a zero byte, which Linux cannot pass to a program"));
+        }
+        if program == Program::Launcher {
+            // Outside its image the agent has no toolbox, and does the launcher's work itself.
+            command.insert(0, if toolbox::is_shipped() { LAUNCHER } else { "/proc/self/exe" }.into());
         }
         let cgroup = matches!(host, Host::MountedAt(_)).then(|| cgroup::name_for(session_id));
         let on_node = |way, namespace, command: Vec<OsString>| {

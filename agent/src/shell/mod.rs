@@ -30,9 +30,18 @@ use crate::{
     node::Host,
 };
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Program {
+    /// The first word of the command.
+    First,
+    /// The launcher, with the whole command for its arguments.
+    Launcher,
+}
+
 pub struct Request {
     pub session_id: String,
     pub destination: Destination,
+    pub program: Program,
     /// Empty starts a shell.
     pub command: Vec<OsString>,
     pub terminal: Option<Terminal>,
@@ -43,8 +52,13 @@ pub async fn start(host: &Host, request: Request) -> Result<(Input, Output)> {
     let keeper_gone = CancellationToken::new();
     let when_keeper_exits = keeper_gone.clone().drop_guard();
     let (control, orders, streams, notice) = blocking(move || {
-        let launch =
-            request.destination.prepare(&host, &request.session_id, request.command, request.terminal.as_ref())?;
+        let launch = request.destination.prepare(
+            &host,
+            &request.session_id,
+            request.program,
+            request.command,
+            request.terminal.as_ref(),
+        )?;
         let (streams, theirs) = match &request.terminal {
             Some(terminal) => stdio::terminal(&launch.terminals, terminal.size.unwrap_or_default()),
             None => stdio::pipes(),

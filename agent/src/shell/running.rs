@@ -135,6 +135,12 @@ impl Input {
         self.stdin = None;
     }
 
+    /// Lets the command see the end of its input as soon as the session is cut.
+    pub fn end_when_dropped(&mut self) {
+        self.keeper_gone = CancellationToken::new();
+        self.keeper_gone.cancel();
+    }
+
     pub fn resize(&self, size: WindowSize) {
         let _ = self.terminal.as_ref().map(|terminal| terminal.resize(size));
     }

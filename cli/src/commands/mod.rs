@@ -2,6 +2,7 @@
 
 mod capture;
 mod completion;
+mod cp;
 mod doctor;
 mod install;
 mod proxy;
@@ -18,6 +19,8 @@ use crate::{args::Globals, error::Result};
 pub enum Command {
     /// Open a shell, or run a command, on a node or in a container
     Shell(shell::Shell),
+    /// Copy files to or from a node or a container
+    Cp(cp::Cp),
     /// List processes, each with its pod and container
     Ps(ps::Ps),
     /// Capture packets in a pod or on a node
@@ -42,6 +45,7 @@ impl Command {
     pub async fn run(self, globals: &Globals) -> Result<u8> {
         match self {
             Self::Shell(command) => command.run(globals).await,
+            Self::Cp(command) => command.run(globals).await,
             Self::Ps(command) => command.run(globals).await,
             Self::Capture(command) => command.run(globals).await,
             Self::Install(command) => command.run(globals).await,

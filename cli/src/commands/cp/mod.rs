@@ -1,0 +1,116 @@
+//! `cp`: files and trees, to and from nodes and containers.
+
+mod ends;
+mod place;
+mod tally;
+
+use std::ffi::OsString;
+
+use clap::Args;
+use ends::End;
+use place::Place;
+use tally::Tally;
+use tokio::sync::mpsc;
+
+use crate::{
+    args::{FAILED, Globals},
+    connect::{Agents, Remote},
+    error::{Context, Error, Result},
+    output::{self, Format},
+    signals::Stops,
+    target::{Need, Selection, Target},
+};
+
+/// With pieces of 256 KiB, this bounds what a copy holds in memory.
+const QUEUED_PIECES: usize = 8;
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  nodescope cp pod/web:/var/log/app ./logs
+  nodescope cp fix.conf node/node1:/etc/sysctl.d/
+  nodescope cp pod/web:/tmp/heap.hprof - | gzip >heap.gz")]
+pub struct Cp {
+    /// A path on this machine, TARGET:PATH, or `-` for standard input
+    #[arg(value_name = "SRC")]
+    source: OsString,
+    /// A path on this machine, TARGET:PATH, or `-` for standard output
+    #[arg(value_name = "DST")]
+    destination: OsString,
+    /// The container, in a pod that has several
+    #[arg(short, long, value_name = "NAME", conflicts_with = "local")]
+    container: Option<String>,
+    /// Use a private agent on this machine as the target, which is then written as :PATH
+    #[arg(long)]
+    local: bool,
+    /// How to print the summary
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+}
+
+impl Cp {
+    async fn open(&self, agents: &Agents, place: Place) -> Result<End> {
+        let (name, path) = match place {
+            Place::Stdio => return Ok(End::Stdio),
+            Place::Here(path) => return Ok(End::Here(path)),
+            Place::There(name, path) => (name, path),
+        };
+        let target = match (agents, name) {
+            (Agents::Local, None) => Target::node(""),
+            (Agents::Remote(remote), Some(name)) => {
+                let selection =
+                    Selection { targets: vec![name], container: self.container.clone(), ..Default::default() };
+                selection.resolve_one(&remote.cluster, Need::Container).await?
+            }
+            _ => return Err(Error::new("a side is TARGET:PATH, or with --local, :PATH")),
+        };
+        let channel = agents.connect(&target).await.context(format_args!("cannot reach {target}"))?;
+        Ok(End::There { channel, target, path })
+    }
+
+    pub async fn run(self, globals: &Globals) -> Result<u8> {
+        let (from, to) = (Place::parse(&self.source)?, Place::parse(&self.destination)?);
+        if !matches!(from, Place::There(..)) && !matches!(to, Place::There(..)) {
+            return Err(Error::new("neither side is in the cluster")
+                .hint("write one as TARGET:PATH, such as pod/web:/tmp/file"));
+        }
+        if to == Place::Stdio && self.output == Format::Json {
+            return Err(Error::new("the file and the JSON summary cannot both go to standard output"));
+        }
+        let agents = if self.local { Agents::Local } else { Agents::Remote(Remote::new(globals).await?) };
+        let name = from.name();
+        let (from, to) = (self.open(&agents, from).await?, self.open(&agents, to).await?);
+
+        let mut stops = Stops::listen()?;
+        let ((read, mut pieces), (written, accepted)) = (mpsc::channel(QUEUED_PIECES), mpsc::channel(QUEUED_PIECES));
+        let mut tally = Tally::new();
+        let pass_on = async {
+            let written = written;
+            while let Some(piece) = pieces.recv().await {
+                tally.note(&piece);
+                if written.send(piece).await.is_err() {
+                    break;
+                }
+            }
+            Ok(())
+        };
+        let mut writing = tokio::spawn(to.write(name, accepted));
+        let outcome = tokio::select! {
+            // A failed source also makes the destination fail, so its error comes first.
+            biased;
+            Err(error) = async { tokio::try_join!(from.read(read), pass_on) } => Err(error),
+            _ = stops.next() => Err(Error::new("the copy was interrupted").hint("files that were not complete are left out")),
+            outcome = &mut writing => outcome.unwrap_or_else(|panic| Err(Error::new(panic.to_string()))),
+        };
+        if !writing.is_finished() {
+            // Its queue has closed, and it is deleting the file that it was writing.
+            let _ = tokio::time::timeout(std::time::Duration::from_secs(2), writing).await;
+        }
+        let summary = tally.finish();
+        outcome?;
+        match self.output {
+            Format::Json => output::print_json(&summary)?,
+            Format::Text => output::notice(&summary),
+        }
+        Ok(if summary.errors.is_empty() { 0 } else { FAILED })
+    }
+}

@@ -1,0 +1,78 @@
+//! Counts what passes, for the progress bar and the summary.
+
+use std::fmt;
+
+use indicatif::{ProgressBar, ProgressStyle};
+use nodescope_files::Piece;
+use serde::Serialize;
+
+use crate::{
+    error::Error,
+    output::{self, units},
+};
+
+#[derive(Default, Serialize)]
+pub struct Summary {
+    files: u64,
+    bytes: u64,
+    /// If exactly one file was copied.
+    sha256: Option<String>,
+    pub errors: Vec<Error>,
+}
+
+pub struct Tally {
+    summary: Summary,
+    /// It draws only on a terminal.
+    bar: ProgressBar,
+}
+
+impl Tally {
+    pub fn new() -> Self {
+        Self {
+            summary: Summary::default(),
+            bar: ProgressBar::no_length().with_style(Self::style("{bytes} {bytes_per_sec}")),
+        }
+    }
+
+    fn style(template: &str) -> ProgressStyle {
+        ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar())
+    }
+
+    pub fn note(&mut self, piece: &Piece) {
+        match piece {
+            Piece::TotalBytes(total) => {
+                self.bar.set_length(*total);
+                self.bar.set_style(Self::style("{wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}"));
+            }
+            Piece::Data(data) => self.bar.inc(data.len() as u64),
+            Piece::FileSha256(sha256) => {
+                self.summary.files += 1;
+                self.summary.sha256 = (self.summary.files == 1).then(|| hex::encode(sha256));
+            }
+            Piece::Skipped(what) => self.bar.suspend(|| output::warning(format_args!("left out: {what}"))),
+            Piece::Failed(why) => {
+                let error = Error::new(why);
+                self.bar.suspend(|| output::error(&error));
+                self.summary.errors.push(error);
+            }
+            _ => {}
+        }
+    }
+
+    pub fn finish(self) -> Summary {
+        let bytes = self.bar.position();
+        self.bar.finish_and_clear();
+        Summary { bytes, ..self.summary }
+    }
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "copied {}, {}", units::count(self.files, "file"), units::bytes(self.bytes))?;
+        match (&self.sha256, self.errors.len()) {
+            (Some(sha256), 0) => write!(f, ", sha256 {sha256}"),
+            (None, 0) => write!(f, ", checksums verified"),
+            (_, failed) => write!(f, "; {failed} could not be read"),
+        }
+    }
+}

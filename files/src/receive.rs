@@ -1,0 +1,264 @@
+//! Writes a tree that comes from a sender who is not trusted.
+//!
+//! An entry has a bare name, never a path, and is made in a folder that was checked not to be a link.
+//! So nothing can be written outside the destination.
+
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    mem,
+    path::{Component, Path, PathBuf},
+    time::{Duration, UNIX_EPOCH},
+};
+
+use nodescope_proto::v1::FileEntry;
+use ring::digest::{Context, SHA256};
+use tempfile::{Builder, TempPath};
+
+use crate::{Piece, failed, platform};
+
+/// The digest of a file's data as it arrives.
+pub struct Checksum(Context);
+
+impl Default for Checksum {
+    fn default() -> Self {
+        Self(Context::new(&SHA256))
+    }
+}
+
+impl Checksum {
+    pub fn add(&mut self, data: &[u8]) {
+        self.0.update(data);
+    }
+
+    pub fn verify(&mut self, expected: &[u8]) -> io::Result<()> {
+        let matches = mem::take(self).0.finish().as_ref() == expected;
+        if matches { Ok(()) } else { Err(io::Error::other("what arrived does not match its checksum")) }
+    }
+}
+
+struct OpenFile {
+    file: File,
+    /// Deleted when dropped. `None` for a device, which is written in place.
+    temporary: Option<TempPath>,
+    path: PathBuf,
+    entry: FileEntry,
+    checksum: Checksum,
+}
+
+pub struct Receiver {
+    /// Taken by the entry at the top.
+    destination: Option<PathBuf>,
+    /// The open folders. Each has its entry if it was made here; one that existed keeps its mode and time.
+    folders: Vec<(PathBuf, Option<FileEntry>)>,
+    file: Option<OpenFile>,
+    complete: bool,
+}
+
+fn out_of_order() -> io::Error {
+    io::Error::other("the sender's tree is malformed")
+}
+
+fn bare_name(bytes: &[u8]) -> io::Result<PathBuf> {
+    let is_bare = |name: &PathBuf| name.components().eq([Component::Normal(name.as_os_str())]);
+    let refused = || io::Error::other(format!("\"{}\" is not a name that a file can have here", bytes.escape_ascii()));
+    platform::path_from(bytes).filter(is_bare).ok_or_else(refused)
+}
+
+fn apply(entry: &FileEntry, file: &File) {
+    let offset = Duration::from_nanos(entry.modified_ns.unsigned_abs());
+    let time = if entry.modified_ns < 0 { UNIX_EPOCH.checked_sub(offset) } else { UNIX_EPOCH.checked_add(offset) };
+    // Some filesystems have no modes, or no times. The data matters more.
+    let _ = time.map(|time| file.set_modified(time));
+    let _ = platform::set_mode(file, entry.mode);
+}
+
+fn beside(path: &Path) -> (Builder<'static, 'static>, &Path) {
+    let mut builder = Builder::new();
+    builder.prefix(".nodescope-");
+    (builder, path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(".".as_ref()))
+}
+
+impl OpenFile {
+    fn create(path: PathBuf, entry: FileEntry, at_top: bool) -> io::Result<Self> {
+        if at_top && !path.exists() && path.as_os_str().as_encoded_bytes().ends_with(b"/") {
+            return Err(io::Error::new(io::ErrorKind::NotFound, "there is no such folder"));
+        }
+        let old = path.symlink_metadata().ok().filter(|old| !old.is_symlink());
+        let (file, temporary) = match old {
+            Some(old) if old.is_dir() => return Err(io::ErrorKind::IsADirectory.into()),
+            // Renaming over /dev/null would destroy it.
+            Some(old) if !old.is_file() && at_top => (File::options().write(true).open(&path)?, None),
+            Some(old) if !old.is_file() => return Err(io::Error::other("a special file is in the way")),
+            _ => {
+                let (builder, folder) = beside(&path);
+                let (file, temporary) = builder.make_in(folder, private_file)?.into_parts();
+                old.inspect(|old| platform::keep_owner(&file, old));
+                (file, Some(temporary))
+            }
+        };
+        Ok(Self { file, temporary, path, entry, checksum: Checksum::default() })
+    }
+
+    fn commit(mut self, sha256: &[u8]) -> io::Result<()> {
+        self.checksum.verify(sha256)?;
+        let Some(temporary) = self.temporary else { return Ok(()) };
+        apply(&self.entry, &self.file);
+        Ok(temporary.persist(&self.path)?)
+    }
+}
+
+fn private_file(path: &Path) -> io::Result<File> {
+    let mut options = File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.write(true).create_new(true).open(path)
+}
+
+/// Returns whether the folder is new.
+fn enter_folder(path: &Path) -> io::Result<bool> {
+    match path.symlink_metadata() {
+        Ok(old) if old.is_dir() => Ok(false),
+        Ok(_) => Err(io::Error::other("something that is not a folder is in the way")),
+        Err(_) => {
+            fs::create_dir(path)?;
+            // Its own mode comes when it is full, since that may forbid writing.
+            let _ = platform::open_folder(path).and_then(|folder| platform::set_mode(&folder, 0o700));
+            Ok(true)
+        }
+    }
+}
+
+fn make_link(path: &Path, entry: &FileEntry) -> io::Result<()> {
+    let target = platform::path_from(&entry.link_target).ok_or(io::ErrorKind::InvalidFilename)?;
+    let (builder, folder) = beside(path);
+    Ok(builder.make_in(folder, |temporary| platform::symlink(&target, temporary))?.into_temp_path().persist(path)?)
+}
+
+impl Receiver {
+    /// As `cp` does, this stores under `name` if `destination` is a folder, and otherwise as `destination`.
+    pub fn new(destination: &Path, name: &[u8]) -> io::Result<Self> {
+        // The user's own choice of destination may be a link. Nothing below it may.
+        let mut destination = fs::canonicalize(destination).unwrap_or(destination.into());
+        if destination.is_dir() && !name.is_empty() {
+            destination.push(bare_name(name)?);
+        }
+        Ok(Self { destination: Some(destination), folders: Vec::new(), file: None, complete: false })
+    }
+
+    fn place(&mut self, entry: &FileEntry) -> io::Result<PathBuf> {
+        match self.folders.last() {
+            Some((folder, _)) => Ok(folder.join(bare_name(&entry.name)?)),
+            None => self.destination.take().ok_or_else(out_of_order),
+        }
+    }
+
+    pub fn accept(&mut self, piece: Piece) -> io::Result<()> {
+        match (piece, self.file.take()) {
+            (Piece::Data(data), Some(mut open)) => {
+                open.checksum.add(&data);
+                open.file.write_all(&data).map_err(failed("write", &open.path))?;
+                self.file = Some(open);
+            }
+            (Piece::FileSha256(sha256), Some(open)) => {
+                let path = open.path.clone();
+                open.commit(&sha256).map_err(failed("write", &path))?;
+            }
+            (Piece::Failed(_), _) | (Piece::Skipped(_) | Piece::TotalBytes(_), None) => {}
+            (Piece::File(entry), None) => {
+                let path = self.place(&entry)?;
+                self.file = Some(
+                    OpenFile::create(path.clone(), entry, self.folders.is_empty()).map_err(failed("write", &path))?,
+                );
+            }
+            (Piece::Folder(entry), None) => {
+                let path = self.place(&entry)?;
+                let new = enter_folder(&path).map_err(failed("make the folder", &path))?;
+                self.folders.push((path, new.then_some(entry)));
+            }
+            (Piece::FolderEnd(_), None) => {
+                if let (path, Some(entry)) = self.folders.pop().ok_or_else(out_of_order)? {
+                    apply(&entry, &platform::open_folder(&path).map_err(failed("open", &path))?);
+                }
+            }
+            // A sender follows a link at the top. One here would redirect the user's next copy to the same place.
+            (Piece::Link(entry), None) if !self.folders.is_empty() => {
+                let path = self.place(&entry)?;
+                make_link(&path, &entry).map_err(failed("make the link", &path))?;
+            }
+            (Piece::End(_), None) if self.folders.is_empty() => self.complete = true,
+            _ => return Err(out_of_order()),
+        }
+        Ok(())
+    }
+
+    /// Whether the end of the tree has come.
+    pub fn is_complete(&self) -> bool {
+        self.complete
+    }
+}
+
+#[cfg(test)]
+#[cfg(unix)]
+mod tests {
+    use nodescope_proto::v1::Mark;
+
+    use super::*;
+
+    fn named(name: &str) -> FileEntry {
+        FileEntry { name: name.to_owned().into(), mode: 0o6755, link_target: "..".into(), ..Default::default() }
+    }
+
+    fn file(name: &str) -> Vec<Piece> {
+        let digest = ring::digest::digest(&SHA256, b"new").as_ref().to_vec();
+        vec![Piece::File(named(name)), Piece::Data("new".into()), Piece::FileSha256(digest.into())]
+    }
+
+    /// Receives into `in`, beside a file `outside`. Returns the error, and what `in` holds then.
+    fn receive(pieces: Vec<Piece>) -> (Option<String>, Vec<String>) {
+        let root = tempfile::tempdir().unwrap();
+        fs::write(root.path().join("outside"), "old").unwrap();
+        let mut receiver = Receiver::new(&root.path().join("in"), b"").unwrap();
+        let outcome =
+            [Piece::Folder(named("top"))].into_iter().chain(pieces).try_for_each(|piece| receiver.accept(piece));
+        drop(receiver);
+        assert_eq!(fs::read_to_string(root.path().join("outside")).unwrap(), "old");
+        assert_eq!(fs::read_dir(root.path()).unwrap().count(), 2);
+        let describe = |entry: fs::DirEntry| {
+            format!("{} {:o}", entry.file_name().display(), platform::mode_of(&entry.metadata().unwrap()))
+        };
+        (
+            outcome.err().map(|error| error.to_string()),
+            fs::read_dir(root.path().join("in")).unwrap().flatten().map(describe).collect(),
+        )
+    }
+
+    #[test]
+    fn a_name_cannot_be_a_path() {
+        for name in ["../outside", "..", ".", "", "/outside", "a/b", "a/", "./a"] {
+            assert!(receive(file(name)).0.unwrap().contains("is not a name"), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_link_is_never_written_through() {
+        let through_folder = [vec![Piece::Link(named("up")), Piece::Folder(named("up"))], file("outside")].concat();
+        assert!(receive(through_folder).0.unwrap().contains("is in the way"));
+        let link = Piece::Link(FileEntry { link_target: "../outside".into(), ..named("a") });
+        assert_eq!(receive([vec![link], file("a")].concat()), (None, vec!["a 755".into()]));
+    }
+
+    #[test]
+    fn the_top_folder_cannot_be_left() {
+        assert!(receive([vec![Piece::FolderEnd(Mark {})], file("outside")].concat()).0.unwrap().contains("malformed"));
+    }
+
+    #[test]
+    fn a_file_that_is_cut_short_or_damaged_leaves_nothing() {
+        assert_eq!(receive(file("a")[..2].into()), (None, vec![]));
+        let mut damaged = file("a");
+        damaged[1] = Piece::Data("now".into());
+        let (error, left) = receive(damaged);
+        assert!(error.unwrap().contains("checksum") && left.is_empty());
+    }
+}

@@ -1,0 +1,109 @@
+//! Reads a tree. What cannot be read is reported, and the rest is still sent.
+
+use std::{
+    fs::{self, File, Metadata},
+    io::{self, Read},
+    path::{Path, PathBuf},
+    time::{SystemTime, UNIX_EPOCH},
+};
+
+use nodescope_proto::v1::{FileEntry, Mark};
+use ring::digest::{Context, SHA256};
+
+use crate::{Piece, failed, platform};
+
+const DATA_BYTES: usize = 256 << 10;
+
+type Sink<'a> = &'a mut dyn FnMut(Piece) -> io::Result<()>;
+
+fn nanoseconds(time: SystemTime) -> i64 {
+    let clamped = |time: std::time::Duration| i64::try_from(time.as_nanos()).unwrap_or(i64::MAX);
+    time.duration_since(UNIX_EPOCH).map_or_else(|earlier| -clamped(earlier.duration()), clamped)
+}
+
+fn entry(path: &Path, metadata: &Metadata) -> FileEntry {
+    FileEntry {
+        name: path.file_name().unwrap_or_default().as_encoded_bytes().to_vec().into(),
+        mode: platform::mode_of(metadata),
+        modified_ns: metadata.modified().map(nanoseconds).unwrap_or_default(),
+        link_target: Default::default(),
+    }
+}
+
+fn children(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut paths = fs::read_dir(folder)?.map(|child| Ok(child?.path())).collect::<io::Result<Vec<_>>>()?;
+    paths.sort();
+    Ok(paths)
+}
+
+fn size(path: &Path, metadata: &Metadata) -> u64 {
+    if !metadata.is_dir() {
+        return if metadata.is_file() { metadata.len() } else { 0 };
+    }
+    let child = |path: PathBuf| Some(size(&path, &path.symlink_metadata().ok()?));
+    children(path).into_iter().flatten().filter_map(child).fold(0, u64::saturating_add)
+}
+
+fn unreadable(path: &Path, error: io::Error) -> Piece {
+    Piece::Failed(failed("read", path)(error).to_string())
+}
+
+fn send_data(path: &Path, mut from: impl Read, sink: Sink<'_>) -> io::Result<()> {
+    let (mut digest, mut buffer) = (Context::new(&SHA256), vec![0; DATA_BYTES]);
+    loop {
+        match from.read(&mut buffer) {
+            Ok(0) => return sink(Piece::FileSha256(digest.finish().as_ref().to_vec().into())),
+            Ok(length) => {
+                digest.update(&buffer[..length]);
+                sink(Piece::Data(buffer[..length].to_vec().into()))?;
+            }
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return sink(unreadable(path, error)),
+        }
+    }
+}
+
+fn send_entry(path: &Path, metadata: &Metadata, sink: Sink<'_>) -> io::Result<()> {
+    let entry = entry(path, metadata);
+    let attempt = if metadata.is_dir() {
+        children(path).map(|children| {
+            sink(Piece::Folder(entry))?;
+            for child in children {
+                match child.symlink_metadata() {
+                    Ok(metadata) => send_entry(&child, &metadata, sink)?,
+                    Err(error) => sink(unreadable(&child, error))?,
+                }
+            }
+            sink(Piece::FolderEnd(Mark {}))
+        })
+    } else if metadata.is_symlink() {
+        let link =
+            |target: PathBuf| FileEntry { link_target: target.into_os_string().into_encoded_bytes().into(), ..entry };
+        fs::read_link(path).map(|target| sink(Piece::Link(link(target))))
+    } else if metadata.is_file() {
+        // A log may grow as fast as it is read, so it is copied as long as it was. Files in /proc claim to be empty.
+        let length = if metadata.len() == 0 { u64::MAX } else { metadata.len() };
+        File::open(path).map(|file| sink(Piece::File(entry)).and_then(|()| send_data(path, file.take(length), sink)))
+    } else {
+        Ok(sink(Piece::Skipped(format!("{} is not a file, a folder or a link", path.display()))))
+    };
+    attempt.unwrap_or_else(|error| sink(unreadable(path, error)))
+}
+
+/// Sends the file or folder at `path`, following it if it is itself a link.
+pub fn send_tree(path: &Path, sink: Sink<'_>) -> io::Result<()> {
+    let metadata = path.metadata().map_err(failed("read", path))?;
+    if !metadata.is_dir() && !metadata.is_file() {
+        return Err(io::Error::other(format!("{} is neither a file nor a folder", path.display())));
+    }
+    sink(Piece::TotalBytes(size(path, &metadata)))?;
+    send_entry(path, &metadata, sink)?;
+    sink(Piece::End(Mark {}))
+}
+
+/// Sends a stream of bytes as one new file.
+pub fn send_stream(from: impl Read, sink: Sink<'_>) -> io::Result<()> {
+    sink(Piece::File(FileEntry { mode: 0o644, modified_ns: nanoseconds(SystemTime::now()), ..Default::default() }))?;
+    send_data("standard input".as_ref(), from, sink)?;
+    sink(Piece::End(Mark {}))
+}
