@@ -1,4 +1,17 @@
 //! Drives the built programs against the lab, and checks them from outside. `tests/run` starts this.
 
+mod access;
+mod api;
+mod bad_input;
 mod capture;
+mod containers;
+mod cp;
+mod fan_out;
+mod handshake;
+mod install;
+mod login;
 mod ps;
+mod record;
+mod shell;
+mod sick_nodes;
+mod terminal;

@@ -1,16 +1,14 @@
 //! One test's view of the lab: a namespace and a scratch folder of its own.
 
 use std::{
-    any::Any,
     env, fs,
     path::{Path, PathBuf},
-    sync::{PoisonError, RwLock},
 };
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{Run, program, wait_for};
+use crate::{Run, program, turn::Turn, wait_for};
 
 /// Has a shell and all of busybox.
 pub const BUSYBOX: &str = "lab.local/busybox:1";
@@ -18,12 +16,10 @@ pub const BUSYBOX: &str = "lab.local/busybox:1";
 pub const DISTROLESS: &str = "lab.local/distroless:1";
 pub const AGENT_IMAGE: &str = "lab.local/nodescope:dev";
 
-static CLUSTER: RwLock<()> = RwLock::new(());
-
 pub struct Lab {
     pub namespace: String,
     folder: TempDir,
-    _turn: Box<dyn Any>,
+    _turn: Turn,
 }
 
 /// Runs a command when it is dropped, to mend what a test broke even if the test fails.
@@ -54,15 +50,15 @@ fn merge(base: &mut Value, changes: Value) {
 impl Lab {
     /// For a test that can run beside others.
     pub fn shared() -> Self {
-        Self::new(Box::new(CLUSTER.read().unwrap_or_else(PoisonError::into_inner)))
+        Self::new(Turn::shared())
     }
 
     /// For a test that breaks a node, changes the installation, or counts what the whole cluster does.
     pub fn exclusive() -> Self {
-        Self::new(Box::new(CLUSTER.write().unwrap_or_else(PoisonError::into_inner)))
+        Self::new(Turn::exclusive())
     }
 
-    fn new(turn: Box<dyn Any>) -> Self {
+    fn new(turn: Turn) -> Self {
         let folder = tempfile::Builder::new().prefix("test-").rand_bytes(8).tempdir().unwrap();
         let namespace = folder.path().file_name().unwrap().to_str().unwrap().to_lowercase();
         let lab = Self { namespace, folder, _turn: turn };

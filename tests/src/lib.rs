@@ -1,8 +1,10 @@
 //! The harness for end-to-end tests and benchmarks. `docs/testing.md` says how to run them.
 
 mod lab;
+mod relay;
 mod run;
 mod terminal;
+mod turn;
 
 use std::{
     thread,
@@ -10,6 +12,7 @@ use std::{
 };
 
 pub use lab::{AGENT_IMAGE, BUSYBOX, DISTROLESS, Lab, Undo};
+pub use relay::Relay;
 pub use run::{Outcome, Run, Running, nodescope, program};
 pub use terminal::Terminal;
 

@@ -23,6 +23,10 @@ eval \"$NODESCOPE_PRELUDE\"
 unset NODESCOPE_HOME NODESCOPE_PATH NODESCOPE_PRELUDE
 ";
 
+fn quote(word: &str) -> String {
+    format!("'{}'", word.replace('\'', r"'\''"))
+}
+
 /// A shell function for each applet that PATH finds somewhere other than in the toolbox.
 fn prelude(toolbox: &Path) -> io::Result<String> {
     // These are built into every shell, and mean something else as programs.
@@ -34,8 +38,12 @@ fn prelude(toolbox: &Path) -> io::Result<String> {
         let Ok(found) = program::find(name.as_ref(), &path) else { continue };
         let shadowed = name == SHELL || !found.starts_with(toolbox) && program::is_runnable(&found);
         if shadowed && !BUILT_IN.contains(&name.as_str()) && name.starts_with(char::is_alphabetic) {
-            let quoted = format!("'{}'", found.to_string_lossy().replace('\'', r"'\''"));
-            prelude += &format!("{name}() {{ {quoted} \"$@\"; }}\n");
+            let quoted = quote(&found.to_string_lossy());
+            // A name such as `run-parts` cannot be a function's, and an alias does nearly as well.
+            prelude += &match name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+                true => format!("{name}() {{ {quoted} \"$@\"; }}\n"),
+                false => format!("alias {name}={}\n", quote(&quoted)),
+            };
         }
     }
     Ok(prelude)

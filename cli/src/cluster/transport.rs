@@ -5,7 +5,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::FutureExt;
-use http::{HeaderValue, Request, Response, Uri, header};
+use http::{HeaderName, HeaderValue, Request, Response, Uri, header};
 use hyper_util::{
     client::{
         legacy::connect::{
@@ -154,7 +154,22 @@ impl Transport {
     }
 }
 
-pub async fn client(config: Config, request_timeout: Option<Duration>) -> Result<Client> {
+/// The kube crate would refuse a name that is not ASCII.
+fn move_impersonation_to_headers(config: &mut Config) -> Result<()> {
+    let user = config.auth_info.impersonate.take().map(|name| ("impersonate-user", name));
+    let groups =
+        config.auth_info.impersonate_groups.take().into_iter().flatten().map(|name| ("impersonate-group", name));
+    for (header, name) in user.into_iter().chain(groups).filter(|(_, name)| !name.is_empty()) {
+        let value = HeaderValue::from_bytes(name.as_bytes());
+        let value =
+            value.map_err(|_| Error::new(format!("{name:?} cannot be impersonated: it has a control character")))?;
+        config.headers.push((HeaderName::from_static(header), value));
+    }
+    Ok(())
+}
+
+pub async fn client(mut config: Config, request_timeout: Option<Duration>) -> Result<Client> {
+    move_impersonation_to_headers(&mut config)?;
     let deadline = Some(request_timeout.unwrap_or(DEFAULT_REQUEST_TIMEOUT)).filter(|time| !time.is_zero());
     let (namespace, login) = (config.default_namespace.clone(), log_in(&config, true).await?.into());
     let transport = Arc::new(Transport { config, login, deadline });

@@ -1,0 +1,180 @@
+//! Who gets as far as gRPC. These tests speak the handshake themselves, to the lab's own agents.
+
+use std::{
+    fs,
+    io::Read,
+    net::{SocketAddr, TcpStream},
+};
+
+use k8s_openapi::api::certificates::v1::CertificateSigningRequest;
+use nodescope_proto::{
+    handshake::{
+        Key, Role, receive_admission, send_admission,
+        tls::{AgentTls, CallerTls, Hello},
+    },
+    names::{AGENT_PORT, AGENT_USER},
+    tunnel::{Opening, Tunnel},
+    v1::{Admission, Verdict},
+};
+use nodescope_tests::{BUSYBOX, Lab, Undo, wait_until};
+use tokio::{io::AsyncReadExt, runtime::Runtime};
+
+pub fn agent_address(lab: &Lab, node: u8) -> SocketAddr {
+    SocketAddr::new(
+        lab.get(&format!("-n nodescope pod/{}", lab.agent_pod(node)), ".status.podIP").parse().unwrap(),
+        AGENT_PORT,
+    )
+}
+
+pub fn file(lab: &Lab, flags: &str, request: &CertificateSigningRequest) {
+    lab.kubectl(&format!("{flags} create -f -")).stdin(serde_json::to_vec(request).unwrap()).ok();
+}
+
+pub fn filed_key(lab: &Lab, user: &str) -> Key {
+    let key = Key::generate().unwrap();
+    file(lab, &format!("--as {user} --as-group developers"), &key.signing_request(Role::Caller, user, None).unwrap());
+    key
+}
+
+/// Dials the agent's port directly, as any pod could.
+pub fn knock(agent: SocketAddr, key: &Key) -> (Verdict, String) {
+    Runtime::new().unwrap().block_on(async {
+        let tunnel = Tunnel::open(tokio::net::TcpStream::connect(agent).await.unwrap(), Opening::Normal).await.unwrap();
+        let (mut stream, _) = CallerTls::new(key).unwrap().connect(tunnel).await.unwrap();
+        let admission = receive_admission(&mut stream).await.unwrap();
+        (admission.verdict(), admission.reason)
+    })
+}
+
+#[test]
+fn reaching_the_port_grants_nothing() {
+    let lab = Lab::shared();
+    let agent = agent_address(&lab, 1);
+    lab.pod("neighbour", BUSYBOX);
+    assert!(!lab.kubectl(&format!("exec neighbour -- timeout 20 wget -qO- http://{agent}/")).succeeds());
+    for flags in ["-plaintext", "-insecure"] {
+        assert!(!lab.command("grpcurl", &format!("{flags} -connect-timeout 2 {agent} list")).succeeds());
+    }
+    assert_eq!(knock(agent, &Key::generate().unwrap()), (Verdict::StaleKey, "the key has no signing request".into()));
+    assert_eq!(knock(agent, &filed_key(&lab, "ann")).0, Verdict::Admitted);
+
+    let mut idle = TcpStream::connect(agent).unwrap();
+    idle.set_read_timeout(Some(nodescope_tests::PATIENCE)).unwrap();
+    assert_eq!(idle.read(&mut [0]).unwrap(), 0, "a connection that says nothing is closed");
+}
+
+#[test]
+fn a_copied_or_borrowed_request_is_refused() {
+    let lab = Lab::shared();
+    let agent = agent_address(&lab, 1);
+    let key = Key::generate().unwrap();
+    file(&lab, "", &key.signing_request(Role::Caller, "ann", None).unwrap());
+    let (verdict, reason) = knock(agent, &key);
+    assert!(verdict == Verdict::Refused && reason.contains("is a copy"), "{reason}");
+
+    // The admin's own request, under the name that another key's certificate gives.
+    let (borrower, mut admins) = (Key::generate().unwrap(), key.signing_request(Role::Caller, "admin", None).unwrap());
+    admins.metadata.name = Some(borrower.request_name().into());
+    file(&lab, "", &admins);
+    assert_eq!(knock(agent, &borrower), (Verdict::Refused, "the signing request is for another key".into()));
+}
+
+#[test]
+fn an_agent_cannot_act_on_another() {
+    let lab = Lab::shared();
+    let (verdict, reason) = knock(agent_address(&lab, 2), &filed_key(&lab, AGENT_USER));
+    assert_eq!((verdict, reason.as_str()), (Verdict::Refused, "an agent may not call another agent"));
+    for action in [
+        "get pods",
+        "create pods",
+        "get secrets",
+        "get pods --subresource proxy",
+        "create pods --subresource exec",
+        "delete csr",
+        "get nodes",
+    ] {
+        assert_eq!(
+            lab.kubectl(&format!("auth can-i -n nodescope --as {AGENT_USER} {action}")).run().text(),
+            "no",
+            "{action}"
+        );
+    }
+}
+
+#[test]
+fn the_cli_sends_nothing_to_anything_but_the_nodes_own_agent() {
+    let lab = Lab::exclusive();
+    let (node1, node2) = (agent_address(&lab, 1), agent_address(&lab, 2));
+    let divert = |to: SocketAddr| {
+        let rule = format!("OUTPUT -t nat -p tcp -d {} --dport {AGENT_PORT} -j DNAT --to-destination {to}", node1.ip());
+        lab.command("iptables", &format!("-A {rule}")).ok();
+        Undo::by(lab.command("iptables", &format!("-D {rule}")))
+    };
+    let shell = || lab.nodescope("shell node/node1 --route proxy -- hostname");
+    let diverted = divert(node2);
+    shell().fails(125, "not the agent of node node1: its key is another pod's");
+    drop(diverted);
+
+    // Another pod's account, filing under the agents' signer with that pod's own token.
+    lab.pod("pretender", BUSYBOX);
+    let account = format!("system:serviceaccount:{}:default", lab.namespace);
+    let _remove = Undo::by(lab.kubectl("delete clusterrolebinding").arg(&lab.namespace));
+    lab.kubectl(&format!(
+        "create clusterrolebinding {} --clusterrole nodescope-handshake --user {account}",
+        lab.namespace
+    ))
+    .ok();
+    let token = lab.kubectl("create token default --bound-object-kind Pod --bound-object-name pretender").ok();
+    let key = Key::generate().unwrap();
+    let request = key.signing_request(Role::Agent, &account, Some(&lab.get("pod/pretender", ".metadata.uid"))).unwrap();
+    file(
+        &lab,
+        &format!("--kubeconfig {}", crate::login::with_user(&lab, serde_json::json!({"token": token}))),
+        &request,
+    );
+
+    let runtime = Runtime::new().unwrap();
+    let listener = runtime.block_on(tokio::net::TcpListener::bind("198.18.0.1:0")).unwrap();
+    let _diverted = divert(listener.local_addr().unwrap());
+    let received = runtime.spawn(async move {
+        let hello = Hello::receive(Tunnel::accept(listener.accept().await.unwrap().0).await.unwrap().0).await.unwrap();
+        let (mut stream, _) = AgentTls::new(&key).unwrap().accept(hello).await.unwrap();
+        send_admission(&mut stream, &Admission { verdict: Verdict::Admitted.into(), ..Default::default() })
+            .await
+            .unwrap();
+        stream.read_u8().await.ok()
+    });
+    shell().fails(125, &format!("its key is {account}'s"));
+    assert_eq!(runtime.block_on(received).unwrap(), None);
+}
+
+#[test]
+fn strangers_neither_shut_callers_out_nor_flood_the_api_server() {
+    let lab = Lab::exclusive();
+    let agent = agent_address(&lab, 2);
+    let idle: Vec<_> = (0..400).map(|_| TcpStream::connect(agent).unwrap()).collect();
+    lab.nodescope("shell node/node2 --route proxy -- true").ok();
+    drop(idle);
+
+    let keys: Vec<_> = (0..150).map(|_| Key::generate().unwrap()).collect();
+    let throttled = keys.iter().filter(|key| knock(agent, key).0 == Verdict::Busy).count();
+    let audit = fs::read_to_string(Lab::state("audit/audit.log")).unwrap();
+    let recent = &audit[audit.floor_char_boundary(audit.len().saturating_sub(2 << 20))..];
+    let looked_up = keys.iter().filter(|key| recent.contains(key.request_name())).count();
+    assert!(throttled > 75 && looked_up == keys.len() - throttled, "{throttled} throttled, {looked_up} looked up");
+    // From the same address as the flood: with a known key, and with a new one.
+    lab.nodescope("shell node/node2 --route proxy -- true").ok();
+    lab.nodescope("shell node/node2 -- true").env("XDG_CACHE_HOME", lab.file("other")).ok();
+    // A new agent, so that later tests find the budget full.
+    lab.kubectl("-n nodescope delete pod").arg(lab.agent_pod(2)).ok();
+    lab.nodescope("install").ok();
+}
+
+#[test]
+fn deleting_every_request_only_makes_both_ends_file_new_keys() {
+    let lab = Lab::exclusive();
+    lab.nodescope("shell node/node1 -- true").ok();
+    lab.kubectl("delete csr --wait=false -l app.kubernetes.io/part-of=nodescope").ok();
+    wait_until("the requests to go", || !lab.kubectl("get csr -o name").ok().contains("nodescope"));
+    lab.nodescope("shell --all-nodes -- true").ok();
+}

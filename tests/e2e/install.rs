@@ -1,0 +1,62 @@
+use nodescope_tests::{AGENT_IMAGE, Lab, Undo, nodescope};
+
+fn agents(lab: &Lab) -> String {
+    lab.get("-n nodescope pods", ".items[*].metadata.uid")
+}
+
+/// Puts back the installation that the suite starts with.
+pub fn restore(lab: &Lab) -> Undo {
+    Undo::by(lab.nodescope(&format!("install --image {AGENT_IMAGE} --agent-flag '' --allow-group developers")))
+}
+
+#[test]
+fn a_dry_run_needs_no_cluster_and_kubectl_accepts_it() {
+    let yaml = nodescope("install --image example.test/agent:1 --allow-group 'oidc:On Call' --dry-run -o yaml").ok();
+    assert!(yaml.contains("example.test/agent:1"));
+    let applied = Lab::shared().kubectl("apply --dry-run=server --server-side --force-conflicts -f -").stdin(yaml).ok();
+    for object in [
+        "daemonset.apps/nodescope-agent",
+        "/nodescope-inspect",
+        "/nodescope-capture",
+        "/nodescope-exec",
+        "/nodescope-group-oidconcall",
+    ] {
+        assert!(applied.contains(object), "{applied}");
+    }
+}
+
+#[test]
+fn install_is_repeatable_and_uninstall_leaves_nothing() {
+    let lab = Lab::exclusive();
+    let _restore = restore(&lab);
+    let before = agents(&lab);
+    lab.nodescope("install").fails(0, "the agent answers on 2 nodes");
+    assert_eq!(agents(&lab), before);
+    let versions = lab.nodescope("version -o json").json();
+    assert_eq!(
+        (&versions["agents"][0]["version"], &versions["agents"][0]["nodes"][1]),
+        (&versions["client"], &"node2".into())
+    );
+
+    lab.nodescope("uninstall").fails(0, "is uninstalled");
+    let kinds =
+        "namespaces,clusterroles,clusterrolebindings,csr,validatingadmissionpolicies,validatingadmissionpolicybindings";
+    let left = lab.kubectl(&format!("get {kinds} -o name")).ok();
+    assert!(!left.contains("/nodescope"), "{left}");
+    lab.nodescope("uninstall").fails(0, "is not installed");
+    lab.nodescope("install").fails(2, "docker build -f deploy/Dockerfile");
+    lab.nodescope("ps node/node1").fails(2, "no agent runs on the node");
+    assert!(lab.nodescope("doctor").fails(1, "").text().contains("no agent is installed"));
+
+    // The cached key's request went with the rest, so this also files a new one.
+    lab.nodescope(&format!("install --image {AGENT_IMAGE}")).ok();
+    assert_eq!(lab.nodescope("shell --all-nodes --group -- id -u").ok(), "== node1, node2 (2 targets)\n0");
+}
+
+#[test]
+fn an_image_that_cannot_be_pulled_costs_one_node_its_agent() {
+    let lab = Lab::exclusive();
+    let _restore = restore(&lab);
+    lab.nodescope("install --image 127.0.0.1:1/missing:1").fails(2, "ImagePullBackOff");
+    lab.nodescope("shell --all-nodes -- true").fails(125, "1 succeeded; 1 failed");
+}

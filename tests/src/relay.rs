@@ -1,0 +1,90 @@
+//! An HTTP and SOCKS5 proxy on loopback, which leads only to the lab's API server.
+
+use std::{
+    io::{self, Read, Write},
+    net::{Shutdown, SocketAddr, TcpListener, TcpStream},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    },
+    thread,
+};
+
+const API_SERVER: &str = "198.18.0.1:6443";
+
+#[derive(Default)]
+struct State {
+    connections: AtomicUsize,
+    silent: AtomicBool,
+}
+
+pub struct Relay {
+    pub address: SocketAddr,
+    state: Arc<State>,
+}
+
+fn take(client: &mut TcpStream, length: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; length];
+    client.read_exact(&mut bytes).map(|()| bytes)
+}
+
+fn greet(client: &mut TcpStream) -> io::Result<()> {
+    let mut request = take(client, 2)?;
+    if request[0] == 5 {
+        take(client, request[1].into())?;
+        client.write_all(&[5, 0])?;
+        assert_eq!(take(client, 10)?, [5, 1, 0, 1, 198, 18, 0, 1, 0x19, 0x2b], "CONNECT to {API_SERVER}");
+        return client.write_all(&[5, 0, 0, 1, 0, 0, 0, 0, 0, 0]);
+    }
+    while !request.ends_with(b"\r\n\r\n") {
+        request.extend(take(client, 1)?);
+    }
+    assert!(request.starts_with(format!("CONNECT {API_SERVER} ").as_bytes()));
+    client.write_all(b"HTTP/1.1 200 OK\r\n\r\n")
+}
+
+fn pass(mut from: TcpStream, mut to: TcpStream, state: &State) {
+    let mut buffer = vec![0; 64 << 10];
+    while let Ok(length @ 1..) = from.read(&mut buffer) {
+        if !state.silent.load(Relaxed) && to.write_all(&buffer[..length]).is_err() {
+            break;
+        }
+    }
+    if !state.silent.load(Relaxed) {
+        let _ = to.shutdown(Shutdown::Both);
+    }
+}
+
+impl Relay {
+    pub fn start() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let relay = Self { address: listener.local_addr().unwrap(), state: Arc::default() };
+        let state = relay.state.clone();
+        thread::spawn(move || {
+            for mut client in listener.incoming().flatten() {
+                state.connections.fetch_add(1, Relaxed);
+                let state = state.clone();
+                thread::spawn(move || {
+                    greet(&mut client)?;
+                    let server = TcpStream::connect(API_SERVER)?;
+                    let (to_client, from_server) = (client.try_clone()?, server.try_clone()?);
+                    thread::scope(|scope| {
+                        scope.spawn(|| pass(from_server, to_client, &state));
+                        pass(client, server, &state);
+                    });
+                    io::Result::Ok(())
+                });
+            }
+        });
+        relay
+    }
+
+    pub fn connections(&self) -> usize {
+        self.state.connections.load(Relaxed)
+    }
+
+    /// From now on nothing is passed on, not even the end of a connection.
+    pub fn go_silent(&self) {
+        self.state.silent.store(true, Relaxed);
+    }
+}
