@@ -15,3 +15,4 @@ mod record;
 mod shell;
 mod sick_nodes;
 mod terminal;
+mod watch;

@@ -150,6 +150,10 @@ impl Transport {
             }
             None => exchange.await,
         };
+        // A plugin need not say when its credential expires. As in kubectl, a refusal has it run again.
+        if self.config.auth_info.exec.is_some() && answer.as_ref().is_ok_and(|answer| answer.status() == 401) {
+            self.login.lock().await.renew_at = Some(Timestamp::MIN);
+        }
         answer.map_err(|error| errors::unreachable(&self.config, &error))
     }
 }

@@ -10,6 +10,7 @@ mod ps;
 mod sessions;
 mod shell;
 mod version;
+mod watch;
 
 use clap::Subcommand;
 
@@ -25,6 +26,16 @@ pub enum Command {
     Ps(ps::Ps),
     /// Capture packets in a pod or on a node
     Capture(capture::Capture),
+    /// Show each change to an object's status, live
+    Status(watch::Changes),
+    /// Show each change to an object, live
+    Changes(watch::Changes),
+    /// Show a live summary of an object and of what it owns
+    Trace(watch::Trace),
+    /// Record each change to an object
+    Record(watch::Record),
+    /// Show a recording as changes
+    Replay(watch::Replay),
     /// Install or upgrade the agent on every node
     Install(install::Install),
     /// Remove the agent and its roles
@@ -48,6 +59,11 @@ impl Command {
             Self::Cp(command) => command.run(globals).await,
             Self::Ps(command) => command.run(globals).await,
             Self::Capture(command) => command.run(globals).await,
+            Self::Status(command) => command.run(globals, watch::Scope::Status).await,
+            Self::Changes(command) => command.run(globals, watch::Scope::Whole).await,
+            Self::Trace(command) => command.run(globals).await,
+            Self::Record(command) => command.run(globals).await,
+            Self::Replay(command) => command.run(),
             Self::Install(command) => command.run(globals).await,
             Self::Uninstall(command) => command.run(globals).await,
             Self::Doctor(command) => command.run(globals).await,

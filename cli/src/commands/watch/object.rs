@@ -1,0 +1,88 @@
+//! Reads the fields of an object of any kind. A field that is missing or of another type reads as empty.
+
+use std::fmt;
+
+use serde::Serialize;
+use serde_json::Value;
+
+pub trait Fields {
+    fn text(&self) -> &str;
+    fn number(&self) -> i64;
+    fn items(&self) -> &[Value];
+    fn name(&self) -> &str;
+    fn namespace(&self) -> &str;
+    fn uid(&self) -> &str;
+    fn group(&self) -> &str;
+    fn owners(&self) -> impl Iterator<Item = &str>;
+    /// Null if there is none of this type.
+    fn condition(&self, name: &str) -> &Value;
+}
+
+impl Fields for Value {
+    fn text(&self) -> &str {
+        self.as_str().unwrap_or_default()
+    }
+
+    fn number(&self) -> i64 {
+        self.as_i64().unwrap_or_default()
+    }
+
+    fn items(&self) -> &[Value] {
+        self.as_array().map_or(&[], Vec::as_slice)
+    }
+
+    fn name(&self) -> &str {
+        self["metadata"]["name"].text()
+    }
+
+    fn namespace(&self) -> &str {
+        self["metadata"]["namespace"].text()
+    }
+
+    fn uid(&self) -> &str {
+        self["metadata"]["uid"].text()
+    }
+
+    fn group(&self) -> &str {
+        self["apiVersion"].text().split_once('/').map_or("", |(group, _)| group)
+    }
+
+    fn owners(&self) -> impl Iterator<Item = &str> {
+        self["metadata"]["ownerReferences"].items().iter().map(|owner| owner["uid"].text())
+    }
+
+    fn condition(&self, name: &str) -> &Value {
+        self["status"]["conditions"].items().iter().find(|condition| condition["type"] == name).unwrap_or(&Value::Null)
+    }
+}
+
+/// What names an object. Over time, several objects may have the same one.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Identity {
+    pub api_version: String,
+    pub kind: String,
+    pub namespace: Option<String>,
+    pub name: String,
+}
+
+impl Identity {
+    pub fn of(object: &Value) -> Self {
+        Self {
+            api_version: object["apiVersion"].text().into(),
+            kind: object["kind"].text().into(),
+            namespace: Some(object.namespace().to_owned()).filter(|namespace| !namespace.is_empty()),
+            name: object.name().into(),
+        }
+    }
+}
+
+/// `Pod shop/web`, or `Node node1`.
+impl fmt::Display for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.namespace {
+            Some(namespace) => write!(f, "{} {namespace}/{}", self.kind, self.name),
+            None => write!(f, "{} {}", self.kind, self.name),
+        }
+    }
+}

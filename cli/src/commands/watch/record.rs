@@ -1,0 +1,67 @@
+//! `record`.
+
+use std::{
+    fs::{self, File, OpenOptions},
+    io::ErrorKind,
+    path::{Path, PathBuf},
+};
+
+use clap::Args;
+
+use super::{
+    event::now,
+    live::Live,
+    recording::{self, FORMAT, Header, VERSION},
+    secrets::Secrets,
+};
+use crate::{
+    args::Globals,
+    error::{Error, Result},
+    output::{Pump, Stream, json_line},
+};
+
+#[derive(Args)]
+pub struct Record {
+    #[command(flatten)]
+    live: Live,
+    /// Write to this new file [default: standard output]
+    #[arg(short, long, value_name = "FILE")]
+    write: Option<PathBuf>,
+    /// Record the values of Secrets
+    #[arg(long)]
+    show_secrets: bool,
+}
+
+/// A recording cannot be made again, so one is never written over.
+fn create(path: &Path) -> Result<File> {
+    let mut options = OpenOptions::new();
+    let holds_nothing = fs::metadata(path).is_ok_and(|existing| existing.len() == 0);
+    options.append(true).create_new(!holds_nothing);
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.open(path).map_err(|error| match error.kind() {
+        ErrorKind::AlreadyExists => Error::new(format!("{} already exists", path.display()))
+            .hint("choose another name, or add to a recording with: nodescope record TARGET >> FILE"),
+        _ => Error::new(format!("cannot create {}: {error}", path.display())).hint("choose another place with -w"),
+    })
+}
+
+impl Record {
+    pub async fn run(self, globals: &Globals) -> Result<u8> {
+        let session = self.live.resolve(globals).await?;
+        let pump = match self.write.filter(|path| path != Path::new("-")) {
+            Some(path) => Pump::to(create(&path)?)?,
+            None => Pump::to_stdio()?,
+        };
+        let header = Header {
+            format: FORMAT,
+            version: VERSION,
+            time: now(),
+            targets: &self.live.targets.words,
+            selector: self.live.targets.selector.as_deref(),
+            secrets_masked: !self.show_secrets,
+        };
+        pump.write(Stream::Out, json_line(&header)?).await;
+        session.run(&Secrets::new(self.show_secrets)?, pump, recording::line).await
+    }
+}

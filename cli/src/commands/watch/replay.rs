@@ -1,0 +1,181 @@
+//! `replay`, of our recordings and of kubespy's.
+
+use std::{
+    fmt,
+    fs::File,
+    io::{self, BufRead, BufReader, Read},
+    path::{Path, PathBuf},
+};
+
+use clap::Args;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use serde::de::{self, Deserializer, SeqAccess, Visitor};
+use serde_json::Value;
+
+use super::{
+    diff::{Differ, Scope, View},
+    event::{Event, Known, Origin},
+    object::Fields,
+    recording::{FORMAT, Line, MAX_LINE_BYTES, VERSION},
+    secrets::Secrets,
+};
+use crate::{
+    error::{Context, Error, Result},
+    output::{self, units},
+};
+
+#[derive(Args)]
+pub struct Replay {
+    /// A recording by `nodescope record` or `kubespy record`; - is standard input
+    file: PathBuf,
+    /// Show only .status, as the status command does
+    #[arg(long)]
+    status: bool,
+    #[command(flatten)]
+    view: View,
+}
+
+struct Player {
+    differ: Differ,
+    secrets: Secrets,
+}
+
+fn not_a_recording() -> Error {
+    Error::new("line 1 is not the start of a recording")
+        .hint("give a file as `nodescope record` or `kubespy record` wrote it; pipe a compressed one into: nodescope replay -")
+}
+
+fn damaged(line: usize, cause: impl fmt::Display) -> Error {
+    let cause = cause.to_string();
+    let cause = cause.rsplit_once(" at line ").map_or(cause.as_str(), |(cause, _)| cause);
+    Error::new(format!("line {line} is damaged: {cause}"))
+        .hint("everything before it has been shown; mend or remove that line to see the rest")
+}
+
+fn cut_short(line: usize) {
+    output::warning(format_args!("the recording was cut short at line {line}; everything before it has been shown"));
+}
+
+fn is_named(object: &Value) -> bool {
+    !object.name().is_empty() && !object["kind"].text().is_empty()
+}
+
+impl Player {
+    fn show(&mut self, event: &Event) -> Result<()> {
+        output::print(self.differ.show(event)?)
+    }
+
+    /// Recordings may follow one another in a file, so a header can be on any line.
+    fn header(&mut self, header: &Value) -> Result<()> {
+        if header["version"] != VERSION {
+            let message = format!("it is of version {}, and this program reads version {VERSION}", header["version"]);
+            return Err(Error::new(message).hint("upgrade nodescope"));
+        }
+        if header["secretsMasked"] == true && matches!(self.secrets, Secrets::Shown) {
+            output::warning("Secrets were masked when this was recorded, so their values cannot be shown");
+        }
+        self.differ.by_label = header["selector"].is_string();
+        Ok(())
+    }
+
+    fn event(&self, entry: Value) -> serde_json::Result<Event> {
+        if entry["type"] == "GAP" {
+            return serde_json::from_value(entry).map(Event::Gap);
+        }
+        let mut line: Line<Value> = serde_json::from_value(entry)?;
+        self.secrets.mask(&mut line.object);
+        if is_named(&line.object) { Ok(line.into()) } else { Err(de::Error::custom("its object has no kind or name")) }
+    }
+
+    fn lines(&mut self, mut input: impl BufRead) -> Result<()> {
+        let (mut line, mut started) = (Vec::new(), false);
+        for number in 1.. {
+            line.clear();
+            let length = input.by_ref().take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut line)?;
+            let complete = line.ends_with(b"\n");
+            match serde_json::from_slice::<Value>(&line) {
+                _ if length == 0 => break,
+                Ok(entry) if entry["format"] == FORMAT => self.header(&entry).map(|()| started = true)?,
+                _ if line.trim_ascii().is_empty() => {}
+                _ if !started => return Err(not_a_recording()),
+                _ if length == MAX_LINE_BYTES && !complete => {
+                    return Err(damaged(number, format_args!("it is longer than {}", units::bytes(length as u64))));
+                }
+                Ok(entry) => self.show(&self.event(entry).map_err(|error| damaged(number, error))?)?,
+                Err(error) if error.is_eof() && !complete => cut_short(number),
+                Err(error) => return Err(damaged(number, error)),
+            }
+        }
+        if started {
+            Ok(())
+        } else {
+            Err(Error::new("it is empty").hint("make one with: nodescope record TARGET -w FILE"))
+        }
+    }
+
+    /// kubespy writes the closing bracket only if it is stopped by a signal that it can catch.
+    fn array(&mut self, input: impl Read) -> Result<()> {
+        let mut snapshots = Snapshots { player: self, failure: None };
+        let mut parser = serde_json::Deserializer::from_reader(input);
+        match (parser.deserialize_seq(&mut snapshots).and_then(|()| parser.end()), snapshots.failure) {
+            (_, Some(failure)) => return Err(failure),
+            (Err(error), _) if error.is_eof() => cut_short(error.line()),
+            (Err(error), _) => return Err(damaged(error.line(), error)),
+            (Ok(()), _) => {}
+        }
+        Ok(())
+    }
+
+    fn play(&mut self, path: &Path) -> Result<()> {
+        let file: Box<dyn Read> =
+            if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+        // Windows PowerShell writes redirected output as UTF-16.
+        let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
+        let mut input = BufReader::new(text);
+        let mut start = Vec::new();
+        input.by_ref().take(64).read_to_end(&mut start)?;
+        let is_array = start.trim_ascii_start().starts_with(b"[");
+        let input = start.as_slice().chain(input);
+        if is_array { self.array(input) } else { self.lines(input) }
+    }
+}
+
+/// Shows each element of kubespy's array as it is read.
+struct Snapshots<'a> {
+    player: &'a mut Player,
+    failure: Option<Error>,
+}
+
+impl<'de> Visitor<'de> for &mut Snapshots<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an array of objects")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut elements: A) -> Result<(), A::Error> {
+        let mut known = Known::default();
+        while let Some(mut object) = elements.next_element::<Value>()? {
+            if !is_named(&object) {
+                return Err(de::Error::custom("the element that ends here has no kind or name"));
+            }
+            self.player.secrets.mask(&mut object);
+            let origin = if known.len() == 0 { Origin::Initial } else { Origin::Live };
+            let mut events = known.observe(object, None, origin).into_iter().map(Event::Change);
+            self.failure = events.try_for_each(|event| self.player.show(&event)).err();
+            if self.failure.is_some() {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Replay {
+    pub fn run(self) -> Result<u8> {
+        let secrets = Secrets::new(self.view.show_secrets)?;
+        let differ = Differ::new(self.view, if self.status { Scope::Status } else { Scope::Whole });
+        Player { differ, secrets }.play(&self.file).context(format_args!("cannot replay {}", self.file.display()))?;
+        Ok(0)
+    }
+}

@@ -1,0 +1,163 @@
+//! `trace`: a live summary of an object and of what it owns.
+
+mod conditions;
+mod draw;
+mod plan;
+mod pod;
+mod screen;
+mod service;
+mod survey;
+mod tree;
+mod workloads;
+mod world;
+
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+use futures::StreamExt;
+use tokio::time::{Instant, sleep_until, timeout};
+use tokio_stream::StreamMap;
+
+use self::{
+    screen::Screen,
+    tree::{Frame, Health},
+    world::World,
+};
+use super::{
+    live::{DRAIN_TIME, time_limit},
+    secrets::Secrets,
+    source::{Catalog, Parsed, Start, Targets, follow},
+};
+use crate::{
+    args::{self, Globals},
+    cluster::Cluster,
+    error::{Error, Kind, Result},
+    output::Format,
+    signals::Stops,
+};
+
+/// One change sets off others within milliseconds, in several watches. They are drawn together.
+const SETTLING_TIME: Duration = Duration::from_millis(50);
+/// How often a quiet display looks whether the terminal has changed its size.
+const IDLE_TIME: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Goal {
+    /// Every target exists and is ready: rolled out, serving or complete
+    Ready,
+    /// No target exists
+    Deleted,
+}
+
+#[derive(Args)]
+pub struct Trace {
+    #[command(flatten)]
+    targets: Targets,
+    /// Exit 0 once this holds, and 2 once it cannot
+    #[arg(long, value_name = "STATE", ignore_case = true)]
+    until: Option<Goal>,
+    /// Stop after this long, with status 2 if --until does not hold by then [default: never]
+    #[arg(long, value_name = "TIME", value_parser = args::duration)]
+    timeout: Option<Duration>,
+    /// How to print each state; json gives one line with the whole tree
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+}
+
+impl Goal {
+    fn is_reached(self, frame: &Frame) -> Result<bool> {
+        match frame.items.iter().find(|item| item.health == Health::Failed) {
+            _ if !frame.current => Ok(false),
+            Some(failed) if self == Self::Ready => {
+                Err(Error::new(format!("{} has failed: {}", failed.identity, failed.explanation())))
+            }
+            _ => Ok(if self == Self::Ready { frame.ready } else { frame.items.is_empty() }),
+        }
+    }
+
+    fn missed(self, limit: Duration, frame: &Frame) -> Error {
+        let pending = frame.items.iter().find(|item| self == Self::Deleted || item.health != Health::Ready);
+        let state = match (pending, frame.notes.first()) {
+            (Some(item), _) if self == Self::Deleted => format!("{} still exists", item.identity),
+            (Some(item), _) => format!("{} is not ready: {}", item.identity, item.explanation()),
+            (None, Some(note)) => note.clone(),
+            (None, None) => "the API server has not answered".into(),
+        };
+        Error::new(format!("timed out after {}: {state}", humantime::format_duration(limit)))
+            .hint("allow more time with --timeout")
+    }
+}
+
+impl Trace {
+    /// Returns once the goal is reached.
+    async fn follow(&self, cluster: &Cluster, targets: &Parsed<'_>, screen: &mut Screen) -> Result<()> {
+        let catalog = Catalog::discover(cluster).await?;
+        let mut world = World::new(targets.queries(cluster, &catalog)?);
+        let secrets = Secrets::new(false)?;
+        let (mut feeds, mut surveys) = (StreamMap::new(), StreamMap::new());
+        let mut changed = true;
+        loop {
+            if changed {
+                let plan = plan::plan(&world, &catalog);
+                for query in world.keep_only(&plan.watches) {
+                    feeds.remove(&query);
+                }
+                for query in world.expect(&plan.watches) {
+                    let start = if world.targets.contains(&query) { Start::Strict } else { Start::Patient };
+                    let feed = follow(cluster, &query, &secrets, start);
+                    feeds.insert(query, feed);
+                }
+                for scope in world.expect_surveys(plan.surveys) {
+                    let rounds = survey::rounds(cluster, &catalog, scope.as_deref());
+                    surveys.insert(scope, rounds);
+                }
+                if !world.is_loading() {
+                    screen.frame = tree::frame(&world);
+                }
+            }
+            screen.draw().await?;
+            if self
+                .until
+                .map_or(Ok(false), |goal| goal.is_reached(&screen.frame).map(|met| met && !world.is_loading()))?
+            {
+                return Ok(());
+            }
+            changed = false;
+            let mut deadline = Instant::now() + IDLE_TIME;
+            while Instant::now() < deadline {
+                tokio::select! {
+                    Some((query, signal)) = feeds.next() => world.take(&query, signal)?,
+                    Some((scope, found)) = surveys.next() => world.take_survey(scope, found),
+                    () = sleep_until(deadline) => break,
+                }
+                (changed, deadline) = (true, deadline.min(Instant::now() + SETTLING_TIME));
+            }
+        }
+    }
+
+    pub async fn run(self, globals: &Globals) -> Result<u8> {
+        let targets = self.targets.parse()?;
+        let cluster = Cluster::load(globals).await?;
+        let (mut stops, mut screen) = (Stops::listen()?, Screen::new(self.output)?);
+        let outcome = tokio::select! {
+            reached = self.follow(&cluster, &targets, &mut screen) => reached.map(|()| 0),
+            () = time_limit(self.timeout) => match self.until.zip(self.timeout) {
+                Some((goal, limit)) => Err(goal.missed(limit, &screen.frame)),
+                None => Ok(0),
+            },
+            stop = stops.next() => Ok(if self.until.is_some() { stop.status() } else { 0 }),
+        };
+        match (outcome, timeout(DRAIN_TIME, screen.finish()).await.unwrap_or(Ok(()))) {
+            // A closed pipe usually ends a command with 0, which here would say that the goal was reached.
+            (Err(ended), Err(failed)) if ended.is_closed_pipe() && self.until.is_some() => {
+                Err(failed.kind(Kind::Other))
+            }
+            (Err(ended), Err(failed)) if ended.is_closed_pipe() => Err(failed),
+            (Ok(_), Err(failed)) if !failed.is_closed_pipe() => Err(failed),
+            (outcome, _) => outcome.map_err(|error| error.kind(Kind::Other)),
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! Decides what has to be watched, besides the targets, to draw their trees.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::core::Selector;
+use serde_json::{Value, json};
+
+use super::{service::SERVICE_NAME, tree::Index, world::World};
+use crate::commands::watch::{
+    object::Fields,
+    source::{Catalog, Query},
+};
+
+const PODS: (&str, &str) = ("", "Pod");
+
+#[derive(Default)]
+pub struct Plan {
+    pub watches: BTreeSet<Query>,
+    /// The namespaces to search for children of unknown kinds.
+    pub surveys: BTreeSet<Option<String>>,
+}
+
+/// The groups and kinds of the children, where they are known.
+fn child_kinds(group: &str, kind: &str) -> Option<&'static [(&'static str, &'static str)]> {
+    Some(match (group, kind) {
+        ("apps", "Deployment") => &[("apps", "ReplicaSet"), PODS],
+        ("apps", "ReplicaSet" | "StatefulSet" | "DaemonSet") | ("batch", "Job") => &[PODS],
+        ("batch", "CronJob") => &[("batch", "Job"), PODS],
+        ("", "Service") => &[("discovery.k8s.io", "EndpointSlice"), PODS],
+        ("", "Pod") => &[],
+        _ => return None,
+    })
+}
+
+/// Labels spare the API server from sending a whole namespace. They never decide what is a child.
+fn child_labels(parent: &Value, child_kind: &str) -> Option<String> {
+    let selector = &parent["spec"]["selector"];
+    let selector = match (parent["kind"].text(), child_kind) {
+        ("Service", "EndpointSlice") => return Some(format!("{SERVICE_NAME}={}", parent.name())),
+        ("Service", _) => json!({"matchLabels": selector}),
+        _ => selector.clone(),
+    };
+    let selector = Selector::try_from(serde_json::from_value::<LabelSelector>(selector).ok()?).ok()?;
+    Some(selector.to_string()).filter(|labels| !labels.is_empty())
+}
+
+pub fn plan(world: &World, catalog: &Catalog) -> Plan {
+    let mut plan = Plan { watches: world.targets.iter().cloned().collect(), ..Plan::default() };
+    for target in &world.targets {
+        let (kind, namespace) = (&target.resource, target.namespace.as_deref());
+        let mut objects = world.objects_of(target);
+        let Some(first) = objects.next() else { continue };
+        let only = (target.name.is_some() && objects.next().is_none()).then_some(first);
+        if let Some(events) = catalog.get("", "Event") {
+            let about = if kind.namespaced { String::new() } else { format!(",involvedObject.kind={}", kind.kind) };
+            plan.watches
+                .insert(Query { fields: Some(format!("type=Warning{about}")), ..Query::all(events, namespace) });
+        }
+        let Some(children) = child_kinds(&kind.group, &kind.kind) else {
+            plan.surveys.insert(target.namespace.clone());
+            continue;
+        };
+        for child in children.iter().filter_map(|(group, kind)| catalog.get(group, kind)) {
+            let labels = only.and_then(|parent| child_labels(parent, &child.kind));
+            plan.watches.insert(Query { labels, ..Query::all(child, namespace) });
+        }
+    }
+    if !plan.surveys.is_empty() {
+        add_surveyed(&mut plan, world, catalog);
+    }
+    plan
+}
+
+fn add_surveyed(plan: &mut Plan, world: &World, catalog: &Catalog) {
+    let index = Index::new(world);
+    let family = index.descendants(world.targets.iter().flat_map(|target| world.objects_of(target)));
+    for (query, owners) in world.surveyed().flatten() {
+        if family.keys().any(|uid| owners.contains(*uid)) {
+            // These have no status, and their contents are not ours to fetch.
+            let metadata_only =
+                query.resource.group.is_empty() && matches!(&*query.resource.kind, "Secret" | "ConfigMap");
+            plan.watches.insert(Query { metadata_only, ..query.clone() });
+        }
+    }
+    // The children of a built-in kind need not wait for the next survey.
+    for (query, object) in world.objects().filter(|(_, object)| family.contains_key(object.uid())) {
+        let children = child_kinds(object.group(), object["kind"].text()).unwrap_or_default();
+        let children = children.iter().filter_map(|(group, kind)| catalog.get(group, kind));
+        plan.watches.extend(children.map(|child| Query::all(child, query.namespace.as_deref())));
+    }
+}

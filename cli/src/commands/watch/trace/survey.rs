@@ -1,0 +1,54 @@
+//! Finds the kinds that hold an object's children, where its own kind does not say.
+//!
+//! Watching every kind would take a connection for each, so their metadata is listed now and then instead.
+
+use std::{collections::HashSet, time::Duration};
+
+use futures::{
+    StreamExt,
+    stream::{self, LocalBoxStream},
+};
+use tokio::time::{sleep, timeout};
+
+use crate::{
+    cluster::Cluster,
+    commands::watch::{
+        object::Fields,
+        source::{Catalog, Query},
+    },
+    error::Kind,
+};
+
+const FIRST_PAUSE: Duration = Duration::from_secs(2);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+const KINDS_AT_ONCE: usize = 8;
+/// So that an aggregated API that hangs does not hold up the rest.
+const LIST_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A kind, and the UIDs of the owners of its objects.
+type Owners = (Query, HashSet<String>);
+pub type Found = Vec<Owners>;
+
+/// `None` for a kind that is not worth asking for again. A list that fails leaves what was known.
+async fn ask(cluster: &Cluster, (query, known): Owners) -> Option<Owners> {
+    let mut owners = HashSet::new();
+    let list = query.list(cluster, |object| owners.extend(object.owners().map(String::from)));
+    match timeout(LIST_TIMEOUT, list).await {
+        Ok(Ok(_)) => Some((query, owners)),
+        Ok(Err(error)) if error.kind == Kind::Forbidden => None,
+        _ => Some((query, known)),
+    }
+}
+
+/// What is in a namespace can own only what is there too. With no namespace, the whole cluster is surveyed.
+pub fn rounds(cluster: &Cluster, catalog: &Catalog, namespace: Option<&str>) -> LocalBoxStream<'static, Found> {
+    let kinds = catalog.preferred().filter(|it| (it.namespaced || namespace.is_none()) && it.plural != "events");
+    let nothing = kinds.map(|kind| (Query { metadata_only: true, ..Query::all(kind, namespace) }, HashSet::new()));
+    let round = |(cluster, known, pause): (Cluster, Found, Duration)| async move {
+        sleep(pause).await;
+        let lists = stream::iter(known).map(|kind| ask(&cluster, kind)).buffer_unordered(KINDS_AT_ONCE);
+        let found: Found = lists.filter_map(std::future::ready).collect().await;
+        Some((found.clone(), (cluster, found, (pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE))))
+    };
+    stream::unfold((cluster.clone(), nothing.collect(), Duration::ZERO), round).boxed_local()
+}

@@ -1,0 +1,205 @@
+//! Builds the summary tree from objects. A child is one whose owner reference has its parent's UID.
+
+use std::collections::{HashMap, HashSet};
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{conditions, pod, service, workloads, world::World};
+use crate::commands::watch::object::{Fields, Identity};
+
+const WARNINGS_SHOWN: usize = 3;
+const MAX_DEPTH: usize = 12;
+
+/// From worst to best.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Health {
+    /// It will not become ready unless someone acts.
+    Failed,
+    NotReady,
+    Ready,
+}
+
+impl Health {
+    pub fn ready_if(ready: bool) -> Self {
+        if ready { Self::Ready } else { Self::NotReady }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Warning {
+    pub time: String,
+    pub reason: String,
+    pub message: String,
+    pub count: i64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Node {
+    #[serde(flatten)]
+    pub identity: Identity,
+    pub uid: String,
+    pub health: Health,
+    pub summary: String,
+    /// Why it is not ready.
+    pub reasons: Vec<String>,
+    pub details: Vec<String>,
+    pub warnings: Vec<Warning>,
+    pub children: Vec<Node>,
+}
+
+impl Node {
+    pub fn new(object: &Value, health: Health, summary: String) -> Self {
+        let (identity, uid) = (Identity::of(object), object.uid().into());
+        Self { identity, uid, health, summary, reasons: vec![], details: vec![], warnings: vec![], children: vec![] }
+    }
+
+    /// The summary, and the deepest reason that it is not ready.
+    pub fn explanation(&self) -> String {
+        self.cause().map_or(self.summary.clone(), |cause| format!("{}; {cause}", self.summary))
+    }
+
+    fn cause(&self) -> Option<String> {
+        let below = self.children.iter().filter(|child| child.health != Health::Ready).find_map(Self::cause);
+        below.or_else(|| Some(format!("{}: {}", self.identity, self.reasons.first()?)))
+    }
+}
+
+#[derive(Clone, Default, PartialEq, Serialize)]
+pub struct Frame {
+    pub ready: bool,
+    /// False while a watch is broken.
+    pub current: bool,
+    pub items: Vec<Node>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct Index<'a> {
+    by_uid: HashMap<&'a str, &'a Value>,
+    by_owner: HashMap<&'a str, Vec<&'a Value>>,
+    /// Warning events, by the UID of their subject.
+    warnings: HashMap<&'a str, Vec<&'a Value>>,
+    /// EndpointSlices, by the namespace and name of their Service.
+    slices: HashMap<(&'a str, &'a str), Vec<&'a Value>>,
+    /// The objects whose kind has a status that a controller should fill in.
+    with_status: HashSet<&'a str>,
+}
+
+fn warning(event: &Value) -> Warning {
+    let times = [
+        &event["series"]["lastObservedTime"],
+        &event["lastTimestamp"],
+        &event["eventTime"],
+        &event["metadata"]["creationTimestamp"],
+    ];
+    Warning {
+        time: times.into_iter().find_map(Value::as_str).unwrap_or_default().into(),
+        reason: event["reason"].text().into(),
+        message: event["message"].text().trim().into(),
+        count: event["series"]["count"].number().max(event["count"].number()).max(1),
+    }
+}
+
+impl<'a> Index<'a> {
+    pub fn new(world: &'a World) -> Self {
+        let mut index = Self::default();
+        for (query, object) in world.objects() {
+            index.add(object, query.resource.has_status);
+        }
+        index
+    }
+
+    pub fn add(&mut self, object: &'a Value, has_status: bool) {
+        if self.by_uid.contains_key(object.uid()) {
+            return;
+        }
+        self.by_uid.insert(object.uid(), object);
+        self.with_status.extend(has_status.then_some(object.uid()));
+        object.owners().for_each(|owner| self.by_owner.entry(owner).or_default().push(object));
+        if object["kind"] == "Event" && object["type"] == "Warning" {
+            self.warnings.entry(object["involvedObject"]["uid"].text()).or_default().push(object);
+        } else if object["kind"] == "EndpointSlice" {
+            let service = object["metadata"]["labels"][service::SERVICE_NAME].text();
+            self.slices.entry((object.namespace(), service)).or_default().push(object);
+        }
+    }
+
+    pub fn get(&self, uid: &str) -> Option<&'a Value> {
+        self.by_uid.get(uid).copied()
+    }
+
+    pub fn children(&self, parent: &Value) -> &[&'a Value] {
+        self.by_owner.get(parent.uid()).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn slices_naming(&self, service: &'a Value) -> &[&'a Value] {
+        self.slices.get(&(service.namespace(), service.name())).map_or(&[], Vec::as_slice)
+    }
+
+    /// These objects and all below them, by UID.
+    pub fn descendants(&self, roots: impl Iterator<Item = &'a Value>) -> HashMap<&'a str, &'a Value> {
+        let (mut found, mut next) = (HashMap::new(), Vec::from_iter(roots));
+        while let Some(object) = next.pop() {
+            if found.insert(object.uid(), object).is_none() {
+                next.extend(self.children(object));
+            }
+        }
+        found
+    }
+
+    pub fn warnings(&self, object: &Value) -> Vec<Warning> {
+        // The kubelet gives a node's name as its UID, and a static pod's own UID rather than its mirror's.
+        let alias = match object["kind"].text() {
+            "Node" => Some(object.name()),
+            _ => object["metadata"]["annotations"][pod::MIRROR].as_str(),
+        };
+        let events =
+            [Some(object.uid()), alias].into_iter().flatten().filter_map(|uid| self.warnings.get(uid)).flatten();
+        let mut warnings: Vec<_> = events.map(|event| warning(event)).collect();
+        warnings.sort_by(|a, b| a.time.cmp(&b.time));
+        warnings.split_off(warnings.len().saturating_sub(WARNINGS_SHOWN))
+    }
+
+    pub fn tree(&self, root: &'a Value) -> Node {
+        self.node(root, 0, &mut HashSet::from([root.uid()]))
+    }
+
+    /// `placed` keeps owner references that form a cycle from being followed for ever.
+    fn node(&self, object: &'a Value, depth: usize, placed: &mut HashSet<&'a str>) -> Node {
+        let owned = self.children(object).iter().filter(|child| depth < MAX_DEPTH && placed.insert(child.uid()));
+        let owned: Vec<_> = owned.collect();
+        let mut children: Vec<_> =
+            owned.into_iter().map(|child| (*child, self.node(child, depth + 1, placed))).collect();
+        children.sort_by_key(|(_, node)| (node.health, node.identity.name.len(), node.identity.clone()));
+        let mut node = match (object.group(), object["kind"].text()) {
+            ("", "Pod") => pod::pod(object, depth == 0),
+            ("", "Service") => service::service(object, self),
+            ("apps", "Deployment") => workloads::deployment(object, children),
+            ("apps", "ReplicaSet") => workloads::replica_set(object, children),
+            ("apps", "StatefulSet") => workloads::stateful_set(object, children),
+            ("apps", "DaemonSet") => workloads::daemon_set(object, children),
+            ("batch", "Job") => workloads::job(object, children),
+            ("batch", "CronJob") => workloads::cron_job(object, children),
+            _ => conditions::any(object, self.with_status.contains(object.uid()), children),
+        };
+        if object["metadata"]["deletionTimestamp"].is_string() {
+            let finalizers: Vec<_> = object["metadata"]["finalizers"].items().iter().map(Fields::text).collect();
+            let held = (!finalizers.is_empty()).then(|| format!("being deleted, held by {}", finalizers.join(", ")));
+            node.reasons.insert(0, held.unwrap_or("being deleted".into()));
+            node.health = Health::NotReady;
+        }
+        Node { warnings: self.warnings(object), ..node }
+    }
+}
+
+pub fn frame(world: &World) -> Frame {
+    let index = Index::new(world);
+    let items: Vec<_> =
+        world.targets.iter().flat_map(|target| world.objects_of(target)).map(|root| index.tree(root)).collect();
+    let exists = |target| world.objects_of(target).next().is_some();
+    let complete = !items.is_empty() && world.targets.iter().all(|target| target.name.is_none() || exists(target));
+    let ready = complete && items.iter().all(|item| item.health == Health::Ready);
+    Frame { ready, current: world.is_current(), items, notes: world.notes() }
+}

@@ -1,0 +1,197 @@
+//! Watches through restarts, lost connections, expired versions and expired credentials.
+
+use std::{
+    fs,
+    io::{self, BufRead, BufReader, Write},
+    net::{Shutdown, TcpListener, TcpStream},
+    sync::{Arc, Mutex},
+    thread,
+};
+
+use nix::sys::signal::Signal;
+use nodescope_tests::{Lab, Undo, wait_until};
+use serde_json::{Value, json};
+
+use super::{assert_has, define_widgets, happenings, set, stop, watch};
+
+/// Writes a kubeconfig for `server`, whose credential comes from a bash script.
+fn plugin_config(lab: &Lab, server: &str, script: &str) {
+    let exec = json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "bash", "args": ["-ec", script]});
+    let config = json!({"current-context": "c",
+        "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u", "namespace": lab.namespace}}],
+        "clusters": [{"name": "c", "cluster": {"server": server, "certificate-authority": Lab::state("pki/ca.crt")}}],
+        "users": [{"name": "u", "user": {"exec": exec}}]});
+    fs::write(lab.kubeconfig("plugin"), config.to_string()).unwrap();
+}
+
+#[test]
+fn an_api_server_restart_is_marked_and_followed_by_the_net_changes() {
+    let lab = Lab::exclusive();
+    for name in ["changed", "gone", "reborn", "same"] {
+        set(&lab, name, "1");
+    }
+    wait_until("the namespace's own map", || lab.kubectl("get cm kube-root-ca.crt").succeeds());
+    let (running, recorder) = (watch(&lab, "changes cm -o json"), watch(&lab, "record cm -w cm.jsonl"));
+    let trace = lab.nodescope("trace deploy/late --until ready").spawn().until("none yet");
+    // Held still, so that they cannot be back before the changes are made.
+    [&running, &recorder].iter().for_each(|it| it.signal(Signal::SIGSTOP));
+    let pid = lab.tool("control pgrep -x kube-apiserver").ok();
+    lab.tool(&format!("control kill -KILL {pid}")).ok();
+    let trace = trace.until("this may be out of date");
+    wait_until("the API server", || lab.kubectl("get --raw /readyz").succeeds());
+    set(&lab, "changed", "2");
+    set(&lab, "changed", "3");
+    lab.kubectl("delete cm gone reborn").ok();
+    set(&lab, "reborn", "1");
+    [&running, &recorder].iter().for_each(|it| it.signal(Signal::SIGCONT));
+    let running = running.until("GAP");
+    wait_until("the recorder", || fs::read_to_string(lab.file("cm.jsonl")).unwrap().contains("GAP"));
+    set(&lab, "same", "afterwards");
+
+    let outcome = stop(running.until("afterwards"));
+    let expected = ["GAP", "DELETED gone", "MODIFIED changed", "DELETED reborn", "ADDED reborn", "MODIFIED same"];
+    assert_eq!(happenings(&outcome)[5..], expected);
+    assert_eq!(outcome.json_lines()[7]["patch"], json!([{"op": "replace", "path": "/data/value", "value": "3"}]));
+    stop(recorder);
+    assert_has(
+        &lab.nodescope("replay cm.jsonl").ok(),
+        &["Z GAP configmaps in", "during the gap", "value: \"1\" → \"3\""],
+    );
+    // This also shows that the controllers and a kubelet are back, for the tests that follow.
+    let mut late = super::workload("DaemonSet", "late");
+    lab.apply(late.clone());
+    late["kind"] = "Deployment".into();
+    lab.apply(late);
+    assert_has(&trace.finish().ok(), &["GAP from", "1/1 available"]);
+    lab.kubectl("rollout status ds/late").ok();
+}
+
+#[test]
+fn any_kind_is_found_by_its_short_name_while_an_aggregated_api_is_down() {
+    let lab = Lab::exclusive();
+    let (_, short, _widgets) = define_widgets(&lab);
+    let service = json!({"namespace": lab.namespace, "name": "absent"});
+    let _api = Undo::by(lab.kubectl("delete apiservice v1.down.example.com"));
+    lab.apply(json!({"apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService",
+        "metadata": {"name": "v1.down.example.com"},
+        "spec": {"group": "down.example.com", "version": "v1", "groupPriorityMinimum": 100, "versionPriority": 100,
+            "service": service, "insecureSkipTLSVerify": true}}));
+    wait_until("a 503", || {
+        lab.kubectl("get --raw /apis/down.example.com/v1").run().stderr.contains("ServiceUnavailable")
+    });
+    wait_until("discovery to show it", || {
+        lab.nodescope("status gadget/one").fails(2, "no kind").stderr.contains("is down: down.example.com/v1")
+    });
+    for (target, expected) in [
+        ("no/node1".into(), "kubeletVersion: v1."),
+        (format!("ns {}", lab.namespace), "phase: Active"),
+        (format!("{short}/one"), "ADDED Widget"),
+    ] {
+        assert_has(&stop(watch(&lab, &format!("status {target}"))).text(), &[expected]);
+    }
+    assert_has(&lab.nodescope("trace no/node1 --until ready").ok(), &["✓ Node node1: Ready=True", "DiskPressure="]);
+}
+
+/// Passes connections on to the lab's API server. Returns its address, and the connections so far.
+fn relay(lab: &Lab) -> (String, Arc<Mutex<Vec<TcpStream>>>) {
+    let server = lab.kubectl("config view -o jsonpath={.clusters[0].cluster.server}").ok().replace("https://", "");
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (address, open) = (format!("https://{}", listener.local_addr().unwrap()), Arc::<Mutex<Vec<_>>>::default());
+    let connections = open.clone();
+    thread::spawn(move || {
+        for near in listener.incoming().flatten() {
+            let far = TcpStream::connect(&server).unwrap();
+            for (from, to) in [(&near, &far), (&far, &near)] {
+                let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+                thread::spawn(move || (io::copy(&mut from, &mut to), to.shutdown(Shutdown::Both)));
+            }
+            open.lock().unwrap().push(near);
+        }
+    });
+    (address, connections)
+}
+
+const CERTIFICATE_PLUGIN: &str = r#"
+    end=$(($(date +%s) + 16))
+    : >index
+    printf '%s\n' '[ca]' default_ca=lab '[lab]' database=index new_certs_dir=. serial=serial default_md=sha256 \
+      policy=policy x509_extensions=leaf '[policy]' O=supplied CN=supplied '[leaf]' basicConstraints=CA:FALSE >ca.conf
+    openssl req -new -key "$LAB_DIR/pki/admin.key" -subj /O=system:masters/CN=brief -out brief.csr
+    openssl ca -batch -notext -config ca.conf -rand_serial -cert "$LAB_DIR/pki/ca.crt" -keyfile "$LAB_DIR/pki/ca.key" \
+      -enddate "$(date -ud @$end +%y%m%d%H%M%SZ)" -in brief.csr -out brief.crt 2>/dev/null
+    [ -e first.crt ] || cp brief.crt first.crt
+    jq -n --rawfile certificate brief.crt --rawfile key "$LAB_DIR/pki/admin.key" --argjson expiry $end \
+      '{status: {clientCertificateData: $certificate, clientKeyData: $key, expirationTimestamp: $expiry | todate}}'
+"#;
+
+#[test]
+fn a_watch_outlives_its_certificate_and_a_dropped_connection() {
+    let lab = Lab::shared();
+    let (server, connections) = relay(&lab);
+    plugin_config(&lab, &server, CERTIFICATE_PLUGIN);
+    set(&lab, "conf", "before");
+    let running = watch(&lab, "changes cm/conf --kubeconfig plugin.conf");
+    wait_until("the first certificate to expire", || {
+        !lab.command("openssl", "x509 -checkend 0 -in first.crt").succeeds()
+    });
+    connections.lock().unwrap().drain(..).for_each(|connection| drop(connection.shutdown(Shutdown::Both)));
+    let running = running.until("GAP");
+    set(&lab, "conf", "after");
+    assert_has(&stop(running.until("after")).text(), &["the connection was lost", "before → after"]);
+    assert_ne!(fs::read(lab.file("first.crt")).unwrap(), fs::read(lab.file("brief.crt")).unwrap());
+}
+
+/// A server behind a gateway that has only the old discovery. It ends a watch, and later finds its version too old.
+/// From then on it refuses the first token.
+fn scripted_answer(request: &str, expired: &mut bool) -> Option<(u16, Value)> {
+    let map = |name, version: &str| json!({"metadata": {"name": name, "uid": name, "resourceVersion": version}, "data": {"at": version}});
+    let list = |version, items| json!({"metadata": {"resourceVersion": version}, "items": items});
+    let path = request.split(' ').nth(1).unwrap();
+    Some(match (path, path.split_once("resourceVersion=").map(|(_, version)| version)) {
+        ("/api/v1", _) => (
+            200,
+            json!({"resources": [{"name": "configmaps", "kind": "ConfigMap", "namespaced": true, "verbs": ["watch"]}]}),
+        ),
+        ("/apis", _) => (200, json!({"groups": [{"versions": [{"groupVersion": "metrics.k8s.io/v1beta1"}]}]})),
+        ("/apis/metrics.k8s.io/v1beta1", _) => (503, json!({})),
+        _ if *expired && request.contains("Bearer 1\r") => (401, json!({})),
+        (_, None) if *expired => (200, list("9", json!([map("kept", "8")]))),
+        (_, None) if path.contains("continue=") => (200, list("2", json!([map("kept", "2")]))),
+        (_, None) => (200, json!({"metadata": {"continue": "more"}, "items": [map("gone", "1")]})),
+        (_, Some("2")) => (200, json!({"type": "MODIFIED", "object": map("kept", "3")})),
+        (_, Some("3")) => (200, json!({"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": "4"}}})),
+        (_, Some("4")) => {
+            *expired = true;
+            (200, json!({"type": "ERROR", "object": {"code": 410, "message": "too old resource version: 4 (7)"}}))
+        }
+        _ => return None,
+    })
+}
+
+#[test]
+fn a_watch_that_ends_is_resumed_and_a_410_is_a_gap() {
+    let lab = Lab::shared();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let plugin = r#"echo >>runs; echo "{\"status\": {\"token\": \"$(wc -l <runs)\"}}""#;
+    plugin_config(&lab, &format!("http://{}", listener.local_addr().unwrap()), plugin);
+    thread::spawn(move || {
+        let (mut expired, mut held) = (false, Vec::new());
+        for mut connection in listener.incoming().flatten() {
+            let (mut request, mut reader) = (String::new(), BufReader::new(&connection));
+            while reader.read_line(&mut request).unwrap() > 2 {}
+            if request.is_empty() {
+                continue;
+            }
+            match scripted_answer(&request, &mut expired) {
+                Some((code, body)) => write!(connection, "HTTP/1.1 {code} -\r\nConnection: close\r\n\r\n{body}\n"),
+                None => write!(connection, "HTTP/1.1 200 OK\r\n\r\n").map(|()| held.push(connection)),
+            }
+            .unwrap();
+        }
+    });
+    let outcome = stop(watch(&lab, "changes configmaps -o json --kubeconfig plugin.conf").until(r#""value":"8""#));
+    let expected = ["ADDED gone", "ADDED kept", "MODIFIED kept", "GAP", "DELETED gone", "MODIFIED kept"];
+    assert_eq!(happenings(&outcome), expected);
+    assert_has(outcome.json_lines()[3]["cause"].as_str().unwrap(), &["410: too old"]);
+    assert_has(&outcome.stderr, &["does not accept your credentials"]);
+}
