@@ -4,12 +4,13 @@
 
 mod measure;
 mod shell;
+mod watch;
 
 use nodescope_tests::Lab;
 
 type Group = (&'static str, fn(&Lab));
 
-const GROUPS: &[Group] = &[("shell", shell::run)];
+const GROUPS: &[Group] = &[("shell", shell::run), ("watch", watch::run)];
 
 fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).collect();

@@ -52,8 +52,9 @@ fn a_terminal_holds_one_tree_even_if_it_is_too_small() {
     let terminal = Terminal::open(&lab);
     terminal.enter("NO_COLOR=1 nodescope trace deploy/web; echo status=$?");
     terminal.until("Unschedulable: 0/2 nodes");
-    lab.kubectl("scale deploy/web --replicas 12").ok();
+    lab.kubectl("scale deploy/web --replicas 40").ok();
     terminal.until("more lines)");
+    terminal.until("0/1 ready, as above");
     lab.kubectl("scale deploy/web --replicas 0").ok();
     terminal.until("✓ Deployment");
     terminal.press("C-c");

@@ -94,9 +94,7 @@ impl Catalog {
             let list = timeout(GROUP_TIMEOUT, get(cluster, &format!("/apis/{api_version}"), "application/json")).await;
             (api_version, list)
         };
-        for (api_version, list) in
-            stream::iter(versions).map(|v| ask(v)).buffered(GROUPS_AT_ONCE).collect::<Vec<_>>().await
-        {
+        for (api_version, list) in stream::iter(versions).map(ask).buffered(GROUPS_AT_ONCE).collect::<Vec<_>>().await {
             match list {
                 Ok(Ok(list)) => catalog.add(&api_version, &list),
                 _ => catalog.unavailable.push(api_version),

@@ -148,9 +148,16 @@ impl Trace {
                 Some((goal, limit)) => Err(goal.missed(limit, &screen.frame)),
                 None => Ok(0),
             },
-            stop = stops.next() => Ok(if self.until.is_some() { stop.status() } else { 0 }),
+            stop = stops.next() => {
+                let _ = timeout(DRAIN_TIME, screen.finish()).await;
+                return Ok(if self.until.is_some() { stop.status() } else { 0 });
+            }
         };
-        match (outcome, timeout(DRAIN_TIME, screen.finish()).await.unwrap_or(Ok(()))) {
+        let written = tokio::select! {
+            written = screen.finish() => written,
+            stop = stops.next() => return Ok(stop.status()),
+        };
+        match (outcome, written) {
             // A closed pipe usually ends a command with 0, which here would say that the goal was reached.
             (Err(ended), Err(failed)) if ended.is_closed_pipe() && self.until.is_some() => {
                 Err(failed.kind(Kind::Other))

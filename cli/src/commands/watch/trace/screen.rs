@@ -95,9 +95,11 @@ impl Screen {
         // A terminal that has become narrower has wrapped the old rows.
         let up: usize = self.widths.iter().map(|width| width.div_ceil(columns).max(1)).sum();
         self.widths = rows.iter().map(|(_, width)| *width).collect();
-        let text: String = rows.into_iter().map(|(row, _)| row).collect();
+        // Erasing all first would flicker, and from the top of its screen tmux would save each frame as history.
+        let overwrite =
+            |(row, _): (String, _)| format!("\x1b[K{}", if colour { row } else { strip_str(&row).to_string() });
         let back = if up > 0 { format!("\x1b[{up}A") } else { String::new() };
-        format!("\r{back}\x1b[J{}", if colour { text } else { strip_str(&text).to_string() })
+        format!("\r{back}{}\x1b[J", rows.into_iter().map(overwrite).collect::<String>())
     }
 
     /// Shows the frame, if it or the terminal has changed.
