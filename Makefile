@@ -1,6 +1,6 @@
 TARGET := $(or $(CARGO_TARGET_DIR),$(CURDIR)/target)
 SCRIPTS := .ci/run $(wildcard scripts/*) deploy/build-image deploy/pack-image deploy/stage-root \
-	tests/run tests/lab/lab $(wildcard tests/lab/*.sh)
+	audit/tests/fixtures/record tests/run tests/lab/lab $(wildcard tests/lab/*.sh)
 LAB := scripts/as-root tests/lab/lab
 
 .PHONY: build demo test lint bench lab lab-down generate

@@ -1,6 +1,7 @@
 //! The nodescope agent. `docs/architecture.md` has the map.
 
 mod access;
+mod audit;
 mod capture;
 mod cluster;
 mod fault;

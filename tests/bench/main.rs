@@ -5,12 +5,13 @@
 mod measure;
 mod shell;
 mod watch;
+mod who_deleted;
 
 use nodescope_tests::Lab;
 
 type Group = (&'static str, fn(&Lab));
 
-const GROUPS: &[Group] = &[("shell", shell::run), ("watch", watch::run)];
+const GROUPS: &[Group] = &[("shell", shell::run), ("who-deleted", who_deleted::run), ("watch", watch::run)];
 
 fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).collect();

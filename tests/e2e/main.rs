@@ -16,3 +16,4 @@ mod shell;
 mod sick_nodes;
 mod terminal;
 mod watch;
+mod who_deleted;

@@ -30,6 +30,7 @@ const RULES: &[(&str, Rule)] = &[
     ("/nodescope.v1.CpService/Upload", needs(Right::Exec, "upload", Some("NodescopeCopy"))),
     ("/nodescope.v1.CaptureService/Capture", needs(Right::Capture, "capture", Some("NodescopeCapture"))),
     ("/nodescope.v1.PsService/ListProcesses", needs(Right::Inspect, "ps", None)),
+    ("/nodescope.v1.AuditService/ReadAuditLog", needs(Right::Exec, "audit-log", Some("NodescopeAuditLog"))),
     ("/nodescope.v1.AgentService/GetInfo", Rule::Identity),
     // For other users' sessions, these two ask for `inspect` and `exec` on the node.
     ("/nodescope.v1.SessionService/ListSessions", Rule::Identity),

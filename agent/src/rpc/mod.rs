@@ -1,6 +1,7 @@
 //! The gRPC handlers. They translate between messages and the modules that do the work.
 
 mod agent;
+mod audit;
 mod capture;
 mod cp;
 mod ps;

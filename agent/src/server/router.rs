@@ -56,6 +56,7 @@ impl Router {
             v1::capture_service_server::CaptureServiceServer::new(handlers()) => MAX_REQUEST_BYTES,
             v1::ps_service_server::PsServiceServer::new(handlers()) => SMALL_REQUEST_BYTES,
             v1::agent_service_server::AgentServiceServer::new(handlers()) => SMALL_REQUEST_BYTES,
+            v1::audit_service_server::AuditServiceServer::new(handlers()) => SMALL_REQUEST_BYTES,
             v1::session_service_server::SessionServiceServer::new(handlers()) => SMALL_REQUEST_BYTES,
             tonic_health::server::health_reporter().1 => SMALL_REQUEST_BYTES,
             reflection().build_v1()? => SMALL_REQUEST_BYTES,

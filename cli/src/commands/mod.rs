@@ -11,6 +11,7 @@ mod sessions;
 mod shell;
 mod version;
 mod watch;
+mod who_deleted;
 
 use clap::Subcommand;
 
@@ -36,6 +37,8 @@ pub enum Command {
     Record(watch::Record),
     /// Show a recording as changes
     Replay(watch::Replay),
+    /// Find who began the deletion of an object, from audit logs
+    WhoDeleted(who_deleted::WhoDeleted),
     /// Install or upgrade the agent on every node
     Install(install::Install),
     /// Remove the agent and its roles
@@ -64,6 +67,7 @@ impl Command {
             Self::Trace(command) => command.run(globals).await,
             Self::Record(command) => command.run(globals).await,
             Self::Replay(command) => command.run(),
+            Self::WhoDeleted(command) => command.run(globals).await,
             Self::Install(command) => command.run(globals).await,
             Self::Uninstall(command) => command.run(globals).await,
             Self::Doctor(command) => command.run(globals).await,

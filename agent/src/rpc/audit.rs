@@ -1,0 +1,89 @@
+use std::{fs::File, io::Read, path::Path};
+
+use nodescope_proto::v1::{
+    AuditLogFile, ReadAuditLogRequest, ReadAuditLogResponse, audit_service_server::AuditService,
+    read_audit_log_response::Part,
+};
+use tonic::Request;
+
+use super::{Answer, Handlers, Replies, Sender, from_gate, stream};
+use crate::{
+    audit::Log,
+    fault::{Attempt, Kind, Result, blocking},
+    session::{Call, Session},
+};
+
+const CHUNK_BYTES: u64 = 256 << 10;
+
+fn send_file(
+    session: &Session,
+    sender: &Sender<ReadAuditLogResponse>,
+    path: &Path,
+    (file, size_bytes): (File, u64),
+) -> Result<()> {
+    let send = |part| sender.blocking_send(ReadAuditLogResponse { part: Some(part) });
+    send(Part::File(AuditLogFile { path: path.display().to_string(), size_bytes }))?;
+    let mut file = file.take(size_bytes);
+    loop {
+        let mut data = Vec::with_capacity(CHUNK_BYTES as usize);
+        if file.by_ref().take(CHUNK_BYTES).read_to_end(&mut data).attempting(format_args!("read {}", path.display()))?
+            == 0
+        {
+            return Ok(());
+        }
+        session.count_out(data.len());
+        send(Part::Data(data.into()))?;
+    }
+}
+
+#[tonic::async_trait]
+impl AuditService for Handlers {
+    type ReadAuditLogStream = Replies<ReadAuditLogResponse>;
+
+    async fn read_audit_log(&self, mut request: Request<ReadAuditLogRequest>) -> Answer<Self::ReadAuditLogStream> {
+        let call: Call = from_gate(&mut request)?;
+        let ReadAuditLogRequest { target, path } = request.into_inner();
+        if target.as_ref().is_some_and(|target| target.as_pod().is_some()) {
+            return Err(Kind::Invalid.because("an audit log belongs to a node, not to a pod").into());
+        }
+        let session =
+            call.authorize(target, Vec::from_iter(Some(path.clone()).filter(|path| !path.is_empty()))).await?;
+        session.announce();
+        stream(session, |session, sender| async move {
+            let inventory = if path.is_empty() { Some(session.agent().node.inventory().await?) } else { None };
+            let log = blocking({
+                let host = session.agent().node.host.clone();
+                move || inventory.map_or_else(|| Log::at(&host, &path), |inventory| Log::find(&inventory))
+            });
+            let log = log.await?;
+            // The blocking work cannot be dropped, so it sends through a channel that closes with this future.
+            let (inner, mut parts) = tokio::sync::mpsc::channel(1);
+            let reading = blocking(move || {
+                let sender = Sender(inner);
+                // Opened before the rest are listed: a rotation in between then repeats a file and loses none.
+                let current = log.open(log.path())?;
+                let rotated = log.rotated()?;
+                if current.is_none() && rotated.is_empty() {
+                    return Err(Kind::NotFound.because(format!("there is no file {}", log.path().display())));
+                }
+                for path in &rotated {
+                    let compressed = path.with_added_extension("gz");
+                    match log.open(path)? {
+                        Some(file) => send_file(&session, &sender, path, file)?,
+                        None => log
+                            .open(&compressed)?
+                            .map_or(Ok(()), |file| send_file(&session, &sender, &compressed, file))?,
+                    }
+                }
+                current.map_or(Ok(()), |file| send_file(&session, &sender, log.path(), file))
+            });
+            let forwarding = async {
+                while let Some(Ok(part)) = parts.recv().await {
+                    sender.send(part).await?;
+                }
+                Ok(())
+            };
+            tokio::try_join!(reading, forwarding).map(drop)
+        })
+    }
+}

@@ -1,0 +1,159 @@
+//! The API server's own event, `audit.k8s.io/v1` or `v1beta1`.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
+
+use super::{Path, uri::parameter};
+use crate::{
+    event::{Event, Owner, State, Verb},
+    object::{Object, plural},
+};
+
+fn text(value: &Value) -> Option<&str> {
+    value.as_str().filter(|text| !text.is_empty())
+}
+
+fn owned(value: &Value) -> Option<String> {
+    text(value).map(Into::into)
+}
+
+fn list(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
+/// Exports write 200 as `200.0` or `"200"` too.
+pub fn whole_number(value: &Value) -> Option<i64> {
+    value.as_f64().or_else(|| text(value)?.parse().ok()).map(|number| number as i64)
+}
+
+pub fn time(value: &Value) -> Option<Timestamp> {
+    let text = text(value)?;
+    text.parse().or_else(|_| format!("{text}Z").parse()).ok()
+}
+
+fn state(body: &Value, namespace: &str) -> State {
+    let (metadata, spec) = (&body["metadata"], &body["spec"]);
+    let owner = |reference: &Value| {
+        let group = text(&reference["apiVersion"])?.rsplit_once('/').map_or("", |(group, _)| group);
+        let namespace = text(&reference["namespace"]).unwrap_or(namespace);
+        let object = Object::new(group, &plural(text(&reference["kind"])?), namespace, text(&reference["name"])?);
+        Some(Owner { object, uid: owned(&reference["uid"]) })
+    };
+    let manager = |(tool, resource)| {
+        let label = |key| text(&metadata["labels"][format!("{tool}.toolkit.fluxcd.io/{key}")]);
+        Some(Object::known(resource, label("namespace")?, label("name")?))
+    };
+    let grace = SignedDuration::from_secs(whole_number(&metadata["deletionGracePeriodSeconds"]).unwrap_or(0));
+    let evicting = list(&spec["taints"]).filter(|taint| taint["effect"] == "NoExecute");
+    State {
+        name: owned(&metadata["name"]).unwrap_or_default(),
+        uid: owned(&metadata["uid"]),
+        owners: list(&metadata["ownerReferences"]).chain([&spec["claimRef"]]).filter_map(owner).collect(),
+        node: owned(&spec["nodeName"]),
+        // A Scale leaves out a count of zero.
+        replicas: whole_number(&spec["replicas"]).or((body["kind"] == "Scale").then_some(0)),
+        template: spec.get("template").map(|template| {
+            let mut hasher = DefaultHasher::new();
+            template.hash(&mut hasher);
+            hasher.finish()
+        }),
+        finalizers: list(&metadata["finalizers"]).filter_map(owned).collect(),
+        terminating: metadata["deletionTimestamp"].is_string(),
+        terminating_since: time(&metadata["deletionTimestamp"]).and_then(|due| due.checked_sub(grace).ok()),
+        taints: evicting.filter_map(|taint| owned(&taint["key"])).collect(),
+        manager: [("kustomize", "kustomizations"), ("helm", "helmreleases")].into_iter().find_map(manager),
+    }
+}
+
+fn is_dry_run(verb: Verb, uri: &str, request: &Value) -> bool {
+    let asks = |options: &Value| list(&options["dryRun"]).next().is_some();
+    match verb {
+        // When a delete has a body, the API server ignores the options in its URI.
+        Verb::Delete | Verb::DeleteCollection if request.is_object() => asks(request),
+        _ => parameter(uri, "dryRun").is_some() || (request["kind"] == "Eviction" && asks(&request["deleteOptions"])),
+    }
+}
+
+fn touches_spec(request: &Value) -> Option<bool> {
+    match request {
+        Value::Object(fields) => Some(fields.contains_key("spec")),
+        Value::Array(steps) => {
+            Some(steps.iter().any(|step| text(&step["path"]).is_some_and(|path| path.starts_with("/spec"))))
+        }
+        _ => None,
+    }
+}
+
+/// `None` if this is no audit event.
+pub fn event(value: &Value) -> Option<Event> {
+    let (reference, request, response) = (&value["objectRef"], &value["requestObject"], &value["responseObject"]);
+    let verb = Verb::parse(text(&value["verb"])?);
+    let uri = text(&value["requestURI"]).or(reference.is_object().then_some(""))?;
+    let path = Path::parse(uri);
+    let part = |key: &str, from_uri| text(&reference[key]).unwrap_or(from_uri);
+    let mut subresource = part("subresource", path.subresource);
+    let mut object = Object::new(
+        part("apiGroup", path.group),
+        part("resource", path.resource),
+        part("namespace", path.namespace),
+        part("name", path.name),
+    );
+    // The legacy format gives the HTTP method.
+    let verb = if verb == Verb::Delete && object.name.is_empty() { Verb::DeleteCollection } else { verb };
+
+    let status = if value["responseStatus"].is_object() { &value["responseStatus"] } else { &Value::Null };
+    let code = whole_number(&status["code"]);
+    let code = code.and_then(|code| u16::try_from(code).ok()).filter(|code| *code != 0 && value["stage"] != "Panic");
+    let is_object = response["metadata"]["name"].is_string() && response["kind"] != "Status";
+    let shown = is_object.then(|| Box::new(state(response, &object.namespace)));
+    if let Some(created) = shown.as_ref().filter(|_| verb == Verb::Create && object.name.is_empty()) {
+        object.name.clone_from(&created.name);
+    }
+    let is_list = verb == Verb::DeleteCollection && text(&response["kind"]).is_some_and(|kind| kind.ends_with("List"));
+    let mut items: Option<Vec<_>> =
+        is_list.then(|| list(&response["items"]).map(|item| state(item, &object.namespace)).collect());
+    items.iter_mut().for_each(|items| items.sort_by(|one, other| one.name.cmp(&other.name)));
+
+    let mut message = owned(&status["message"]).filter(|_| !matches!(code, Some(200..300)));
+    let mut uids = vec![&response["details"]["uid"], &status["details"]["uid"], &request["preconditions"]["uid"]];
+    let is_notice = object.resource == "events" && request["reason"] == "Preempted";
+    if let Some(pod) = request.get("regarding").or(request.get("involvedObject")).filter(|_| is_notice) {
+        object = Object::known("pods", &object.namespace, text(&pod["name"]).unwrap_or(""));
+        (subresource, uids) = (Event::PREEMPTED, vec![&pod["uid"]]);
+        message = owned(&request["note"]).or(owned(&request["message"]));
+    }
+    let selectors: Vec<_> = ["labelSelector", "fieldSelector"].iter().filter_map(|name| parameter(uri, name)).collect();
+    let extra = &value["user"]["extra"];
+    let pod = text(&extra["authentication.kubernetes.io/pod-name"][0]).map(|pod| format!("pod {pod}"));
+    let times = [
+        &value["requestReceivedTimestamp"],
+        &value["timestamp"],
+        &value["stageTimestamp"],
+        &value["metadata"]["creationTimestamp"],
+    ];
+    Some(Event {
+        id: owned(&value["auditID"]).unwrap_or_default(),
+        time: times.into_iter().find_map(time),
+        verb,
+        object,
+        subresource: subresource.into(),
+        user: owned(&value["user"]["username"]).unwrap_or_default(),
+        impersonated: owned(&value["impersonatedUser"]["username"]),
+        session: owned(&extra["sessionName"][0]).or(pod),
+        user_agent: owned(&value["userAgent"]),
+        source_ips: list(&value["sourceIPs"]).filter_map(owned).collect(),
+        code,
+        message,
+        dry_run: is_dry_run(verb, uri, request),
+        has_request: request.is_object()
+            || matches!(text(&value["level"]), Some("Request" | "RequestResponse")) && response.is_object(),
+        touches_spec: touches_spec(request),
+        removed_at_once: verb == Verb::Delete && [status, response].iter().any(|status| status["status"] == "Success"),
+        selector: (!selectors.is_empty()).then(|| selectors.join(",")),
+        uid: uids.into_iter().find_map(owned),
+        state: shown.filter(|_| !is_notice),
+        items,
+    })
+}

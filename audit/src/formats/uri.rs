@@ -1,0 +1,48 @@
+//! What a request's URI says of its object and its options.
+
+use crate::object::Object;
+
+/// Parts that the URI lacks are empty.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Path<'a> {
+    pub group: &'a str,
+    pub namespace: &'a str,
+    pub resource: &'a str,
+    pub name: &'a str,
+    pub subresource: &'a str,
+}
+
+impl<'a> Path<'a> {
+    pub fn parse(uri: &'a str) -> Self {
+        let mut parts = uri.split('?').next().unwrap_or(uri).split('/').filter(|part| !part.is_empty());
+        let mut next = || parts.next().unwrap_or("");
+        let group = match next() {
+            "api" => "",
+            "apis" => next(),
+            _ => return Self::default(),
+        };
+        let _version = next();
+        match [next(), next(), next()] {
+            ["namespaces", namespace, resource] if !matches!(resource, "" | "status" | "finalize") => {
+                Self { group, namespace, resource, name: next(), subresource: next() }
+            }
+            [resource, name, subresource] => Self { group, namespace: "", resource, name, subresource },
+        }
+    }
+
+    pub fn of(object: &'a Object, subresource: &'a str) -> Self {
+        Self {
+            group: &object.group,
+            namespace: &object.namespace,
+            resource: &object.resource,
+            name: &object.name,
+            subresource,
+        }
+    }
+}
+
+/// A query parameter that is present and not empty.
+pub fn parameter(uri: &str, name: &str) -> Option<String> {
+    let mut pairs = form_urlencoded::parse(uri.split_once('?')?.1.as_bytes());
+    pairs.find(|(key, value)| key == name && !value.is_empty()).map(|(_, value)| value.into_owned())
+}

@@ -1,0 +1,66 @@
+//! Cuts YAML into documents and list items, and hands each on as JSON.
+
+use super::{Fault, MAX_RECORD_BYTES, Record, Window};
+
+pub const SNIFF_BYTES: usize = 128 << 10;
+
+pub fn is_yaml(head: &[u8]) -> bool {
+    let keys: [&[u8]; 4] = [b"auditID: ", b"requestURI: ", b"insertId: ", b"protoPayload:"];
+    let mut lines = head.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii_start);
+    let first_clue = lines.find_map(|line| {
+        let is_key = keys.iter().any(|key| line.strip_prefix(b"- ").unwrap_or(line).starts_with(key));
+        (is_key || line.starts_with(b"{\"")).then_some(is_key)
+    });
+    first_clue == Some(true)
+}
+
+fn hand_on(text: &mut Vec<u8>, take: &mut dyn FnMut(Record<'_>) -> Result<(), Fault>) -> Result<(), Fault> {
+    let text = std::mem::take(text);
+    let source = String::from_utf8_lossy(&text);
+    if source.lines().all(|line| line.trim().is_empty() || line.trim_start().starts_with('#')) {
+        return Ok(());
+    }
+    match serde_saphyr::from_str::<serde_json::Value>(&source) {
+        // What is left of a list once its items are taken out.
+        Ok(value) if !value.is_object() || value["kind"].as_str().is_some_and(|kind| kind.ends_with("List")) => Ok(()),
+        Ok(value) => take(Record::Json(value.to_string().as_bytes())),
+        Err(_) => take(Record::Cut(&text)),
+    }
+}
+
+pub fn split(window: &mut Window<'_>, take: &mut dyn FnMut(Record<'_>) -> Result<(), Fault>) -> Result<(), Fault> {
+    let (mut document, mut item) = (Vec::new(), Vec::new());
+    // Whether a list of records may start here, and the column of its dashes once it has.
+    let (mut list_may_start, mut dash_column) = (true, None);
+    while let length @ 1.. = window.line_length()? {
+        let line = &window.unread()[..length];
+        let line = line.strip_prefix(b"\xef\xbb\xbf").unwrap_or(line);
+        let content = line.trim_ascii();
+        let column = line.len() - line.trim_ascii_start().len();
+        let is_blank = content.is_empty() || content.starts_with(b"#");
+        let is_dash = content.starts_with(b"- ");
+        if line.starts_with(b"---") || line.starts_with(b"```") {
+            hand_on(&mut item, take)?;
+            hand_on(&mut document, take)?;
+            (list_may_start, dash_column) = (true, None);
+        } else if is_dash && (list_may_start || dash_column == Some(column)) {
+            hand_on(&mut item, take)?;
+            item.extend_from_slice(line);
+            item[column] = b' ';
+            (list_may_start, dash_column) = (false, Some(column));
+        } else if dash_column.is_some_and(|dashes| is_blank || column > dashes) {
+            item.extend_from_slice(line);
+        } else {
+            hand_on(&mut item, take)?;
+            document.extend_from_slice(line);
+            list_may_start = if is_blank { list_may_start } else { column == 0 && content == b"items:" };
+            dash_column = None;
+        }
+        if document.len().max(item.len()) > MAX_RECORD_BYTES {
+            return Err(Fault::TooLong);
+        }
+        window.consume(length);
+    }
+    hand_on(&mut item, take)?;
+    hand_on(&mut document, take)
+}

@@ -1,0 +1,72 @@
+//! Tells the parts of Kubernetes, which mostly follow, from everyone else.
+
+use crate::event::Event;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Actor<'a> {
+    /// With its node's name, where the user name has it.
+    Kubelet(Option<&'a str>),
+    Scheduler,
+    /// A controller of the controller manager, by the name of its service account.
+    Controller(&'a str),
+    Other,
+}
+
+/// The service accounts in `kube-system` that belong to the controller manager and have a part in deletions.
+const CONTROLLERS: &[(&str, &str)] = &[
+    ("generic-garbage-collector", "the garbage collector"),
+    ("pod-garbage-collector", "the pod garbage collector"),
+    ("namespace-controller", "the namespace controller"),
+    ("deployment-controller", "the deployment controller"),
+    ("replicaset-controller", "the replicaset controller"),
+    ("replication-controller", "the replication controller"),
+    ("statefulset-controller", "the statefulset controller"),
+    ("daemon-set-controller", "the daemonset controller"),
+    ("job-controller", "the job controller"),
+    ("cronjob-controller", "the cronjob controller"),
+    ("ttl-after-finished-controller", "the TTL controller"),
+    ("ttl-controller", "the node TTL controller"),
+    ("node-controller", "the node controller"),
+    ("device-taint-eviction-controller", "the device taint controller"),
+    ("horizontal-pod-autoscaler", "the horizontal pod autoscaler"),
+    ("endpoint-controller", "the endpoint controller"),
+    ("endpointslice-controller", "the endpointslice controller"),
+    ("persistent-volume-binder", "the volume binder"),
+    ("attachdetach-controller", "the attach-detach controller"),
+];
+
+impl<'a> Actor<'a> {
+    pub fn of(user: &'a str, user_agent: Option<&'a str>) -> Self {
+        let controller = |name| {
+            CONTROLLERS.iter().find(|(own, _)| *own == name).map_or(Self::Other, |(own, _)| Self::Controller(own))
+        };
+        match user {
+            "system:kube-scheduler" => Self::Scheduler,
+            "nodeclient" | "kubelet" => Self::Kubelet(None),
+            // Controllers that share one credential differ only in their user agent. Anyone else could forge that.
+            "system:kube-controller-manager" => {
+                controller(user_agent.and_then(|agent| agent.rsplit(['/', ':']).next()).unwrap_or(""))
+            }
+            _ => match user.strip_prefix("system:node:") {
+                Some(node) => Self::Kubelet(Some(node)),
+                None => user.strip_prefix("system:serviceaccount:kube-system:").map_or(Self::Other, controller),
+            },
+        }
+    }
+
+    pub fn behind(event: &'a Event) -> Self {
+        Self::of(&event.user, event.user_agent.as_deref())
+    }
+
+    pub fn title(self) -> Option<String> {
+        match self {
+            Self::Kubelet(Some(node)) => Some(format!("the kubelet on {node}")),
+            Self::Kubelet(None) => Some("the kubelet".into()),
+            Self::Scheduler => Some("the scheduler".into()),
+            Self::Controller(name) => {
+                CONTROLLERS.iter().find(|(own, _)| *own == name).map(|(_, title)| title.to_string())
+            }
+            Self::Other => None,
+        }
+    }
+}

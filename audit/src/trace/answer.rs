@@ -1,0 +1,237 @@
+//! The two questions: who deleted this object, and what was deleted.
+
+use std::collections::BTreeSet;
+
+use super::{
+    Actor, Tracer,
+    chain::{MAY_BE_DRY_RUN, STILL_HELD},
+    life::Life,
+};
+use crate::{
+    event::{Event, Verb},
+    interest::is_named_after,
+    logs::Filter,
+    object::{Object, Subject},
+    report::{Answer, Attempt, Deletion, Failure, Listing, Request, Step, Verdict, Write, clock},
+};
+
+impl Filter {
+    fn admits(&self, request: &Request) -> bool {
+        let is_user = |user: &String| {
+            *user == request.user || [&request.impersonated, &request.session].contains(&&Some(user.clone()))
+        };
+        self.since.is_none_or(|since| request.time.is_none_or(|time| time >= since))
+            && self.until.is_none_or(|until| request.time.is_none_or(|time| time <= until))
+            && self.user.as_ref().is_none_or(is_user)
+    }
+
+    /// The user is the one who began it, and the time is when the object itself was asked to go.
+    fn admits_deletion(&self, deletion: &Deletion) -> bool {
+        deletion
+            .chain
+            .first()
+            .is_some_and(|first| self.admits(&Request { time: deletion.time, ..first.request.clone() }))
+    }
+}
+
+fn attempt(life: &Life<'_>, event: &Event) -> Option<Attempt> {
+    let outcome = match event.code {
+        _ if !event.removes() => return None,
+        Some(401 | 403) => Failure::Denied,
+        // Controllers race each other to objects that are already gone.
+        Some(404 | 409) if Actor::behind(event) != Actor::Other => return None,
+        _ if event.outcome_unknown() => Failure::Unknown,
+        None | Some(200..300) if event.dry_run => Failure::DryRun,
+        _ if life.was_probably_dry_run(event) => Failure::ProbablyDryRun,
+        Some(200..300) => return None,
+        _ => Failure::Failed,
+    };
+    Some(Attempt {
+        request: event.into(),
+        object: event.object.clone(),
+        outcome,
+        code: event.code,
+        message: event.message.clone(),
+    })
+}
+
+fn write(life: &Life<'_>, event: &Event) -> Option<Write> {
+    (event.verb.is_write() && event.subresource != Event::PREEMPTED).then(|| Write {
+        request: event.into(),
+        object: event.object.clone(),
+        uid: life.uid.map(Into::into),
+        code: event.code,
+        dry_run: event.dry_run,
+    })
+}
+
+fn is_same_step(one: &Step, other: &Step) -> bool {
+    one.request == other.request && one.object == other.object
+}
+
+fn policy_rule(subject: &Subject) -> String {
+    let resource = subject.guess().resource;
+    // The answer to a delete can hold the object, and these kinds hold credentials.
+    let level = if matches!(&*resource, "secrets" | "configmaps") { "Request" } else { "RequestResponse" };
+    let group = subject.group().unwrap_or("YOUR.API.GROUP");
+    format!(
+        "- {{level: {level}, verbs: [delete, deletecollection], resources: [{{group: \"{group}\", resources: [{resource}]}}]}}"
+    )
+}
+
+impl Tracer<'_> {
+    /// The objects that the subject may mean: those that the log names, or else one in each collection that was deleted.
+    fn candidates(&self, subject: &Subject) -> BTreeSet<Object> {
+        let named: BTreeSet<_> = self.objects().filter(|object| subject.matches(object)).cloned().collect();
+        // Every namespace that goes is swept for every kind, which says nothing of a name that was never seen there.
+        let is_telling = |event: &Event| subject.namespace.is_some() || Actor::behind(event) == Actor::Other;
+        let collections = self
+            .store
+            .events
+            .iter()
+            .filter(|(object, events)| subject.matches(object) && events.iter().any(is_telling));
+        let in_collections = collections.map(|(object, _)| Object { name: subject.guess().name, ..object.clone() });
+        if named.is_empty() { in_collections.collect() } else { named }
+    }
+
+    /// Adds to a chain what went because its object did.
+    fn add_dependents(&self, deletion: &mut Deletion) {
+        let Some(own) = deletion.chain.iter().find(|step| step.object == deletion.object).cloned() else { return };
+        let is_related = |other: &&Object| {
+            **other != own.object
+                && other.namespace == own.object.namespace
+                && is_named_after(&other.name, &own.object.name)
+        };
+        let dependents = self.objects().filter(is_related).flat_map(|object| self.deletions_of(object));
+        let mut chains: Vec<_> = dependents.map(|dependent| dependent.chain).collect();
+        chains.retain(|chain| chain.get(own.depth).is_some_and(|step| is_same_step(step, &own)));
+        // In this order a chain follows the one that it extends, so they print as a tree.
+        chains.sort_by_cached_key(|chain| {
+            chain.iter().map(|step| (step.request.time, step.object.clone())).collect::<Vec<_>>()
+        });
+        let mut previous = Vec::new();
+        for chain in chains {
+            let shared = chain.iter().zip(&previous).take_while(|(one, other)| is_same_step(one, other)).count();
+            deletion.chain.extend(chain.iter().skip(shared.max(own.depth + 1)).cloned());
+            deletion.notes.retain(|note| note != MAY_BE_DRY_RUN);
+            previous = chain;
+        }
+    }
+
+    /// Oldest first, each with a note if its name was used again.
+    fn deletions_of(&self, object: &Object) -> Vec<Deletion> {
+        let lives = self.lives(object);
+        let deletions = lives.iter().enumerate().filter_map(|(index, life)| {
+            let mut deletion = self.deletion(life)?;
+            let next = lives.get(index + 1);
+            if let Some(made) = next.and_then(|next| next.events.iter().find(|event| event.creates())) {
+                let when = made.time.map(|time| format!(" at {}", clock(time))).unwrap_or_default();
+                deletion.notes.retain(|note| note != MAY_BE_DRY_RUN && !note.starts_with(STILL_HELD));
+                deletion.notes.push(format!(
+                    "It was replaced: {} created a new object of this name{when}.",
+                    Request::from(*made).who()
+                ));
+            }
+            Some(deletion)
+        });
+        deletions.collect()
+    }
+
+    fn not_deleted(&self, object: Object, attempts: &[Attempt], was_seen: bool) -> Deletion {
+        let tally = &self.store.tally;
+        let mut notes = Vec::new();
+        if attempts.iter().any(|attempt| attempt.outcome == Failure::Unknown) {
+            notes.push("One attempt has no logged answer, and may have succeeded.".into());
+        }
+        let resource = &object.resource;
+        notes.push(match (tally.events_of_kind, tally.deletes_of_kind) {
+            (0, _) => {
+                format!("No request for {resource} was logged at all: check the kind's spelling, and the audit policy.")
+            }
+            (_, 0) => format!("Requests for {resource} are logged, but no delete is among them."),
+            _ if was_seen => format!("Deletes of {resource} are logged, and so are requests for this one."),
+            _ => format!("Deletes of {resource} are logged, but nothing names this one: check its name and namespace."),
+        });
+        Deletion {
+            verdict: Verdict::NotDeleted,
+            summary: format!("The log shows no deletion of {object}"),
+            object,
+            uid: None,
+            time: None,
+            initiator: None,
+            inferred: false,
+            chain: Vec::new(),
+            look_for: None,
+            notes,
+        }
+    }
+
+    pub fn answer(&self, filter: &Filter) -> Answer {
+        let subject = &self.store.interest.subject;
+        let objects = self.candidates(subject);
+        let (mut deletions, mut attempts, mut history) = (Vec::new(), Vec::new(), Vec::new());
+        for object in &objects {
+            deletions.extend(self.deletions_of(object).into_iter().filter(|deletion| filter.admits_deletion(deletion)));
+            for life in self.lives(object).iter() {
+                attempts.extend(
+                    life.events.iter().filter_map(|event| attempt(life, event)).filter(|it| filter.admits(&it.request)),
+                );
+                history.extend(
+                    life.events.iter().filter_map(|event| write(life, event)).filter(|it| filter.admits(&it.request)),
+                );
+            }
+        }
+        deletions.sort_by_key(|deletion| deletion.time);
+        attempts.sort_by_key(|attempt| attempt.request.time);
+        history.sort_by_key(|write| write.request.time);
+        let seen = objects.iter().find(|object| self.store.events.contains_key(object));
+        let mut latest = deletions
+            .pop()
+            .unwrap_or_else(|| self.not_deleted(seen.cloned().unwrap_or(subject.guess()), &attempts, seen.is_some()));
+        self.browse(|| self.add_dependents(&mut latest));
+        deletions.reverse();
+        let coverage = self.store.tally.clone();
+        let is_unlogged = latest.verdict == Verdict::NotDeleted && coverage.deletes_of_kind == 0;
+        Answer {
+            latest,
+            attempts,
+            earlier: deletions,
+            history: Some(history),
+            policy_rule: is_unlogged.then(|| policy_rule(subject)),
+            coverage,
+        }
+    }
+
+    pub fn listing(&self, filter: &Filter) -> Listing {
+        let subject = &self.store.interest.subject;
+        // With no kind given, the Events that controllers and tests clear away would bury the rest.
+        let is_listed = |object: &Object| {
+            let in_scope = subject
+                .namespace
+                .as_ref()
+                .is_none_or(|own| *own == object.namespace || object.is("namespaces") && *own == object.name);
+            subject.matches(object) && (!subject.has_any_kind() || in_scope && object.resource != "events")
+        };
+        let is_in_a_collection = |object: &Object| {
+            let mut collections = self.store.events.get(&object.collection()).into_iter().flatten();
+            collections.any(|event| event.items.is_some() && event.state_of(&object.name).is_some())
+        };
+        let mut deletions = Vec::new();
+        for (object, events) in self.store.events.iter().filter(|(object, _)| is_listed(object)) {
+            if object.name.is_empty() {
+                let is_nameless = |event: &&Event| {
+                    event.verb == Verb::DeleteCollection && event.items.is_none() && event.took_effect()
+                };
+                let sweeps = events.iter().filter(is_nameless).filter(|event| Actor::behind(event) == Actor::Other);
+                deletions.extend(sweeps.filter_map(|event| {
+                    self.deletion(&Life { object: object.clone(), uid: None, events: vec![event] })
+                }));
+            } else if events.iter().any(Event::removes) || is_in_a_collection(object) {
+                deletions.extend(self.deletions_of(object));
+            }
+        }
+        deletions.retain(|deletion| filter.admits_deletion(deletion));
+        deletions.sort_by_key(|deletion| (deletion.chain.first().map(|first| first.request.time), deletion.time));
+        Listing { deletions, coverage: self.store.tally.clone() }
+    }
+}

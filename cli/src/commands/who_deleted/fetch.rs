@@ -1,0 +1,97 @@
+//! Gets the audit logs from the agents on the control-plane nodes.
+
+use std::{cell::Cell, fs::File, io::Write, sync::Arc};
+
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::Node;
+use kube::{ResourceExt, api::ListParams};
+use nodescope_audit::{Logs, Progress};
+use nodescope_proto::{
+    channel::Channel,
+    v1::{ReadAuditLogRequest, audit_service_client::AuditServiceClient, read_audit_log_response::Part},
+};
+
+use super::{Meter, managed};
+use crate::{
+    cluster::Cluster,
+    connect::{Agents, PARALLEL, Remote},
+    error::{Context, Error, Result},
+    output::Failure,
+    target::Target,
+};
+
+const ROLES: [&str; 3] =
+    ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master", "node-role.kubernetes.io/controlplane"];
+
+async fn control_plane_nodes(cluster: &Cluster) -> Result<Vec<String>> {
+    let nodes = cluster.all::<Node>().list_metadata(&ListParams::default()).await.context("cannot list the nodes");
+    let nodes = nodes
+        .map_err(|error| error.hint("name the control-plane nodes with --node, or give the files with --log"))?
+        .items;
+    let has_role = |node: &&_| ROLES.iter().any(|role| ResourceExt::labels(*node).contains_key(*role));
+    let names: Vec<_> = nodes.iter().filter(has_role).map(ResourceExt::name_any).collect();
+    if !names.is_empty() {
+        return Ok(names);
+    }
+    Err(nodes.iter().find_map(|node| managed::export_advice(node.labels(), &cluster.server)).unwrap_or_else(|| {
+        Error::new("no node is labelled as part of the control plane")
+            .hint("name the node that runs the API server with --node, or give its audit log with --log")
+    }))
+}
+
+/// Saves each of a node's files to a temporary file that has no name, and so cannot be left behind.
+async fn download(
+    target: &Target,
+    channel: Channel,
+    path: &str,
+    advance: impl Fn(u64, u64),
+) -> Result<Vec<(String, File)>> {
+    let request = ReadAuditLogRequest { target: Some(target.wire.clone()), path: path.into() };
+    let mut parts = AuditServiceClient::new(channel).read_audit_log(request).await?.into_inner();
+    let no_copy = format!("cannot keep a copy in {}", std::env::temp_dir().display());
+    let mut files: Vec<(String, File)> = Vec::new();
+    while let Some(response) = parts.message().await? {
+        match (response.part, files.last_mut()) {
+            (Some(Part::File(file)), _) => {
+                files.push((format!("{}:{}", target.node, file.path), tempfile::tempfile().context(&no_copy)?));
+                advance(0, file.size_bytes);
+            }
+            (Some(Part::Data(data)), Some((_, file))) => {
+                file.write_all(&data).context(&no_copy)?;
+                advance(data.len() as u64, 0);
+            }
+            (Some(Part::Data(_)), None) => return Err(Error::new("the agent sent data before it named a file")),
+            (None, _) => {}
+        }
+    }
+    Ok(files)
+}
+
+/// The logs, and the nodes that gave none. It is an error if no node did.
+pub async fn logs(remote: Arc<Remote>, nodes: &[String], path: Option<&str>) -> Result<(Logs, Vec<Failure>)> {
+    let nodes = if nodes.is_empty() { control_plane_nodes(&remote.cluster).await? } else { nodes.to_vec() };
+    let targets: Vec<_> = nodes.iter().map(|node| Target::node(node)).collect();
+    let (meter, progress) = (Meter::new("fetching"), Cell::new((0u64, 0u64)));
+    let advance = |bytes, total| {
+        progress.update(|(done, all)| (done + bytes, all.saturating_add(total)));
+        meter.show(Progress { bytes: progress.get().0, total: Some(progress.get().1) });
+    };
+    let work = async |target: &Target, channel| download(target, channel, path.unwrap_or(""), &advance).await;
+    let agents = Agents::Remote(remote);
+    let mut answers: Vec<_> = agents.each(&targets, PARALLEL, &work).collect().await;
+    answers.sort_by_key(|(target, _)| &target.node);
+    let (mut logs, mut failures) = (Logs::default(), Vec::new());
+    for (target, answer) in answers {
+        match answer.context(format_args!("cannot read the audit log of {target}")) {
+            Ok(files) => files.into_iter().for_each(|(name, file)| logs.add_file(&name, file)),
+            Err(error) => failures.push(target.failure(error)),
+        }
+    }
+    if failures.len() == targets.len()
+        && let Some(last) = failures.pop()
+    {
+        failures.iter().for_each(|failure| crate::output::error(&failure.error));
+        return Err(last.error);
+    }
+    Ok((logs, failures))
+}

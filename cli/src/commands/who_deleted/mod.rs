@@ -1,0 +1,195 @@
+//! Finds who began a deletion. The reading and the reasoning are in `nodescope-audit`.
+
+mod fetch;
+mod managed;
+mod render;
+
+use std::{io, path::PathBuf, time::Duration};
+
+use clap::Args;
+use indicatif::{ProgressBar, ProgressStyle};
+use jiff::Timestamp;
+use nodescope_audit::{Coverage, Filter, Logs, Progress, Subject};
+
+use crate::{
+    args::{self, FOUND_FAULT, Globals},
+    connect::Remote,
+    error::{Error, Result},
+    output::{self, Failure, Format, List, units},
+    target::node_name,
+};
+
+/// A read that is over sooner shows no progress bar.
+const QUIET_FOR: Duration = Duration::from_millis(500);
+
+#[derive(Args)]
+pub struct WhoDeleted {
+    /// The object, as in deploy/nginx. With only a kind, or nothing, deletions are listed
+    #[arg(value_name = "KIND/NAME")]
+    subject: Option<Subject>,
+    /// Audit logs to read: files, folders, or - for standard input [default: the control-plane nodes' logs]
+    #[arg(long, value_name = "FILE", num_args = 1.., conflicts_with_all = ["node", "path"])]
+    log: Vec<PathBuf>,
+    /// Read the log on this node; may be repeated [default: the control-plane nodes]
+    #[arg(long, value_name = "NODE", value_parser = node_name)]
+    node: Vec<String>,
+    /// The log's path on the nodes [default: from the API server's flags]
+    #[arg(long, value_name = "PATH")]
+    path: Option<String>,
+    /// Only deletions from this time on: 2h for two hours ago, or 2025-06-01T12:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    since: Option<Timestamp>,
+    /// Only deletions up to this time
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    until: Option<Timestamp>,
+    /// Only deletions that this user began, or that were begun in their name
+    #[arg(long, value_name = "NAME")]
+    user: Option<String>,
+    /// Show every write to the object as well
+    #[arg(long, requires = "subject")]
+    history: bool,
+    /// How to print the answer
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+}
+
+/// A time ago, or a date or time. One with no offset is in UTC, like the log.
+fn moment(text: &str) -> Result<Timestamp, String> {
+    let ago = || Timestamp::now().checked_sub(args::duration(text).ok()?).ok();
+    let in_utc = || jiff::tz::Offset::UTC.to_timestamp(text.trim_end_matches(" UTC").parse().ok()?).ok();
+    text.parse()
+        .ok()
+        .or_else(ago)
+        .or_else(in_utc)
+        .ok_or("give a time ago such as 2h, or a time such as 2025-06-01T12:00:00Z".into())
+}
+
+impl From<nodescope_audit::Error> for Error {
+    fn from(error: nodescope_audit::Error) -> Self {
+        match error {
+            nodescope_audit::Error::NoEvents { .. } => Self::new(error.to_string()).hint(
+                "give the file that the API server's --audit-log-path names, or your provider's export of it as JSON",
+            ),
+            nodescope_audit::Error::Read { .. } => Self::new(error.to_string()),
+        }
+    }
+}
+
+/// Shows on a terminal only, and only once the work has proved slow.
+struct Meter(ProgressBar);
+
+impl Meter {
+    fn new(doing: &'static str) -> Self {
+        let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes}");
+        let bar = ProgressBar::no_length().with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+        Self(bar.with_message(doing).with_finish(indicatif::ProgressFinish::AndClear))
+    }
+
+    fn show(&self, progress: Progress) {
+        if self.0.elapsed() >= QUIET_FOR {
+            self.0.set_length(progress.total.unwrap_or(progress.bytes));
+            self.0.set_position(progress.bytes);
+        }
+    }
+}
+
+fn warn_of_gaps(coverage: &Coverage) {
+    for file in &coverage.files_without_events {
+        output::warning(format_args!("there are no audit events in {file}"));
+    }
+    for file in &coverage.damaged_files {
+        output::warning(format_args!("the compression of {file} is cut off or corrupt: it was read as far as it goes"));
+    }
+    if coverage.unreadable > 0 {
+        let saved = if coverage.salvaged > 0 {
+            format!("; who did what was saved from {}", coverage.salvaged)
+        } else {
+            String::new()
+        };
+        output::warning(format_args!("{} could not be read{saved}", units::count(coverage.unreadable, "record")));
+    }
+}
+
+impl WhoDeleted {
+    /// The logs, and the nodes whose logs could not be had.
+    async fn open(&self, globals: &Globals, subject: &mut Subject) -> Result<(Logs, Vec<Failure>)> {
+        subject.namespace = globals.namespace.clone().filter(|_| !globals.all_namespaces);
+        if self.log.is_empty() {
+            let remote = Remote::new(globals).await?;
+            subject.namespace = (!globals.all_namespaces).then(|| remote.cluster.namespace.clone());
+            return fetch::logs(remote, &self.node, self.path.as_deref()).await;
+        }
+        let mut logs = Logs::default();
+        for path in &self.log {
+            if path.as_os_str() == "-" {
+                logs.add_stream("standard input", io::stdin());
+            } else if self.subject.is_none() && !path.exists() && self.log.len() > 1 {
+                return Err(
+                    Error::new(format!("there is no file {}", path.display())).hint("put KIND/NAME before --log")
+                );
+            } else {
+                logs.add_path(path)?;
+            }
+        }
+        Ok((logs, Vec::new()))
+    }
+
+    pub async fn run(self, globals: &Globals) -> Result<u8> {
+        let mut subject = self.subject.clone().unwrap_or_default();
+        if self.history && subject.name.is_none() {
+            return Err(Error::new("--history needs one object").hint("give it as KIND/NAME, such as deploy/nginx"));
+        }
+        if self.since.zip(self.until).is_some_and(|(since, until)| since > until) {
+            return Err(Error::new("--since is later than --until"));
+        }
+        let filter = Filter { since: self.since, until: self.until, user: self.user.clone() };
+        let (mut logs, errors) = self.open(globals, &mut subject).await?;
+        errors.iter().for_each(|failure| output::error(&failure.error));
+        let complete = errors.is_empty();
+        let meter = Meter::new("reading");
+        let mut report = move |progress| meter.show(progress);
+        let named = if subject.name.is_some() {
+            let mut answer = logs.who_deleted(&subject, &filter, &mut report)?;
+            drop(report);
+            answer.history.take_if(|_| !self.history);
+            warn_of_gaps(&answer.coverage);
+            match self.output {
+                Format::Json => output::print_json(&render::AnswerDocument { answer: &answer, errors })?,
+                Format::Text => output::print(render::answer(&answer))?,
+            }
+            answer.latest.initiator.is_some()
+        } else {
+            let listing = logs.deletions(&subject, &filter, &mut report)?;
+            drop(report);
+            warn_of_gaps(&listing.coverage);
+            let named = listing.deletions.iter().any(|deletion| deletion.initiator.is_some());
+            match self.output {
+                Format::Text => output::print(render::listing(&listing))?,
+                Format::Json => output::print_json(&render::ListDocument {
+                    list: List { items: listing.deletions, errors },
+                    coverage: listing.coverage,
+                })?,
+            }
+            named
+        };
+        Ok(match (complete, named) {
+            (false, _) => args::FAILED,
+            (true, false) => FOUND_FAULT,
+            (true, true) => 0,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_are_absolute_or_ago_and_default_to_utc() {
+        for text in ["2025-06-01T00:00:00Z", "2025-06-01T02:00:00+02:00", "2025-06-01", "2025-06-01 00:00:00 UTC"] {
+            assert_eq!(moment(text).unwrap().to_string(), "2025-06-01T00:00:00Z", "{text}");
+        }
+        assert!(moment("2h").unwrap() < moment("1h").unwrap());
+        assert!(moment("yesterday").is_err());
+    }
+}
