@@ -69,7 +69,7 @@ impl Drop for Watcher {
 }
 
 async fn set(maps: Api<ConfigMap>, name: String, value: String) {
-    let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"labels": {"bench": "watch"}},
+    let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "labels": {"bench": "watch"}},
         "data": {"value": value, "ballast": "x".repeat(2000)}});
     maps.patch(&name, &PatchParams::apply("bench"), &Patch::Apply(map)).await.unwrap();
 }
