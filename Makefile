@@ -3,7 +3,7 @@ SCRIPTS := .ci/run $(wildcard scripts/*) deploy/build-image deploy/pack-image de
 	audit/tests/fixtures/record tests/run tests/lab/lab $(wildcard tests/lab/*.sh)
 LAB := scripts/as-root tests/lab/lab
 
-.PHONY: build demo test lint bench lab lab-down generate
+.PHONY: build demo test test-vm lint bench lab lab-down generate
 
 build:
 	@scripts/install-tools build
@@ -21,6 +21,11 @@ lint:
 test: lint
 	cargo test --workspace --locked
 	tests/run
+
+# The inspection suite, and what only cgroup v2 and systemd can show, on an emulated node.
+test-vm:
+	@scripts/install-tools vm
+	RUST_TEST_THREADS=2 tests/run --vm inspect:: vm::
 
 # ONLY names the groups to run.
 bench:
