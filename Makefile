@@ -25,7 +25,7 @@ test: lint
 # The inspection suite, and what only cgroup v2 and systemd can show, on an emulated node.
 test-vm:
 	@scripts/install-tools vm
-	RUST_TEST_THREADS=2 tests/run --vm inspect:: vm::
+	tests/run --vm inspect:: vm::
 
 # ONLY names the groups to run.
 bench:

@@ -4,8 +4,13 @@ mod access;
 mod audit;
 mod capture;
 mod cluster;
+mod disk;
 mod fault;
+mod inspect;
+mod logs;
+mod net;
 mod node;
+mod ns;
 mod options;
 mod ps;
 #[allow(unsafe_code)]
@@ -14,6 +19,8 @@ mod rpc;
 mod server;
 mod session;
 mod shell;
+mod sockets;
+mod top;
 
 use std::{
     io::{self, Write},

@@ -1,8 +1,10 @@
 //! What the nodescope CLI and agent must agree on: the gRPC API, the tunnel that carries it, and the handshake.
 
+pub mod batch;
 pub mod channel;
 pub mod handshake;
 pub mod hint;
+pub mod json;
 pub mod names;
 pub mod right;
 mod target;

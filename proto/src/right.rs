@@ -6,15 +6,18 @@ use k8s_openapi::api::authorization::v1::ResourceAttributes;
 
 use crate::names::API_GROUP;
 
-/// A verb in the API group `nodescope.io`. None implies another.
+/// A verb in the API group `nodescope.io`, or the right that `kubectl logs` needs. None implies another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Right {
     Inspect,
     Capture,
     Exec,
+    /// `get` on the core `pods/log`.
+    PodLog,
 }
 
 impl Right {
+    /// The verbs of `nodescope.io`.
     pub const ALL: [Self; 3] = [Self::Inspect, Self::Capture, Self::Exec];
 
     pub fn verb(self) -> &'static str {
@@ -22,6 +25,7 @@ impl Right {
             Self::Inspect => "inspect",
             Self::Capture => "capture",
             Self::Exec => "exec",
+            Self::PodLog => "get",
         }
     }
 }
@@ -48,8 +52,10 @@ impl Permission {
             Scope::Node { name } => ("nodes", None, name),
             Scope::Pod { namespace, name } => ("pods", Some(namespace.clone()), name),
         };
+        let core = self.right == Right::PodLog;
         ResourceAttributes {
-            group: Some(API_GROUP.into()),
+            group: Some(if core { "" } else { API_GROUP }.into()),
+            subresource: core.then(|| "log".into()),
             verb: Some(self.right.verb().into()),
             resource: Some(resource.into()),
             namespace,
@@ -63,7 +69,8 @@ impl Permission {
         let verb = self.right.verb();
         let plain: String = user.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
         let user = shlex::try_quote(user).unwrap_or("YOUR_NAME".into());
-        let binding = format!("nodescope-{verb}-{} --clusterrole nodescope-{verb} --user {user}", plain.to_lowercase());
+        let role = if self.right == Right::PodLog { "view".into() } else { format!("nodescope-{verb}") };
+        let binding = format!("{role}-{} --clusterrole {role} --user {user}", plain.to_lowercase());
         match &self.scope {
             Scope::Node { .. } => format!("kubectl create clusterrolebinding {binding}"),
             Scope::Pod { namespace, .. } => format!("kubectl -n {namespace} create rolebinding {binding}"),
@@ -76,6 +83,9 @@ impl fmt::Display for Permission {
         let verb = self.right.verb();
         match &self.scope {
             Scope::Node { .. } => write!(f, "\"{verb}\" on nodes.{API_GROUP}"),
+            Scope::Pod { namespace, .. } if self.right == Right::PodLog => {
+                write!(f, "\"{verb}\" on pods/log in namespace {namespace}")
+            }
             Scope::Pod { namespace, .. } => write!(f, "\"{verb}\" on pods.{API_GROUP} in namespace {namespace}"),
         }
     }

@@ -3,7 +3,41 @@
 
 use std::{fs, path::Path};
 
-use protox::prost::Message;
+use protox::{
+    prost::Message,
+    prost_reflect::prost_types::{
+        FileDescriptorSet,
+        field_descriptor_proto::{Label, Type},
+    },
+};
+use tonic_prost_build::Builder;
+
+/// The files whose items the CLI prints as JSON just as they are.
+const REPORTS: [&str; 7] = ["disk", "inspect", "logs", "net", "ns", "sockets", "top"];
+
+fn with_json(mut generator: Builder, descriptors: &FileDescriptorSet) -> Builder {
+    let derive = |case| format!("#[derive(serde::Serialize)] #[serde(rename_all = \"{case}\")]");
+    let is_report = |name: &str| REPORTS.iter().any(|report| name == format!("nodescope/v1/{report}.proto"));
+    for file in descriptors.file.iter().filter(|file| is_report(file.name())) {
+        for kind in &file.enum_type {
+            generator = generator.type_attribute(format!(".nodescope.v1.{}", kind.name()), derive("kebab-case"));
+        }
+        let is_item = |name: &str| !name.ends_with("Request") && !name.ends_with("Response");
+        for message in file.message_type.iter().filter(|message| is_item(message.name())) {
+            let path = format!(".nodescope.v1.{}", message.name());
+            generator = generator.type_attribute(&path, derive("camelCase"));
+            for field in message.field.iter().filter(|field| field.label() != Label::Repeated) {
+                let attribute = match (field.r#type(), field.type_name().trim_start_matches(".nodescope.v1.")) {
+                    (Type::Enum, kind) => format!("#[serde(serialize_with = \"crate::json::name::<{kind}, _>\")]"),
+                    (_, "Owner") => "#[serde(flatten, serialize_with = \"crate::json::owner\")]".into(),
+                    _ => continue,
+                };
+                generator = generator.field_attribute(format!("{path}.{}", field.name()), attribute);
+            }
+        }
+    }
+    generator
+}
 
 fn compile() -> protox::Compiler {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
@@ -20,7 +54,7 @@ fn committed_code_matches_the_proto_files() {
     let fresh = tempfile::tempdir().unwrap();
     fs::write(fresh.path().join("descriptors.binpb"), descriptors.encode_to_vec()).unwrap();
     let generator = tonic_prost_build::configure().build_transport(false).bytes(".").out_dir(fresh.path());
-    generator.compile_fds(descriptors).unwrap();
+    with_json(generator, &descriptors).compile_fds(descriptors).unwrap();
 
     for name in ["descriptors.binpb", "nodescope.v1.rs"] {
         let committed = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/generated").join(name);

@@ -2,6 +2,7 @@
 //!
 //! Arguments name the groups to run; with none, all run. Each checks the output of what it times.
 
+mod inspect;
 mod measure;
 mod shell;
 mod watch;
@@ -11,7 +12,8 @@ use nodescope_tests::Lab;
 
 type Group = (&'static str, fn(&Lab));
 
-const GROUPS: &[Group] = &[("shell", shell::run), ("who-deleted", who_deleted::run), ("watch", watch::run)];
+const GROUPS: &[Group] =
+    &[("shell", shell::run), ("inspect", inspect::run), ("who-deleted", who_deleted::run), ("watch", watch::run)];
 
 fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).collect();

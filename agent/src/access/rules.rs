@@ -31,6 +31,15 @@ const RULES: &[(&str, Rule)] = &[
     ("/nodescope.v1.CaptureService/Capture", needs(Right::Capture, "capture", Some("NodescopeCapture"))),
     ("/nodescope.v1.PsService/ListProcesses", needs(Right::Inspect, "ps", None)),
     ("/nodescope.v1.AuditService/ReadAuditLog", needs(Right::Exec, "audit-log", Some("NodescopeAuditLog"))),
+    ("/nodescope.v1.NsService/ListNamespaces", needs(Right::Inspect, "ns", None)),
+    ("/nodescope.v1.SocketsService/ListSockets", needs(Right::Inspect, "sockets", None)),
+    ("/nodescope.v1.NetService/DescribeNetwork", needs(Right::Inspect, "net", None)),
+    ("/nodescope.v1.TopService/WatchUsage", needs(Right::Inspect, "top", None)),
+    ("/nodescope.v1.DiskService/DescribeDisk", needs(Right::Inspect, "disk", None)),
+    // For the environment, this asks for `exec` too.
+    ("/nodescope.v1.InspectService/InspectProcess", needs(Right::Inspect, "inspect", None)),
+    ("/nodescope.v1.LogsService/ReadNodeLog", needs(Right::Exec, "logs", None)),
+    ("/nodescope.v1.LogsService/ReadPodLog", needs(Right::PodLog, "logs", None)),
     ("/nodescope.v1.AgentService/GetInfo", Rule::Identity),
     // For other users' sessions, these two ask for `inspect` and `exec` on the node.
     ("/nodescope.v1.SessionService/ListSessions", Rule::Identity),

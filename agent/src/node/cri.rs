@@ -47,6 +47,8 @@ struct Sandbox {
     id: String,
     #[prost(message, required, tag = "2")]
     metadata: SandboxMetadata,
+    #[prost(string, tag = "7")]
+    runtime_handler: String,
 }
 
 #[derive(Message)]
@@ -96,10 +98,12 @@ async fn ask(socket: &Path) -> Option<Inventory> {
         list::<Containers>(&channel, "/runtime.v1.RuntimeService/ListContainers"),
     );
     let (mut inventory, containers) = (Inventory::default(), containers?.items);
-    for Sandbox { id, metadata } in sandboxes?.items {
+    for Sandbox { id, metadata, runtime_handler } in sandboxes?.items {
         let own = containers.iter().filter(|container| container.sandbox_id == id);
         let own = own.map(|container| Container { id: container.id.clone(), name: container.metadata.name.clone() });
-        inventory.add(&metadata.uid, &metadata.namespace, &metadata.name).containers.extend(own);
+        let pod = inventory.add(&metadata.uid, &metadata.namespace, &metadata.name);
+        pod.containers.extend(own);
+        pod.runtime_handler = runtime_handler;
     }
     Some(inventory)
 }
@@ -171,11 +175,13 @@ mod tests {
         UnixListener::bind(path).unwrap()
     }
 
-    /// A runtime with one pod, `shop/NAME`.
+    /// A runtime with one pod, `shop/NAME`, whose runtime handler is NAME too.
     fn serve(listener: UnixListener, pod: &'static str) {
         let answer = move |request: http::Request<_>| async move {
             let metadata = SandboxMetadata { name: pod.into(), uid: format!("uid-{pod}"), namespace: "shop".into() };
-            let sandboxes = Sandboxes { items: vec![Sandbox { id: "s".into(), metadata }] }.encode_to_vec();
+            let sandboxes =
+                Sandboxes { items: vec![Sandbox { id: "s".into(), metadata, runtime_handler: pod.into() }] }
+                    .encode_to_vec();
             let body = if request.uri().path().ends_with("ListPodSandbox") { sandboxes } else { vec![] };
             let frame = Bytes::from([&[0], &(body.len() as u32).to_be_bytes()[..], &body].concat());
             let trailers = async { Some(Ok([("grpc-status".parse().unwrap(), 0.into())].into_iter().collect())) };
@@ -201,6 +207,17 @@ mod tests {
             symlink("/run", root.path().join("var/run")).unwrap();
             serve(listen(root.path(), &socket.replace("/var/run", "/run")), "cart");
             assert_eq!(uid_of(root.path(), &["cart"]).await, ["uid-cart"], "{socket}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_sandboxed_pod_says_what_cannot_be_seen() {
+        for (handler, sandbox) in [("runsc", Some("gVisor")), ("kata-qemu", Some("Kata")), ("runc", None)] {
+            let root = tempfile::tempdir().unwrap();
+            serve(listen(root.path(), SOCKETS[0]), handler);
+            let node = Node::new("n".into(), Host::MountedAt(root.path().into()), vec![]);
+            let notice = node.inventory().await.unwrap().pods().next().unwrap().blind_spot();
+            assert_eq!(notice.as_deref().and_then(|notice| notice.split([' ', ':']).nth(4)), sandbox);
         }
     }
 

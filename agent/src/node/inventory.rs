@@ -14,6 +14,8 @@ pub struct Pod {
     pub name: String,
     /// Includes containers that have exited.
     pub containers: Vec<Container>,
+    /// The handler of its RuntimeClass. Empty for the default, and if the runtime was silent.
+    pub runtime_handler: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,6 +30,26 @@ pub struct Inventory {
 }
 
 impl Pod {
+    /// Where the kubelet keeps its logs.
+    pub fn log_folder(&self) -> String {
+        format!("/var/log/pods/{}_{}_{}", self.namespace, self.name, self.uid)
+    }
+
+    /// What the node cannot see of it, if it runs on a kernel of its own.
+    pub fn blind_spot(&self) -> Option<String> {
+        let handled_by = |names: &[&str]| names.iter().any(|name| self.runtime_handler.contains(name));
+        let sandbox = match () {
+            () if handled_by(&["runsc", "gvisor"]) => "gVisor",
+            () if handled_by(&["kata"]) => "Kata",
+            () => return None,
+        };
+        Some(format!(
+            "pod {}/{} runs under {sandbox}: the node sees the sandbox and its total use, \
+             but not the processes, sockets, mounts or loopback traffic inside",
+            self.namespace, self.name
+        ))
+    }
+
     pub fn container_name(&self, placement: &Placement) -> Option<&str> {
         let id = placement.container_id.as_ref()?;
         self.containers.iter().find(|container| container.id == *id).map(|container| container.name.as_str())
@@ -36,8 +58,12 @@ impl Pod {
 
 impl Inventory {
     pub fn add(&mut self, uid: &str, namespace: &str, name: &str) -> &mut Pod {
-        let new = || Pod { uid: uid.into(), namespace: namespace.into(), name: name.into(), containers: Vec::new() };
+        let new = || Pod { uid: uid.into(), namespace: namespace.into(), name: name.into(), ..Default::default() };
         self.by_uid.entry(uid.into()).or_insert_with(new)
+    }
+
+    pub fn pods(&self) -> impl Iterator<Item = &Pod> {
+        self.by_uid.values()
     }
 
     /// Adds the pods that only `other` has.

@@ -1,20 +1,36 @@
 //! Reads the node: its files, its pods and their processes. Nothing here knows of callers or of the API server.
 
 mod cri;
+pub mod held;
 mod host;
 mod inventory;
-mod kubelet_files;
+pub mod kubelet_files;
+pub mod mounts;
+pub mod netlink;
+pub mod patient;
 mod placement;
 pub mod process;
+pub mod program;
+pub mod root;
 pub mod users;
+mod view;
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
+pub use held::Held;
 pub use host::Host;
 pub use inventory::{Container, Inventory, Pod};
 pub use placement::Placement;
+pub use root::Root;
+pub use view::{Sink, View};
 
 use crate::fault::{Result, blocking};
+
+/// How long ago the node started.
+pub fn uptime() -> Duration {
+    let seconds = held::numbers(&std::fs::read_to_string("/proc/uptime").unwrap_or_default(), "").next();
+    seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).unwrap_or_default()
+}
 
 pub struct Node {
     pub name: String,

@@ -3,7 +3,7 @@
 use std::fs;
 
 /// Where the kubelet put a process.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Placement {
     pub pod_uid: String,
     /// Absent for a process in the pod's cgroup but in no container, such as CRI-O's monitor.
@@ -35,14 +35,17 @@ impl Placement {
         Self::parse(&String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/cgroup")).ok()?))
     }
 
-    fn parse(cgroup_file: &str) -> Option<Self> {
-        cgroup_file.lines().find_map(|line| {
-            // The outermost pod counts. A container may name the cgroups below its own as it likes.
-            let mut segments = line.splitn(3, ':').nth(2)?.split(['/', ':']);
-            let pod_uid = segments.find_map(pod_uid)?;
-            let container_id = segments.find(|segment| !matches!(*segment, "cri-containerd" | "crio" | "docker"));
-            Some(Self { pod_uid, container_id: container_id.and_then(self::container_id) })
-        })
+    /// Reads a process's `cgroup` file.
+    pub fn parse(cgroup_file: &str) -> Option<Self> {
+        cgroup_file.lines().find_map(|line| Self::of_path(line.splitn(3, ':').nth(2)?))
+    }
+
+    pub fn of_path(cgroup: &str) -> Option<Self> {
+        // The outermost pod counts. A container may name the cgroups below its own as it likes.
+        let mut segments = cgroup.split(['/', ':']);
+        let pod_uid = segments.find_map(pod_uid)?;
+        let container_id = segments.find(|segment| !matches!(*segment, "cri-containerd" | "crio" | "docker"));
+        Some(Self { pod_uid, container_id: container_id.and_then(self::container_id) })
     }
 }
 

@@ -4,9 +4,17 @@ mod agent;
 mod audit;
 mod capture;
 mod cp;
+mod disk;
+mod inspect;
+mod logs;
+mod net;
+mod ns;
 mod ps;
+mod report;
 mod sessions;
 mod shell;
+mod sockets;
+mod top;
 
 use std::{sync::Arc, time::Duration};
 

@@ -10,7 +10,7 @@ use std::{
 
 use nodescope_proto::{
     names::is_object_name,
-    right::{Permission, Scope},
+    right::{Permission, Right, Scope},
     v1::{PodTarget, Target, target},
 };
 pub use registry::{Entry, Registry};
@@ -70,6 +70,13 @@ fn normalize(target: Option<Target>, own_node: &str) -> Result<Target> {
     }
 }
 
+fn scope_of(target: &Target, agent: &Agent) -> Scope {
+    match target.as_pod() {
+        Some(pod) => Scope::Pod { namespace: pod.namespace.clone(), name: pod.name.clone() },
+        None => Scope::Node { name: agent.node.name.clone() },
+    }
+}
+
 impl Call {
     pub fn new(agent: Arc<Agent>, caller: Arc<Caller>, route: Route, activity: Activity) -> Result<Self> {
         let _slot = Arc::new(agent.session_quota.take(caller.name())?);
@@ -83,11 +90,7 @@ impl Call {
             tracing::warn!(event = "refused", user = self.caller.name(), call = self.activity.name, error = %fault);
         })?;
         let entry = Arc::new(Entry::new(self.caller.name(), self.activity.name, target, detail)?);
-        let scope = match entry.target.as_pod() {
-            Some(pod) => Scope::Pod { namespace: pod.namespace.clone(), name: pod.name.clone() },
-            None => Scope::Node { name: self.agent.node.name.clone() },
-        };
-        let permission = Permission { right: self.activity.right, scope };
+        let permission = Permission { right: self.activity.right, scope: scope_of(&entry.target, &self.agent) };
         self.caller.require(&permission).await.inspect_err(|fault| entry.log_refusal(fault))?;
         entry.log_start();
         self.agent.sessions.insert(entry.clone());
@@ -121,7 +124,20 @@ impl Session {
     /// Requires this session's right on the node as well, because it would give more than the pod has.
     pub async fn require_node(&self, because: &str) -> Result<()> {
         let scope = Scope::Node { name: self.call.agent.node.name.clone() };
-        let permission = Permission { right: self.call.activity.right, scope };
+        self.require(Permission { right: self.call.activity.right, scope }, because).await
+    }
+
+    /// Requires a second right on this session's target.
+    pub async fn require_also(&self, right: Right, because: &str) -> Result<()> {
+        self.require(Permission { right, scope: scope_of(&self.entry.target, &self.call.agent) }, because).await
+    }
+
+    /// Whether the session has ended. Work on a thread of its own is not dropped, and so has to ask.
+    pub fn is_over(&self) -> bool {
+        self.outcome.get().is_some()
+    }
+
+    async fn require(&self, permission: Permission, because: &str) -> Result<()> {
         let explain = |fault: Fault| Fault { message: format!("{because}, and {}", fault.message), ..fault };
         self.call.caller.require(&permission).await.map_err(explain)?;
         self.permissions.lock().unwrap_or_else(PoisonError::into_inner).push(permission);

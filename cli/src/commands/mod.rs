@@ -3,12 +3,20 @@
 mod capture;
 mod completion;
 mod cp;
+mod disk;
 mod doctor;
+mod inspect;
 mod install;
+mod logs;
+mod net;
+mod ns;
 mod proxy;
 mod ps;
+mod report;
 mod sessions;
 mod shell;
+mod sockets;
+mod top;
 mod version;
 mod watch;
 mod who_deleted;
@@ -25,6 +33,20 @@ pub enum Command {
     Cp(cp::Cp),
     /// List processes, each with its pod and container
     Ps(ps::Ps),
+    /// List namespaces, with the pods that share each
+    Ns(ns::Ns),
+    /// Describe one process in depth
+    Inspect(inspect::Inspect),
+    /// List sockets, each with its process and its peer
+    Sockets(sockets::Sockets),
+    /// Show interfaces, routes, DNS, conntrack and firewall drops
+    Net(net::Net),
+    /// Watch pods and containers against their limits
+    Top(top::Top),
+    /// Show how full each mount is, and what fills it
+    Disk(disk::Disk),
+    /// Read a node's kernel, journal or file logs, or a pod's from disk
+    Logs(logs::Logs),
     /// Capture packets in a pod or on a node
     Capture(capture::Capture),
     /// Show each change to an object's status, live
@@ -61,6 +83,13 @@ impl Command {
             Self::Shell(command) => command.run(globals).await,
             Self::Cp(command) => command.run(globals).await,
             Self::Ps(command) => command.run(globals).await,
+            Self::Ns(command) => command.run(globals).await,
+            Self::Inspect(command) => command.run(globals).await,
+            Self::Sockets(command) => command.run(globals).await,
+            Self::Net(command) => command.run(globals).await,
+            Self::Top(command) => command.run(globals).await,
+            Self::Disk(command) => command.run(globals).await,
+            Self::Logs(command) => command.run(globals).await,
             Self::Capture(command) => command.run(globals).await,
             Self::Status(command) => command.run(globals, watch::Scope::Status).await,
             Self::Changes(command) => command.run(globals, watch::Scope::Whole).await,

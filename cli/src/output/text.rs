@@ -2,6 +2,8 @@
 
 use std::{borrow::Cow, fmt::Write};
 
+pub use nodescope_proto::json::from_bytes;
+
 /// Control characters, and those that reorder or break the text around them.
 fn is_unsafe(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
@@ -22,13 +24,6 @@ pub fn escape(text: &str) -> Cow<'_, str> {
         };
     }
     escaped.into()
-}
-
-/// Bytes as text, with those that are not UTF-8 spelled out. Control characters stay: see [`escape`].
-pub fn from_bytes(bytes: &[u8]) -> String {
-    bytes
-        .utf8_chunks()
-        .fold(String::new(), |text, chunk| text + chunk.valid() + &chunk.invalid().escape_ascii().to_string())
 }
 
 /// JSON with the unsafe characters that serde_json leaves as they are escaped too.

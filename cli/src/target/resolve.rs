@@ -30,6 +30,8 @@ pub enum Need {
     Processes,
     /// Only its network namespace.
     Network,
+    /// Only what it has left on its node.
+    Files,
 }
 
 /// The targets that can be acted on, and the selected pods that cannot.

@@ -1660,65 +1660,6 @@ pub mod cp_service_server {
         const NAME: &'static str = SERVICE_NAME;
     }
 }
-/// The agent's verdict on a caller. On a network connection it is the first thing sent inside TLS,
-/// after its length as four big-endian bytes. gRPC follows only if the caller is admitted.
-#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
-pub struct Admission {
-    /// Whether the caller may go on.
-    #[prost(enumeration = "Verdict", tag = "1")]
-    pub verdict: i32,
-    /// Why not, for a person to read.
-    #[prost(string, tag = "2")]
-    pub reason: ::prost::alloc::string::String,
-    /// The agent's release, such as "0.1.0".
-    #[prost(string, tag = "3")]
-    pub agent_version: ::prost::alloc::string::String,
-}
-/// The outcomes of a handshake.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
-#[repr(i32)]
-pub enum Verdict {
-    /// Never sent.
-    Unspecified = 0,
-    /// The agent knows who is calling. Each call is still checked.
-    Admitted = 1,
-    /// The key is too old, or its request is gone. A new key may succeed.
-    StaleKey = 2,
-    /// The key does not prove an identity that may call.
-    Refused = 3,
-    /// The agent could not ask the API server.
-    Unavailable = 4,
-    /// A limit on connections or on failed handshakes was reached.
-    Busy = 5,
-}
-impl Verdict {
-    /// String value of the enum field names used in the ProtoBuf definition.
-    ///
-    /// The values are not transformed in any way and thus are considered stable
-    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
-    pub fn as_str_name(&self) -> &'static str {
-        match self {
-            Self::Unspecified => "VERDICT_UNSPECIFIED",
-            Self::Admitted => "VERDICT_ADMITTED",
-            Self::StaleKey => "VERDICT_STALE_KEY",
-            Self::Refused => "VERDICT_REFUSED",
-            Self::Unavailable => "VERDICT_UNAVAILABLE",
-            Self::Busy => "VERDICT_BUSY",
-        }
-    }
-    /// Creates an enum from field names used in the ProtoBuf definition.
-    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
-        match value {
-            "VERDICT_UNSPECIFIED" => Some(Self::Unspecified),
-            "VERDICT_ADMITTED" => Some(Self::Admitted),
-            "VERDICT_STALE_KEY" => Some(Self::StaleKey),
-            "VERDICT_REFUSED" => Some(Self::Refused),
-            "VERDICT_UNAVAILABLE" => Some(Self::Unavailable),
-            "VERDICT_BUSY" => Some(Self::Busy),
-            _ => None,
-        }
-    }
-}
 /// Whose processes to list.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct ListProcessesRequest {
@@ -1732,6 +1673,9 @@ pub struct ListProcessesResponse {
     /// The processes in this batch.
     #[prost(message, repeated, tag = "1")]
     pub processes: ::prost::alloc::vec::Vec<Process>,
+    /// What the list leaves out, and why.
+    #[prost(string, repeated, tag = "2")]
+    pub notices: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
 }
 /// One process.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -1778,6 +1722,9 @@ pub struct Process {
     /// The pod that it runs in. Absent for the node's own processes.
     #[prost(message, optional, tag = "14")]
     pub owner: ::core::option::Option<Owner>,
+    /// Its effective user id in its container, which differs from `uid` under a user namespace.
+    #[prost(uint32, optional, tag = "15")]
+    pub container_uid: ::core::option::Option<u32>,
 }
 /// The pod and container that something belongs to.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -2096,6 +2043,3460 @@ pub mod ps_service_server {
     /// Generated gRPC service name
     pub const SERVICE_NAME: &str = "nodescope.v1.PsService";
     impl<T> tonic::server::NamedService for PsServiceServer<T> {
+        const NAME: &'static str = SERVICE_NAME;
+    }
+}
+/// Whose space to describe.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct DescribeDiskRequest {
+    /// A node, a pod or one container.
+    #[prost(message, optional, tag = "1")]
+    pub target: ::core::option::Option<Target>,
+    /// How long to add up files in each place, at most 10 minutes.
+    #[prost(uint32, tag = "2")]
+    pub scan_ms: u32,
+    /// How many of the largest paths to give, at most 1000.
+    #[prost(uint32, tag = "3")]
+    pub largest: u32,
+    /// A folder of the node to search for the largest paths, in place of the pods' files and /var/log.
+    #[prost(string, tag = "4")]
+    pub path: ::prost::alloc::string::String,
+}
+/// One batch of the answer.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct DescribeDiskResponse {
+    /// The items in this batch.
+    #[prost(message, repeated, tag = "1")]
+    pub items: ::prost::alloc::vec::Vec<DiskReport>,
+    /// What the answer leaves out, and why.
+    #[prost(string, repeated, tag = "2")]
+    pub notices: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
+/// The space of a node or a pod.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct DiskReport {
+    /// The pod. Absent for the node.
+    #[prost(message, optional, tag = "1")]
+    #[serde(flatten, serialize_with = "crate::json::owner")]
+    pub owner: ::core::option::Option<Owner>,
+    /// The mounts that have a size, and those that did not answer.
+    #[prost(message, repeated, tag = "2")]
+    pub mounts: ::prost::alloc::vec::Vec<MountUse>,
+    /// What each pod keeps on the node, largest first.
+    #[prost(message, repeated, tag = "3")]
+    pub usage: ::prost::alloc::vec::Vec<PodStorage>,
+    /// The largest files, and folders in which no one entry is more than half.
+    #[prost(message, repeated, tag = "4")]
+    pub largest: ::prost::alloc::vec::Vec<LargePath>,
+    /// Deleted files that are still open, largest first.
+    #[prost(message, repeated, tag = "5")]
+    pub deleted: ::prost::alloc::vec::Vec<DeletedFile>,
+}
+/// How full one mount is.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct MountUse {
+    /// The container that has it. Absent for the node's.
+    #[prost(message, optional, tag = "1")]
+    #[serde(flatten, serialize_with = "crate::json::owner")]
+    pub owner: ::core::option::Option<Owner>,
+    /// Where it is mounted.
+    #[prost(string, tag = "2")]
+    pub path: ::prost::alloc::string::String,
+    /// The type of its filesystem.
+    #[prost(string, tag = "3")]
+    pub filesystem: ::prost::alloc::string::String,
+    /// Its device or server.
+    #[prost(string, tag = "4")]
+    pub source: ::prost::alloc::string::String,
+    /// Why there are no figures, such as that it is hung.
+    #[prost(string, optional, tag = "5")]
+    pub error: ::core::option::Option<::prost::alloc::string::String>,
+    /// Its size.
+    #[prost(uint64, tag = "6")]
+    pub size_bytes: u64,
+    /// The space in use.
+    #[prost(uint64, tag = "7")]
+    pub used_bytes: u64,
+    /// The space left for ordinary users.
+    #[prost(uint64, tag = "8")]
+    pub available_bytes: u64,
+    /// How many files it can hold.
+    #[prost(uint64, tag = "9")]
+    pub inodes: u64,
+    /// How many it holds.
+    #[prost(uint64, tag = "10")]
+    pub inodes_used: u64,
+}
+/// One place where a pod keeps files.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct PodStorage {
+    /// The pod, and for a writable layer the container.
+    #[prost(message, optional, tag = "1")]
+    #[serde(flatten, serialize_with = "crate::json::owner")]
+    pub owner: ::core::option::Option<Owner>,
+    /// The kind of place.
+    #[prost(enumeration = "StorageKind", tag = "2")]
+    #[serde(serialize_with = "crate::json::name::<StorageKind, _>")]
+    pub kind: i32,
+    /// The name of an emptyDir.
+    #[prost(string, optional, tag = "3")]
+    pub volume: ::core::option::Option<::prost::alloc::string::String>,
+    /// The space that it takes.
+    #[prost(uint64, tag = "4")]
+    pub bytes: u64,
+    /// Its files and folders.
+    #[prost(uint64, tag = "5")]
+    pub inodes: u64,
+    /// False if the figures are only a lower bound, because the scan was cut short.
+    #[prost(bool, tag = "6")]
+    pub complete: bool,
+}
+/// A large file or folder.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct LargePath {
+    /// Its pod.
+    #[prost(message, optional, tag = "1")]
+    #[serde(flatten, serialize_with = "crate::json::owner")]
+    pub owner: ::core::option::Option<Owner>,
+    /// The kind of place that it is in.
+    #[prost(enumeration = "StorageKind", tag = "2")]
+    #[serde(serialize_with = "crate::json::name::<StorageKind, _>")]
+    pub kind: i32,
+    /// The name of an emptyDir.
+    #[prost(string, optional, tag = "3")]
+    pub volume: ::core::option::Option<::prost::alloc::string::String>,
+    /// Its path within that place. A folder's ends with a slash.
+    #[prost(string, tag = "4")]
+    pub path: ::prost::alloc::string::String,
+    /// The space that it takes.
+    #[prost(uint64, tag = "5")]
+    pub bytes: u64,
+}
+/// A file that has no name, and takes space until it is closed.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct DeletedFile {
+    /// The name that it had, as its first holder saw it.
+    #[prost(string, tag = "1")]
+    pub path: ::prost::alloc::string::String,
+    /// The space that it takes.
+    #[prost(uint64, tag = "2")]
+    pub bytes: u64,
+    /// Who has it open.
+    #[prost(message, repeated, tag = "3")]
+    pub holders: ::prost::alloc::vec::Vec<FileHolder>,
+}
+/// A process that has a file open.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct FileHolder {
+    /// Its id on the node.
+    #[prost(uint32, tag = "1")]
+    pub pid: u32,
+    /// The descriptor.
+    #[prost(uint32, tag = "2")]
+    pub fd: u32,
+    /// Its short name.
+    #[prost(string, tag = "3")]
+    pub command: ::prost::alloc::string::String,
+    /// Its pod.
+    #[prost(message, optional, tag = "4")]
+    #[serde(flatten, serialize_with = "crate::json::owner")]
+    pub owner: ::core::option::Option<Owner>,
+}
+/// A place where files pile up.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum StorageKind {
+    /// Not known to this version.
+    Unspecified = 0,
+    /// What a container has written over its image.
+    WritableLayer = 1,
+    /// An emptyDir volume.
+    EmptyDir = 2,
+    /// A pod's log files.
+    Logs = 3,
+    /// A folder of the node.
+    Node = 4,
+}
+impl StorageKind {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "STORAGE_KIND_UNSPECIFIED",
+            Self::WritableLayer => "STORAGE_KIND_WRITABLE_LAYER",
+            Self::EmptyDir => "STORAGE_KIND_EMPTY_DIR",
+            Self::Logs => "STORAGE_KIND_LOGS",
+            Self::Node => "STORAGE_KIND_NODE",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "STORAGE_KIND_UNSPECIFIED" => Some(Self::Unspecified),
+            "STORAGE_KIND_WRITABLE_LAYER" => Some(Self::WritableLayer),
+            "STORAGE_KIND_EMPTY_DIR" => Some(Self::EmptyDir),
+            "STORAGE_KIND_LOGS" => Some(Self::Logs),
+            "STORAGE_KIND_NODE" => Some(Self::Node),
+            _ => None,
+        }
+    }
+}
+/// Generated client implementations.
+pub mod disk_service_client {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    use tonic::codegen::http::Uri;
+    /// Disk space.
+    #[derive(Debug, Clone)]
+    pub struct DiskServiceClient<T> {
+        inner: tonic::client::Grpc<T>,
+    }
+    impl<T> DiskServiceClient<T>
+    where
+        T: tonic::client::GrpcService<tonic::body::Body>,
+        T::Error: Into<StdError>,
+        T::ResponseBody: Body<Data = Bytes> + std::marker::Send + 'static,
+        <T::ResponseBody as Body>::Error: Into<StdError> + std::marker::Send,
+    {
+        pub fn new(inner: T) -> Self {
+            let inner = tonic::client::Grpc::new(inner);
+            Self { inner }
+        }
+        pub fn with_origin(inner: T, origin: Uri) -> Self {
+            let inner = tonic::client::Grpc::with_origin(inner, origin);
+            Self { inner }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> DiskServiceClient<InterceptedService<T, F>>
+        where
+            F: tonic::service::Interceptor,
+            T::ResponseBody: Default,
+            T: tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+                Response = http::Response<
+                    <T as tonic::client::GrpcService<tonic::body::Body>>::ResponseBody,
+                >,
+            >,
+            <T as tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+            >>::Error: Into<StdError> + std::marker::Send + std::marker::Sync,
+        {
+            DiskServiceClient::new(InterceptedService::new(inner, interceptor))
+        }
+        /// Compress requests with the given encoding.
+        ///
+        /// This requires the server to support it otherwise it might respond with an
+        /// error.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.send_compressed(encoding);
+            self
+        }
+        /// Enable decompressing responses.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.accept_compressed(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_decoding_message_size(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_encoding_message_size(limit);
+            self
+        }
+        /// Says how full each mount is, and what fills it. Needs `inspect` on the target.
+        pub async fn describe_disk(
+            &mut self,
+            request: impl tonic::IntoRequest<super::DescribeDiskRequest>,
+        ) -> std::result::Result<
+            tonic::Response<tonic::codec::Streaming<super::DescribeDiskResponse>>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/nodescope.v1.DiskService/DescribeDisk",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("nodescope.v1.DiskService", "DescribeDisk"));
+            self.inner.server_streaming(req, path, codec).await
+        }
+    }
+}
+/// Generated server implementations.
+pub mod disk_service_server {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    /// Generated trait containing gRPC methods that should be implemented for use with DiskServiceServer.
+    #[async_trait]
+    pub trait DiskService: std::marker::Send + std::marker::Sync + 'static {
+        /// Server streaming response type for the DescribeDisk method.
+        type DescribeDiskStream: tonic::codegen::tokio_stream::Stream<
+                Item = std::result::Result<super::DescribeDiskResponse, tonic::Status>,
+            >
+            + std::marker::Send
+            + 'static;
+        /// Says how full each mount is, and what fills it. Needs `inspect` on the target.
+        async fn describe_disk(
+            &self,
+            request: tonic::Request<super::DescribeDiskRequest>,
+        ) -> std::result::Result<
+            tonic::Response<Self::DescribeDiskStream>,
+            tonic::Status,
+        >;
+    }
+    /// Disk space.
+    #[derive(Debug)]
+    pub struct DiskServiceServer<T> {
+        inner: Arc<T>,
+        accept_compression_encodings: EnabledCompressionEncodings,
+        send_compression_encodings: EnabledCompressionEncodings,
+        max_decoding_message_size: Option<usize>,
+        max_encoding_message_size: Option<usize>,
+    }
+    impl<T> DiskServiceServer<T> {
+        pub fn new(inner: T) -> Self {
+            Self::from_arc(Arc::new(inner))
+        }
+        pub fn from_arc(inner: Arc<T>) -> Self {
+            Self {
+                inner,
+                accept_compression_encodings: Default::default(),
+                send_compression_encodings: Default::default(),
+                max_decoding_message_size: None,
+                max_encoding_message_size: None,
+            }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> InterceptedService<Self, F>
+        where
+            F: tonic::service::Interceptor,
+        {
+            InterceptedService::new(Self::new(inner), interceptor)
+        }
+        /// Enable decompressing requests with the given encoding.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.accept_compression_encodings.enable(encoding);
+            self
+        }
+        /// Compress responses with the given encoding, if the client supports it.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.send_compression_encodings.enable(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.max_decoding_message_size = Some(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.max_encoding_message_size = Some(limit);
+            self
+        }
+    }
+    impl<T, B> tonic::codegen::Service<http::Request<B>> for DiskServiceServer<T>
+    where
+        T: DiskService,
+        B: Body + std::marker::Send + 'static,
+        B::Error: Into<StdError> + std::marker::Send + 'static,
+    {
+        type Response = http::Response<tonic::body::Body>;
+        type Error = std::convert::Infallible;
+        type Future = BoxFuture<Self::Response, Self::Error>;
+        fn poll_ready(
+            &mut self,
+            _cx: &mut Context<'_>,
+        ) -> Poll<std::result::Result<(), Self::Error>> {
+            Poll::Ready(Ok(()))
+        }
+        fn call(&mut self, req: http::Request<B>) -> Self::Future {
+            match req.uri().path() {
+                "/nodescope.v1.DiskService/DescribeDisk" => {
+                    #[allow(non_camel_case_types)]
+                    struct DescribeDiskSvc<T: DiskService>(pub Arc<T>);
+                    impl<
+                        T: DiskService,
+                    > tonic::server::ServerStreamingService<super::DescribeDiskRequest>
+                    for DescribeDiskSvc<T> {
+                        type Response = super::DescribeDiskResponse;
+                        type ResponseStream = T::DescribeDiskStream;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::ResponseStream>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::DescribeDiskRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as DiskService>::describe_disk(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = DescribeDiskSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.server_streaming(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                _ => {
+                    Box::pin(async move {
+                        let mut response = http::Response::new(
+                            tonic::body::Body::default(),
+                        );
+                        let headers = response.headers_mut();
+                        headers
+                            .insert(
+                                tonic::Status::GRPC_STATUS,
+                                (tonic::Code::Unimplemented as i32).into(),
+                            );
+                        headers
+                            .insert(
+                                http::header::CONTENT_TYPE,
+                                tonic::metadata::GRPC_CONTENT_TYPE,
+                            );
+                        Ok(response)
+                    })
+                }
+            }
+        }
+    }
+    impl<T> Clone for DiskServiceServer<T> {
+        fn clone(&self) -> Self {
+            let inner = self.inner.clone();
+            Self {
+                inner,
+                accept_compression_encodings: self.accept_compression_encodings,
+                send_compression_encodings: self.send_compression_encodings,
+                max_decoding_message_size: self.max_decoding_message_size,
+                max_encoding_message_size: self.max_encoding_message_size,
+            }
+        }
+    }
+    /// Generated gRPC service name
+    pub const SERVICE_NAME: &str = "nodescope.v1.DiskService";
+    impl<T> tonic::server::NamedService for DiskServiceServer<T> {
+        const NAME: &'static str = SERVICE_NAME;
+    }
+}
+/// The agent's verdict on a caller. On a network connection it is the first thing sent inside TLS,
+/// after its length as four big-endian bytes. gRPC follows only if the caller is admitted.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct Admission {
+    /// Whether the caller may go on.
+    #[prost(enumeration = "Verdict", tag = "1")]
+    pub verdict: i32,
+    /// Why not, for a person to read.
+    #[prost(string, tag = "2")]
+    pub reason: ::prost::alloc::string::String,
+    /// The agent's release, such as "0.1.0".
+    #[prost(string, tag = "3")]
+    pub agent_version: ::prost::alloc::string::String,
+}
+/// The outcomes of a handshake.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum Verdict {
+    /// Never sent.
+    Unspecified = 0,
+    /// The agent knows who is calling. Each call is still checked.
+    Admitted = 1,
+    /// The key is too old, or its request is gone. A new key may succeed.
+    StaleKey = 2,
+    /// The key does not prove an identity that may call.
+    Refused = 3,
+    /// The agent could not ask the API server.
+    Unavailable = 4,
+    /// A limit on connections or on failed handshakes was reached.
+    Busy = 5,
+}
+impl Verdict {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "VERDICT_UNSPECIFIED",
+            Self::Admitted => "VERDICT_ADMITTED",
+            Self::StaleKey => "VERDICT_STALE_KEY",
+            Self::Refused => "VERDICT_REFUSED",
+            Self::Unavailable => "VERDICT_UNAVAILABLE",
+            Self::Busy => "VERDICT_BUSY",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "VERDICT_UNSPECIFIED" => Some(Self::Unspecified),
+            "VERDICT_ADMITTED" => Some(Self::Admitted),
+            "VERDICT_STALE_KEY" => Some(Self::StaleKey),
+            "VERDICT_REFUSED" => Some(Self::Refused),
+            "VERDICT_UNAVAILABLE" => Some(Self::Unavailable),
+            "VERDICT_BUSY" => Some(Self::Busy),
+            _ => None,
+        }
+    }
+}
+/// Whose namespaces to list.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ListNamespacesRequest {
+    /// A node, a pod or one container.
+    #[prost(message, optional, tag = "1")]
+    pub target: ::core::option::Option<Target>,
+}
+/// One batch of the answer.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct ListNamespacesResponse {
+    /// The items in this batch.
+    #[prost(message, repeated, tag = "1")]
+    pub items: ::prost::alloc::vec::Vec<LinuxNamespace>,
+    /// What the answer leaves out, and why.
+    #[prost(string, repeated, tag = "2")]
+    pub notices: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
+/// One namespace. For a pod, only that pod's processes are counted and named.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct LinuxNamespace {
+    /// Its kind.
+    #[prost(enumeration = "NamespaceKind", tag = "1")]
+    #[serde(serialize_with = "crate::json::name::<NamespaceKind, _>")]
+    pub kind: i32,
+    /// The number that identifies it.
+    #[prost(uint64, tag = "2")]
+    pub inode: u64,
+    /// Whether it is the node's own.
+    #[prost(bool, tag = "3")]
+    pub host: bool,
+    /// How many processes are in it.
+    #[prost(uint32, tag = "4")]
+    pub processes: u32,
+    /// The lowest pid in it.
+    #[prost(uint32, optional, tag = "5")]
+    pub pid: ::core::option::Option<u32>,
+    /// The short name of that process.
+    #[prost(string, optional, tag = "6")]
+    pub name: ::core::option::Option<::prost::alloc::string::String>,
+    /// The user namespace that owns it.
+    #[prost(uint64, optional, tag = "7")]
+    pub owner_inode: ::core::option::Option<u64>,
+    /// Its parent, for pid and user namespaces.
+    #[prost(uint64, optional, tag = "8")]
+    pub parent_inode: ::core::option::Option<u64>,
+    /// The containers that have a process in it.
+    #[prost(message, repeated, tag = "9")]
+    pub members: ::prost::alloc::vec::Vec<Owner>,
+    /// Where it is mounted. A mount keeps it alive with no process.
+    #[prost(string, repeated, tag = "10")]
+    pub mounts: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
+/// The kinds of namespace, by their names in /proc/PID/ns.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum NamespaceKind {
+    /// Not known to this version.
+    Unspecified = 0,
+    /// The root of the cgroup tree.
+    Cgroup = 1,
+    /// System V IPC and message queues.
+    Ipc = 2,
+    /// Mounts.
+    Mnt = 3,
+    /// The network stack.
+    Net = 4,
+    /// Process ids.
+    Pid = 5,
+    /// The boot and monotonic clocks.
+    Time = 6,
+    /// User ids and capabilities.
+    User = 7,
+    /// The host name.
+    Uts = 8,
+}
+impl NamespaceKind {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "NAMESPACE_KIND_UNSPECIFIED",
+            Self::Cgroup => "NAMESPACE_KIND_CGROUP",
+            Self::Ipc => "NAMESPACE_KIND_IPC",
+            Self::Mnt => "NAMESPACE_KIND_MNT",
+            Self::Net => "NAMESPACE_KIND_NET",
+            Self::Pid => "NAMESPACE_KIND_PID",
+            Self::Time => "NAMESPACE_KIND_TIME",
+            Self::User => "NAMESPACE_KIND_USER",
+            Self::Uts => "NAMESPACE_KIND_UTS",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "NAMESPACE_KIND_UNSPECIFIED" => Some(Self::Unspecified),
+            "NAMESPACE_KIND_CGROUP" => Some(Self::Cgroup),
+            "NAMESPACE_KIND_IPC" => Some(Self::Ipc),
+            "NAMESPACE_KIND_MNT" => Some(Self::Mnt),
+            "NAMESPACE_KIND_NET" => Some(Self::Net),
+            "NAMESPACE_KIND_PID" => Some(Self::Pid),
+            "NAMESPACE_KIND_TIME" => Some(Self::Time),
+            "NAMESPACE_KIND_USER" => Some(Self::User),
+            "NAMESPACE_KIND_UTS" => Some(Self::Uts),
+            _ => None,
+        }
+    }
+}
+/// Generated client implementations.
+pub mod ns_service_client {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    use tonic::codegen::http::Uri;
+    /// Namespaces.
+    #[derive(Debug, Clone)]
+    pub struct NsServiceClient<T> {
+        inner: tonic::client::Grpc<T>,
+    }
+    impl<T> NsServiceClient<T>
+    where
+        T: tonic::client::GrpcService<tonic::body::Body>,
+        T::Error: Into<StdError>,
+        T::ResponseBody: Body<Data = Bytes> + std::marker::Send + 'static,
+        <T::ResponseBody as Body>::Error: Into<StdError> + std::marker::Send,
+    {
+        pub fn new(inner: T) -> Self {
+            let inner = tonic::client::Grpc::new(inner);
+            Self { inner }
+        }
+        pub fn with_origin(inner: T, origin: Uri) -> Self {
+            let inner = tonic::client::Grpc::with_origin(inner, origin);
+            Self { inner }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> NsServiceClient<InterceptedService<T, F>>
+        where
+            F: tonic::service::Interceptor,
+            T::ResponseBody: Default,
+            T: tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+                Response = http::Response<
+                    <T as tonic::client::GrpcService<tonic::body::Body>>::ResponseBody,
+                >,
+            >,
+            <T as tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+            >>::Error: Into<StdError> + std::marker::Send + std::marker::Sync,
+        {
+            NsServiceClient::new(InterceptedService::new(inner, interceptor))
+        }
+        /// Compress requests with the given encoding.
+        ///
+        /// This requires the server to support it otherwise it might respond with an
+        /// error.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.send_compressed(encoding);
+            self
+        }
+        /// Enable decompressing responses.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.accept_compressed(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_decoding_message_size(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_encoding_message_size(limit);
+            self
+        }
+        /// Lists the namespaces of a node or a pod. Needs `inspect` on the target.
+        pub async fn list_namespaces(
+            &mut self,
+            request: impl tonic::IntoRequest<super::ListNamespacesRequest>,
+        ) -> std::result::Result<
+            tonic::Response<tonic::codec::Streaming<super::ListNamespacesResponse>>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/nodescope.v1.NsService/ListNamespaces",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("nodescope.v1.NsService", "ListNamespaces"));
+            self.inner.server_streaming(req, path, codec).await
+        }
+    }
+}
+/// Generated server implementations.
+pub mod ns_service_server {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    /// Generated trait containing gRPC methods that should be implemented for use with NsServiceServer.
+    #[async_trait]
+    pub trait NsService: std::marker::Send + std::marker::Sync + 'static {
+        /// Server streaming response type for the ListNamespaces method.
+        type ListNamespacesStream: tonic::codegen::tokio_stream::Stream<
+                Item = std::result::Result<super::ListNamespacesResponse, tonic::Status>,
+            >
+            + std::marker::Send
+            + 'static;
+        /// Lists the namespaces of a node or a pod. Needs `inspect` on the target.
+        async fn list_namespaces(
+            &self,
+            request: tonic::Request<super::ListNamespacesRequest>,
+        ) -> std::result::Result<
+            tonic::Response<Self::ListNamespacesStream>,
+            tonic::Status,
+        >;
+    }
+    /// Namespaces.
+    #[derive(Debug)]
+    pub struct NsServiceServer<T> {
+        inner: Arc<T>,
+        accept_compression_encodings: EnabledCompressionEncodings,
+        send_compression_encodings: EnabledCompressionEncodings,
+        max_decoding_message_size: Option<usize>,
+        max_encoding_message_size: Option<usize>,
+    }
+    impl<T> NsServiceServer<T> {
+        pub fn new(inner: T) -> Self {
+            Self::from_arc(Arc::new(inner))
+        }
+        pub fn from_arc(inner: Arc<T>) -> Self {
+            Self {
+                inner,
+                accept_compression_encodings: Default::default(),
+                send_compression_encodings: Default::default(),
+                max_decoding_message_size: None,
+                max_encoding_message_size: None,
+            }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> InterceptedService<Self, F>
+        where
+            F: tonic::service::Interceptor,
+        {
+            InterceptedService::new(Self::new(inner), interceptor)
+        }
+        /// Enable decompressing requests with the given encoding.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.accept_compression_encodings.enable(encoding);
+            self
+        }
+        /// Compress responses with the given encoding, if the client supports it.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.send_compression_encodings.enable(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.max_decoding_message_size = Some(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.max_encoding_message_size = Some(limit);
+            self
+        }
+    }
+    impl<T, B> tonic::codegen::Service<http::Request<B>> for NsServiceServer<T>
+    where
+        T: NsService,
+        B: Body + std::marker::Send + 'static,
+        B::Error: Into<StdError> + std::marker::Send + 'static,
+    {
+        type Response = http::Response<tonic::body::Body>;
+        type Error = std::convert::Infallible;
+        type Future = BoxFuture<Self::Response, Self::Error>;
+        fn poll_ready(
+            &mut self,
+            _cx: &mut Context<'_>,
+        ) -> Poll<std::result::Result<(), Self::Error>> {
+            Poll::Ready(Ok(()))
+        }
+        fn call(&mut self, req: http::Request<B>) -> Self::Future {
+            match req.uri().path() {
+                "/nodescope.v1.NsService/ListNamespaces" => {
+                    #[allow(non_camel_case_types)]
+                    struct ListNamespacesSvc<T: NsService>(pub Arc<T>);
+                    impl<
+                        T: NsService,
+                    > tonic::server::ServerStreamingService<super::ListNamespacesRequest>
+                    for ListNamespacesSvc<T> {
+                        type Response = super::ListNamespacesResponse;
+                        type ResponseStream = T::ListNamespacesStream;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::ResponseStream>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::ListNamespacesRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as NsService>::list_namespaces(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = ListNamespacesSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.server_streaming(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                _ => {
+                    Box::pin(async move {
+                        let mut response = http::Response::new(
+                            tonic::body::Body::default(),
+                        );
+                        let headers = response.headers_mut();
+                        headers
+                            .insert(
+                                tonic::Status::GRPC_STATUS,
+                                (tonic::Code::Unimplemented as i32).into(),
+                            );
+                        headers
+                            .insert(
+                                http::header::CONTENT_TYPE,
+                                tonic::metadata::GRPC_CONTENT_TYPE,
+                            );
+                        Ok(response)
+                    })
+                }
+            }
+        }
+    }
+    impl<T> Clone for NsServiceServer<T> {
+        fn clone(&self) -> Self {
+            let inner = self.inner.clone();
+            Self {
+                inner,
+                accept_compression_encodings: self.accept_compression_encodings,
+                send_compression_encodings: self.send_compression_encodings,
+                max_decoding_message_size: self.max_decoding_message_size,
+                max_encoding_message_size: self.max_encoding_message_size,
+            }
+        }
+    }
+    /// Generated gRPC service name
+    pub const SERVICE_NAME: &str = "nodescope.v1.NsService";
+    impl<T> tonic::server::NamedService for NsServiceServer<T> {
+        const NAME: &'static str = SERVICE_NAME;
+    }
+}
+/// Whose sockets to list. An empty filter passes all.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ListSocketsRequest {
+    /// A node, a pod or one container.
+    #[prost(message, optional, tag = "1")]
+    pub target: ::core::option::Option<Target>,
+    /// Only these protocols.
+    #[prost(enumeration = "SocketProtocol", repeated, tag = "2")]
+    pub protocols: ::prost::alloc::vec::Vec<i32>,
+    /// Only these states.
+    #[prost(enumeration = "SocketState", repeated, tag = "3")]
+    pub states: ::prost::alloc::vec::Vec<i32>,
+    /// Only sockets that wait for peers: listeners, and unconnected UDP sockets.
+    #[prost(bool, tag = "4")]
+    pub listening: bool,
+    /// Only sockets with one of these ports at either end.
+    #[prost(uint32, repeated, tag = "5")]
+    pub ports: ::prost::alloc::vec::Vec<u32>,
+}
+/// One batch of the answer.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct ListSocketsResponse {
+    /// The items in this batch.
+    #[prost(message, repeated, tag = "1")]
+    pub items: ::prost::alloc::vec::Vec<Socket>,
+    /// What the answer leaves out, and why.
+    #[prost(string, repeated, tag = "2")]
+    pub notices: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
+/// One socket.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct Socket {
+    /// Its protocol.
+    #[prost(enumeration = "SocketProtocol", tag = "1")]
+    #[serde(serialize_with = "crate::json::name::<SocketProtocol, _>")]
+    pub protocol: i32,
+    /// Its state.
+    #[prost(enumeration = "SocketState", tag = "2")]
+    #[serde(serialize_with = "crate::json::name::<SocketState, _>")]
+    pub state: i32,
+    /// Its IP address, or its path. An abstract name starts with `@`.
+    #[prost(string, optional, tag = "3")]
+    pub local_address: ::core::option::Option<::prost::alloc::string::String>,
+    /// Its port.
+    #[prost(uint32, optional, tag = "4")]
+    pub local_port: ::core::option::Option<u32>,
+    /// The peer's IP address.
+    #[prost(string, optional, tag = "5")]
+    pub peer_address: ::core::option::Option<::prost::alloc::string::String>,
+    /// The peer's port.
+    #[prost(uint32, optional, tag = "6")]
+    pub peer_port: ::core::option::Option<u32>,
+    /// The peer of a Unix socket.
+    #[prost(uint64, optional, tag = "7")]
+    pub peer_inode: ::core::option::Option<u64>,
+    /// Bytes not yet read. For a listener, connections not yet accepted.
+    #[prost(uint32, tag = "8")]
+    pub receive_queue: u32,
+    /// Bytes not yet acknowledged.
+    #[prost(uint32, tag = "9")]
+    pub send_queue: u32,
+    /// How many connections a listener may hold unaccepted.
+    #[prost(uint32, optional, tag = "10")]
+    pub backlog: ::core::option::Option<u32>,
+    /// The smoothed round-trip time of a TCP connection.
+    #[prost(uint32, optional, tag = "11")]
+    pub rtt_microseconds: ::core::option::Option<u32>,
+    /// The segments that a TCP connection has sent again.
+    #[prost(uint32, optional, tag = "12")]
+    pub retransmissions: ::core::option::Option<u32>,
+    /// Its inode. 0 if no file stands for it.
+    #[prost(uint64, tag = "13")]
+    pub inode: u64,
+    /// The inode of its network namespace.
+    #[prost(uint64, tag = "14")]
+    pub network_namespace: u64,
+    /// The lowest pid that has it open.
+    #[prost(uint32, optional, tag = "15")]
+    pub pid: ::core::option::Option<u32>,
+    /// The short name of that process.
+    #[prost(string, optional, tag = "16")]
+    pub command: ::core::option::Option<::prost::alloc::string::String>,
+    /// That process's pod, or else the pod of the network namespace.
+    #[prost(message, optional, tag = "17")]
+    #[serde(flatten, serialize_with = "crate::json::owner")]
+    pub owner: ::core::option::Option<Owner>,
+}
+/// What a socket speaks.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum SocketProtocol {
+    /// Not known to this version.
+    Unspecified = 0,
+    /// TCP, over IPv4 or IPv6.
+    Tcp = 1,
+    /// UDP, over IPv4 or IPv6.
+    Udp = 2,
+    /// A Unix domain socket.
+    Unix = 3,
+}
+impl SocketProtocol {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "SOCKET_PROTOCOL_UNSPECIFIED",
+            Self::Tcp => "SOCKET_PROTOCOL_TCP",
+            Self::Udp => "SOCKET_PROTOCOL_UDP",
+            Self::Unix => "SOCKET_PROTOCOL_UNIX",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "SOCKET_PROTOCOL_UNSPECIFIED" => Some(Self::Unspecified),
+            "SOCKET_PROTOCOL_TCP" => Some(Self::Tcp),
+            "SOCKET_PROTOCOL_UDP" => Some(Self::Udp),
+            "SOCKET_PROTOCOL_UNIX" => Some(Self::Unix),
+            _ => None,
+        }
+    }
+}
+/// The state of a socket. The numbers are the kernel's.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum SocketState {
+    /// Not known to this version.
+    Unspecified = 0,
+    /// Connected.
+    Established = 1,
+    /// Connecting.
+    SynSent = 2,
+    /// Being accepted.
+    SynRecv = 3,
+    /// Closed here, and not yet acknowledged.
+    FinWait1 = 4,
+    /// Closed here, and still open at the peer.
+    FinWait2 = 5,
+    /// Closed, and waiting for stray packets.
+    TimeWait = 6,
+    /// Neither connected nor listening.
+    Unconnected = 7,
+    /// Closed by the peer, and still open here.
+    CloseWait = 8,
+    /// Closed by the peer and then here.
+    LastAck = 9,
+    /// Accepting connections.
+    Listen = 10,
+    /// Closed at both ends at once.
+    Closing = 11,
+}
+impl SocketState {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "SOCKET_STATE_UNSPECIFIED",
+            Self::Established => "SOCKET_STATE_ESTABLISHED",
+            Self::SynSent => "SOCKET_STATE_SYN_SENT",
+            Self::SynRecv => "SOCKET_STATE_SYN_RECV",
+            Self::FinWait1 => "SOCKET_STATE_FIN_WAIT1",
+            Self::FinWait2 => "SOCKET_STATE_FIN_WAIT2",
+            Self::TimeWait => "SOCKET_STATE_TIME_WAIT",
+            Self::Unconnected => "SOCKET_STATE_UNCONNECTED",
+            Self::CloseWait => "SOCKET_STATE_CLOSE_WAIT",
+            Self::LastAck => "SOCKET_STATE_LAST_ACK",
+            Self::Listen => "SOCKET_STATE_LISTEN",
+            Self::Closing => "SOCKET_STATE_CLOSING",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "SOCKET_STATE_UNSPECIFIED" => Some(Self::Unspecified),
+            "SOCKET_STATE_ESTABLISHED" => Some(Self::Established),
+            "SOCKET_STATE_SYN_SENT" => Some(Self::SynSent),
+            "SOCKET_STATE_SYN_RECV" => Some(Self::SynRecv),
+            "SOCKET_STATE_FIN_WAIT1" => Some(Self::FinWait1),
+            "SOCKET_STATE_FIN_WAIT2" => Some(Self::FinWait2),
+            "SOCKET_STATE_TIME_WAIT" => Some(Self::TimeWait),
+            "SOCKET_STATE_UNCONNECTED" => Some(Self::Unconnected),
+            "SOCKET_STATE_CLOSE_WAIT" => Some(Self::CloseWait),
+            "SOCKET_STATE_LAST_ACK" => Some(Self::LastAck),
+            "SOCKET_STATE_LISTEN" => Some(Self::Listen),
+            "SOCKET_STATE_CLOSING" => Some(Self::Closing),
+            _ => None,
+        }
+    }
+}
+/// Generated client implementations.
+pub mod sockets_service_client {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    use tonic::codegen::http::Uri;
+    /// Sockets.
+    #[derive(Debug, Clone)]
+    pub struct SocketsServiceClient<T> {
+        inner: tonic::client::Grpc<T>,
+    }
+    impl<T> SocketsServiceClient<T>
+    where
+        T: tonic::client::GrpcService<tonic::body::Body>,
+        T::Error: Into<StdError>,
+        T::ResponseBody: Body<Data = Bytes> + std::marker::Send + 'static,
+        <T::ResponseBody as Body>::Error: Into<StdError> + std::marker::Send,
+    {
+        pub fn new(inner: T) -> Self {
+            let inner = tonic::client::Grpc::new(inner);
+            Self { inner }
+        }
+        pub fn with_origin(inner: T, origin: Uri) -> Self {
+            let inner = tonic::client::Grpc::with_origin(inner, origin);
+            Self { inner }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> SocketsServiceClient<InterceptedService<T, F>>
+        where
+            F: tonic::service::Interceptor,
+            T::ResponseBody: Default,
+            T: tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+                Response = http::Response<
+                    <T as tonic::client::GrpcService<tonic::body::Body>>::ResponseBody,
+                >,
+            >,
+            <T as tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+            >>::Error: Into<StdError> + std::marker::Send + std::marker::Sync,
+        {
+            SocketsServiceClient::new(InterceptedService::new(inner, interceptor))
+        }
+        /// Compress requests with the given encoding.
+        ///
+        /// This requires the server to support it otherwise it might respond with an
+        /// error.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.send_compressed(encoding);
+            self
+        }
+        /// Enable decompressing responses.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.accept_compressed(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_decoding_message_size(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_encoding_message_size(limit);
+            self
+        }
+        /// Lists sockets. Needs `inspect` on the target, and on the node for a pod that shares its network.
+        pub async fn list_sockets(
+            &mut self,
+            request: impl tonic::IntoRequest<super::ListSocketsRequest>,
+        ) -> std::result::Result<
+            tonic::Response<tonic::codec::Streaming<super::ListSocketsResponse>>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/nodescope.v1.SocketsService/ListSockets",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("nodescope.v1.SocketsService", "ListSockets"));
+            self.inner.server_streaming(req, path, codec).await
+        }
+    }
+}
+/// Generated server implementations.
+pub mod sockets_service_server {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    /// Generated trait containing gRPC methods that should be implemented for use with SocketsServiceServer.
+    #[async_trait]
+    pub trait SocketsService: std::marker::Send + std::marker::Sync + 'static {
+        /// Server streaming response type for the ListSockets method.
+        type ListSocketsStream: tonic::codegen::tokio_stream::Stream<
+                Item = std::result::Result<super::ListSocketsResponse, tonic::Status>,
+            >
+            + std::marker::Send
+            + 'static;
+        /// Lists sockets. Needs `inspect` on the target, and on the node for a pod that shares its network.
+        async fn list_sockets(
+            &self,
+            request: tonic::Request<super::ListSocketsRequest>,
+        ) -> std::result::Result<
+            tonic::Response<Self::ListSocketsStream>,
+            tonic::Status,
+        >;
+    }
+    /// Sockets.
+    #[derive(Debug)]
+    pub struct SocketsServiceServer<T> {
+        inner: Arc<T>,
+        accept_compression_encodings: EnabledCompressionEncodings,
+        send_compression_encodings: EnabledCompressionEncodings,
+        max_decoding_message_size: Option<usize>,
+        max_encoding_message_size: Option<usize>,
+    }
+    impl<T> SocketsServiceServer<T> {
+        pub fn new(inner: T) -> Self {
+            Self::from_arc(Arc::new(inner))
+        }
+        pub fn from_arc(inner: Arc<T>) -> Self {
+            Self {
+                inner,
+                accept_compression_encodings: Default::default(),
+                send_compression_encodings: Default::default(),
+                max_decoding_message_size: None,
+                max_encoding_message_size: None,
+            }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> InterceptedService<Self, F>
+        where
+            F: tonic::service::Interceptor,
+        {
+            InterceptedService::new(Self::new(inner), interceptor)
+        }
+        /// Enable decompressing requests with the given encoding.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.accept_compression_encodings.enable(encoding);
+            self
+        }
+        /// Compress responses with the given encoding, if the client supports it.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.send_compression_encodings.enable(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.max_decoding_message_size = Some(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.max_encoding_message_size = Some(limit);
+            self
+        }
+    }
+    impl<T, B> tonic::codegen::Service<http::Request<B>> for SocketsServiceServer<T>
+    where
+        T: SocketsService,
+        B: Body + std::marker::Send + 'static,
+        B::Error: Into<StdError> + std::marker::Send + 'static,
+    {
+        type Response = http::Response<tonic::body::Body>;
+        type Error = std::convert::Infallible;
+        type Future = BoxFuture<Self::Response, Self::Error>;
+        fn poll_ready(
+            &mut self,
+            _cx: &mut Context<'_>,
+        ) -> Poll<std::result::Result<(), Self::Error>> {
+            Poll::Ready(Ok(()))
+        }
+        fn call(&mut self, req: http::Request<B>) -> Self::Future {
+            match req.uri().path() {
+                "/nodescope.v1.SocketsService/ListSockets" => {
+                    #[allow(non_camel_case_types)]
+                    struct ListSocketsSvc<T: SocketsService>(pub Arc<T>);
+                    impl<
+                        T: SocketsService,
+                    > tonic::server::ServerStreamingService<super::ListSocketsRequest>
+                    for ListSocketsSvc<T> {
+                        type Response = super::ListSocketsResponse;
+                        type ResponseStream = T::ListSocketsStream;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::ResponseStream>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::ListSocketsRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as SocketsService>::list_sockets(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = ListSocketsSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.server_streaming(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                _ => {
+                    Box::pin(async move {
+                        let mut response = http::Response::new(
+                            tonic::body::Body::default(),
+                        );
+                        let headers = response.headers_mut();
+                        headers
+                            .insert(
+                                tonic::Status::GRPC_STATUS,
+                                (tonic::Code::Unimplemented as i32).into(),
+                            );
+                        headers
+                            .insert(
+                                http::header::CONTENT_TYPE,
+                                tonic::metadata::GRPC_CONTENT_TYPE,
+                            );
+                        Ok(response)
+                    })
+                }
+            }
+        }
+    }
+    impl<T> Clone for SocketsServiceServer<T> {
+        fn clone(&self) -> Self {
+            let inner = self.inner.clone();
+            Self {
+                inner,
+                accept_compression_encodings: self.accept_compression_encodings,
+                send_compression_encodings: self.send_compression_encodings,
+                max_decoding_message_size: self.max_decoding_message_size,
+                max_encoding_message_size: self.max_encoding_message_size,
+            }
+        }
+    }
+    /// Generated gRPC service name
+    pub const SERVICE_NAME: &str = "nodescope.v1.SocketsService";
+    impl<T> tonic::server::NamedService for SocketsServiceServer<T> {
+        const NAME: &'static str = SERVICE_NAME;
+    }
+}
+/// What to sample.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct WatchUsageRequest {
+    /// A node, a pod or one container.
+    #[prost(message, optional, tag = "1")]
+    pub target: ::core::option::Option<Target>,
+    /// The time between samples, from 100 ms to an hour. The first comes after at most a second.
+    #[prost(uint32, tag = "2")]
+    pub interval_ms: u32,
+    /// Whether to end after the first sample.
+    #[prost(bool, tag = "3")]
+    pub once: bool,
+}
+/// One batch of the answer.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct WatchUsageResponse {
+    /// The items in this batch.
+    #[prost(message, repeated, tag = "1")]
+    pub items: ::prost::alloc::vec::Vec<CgroupUsage>,
+    /// What the answer leaves out, and why.
+    #[prost(string, repeated, tag = "2")]
+    pub notices: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
+/// One pod or container. An absent limit is unlimited, and an absent figure is not kept by the node.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct CgroupUsage {
+    /// Whose it is. A pod's own row has no container id.
+    #[prost(message, optional, tag = "1")]
+    #[serde(flatten, serialize_with = "crate::json::owner")]
+    pub owner: ::core::option::Option<Owner>,
+    /// The CPU used since the last sample.
+    #[prost(double, optional, tag = "2")]
+    pub cpu_cores: ::core::option::Option<f64>,
+    /// Its CPU quota.
+    #[prost(double, optional, tag = "3")]
+    pub cpu_limit_cores: ::core::option::Option<f64>,
+    /// The share of scheduler periods since the last sample in which the quota ran out.
+    #[prost(double, optional, tag = "4")]
+    pub throttled_percent: ::core::option::Option<f64>,
+    /// Its working set: the memory charged to it, less inactive file pages.
+    #[prost(uint64, optional, tag = "5")]
+    pub memory_bytes: ::core::option::Option<u64>,
+    /// Its memory limit.
+    #[prost(uint64, optional, tag = "6")]
+    pub memory_limit_bytes: ::core::option::Option<u64>,
+    /// The processes killed for lack of memory since the cgroup was made.
+    #[prost(uint64, optional, tag = "7")]
+    pub oom_kills: ::core::option::Option<u64>,
+    /// Its threads.
+    #[prost(uint64, optional, tag = "8")]
+    pub pids: ::core::option::Option<u64>,
+    /// The most that it may have.
+    #[prost(uint64, optional, tag = "9")]
+    pub pids_limit: ::core::option::Option<u64>,
+    /// Reads from block devices since the last sample.
+    #[prost(double, optional, tag = "10")]
+    pub read_bytes_per_second: ::core::option::Option<f64>,
+    /// Writes to block devices since the last sample.
+    #[prost(double, optional, tag = "11")]
+    pub write_bytes_per_second: ::core::option::Option<f64>,
+    /// The share of the last 10 seconds in which some task waited for a CPU.
+    #[prost(double, optional, tag = "12")]
+    pub cpu_pressure_percent: ::core::option::Option<f64>,
+    /// The same for memory.
+    #[prost(double, optional, tag = "13")]
+    pub memory_pressure_percent: ::core::option::Option<f64>,
+    /// The same for I/O.
+    #[prost(double, optional, tag = "14")]
+    pub io_pressure_percent: ::core::option::Option<f64>,
+}
+/// Generated client implementations.
+pub mod top_service_client {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    use tonic::codegen::http::Uri;
+    /// Use against limits.
+    #[derive(Debug, Clone)]
+    pub struct TopServiceClient<T> {
+        inner: tonic::client::Grpc<T>,
+    }
+    impl<T> TopServiceClient<T>
+    where
+        T: tonic::client::GrpcService<tonic::body::Body>,
+        T::Error: Into<StdError>,
+        T::ResponseBody: Body<Data = Bytes> + std::marker::Send + 'static,
+        <T::ResponseBody as Body>::Error: Into<StdError> + std::marker::Send,
+    {
+        pub fn new(inner: T) -> Self {
+            let inner = tonic::client::Grpc::new(inner);
+            Self { inner }
+        }
+        pub fn with_origin(inner: T, origin: Uri) -> Self {
+            let inner = tonic::client::Grpc::with_origin(inner, origin);
+            Self { inner }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> TopServiceClient<InterceptedService<T, F>>
+        where
+            F: tonic::service::Interceptor,
+            T::ResponseBody: Default,
+            T: tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+                Response = http::Response<
+                    <T as tonic::client::GrpcService<tonic::body::Body>>::ResponseBody,
+                >,
+            >,
+            <T as tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+            >>::Error: Into<StdError> + std::marker::Send + std::marker::Sync,
+        {
+            TopServiceClient::new(InterceptedService::new(inner, interceptor))
+        }
+        /// Compress requests with the given encoding.
+        ///
+        /// This requires the server to support it otherwise it might respond with an
+        /// error.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.send_compressed(encoding);
+            self
+        }
+        /// Enable decompressing responses.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.accept_compressed(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_decoding_message_size(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_encoding_message_size(limit);
+            self
+        }
+        /// Samples the cgroups of pods and containers. Each message is one whole sample. Needs `inspect` on the target.
+        pub async fn watch_usage(
+            &mut self,
+            request: impl tonic::IntoRequest<super::WatchUsageRequest>,
+        ) -> std::result::Result<
+            tonic::Response<tonic::codec::Streaming<super::WatchUsageResponse>>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/nodescope.v1.TopService/WatchUsage",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("nodescope.v1.TopService", "WatchUsage"));
+            self.inner.server_streaming(req, path, codec).await
+        }
+    }
+}
+/// Generated server implementations.
+pub mod top_service_server {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    /// Generated trait containing gRPC methods that should be implemented for use with TopServiceServer.
+    #[async_trait]
+    pub trait TopService: std::marker::Send + std::marker::Sync + 'static {
+        /// Server streaming response type for the WatchUsage method.
+        type WatchUsageStream: tonic::codegen::tokio_stream::Stream<
+                Item = std::result::Result<super::WatchUsageResponse, tonic::Status>,
+            >
+            + std::marker::Send
+            + 'static;
+        /// Samples the cgroups of pods and containers. Each message is one whole sample. Needs `inspect` on the target.
+        async fn watch_usage(
+            &self,
+            request: tonic::Request<super::WatchUsageRequest>,
+        ) -> std::result::Result<tonic::Response<Self::WatchUsageStream>, tonic::Status>;
+    }
+    /// Use against limits.
+    #[derive(Debug)]
+    pub struct TopServiceServer<T> {
+        inner: Arc<T>,
+        accept_compression_encodings: EnabledCompressionEncodings,
+        send_compression_encodings: EnabledCompressionEncodings,
+        max_decoding_message_size: Option<usize>,
+        max_encoding_message_size: Option<usize>,
+    }
+    impl<T> TopServiceServer<T> {
+        pub fn new(inner: T) -> Self {
+            Self::from_arc(Arc::new(inner))
+        }
+        pub fn from_arc(inner: Arc<T>) -> Self {
+            Self {
+                inner,
+                accept_compression_encodings: Default::default(),
+                send_compression_encodings: Default::default(),
+                max_decoding_message_size: None,
+                max_encoding_message_size: None,
+            }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> InterceptedService<Self, F>
+        where
+            F: tonic::service::Interceptor,
+        {
+            InterceptedService::new(Self::new(inner), interceptor)
+        }
+        /// Enable decompressing requests with the given encoding.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.accept_compression_encodings.enable(encoding);
+            self
+        }
+        /// Compress responses with the given encoding, if the client supports it.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.send_compression_encodings.enable(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.max_decoding_message_size = Some(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.max_encoding_message_size = Some(limit);
+            self
+        }
+    }
+    impl<T, B> tonic::codegen::Service<http::Request<B>> for TopServiceServer<T>
+    where
+        T: TopService,
+        B: Body + std::marker::Send + 'static,
+        B::Error: Into<StdError> + std::marker::Send + 'static,
+    {
+        type Response = http::Response<tonic::body::Body>;
+        type Error = std::convert::Infallible;
+        type Future = BoxFuture<Self::Response, Self::Error>;
+        fn poll_ready(
+            &mut self,
+            _cx: &mut Context<'_>,
+        ) -> Poll<std::result::Result<(), Self::Error>> {
+            Poll::Ready(Ok(()))
+        }
+        fn call(&mut self, req: http::Request<B>) -> Self::Future {
+            match req.uri().path() {
+                "/nodescope.v1.TopService/WatchUsage" => {
+                    #[allow(non_camel_case_types)]
+                    struct WatchUsageSvc<T: TopService>(pub Arc<T>);
+                    impl<
+                        T: TopService,
+                    > tonic::server::ServerStreamingService<super::WatchUsageRequest>
+                    for WatchUsageSvc<T> {
+                        type Response = super::WatchUsageResponse;
+                        type ResponseStream = T::WatchUsageStream;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::ResponseStream>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::WatchUsageRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as TopService>::watch_usage(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = WatchUsageSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.server_streaming(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                _ => {
+                    Box::pin(async move {
+                        let mut response = http::Response::new(
+                            tonic::body::Body::default(),
+                        );
+                        let headers = response.headers_mut();
+                        headers
+                            .insert(
+                                tonic::Status::GRPC_STATUS,
+                                (tonic::Code::Unimplemented as i32).into(),
+                            );
+                        headers
+                            .insert(
+                                http::header::CONTENT_TYPE,
+                                tonic::metadata::GRPC_CONTENT_TYPE,
+                            );
+                        Ok(response)
+                    })
+                }
+            }
+        }
+    }
+    impl<T> Clone for TopServiceServer<T> {
+        fn clone(&self) -> Self {
+            let inner = self.inner.clone();
+            Self {
+                inner,
+                accept_compression_encodings: self.accept_compression_encodings,
+                send_compression_encodings: self.send_compression_encodings,
+                max_decoding_message_size: self.max_decoding_message_size,
+                max_encoding_message_size: self.max_encoding_message_size,
+            }
+        }
+    }
+    /// Generated gRPC service name
+    pub const SERVICE_NAME: &str = "nodescope.v1.TopService";
+    impl<T> tonic::server::NamedService for TopServiceServer<T> {
+        const NAME: &'static str = SERVICE_NAME;
+    }
+}
+/// Which process to describe.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct InspectProcessRequest {
+    /// A node, a pod or one container.
+    #[prost(message, optional, tag = "1")]
+    pub target: ::core::option::Option<Target>,
+    /// Its id on the node. It must belong to the target. For a pod or a container, 0 means the oldest.
+    #[prost(uint32, tag = "2")]
+    pub pid: u32,
+    /// Whether to include its environment.
+    #[prost(bool, tag = "3")]
+    pub environment: bool,
+}
+/// The description.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct InspectProcessResponse {
+    /// What `ListProcesses` says of it.
+    #[prost(message, optional, tag = "1")]
+    pub process: ::core::option::Option<Process>,
+    /// The rest.
+    #[prost(message, optional, tag = "2")]
+    pub details: ::core::option::Option<ProcessDetails>,
+    /// What the answer leaves out, and why.
+    #[prost(string, repeated, tag = "3")]
+    pub notices: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
+/// What confines a process, and what it holds.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct ProcessDetails {
+    /// The path of its program.
+    #[prost(string, optional, tag = "1")]
+    pub executable: ::core::option::Option<::prost::alloc::string::String>,
+    /// Its working folder.
+    #[prost(string, optional, tag = "2")]
+    pub working_folder: ::core::option::Option<::prost::alloc::string::String>,
+    /// Its namespaces.
+    #[prost(message, repeated, tag = "3")]
+    pub namespaces: ::prost::alloc::vec::Vec<ProcessNamespace>,
+    /// How its user ids map to the node's.
+    #[prost(message, repeated, tag = "4")]
+    pub uid_map: ::prost::alloc::vec::Vec<IdRange>,
+    /// How its group ids map to the node's.
+    #[prost(message, repeated, tag = "5")]
+    pub gid_map: ::prost::alloc::vec::Vec<IdRange>,
+    /// Its capabilities.
+    #[prost(message, optional, tag = "6")]
+    pub capabilities: ::core::option::Option<CapabilitySets>,
+    /// Its seccomp mode.
+    #[prost(enumeration = "SeccompMode", tag = "7")]
+    #[serde(serialize_with = "crate::json::name::<SeccompMode, _>")]
+    pub seccomp: i32,
+    /// Whether executing a program can never give it more rights.
+    #[prost(bool, tag = "8")]
+    pub no_new_privs: bool,
+    /// Its SELinux or AppArmor label.
+    #[prost(string, optional, tag = "9")]
+    pub lsm_label: ::core::option::Option<::prost::alloc::string::String>,
+    /// The lines of its cgroup file.
+    #[prost(string, repeated, tag = "10")]
+    pub cgroups: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    /// Its container's use against its limits, with no rates.
+    #[prost(message, optional, tag = "11")]
+    pub cgroup_usage: ::core::option::Option<CgroupUsage>,
+    /// Its resource limits.
+    #[prost(message, repeated, tag = "12")]
+    pub limits: ::prost::alloc::vec::Vec<ResourceLimit>,
+    /// Its mounts.
+    #[prost(message, repeated, tag = "13")]
+    pub mounts: ::prost::alloc::vec::Vec<ProcessMount>,
+    /// Its open files.
+    #[prost(message, repeated, tag = "14")]
+    pub files: ::prost::alloc::vec::Vec<OpenFile>,
+    /// Its sockets.
+    #[prost(message, repeated, tag = "15")]
+    pub sockets: ::prost::alloc::vec::Vec<Socket>,
+    /// Its threads.
+    #[prost(message, repeated, tag = "16")]
+    pub tasks: ::prost::alloc::vec::Vec<ProcessThread>,
+    /// The environment that it started with, if that was asked for.
+    #[prost(string, repeated, tag = "17")]
+    pub environment: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
+/// A namespace that a process is in.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ProcessNamespace {
+    /// Its kind.
+    #[prost(enumeration = "NamespaceKind", tag = "1")]
+    #[serde(serialize_with = "crate::json::name::<NamespaceKind, _>")]
+    pub kind: i32,
+    /// The number that identifies it.
+    #[prost(uint64, tag = "2")]
+    pub inode: u64,
+    /// Whether it is the node's own.
+    #[prost(bool, tag = "3")]
+    pub host: bool,
+}
+/// A range of user or group ids.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct IdRange {
+    /// The first id, in the process's user namespace.
+    #[prost(uint32, tag = "1")]
+    pub inside: u32,
+    /// The same id on the node.
+    #[prost(uint32, tag = "2")]
+    pub host: u32,
+    /// The length of the range.
+    #[prost(uint32, tag = "3")]
+    pub count: u32,
+}
+/// Capabilities by name, such as CAP_NET_RAW.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct CapabilitySets {
+    /// Those in force.
+    #[prost(string, repeated, tag = "1")]
+    pub effective: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    /// Those that it may put in force.
+    #[prost(string, repeated, tag = "2")]
+    pub permitted: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    /// Those that it may pass to a program that accepts them.
+    #[prost(string, repeated, tag = "3")]
+    pub inheritable: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    /// The most that it can ever gain.
+    #[prost(string, repeated, tag = "4")]
+    pub bounding: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    /// Those that it passes to any program.
+    #[prost(string, repeated, tag = "5")]
+    pub ambient: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
+/// One limit of a process. An absent bound is unlimited.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ResourceLimit {
+    /// Its name in /proc/PID/limits, such as "open files".
+    #[prost(string, tag = "1")]
+    pub name: ::prost::alloc::string::String,
+    /// The bound in force.
+    #[prost(uint64, optional, tag = "2")]
+    pub soft: ::core::option::Option<u64>,
+    /// The most that the bound may be raised to.
+    #[prost(uint64, optional, tag = "3")]
+    pub hard: ::core::option::Option<u64>,
+    /// The present use, where the kernel tells it.
+    #[prost(uint64, optional, tag = "4")]
+    pub used: ::core::option::Option<u64>,
+    /// The unit of those three.
+    #[prost(string, tag = "5")]
+    pub unit: ::prost::alloc::string::String,
+}
+/// A mount, as a process sees it.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ProcessMount {
+    /// Where it is mounted.
+    #[prost(string, tag = "1")]
+    pub path: ::prost::alloc::string::String,
+    /// The type of its filesystem.
+    #[prost(string, tag = "2")]
+    pub filesystem: ::prost::alloc::string::String,
+    /// Its device or server.
+    #[prost(string, tag = "3")]
+    pub source: ::prost::alloc::string::String,
+    /// The folder of that filesystem that is mounted.
+    #[prost(string, tag = "4")]
+    pub root: ::prost::alloc::string::String,
+    /// Its options, such as "ro,nosuid".
+    #[prost(string, tag = "5")]
+    pub options: ::prost::alloc::string::String,
+}
+/// A file descriptor.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct OpenFile {
+    /// Its number.
+    #[prost(uint32, tag = "1")]
+    pub fd: u32,
+    /// Its path, or a name such as "pipe:\[123\]".
+    #[prost(string, tag = "2")]
+    pub path: ::prost::alloc::string::String,
+}
+/// One thread.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ProcessThread {
+    /// Its id on the node.
+    #[prost(uint32, tag = "1")]
+    pub tid: u32,
+    /// Its short name.
+    #[prost(string, tag = "2")]
+    pub name: ::prost::alloc::string::String,
+    /// The kernel's letter for its state.
+    #[prost(string, tag = "3")]
+    pub state: ::prost::alloc::string::String,
+    /// The CPU time that it has used.
+    #[prost(uint64, tag = "4")]
+    pub cpu_ms: u64,
+    /// The kernel functions that it is in, innermost first.
+    #[prost(string, repeated, tag = "5")]
+    pub kernel_stack: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
+/// How a process's system calls are restricted.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum SeccompMode {
+    /// Not known to this version.
+    Unspecified = 0,
+    /// Not at all.
+    Disabled = 1,
+    /// To read, write and exit.
+    Strict = 2,
+    /// By a filter.
+    Filter = 3,
+}
+impl SeccompMode {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "SECCOMP_MODE_UNSPECIFIED",
+            Self::Disabled => "SECCOMP_MODE_DISABLED",
+            Self::Strict => "SECCOMP_MODE_STRICT",
+            Self::Filter => "SECCOMP_MODE_FILTER",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "SECCOMP_MODE_UNSPECIFIED" => Some(Self::Unspecified),
+            "SECCOMP_MODE_DISABLED" => Some(Self::Disabled),
+            "SECCOMP_MODE_STRICT" => Some(Self::Strict),
+            "SECCOMP_MODE_FILTER" => Some(Self::Filter),
+            _ => None,
+        }
+    }
+}
+/// Generated client implementations.
+pub mod inspect_service_client {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    use tonic::codegen::http::Uri;
+    /// One process in depth.
+    #[derive(Debug, Clone)]
+    pub struct InspectServiceClient<T> {
+        inner: tonic::client::Grpc<T>,
+    }
+    impl<T> InspectServiceClient<T>
+    where
+        T: tonic::client::GrpcService<tonic::body::Body>,
+        T::Error: Into<StdError>,
+        T::ResponseBody: Body<Data = Bytes> + std::marker::Send + 'static,
+        <T::ResponseBody as Body>::Error: Into<StdError> + std::marker::Send,
+    {
+        pub fn new(inner: T) -> Self {
+            let inner = tonic::client::Grpc::new(inner);
+            Self { inner }
+        }
+        pub fn with_origin(inner: T, origin: Uri) -> Self {
+            let inner = tonic::client::Grpc::with_origin(inner, origin);
+            Self { inner }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> InspectServiceClient<InterceptedService<T, F>>
+        where
+            F: tonic::service::Interceptor,
+            T::ResponseBody: Default,
+            T: tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+                Response = http::Response<
+                    <T as tonic::client::GrpcService<tonic::body::Body>>::ResponseBody,
+                >,
+            >,
+            <T as tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+            >>::Error: Into<StdError> + std::marker::Send + std::marker::Sync,
+        {
+            InspectServiceClient::new(InterceptedService::new(inner, interceptor))
+        }
+        /// Compress requests with the given encoding.
+        ///
+        /// This requires the server to support it otherwise it might respond with an
+        /// error.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.send_compressed(encoding);
+            self
+        }
+        /// Enable decompressing responses.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.accept_compressed(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_decoding_message_size(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_encoding_message_size(limit);
+            self
+        }
+        /// Describes one process, in one message. Needs `inspect` on the target, and `exec` too for the environment.
+        pub async fn inspect_process(
+            &mut self,
+            request: impl tonic::IntoRequest<super::InspectProcessRequest>,
+        ) -> std::result::Result<
+            tonic::Response<tonic::codec::Streaming<super::InspectProcessResponse>>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/nodescope.v1.InspectService/InspectProcess",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(
+                    GrpcMethod::new("nodescope.v1.InspectService", "InspectProcess"),
+                );
+            self.inner.server_streaming(req, path, codec).await
+        }
+    }
+}
+/// Generated server implementations.
+pub mod inspect_service_server {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    /// Generated trait containing gRPC methods that should be implemented for use with InspectServiceServer.
+    #[async_trait]
+    pub trait InspectService: std::marker::Send + std::marker::Sync + 'static {
+        /// Server streaming response type for the InspectProcess method.
+        type InspectProcessStream: tonic::codegen::tokio_stream::Stream<
+                Item = std::result::Result<super::InspectProcessResponse, tonic::Status>,
+            >
+            + std::marker::Send
+            + 'static;
+        /// Describes one process, in one message. Needs `inspect` on the target, and `exec` too for the environment.
+        async fn inspect_process(
+            &self,
+            request: tonic::Request<super::InspectProcessRequest>,
+        ) -> std::result::Result<
+            tonic::Response<Self::InspectProcessStream>,
+            tonic::Status,
+        >;
+    }
+    /// One process in depth.
+    #[derive(Debug)]
+    pub struct InspectServiceServer<T> {
+        inner: Arc<T>,
+        accept_compression_encodings: EnabledCompressionEncodings,
+        send_compression_encodings: EnabledCompressionEncodings,
+        max_decoding_message_size: Option<usize>,
+        max_encoding_message_size: Option<usize>,
+    }
+    impl<T> InspectServiceServer<T> {
+        pub fn new(inner: T) -> Self {
+            Self::from_arc(Arc::new(inner))
+        }
+        pub fn from_arc(inner: Arc<T>) -> Self {
+            Self {
+                inner,
+                accept_compression_encodings: Default::default(),
+                send_compression_encodings: Default::default(),
+                max_decoding_message_size: None,
+                max_encoding_message_size: None,
+            }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> InterceptedService<Self, F>
+        where
+            F: tonic::service::Interceptor,
+        {
+            InterceptedService::new(Self::new(inner), interceptor)
+        }
+        /// Enable decompressing requests with the given encoding.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.accept_compression_encodings.enable(encoding);
+            self
+        }
+        /// Compress responses with the given encoding, if the client supports it.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.send_compression_encodings.enable(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.max_decoding_message_size = Some(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.max_encoding_message_size = Some(limit);
+            self
+        }
+    }
+    impl<T, B> tonic::codegen::Service<http::Request<B>> for InspectServiceServer<T>
+    where
+        T: InspectService,
+        B: Body + std::marker::Send + 'static,
+        B::Error: Into<StdError> + std::marker::Send + 'static,
+    {
+        type Response = http::Response<tonic::body::Body>;
+        type Error = std::convert::Infallible;
+        type Future = BoxFuture<Self::Response, Self::Error>;
+        fn poll_ready(
+            &mut self,
+            _cx: &mut Context<'_>,
+        ) -> Poll<std::result::Result<(), Self::Error>> {
+            Poll::Ready(Ok(()))
+        }
+        fn call(&mut self, req: http::Request<B>) -> Self::Future {
+            match req.uri().path() {
+                "/nodescope.v1.InspectService/InspectProcess" => {
+                    #[allow(non_camel_case_types)]
+                    struct InspectProcessSvc<T: InspectService>(pub Arc<T>);
+                    impl<
+                        T: InspectService,
+                    > tonic::server::ServerStreamingService<super::InspectProcessRequest>
+                    for InspectProcessSvc<T> {
+                        type Response = super::InspectProcessResponse;
+                        type ResponseStream = T::InspectProcessStream;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::ResponseStream>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::InspectProcessRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as InspectService>::inspect_process(&inner, request)
+                                    .await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = InspectProcessSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.server_streaming(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                _ => {
+                    Box::pin(async move {
+                        let mut response = http::Response::new(
+                            tonic::body::Body::default(),
+                        );
+                        let headers = response.headers_mut();
+                        headers
+                            .insert(
+                                tonic::Status::GRPC_STATUS,
+                                (tonic::Code::Unimplemented as i32).into(),
+                            );
+                        headers
+                            .insert(
+                                http::header::CONTENT_TYPE,
+                                tonic::metadata::GRPC_CONTENT_TYPE,
+                            );
+                        Ok(response)
+                    })
+                }
+            }
+        }
+    }
+    impl<T> Clone for InspectServiceServer<T> {
+        fn clone(&self) -> Self {
+            let inner = self.inner.clone();
+            Self {
+                inner,
+                accept_compression_encodings: self.accept_compression_encodings,
+                send_compression_encodings: self.send_compression_encodings,
+                max_decoding_message_size: self.max_decoding_message_size,
+                max_encoding_message_size: self.max_encoding_message_size,
+            }
+        }
+    }
+    /// Generated gRPC service name
+    pub const SERVICE_NAME: &str = "nodescope.v1.InspectService";
+    impl<T> tonic::server::NamedService for InspectServiceServer<T> {
+        const NAME: &'static str = SERVICE_NAME;
+    }
+}
+/// Which lines to read.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct LogRange {
+    /// Only those from this time on.
+    #[prost(int64, optional, tag = "1")]
+    pub since_unix_ms: ::core::option::Option<i64>,
+    /// Only the last so many, at most 100000.
+    #[prost(uint32, optional, tag = "2")]
+    pub tail: ::core::option::Option<u32>,
+    /// Whether to wait for more.
+    #[prost(bool, tag = "3")]
+    pub follow: bool,
+}
+/// Which of a node's logs to read.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ReadNodeLogRequest {
+    /// The node.
+    #[prost(message, optional, tag = "1")]
+    pub target: ::core::option::Option<Target>,
+    /// Which lines.
+    #[prost(message, optional, tag = "2")]
+    pub range: ::core::option::Option<LogRange>,
+    /// Which log.
+    #[prost(enumeration = "NodeLog", tag = "3")]
+    pub log: i32,
+    /// The unit's name, or the file's absolute path.
+    #[prost(string, tag = "4")]
+    pub name: ::prost::alloc::string::String,
+}
+/// One batch of the answer.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct ReadNodeLogResponse {
+    /// The items in this batch.
+    #[prost(message, repeated, tag = "1")]
+    pub items: ::prost::alloc::vec::Vec<LogLine>,
+    /// What the answer leaves out, and why.
+    #[prost(string, repeated, tag = "2")]
+    pub notices: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
+/// Which container's log to read.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ReadPodLogRequest {
+    /// A container, or a pod that has only one.
+    #[prost(message, optional, tag = "1")]
+    pub target: ::core::option::Option<Target>,
+    /// Which lines.
+    #[prost(message, optional, tag = "2")]
+    pub range: ::core::option::Option<LogRange>,
+    /// Whether to read the run before the newest.
+    #[prost(bool, tag = "3")]
+    pub previous: bool,
+}
+/// One batch of the answer.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct ReadPodLogResponse {
+    /// The items in this batch.
+    #[prost(message, repeated, tag = "1")]
+    pub items: ::prost::alloc::vec::Vec<LogLine>,
+    /// What the answer leaves out, and why.
+    #[prost(string, repeated, tag = "2")]
+    pub notices: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
+/// One line.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct LogLine {
+    /// When it was written, in RFC 3339, if the log tells.
+    #[prost(string, optional, tag = "1")]
+    pub time: ::core::option::Option<::prost::alloc::string::String>,
+    /// Its text, with bytes that are not UTF-8 spelled as `\xNN`.
+    #[prost(string, tag = "2")]
+    pub message: ::prost::alloc::string::String,
+    /// For a container, stdout or stderr.
+    #[prost(string, optional, tag = "3")]
+    pub stream: ::core::option::Option<::prost::alloc::string::String>,
+    /// For the kernel and the journal, the syslog level: 0 is the most severe.
+    #[prost(uint32, optional, tag = "4")]
+    pub priority: ::core::option::Option<u32>,
+    /// The pod that wrote it, or that the kernel killed a process of.
+    #[prost(message, optional, tag = "5")]
+    #[serde(flatten, serialize_with = "crate::json::owner")]
+    pub owner: ::core::option::Option<Owner>,
+}
+/// A log that a node keeps.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum NodeLog {
+    /// Not known to this version.
+    Unspecified = 0,
+    /// The kernel's ring buffer.
+    Kernel = 1,
+    /// The journal of a systemd unit.
+    Unit = 2,
+    /// A text file.
+    File = 3,
+}
+impl NodeLog {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "NODE_LOG_UNSPECIFIED",
+            Self::Kernel => "NODE_LOG_KERNEL",
+            Self::Unit => "NODE_LOG_UNIT",
+            Self::File => "NODE_LOG_FILE",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "NODE_LOG_UNSPECIFIED" => Some(Self::Unspecified),
+            "NODE_LOG_KERNEL" => Some(Self::Kernel),
+            "NODE_LOG_UNIT" => Some(Self::Unit),
+            "NODE_LOG_FILE" => Some(Self::File),
+            _ => None,
+        }
+    }
+}
+/// Generated client implementations.
+pub mod logs_service_client {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    use tonic::codegen::http::Uri;
+    /// Logs, read from the node with no help from the kubelet.
+    #[derive(Debug, Clone)]
+    pub struct LogsServiceClient<T> {
+        inner: tonic::client::Grpc<T>,
+    }
+    impl<T> LogsServiceClient<T>
+    where
+        T: tonic::client::GrpcService<tonic::body::Body>,
+        T::Error: Into<StdError>,
+        T::ResponseBody: Body<Data = Bytes> + std::marker::Send + 'static,
+        <T::ResponseBody as Body>::Error: Into<StdError> + std::marker::Send,
+    {
+        pub fn new(inner: T) -> Self {
+            let inner = tonic::client::Grpc::new(inner);
+            Self { inner }
+        }
+        pub fn with_origin(inner: T, origin: Uri) -> Self {
+            let inner = tonic::client::Grpc::with_origin(inner, origin);
+            Self { inner }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> LogsServiceClient<InterceptedService<T, F>>
+        where
+            F: tonic::service::Interceptor,
+            T::ResponseBody: Default,
+            T: tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+                Response = http::Response<
+                    <T as tonic::client::GrpcService<tonic::body::Body>>::ResponseBody,
+                >,
+            >,
+            <T as tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+            >>::Error: Into<StdError> + std::marker::Send + std::marker::Sync,
+        {
+            LogsServiceClient::new(InterceptedService::new(inner, interceptor))
+        }
+        /// Compress requests with the given encoding.
+        ///
+        /// This requires the server to support it otherwise it might respond with an
+        /// error.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.send_compressed(encoding);
+            self
+        }
+        /// Enable decompressing responses.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.accept_compressed(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_decoding_message_size(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_encoding_message_size(limit);
+            self
+        }
+        /// Reads a node's kernel log, journal or a file. Needs `exec` on the node.
+        pub async fn read_node_log(
+            &mut self,
+            request: impl tonic::IntoRequest<super::ReadNodeLogRequest>,
+        ) -> std::result::Result<
+            tonic::Response<tonic::codec::Streaming<super::ReadNodeLogResponse>>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/nodescope.v1.LogsService/ReadNodeLog",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("nodescope.v1.LogsService", "ReadNodeLog"));
+            self.inner.server_streaming(req, path, codec).await
+        }
+        /// Reads a container's log. Needs the core right `get` on `pods/log`.
+        pub async fn read_pod_log(
+            &mut self,
+            request: impl tonic::IntoRequest<super::ReadPodLogRequest>,
+        ) -> std::result::Result<
+            tonic::Response<tonic::codec::Streaming<super::ReadPodLogResponse>>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/nodescope.v1.LogsService/ReadPodLog",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("nodescope.v1.LogsService", "ReadPodLog"));
+            self.inner.server_streaming(req, path, codec).await
+        }
+    }
+}
+/// Generated server implementations.
+pub mod logs_service_server {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    /// Generated trait containing gRPC methods that should be implemented for use with LogsServiceServer.
+    #[async_trait]
+    pub trait LogsService: std::marker::Send + std::marker::Sync + 'static {
+        /// Server streaming response type for the ReadNodeLog method.
+        type ReadNodeLogStream: tonic::codegen::tokio_stream::Stream<
+                Item = std::result::Result<super::ReadNodeLogResponse, tonic::Status>,
+            >
+            + std::marker::Send
+            + 'static;
+        /// Reads a node's kernel log, journal or a file. Needs `exec` on the node.
+        async fn read_node_log(
+            &self,
+            request: tonic::Request<super::ReadNodeLogRequest>,
+        ) -> std::result::Result<
+            tonic::Response<Self::ReadNodeLogStream>,
+            tonic::Status,
+        >;
+        /// Server streaming response type for the ReadPodLog method.
+        type ReadPodLogStream: tonic::codegen::tokio_stream::Stream<
+                Item = std::result::Result<super::ReadPodLogResponse, tonic::Status>,
+            >
+            + std::marker::Send
+            + 'static;
+        /// Reads a container's log. Needs the core right `get` on `pods/log`.
+        async fn read_pod_log(
+            &self,
+            request: tonic::Request<super::ReadPodLogRequest>,
+        ) -> std::result::Result<tonic::Response<Self::ReadPodLogStream>, tonic::Status>;
+    }
+    /// Logs, read from the node with no help from the kubelet.
+    #[derive(Debug)]
+    pub struct LogsServiceServer<T> {
+        inner: Arc<T>,
+        accept_compression_encodings: EnabledCompressionEncodings,
+        send_compression_encodings: EnabledCompressionEncodings,
+        max_decoding_message_size: Option<usize>,
+        max_encoding_message_size: Option<usize>,
+    }
+    impl<T> LogsServiceServer<T> {
+        pub fn new(inner: T) -> Self {
+            Self::from_arc(Arc::new(inner))
+        }
+        pub fn from_arc(inner: Arc<T>) -> Self {
+            Self {
+                inner,
+                accept_compression_encodings: Default::default(),
+                send_compression_encodings: Default::default(),
+                max_decoding_message_size: None,
+                max_encoding_message_size: None,
+            }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> InterceptedService<Self, F>
+        where
+            F: tonic::service::Interceptor,
+        {
+            InterceptedService::new(Self::new(inner), interceptor)
+        }
+        /// Enable decompressing requests with the given encoding.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.accept_compression_encodings.enable(encoding);
+            self
+        }
+        /// Compress responses with the given encoding, if the client supports it.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.send_compression_encodings.enable(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.max_decoding_message_size = Some(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.max_encoding_message_size = Some(limit);
+            self
+        }
+    }
+    impl<T, B> tonic::codegen::Service<http::Request<B>> for LogsServiceServer<T>
+    where
+        T: LogsService,
+        B: Body + std::marker::Send + 'static,
+        B::Error: Into<StdError> + std::marker::Send + 'static,
+    {
+        type Response = http::Response<tonic::body::Body>;
+        type Error = std::convert::Infallible;
+        type Future = BoxFuture<Self::Response, Self::Error>;
+        fn poll_ready(
+            &mut self,
+            _cx: &mut Context<'_>,
+        ) -> Poll<std::result::Result<(), Self::Error>> {
+            Poll::Ready(Ok(()))
+        }
+        fn call(&mut self, req: http::Request<B>) -> Self::Future {
+            match req.uri().path() {
+                "/nodescope.v1.LogsService/ReadNodeLog" => {
+                    #[allow(non_camel_case_types)]
+                    struct ReadNodeLogSvc<T: LogsService>(pub Arc<T>);
+                    impl<
+                        T: LogsService,
+                    > tonic::server::ServerStreamingService<super::ReadNodeLogRequest>
+                    for ReadNodeLogSvc<T> {
+                        type Response = super::ReadNodeLogResponse;
+                        type ResponseStream = T::ReadNodeLogStream;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::ResponseStream>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::ReadNodeLogRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as LogsService>::read_node_log(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = ReadNodeLogSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.server_streaming(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/nodescope.v1.LogsService/ReadPodLog" => {
+                    #[allow(non_camel_case_types)]
+                    struct ReadPodLogSvc<T: LogsService>(pub Arc<T>);
+                    impl<
+                        T: LogsService,
+                    > tonic::server::ServerStreamingService<super::ReadPodLogRequest>
+                    for ReadPodLogSvc<T> {
+                        type Response = super::ReadPodLogResponse;
+                        type ResponseStream = T::ReadPodLogStream;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::ResponseStream>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::ReadPodLogRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as LogsService>::read_pod_log(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = ReadPodLogSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.server_streaming(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                _ => {
+                    Box::pin(async move {
+                        let mut response = http::Response::new(
+                            tonic::body::Body::default(),
+                        );
+                        let headers = response.headers_mut();
+                        headers
+                            .insert(
+                                tonic::Status::GRPC_STATUS,
+                                (tonic::Code::Unimplemented as i32).into(),
+                            );
+                        headers
+                            .insert(
+                                http::header::CONTENT_TYPE,
+                                tonic::metadata::GRPC_CONTENT_TYPE,
+                            );
+                        Ok(response)
+                    })
+                }
+            }
+        }
+    }
+    impl<T> Clone for LogsServiceServer<T> {
+        fn clone(&self) -> Self {
+            let inner = self.inner.clone();
+            Self {
+                inner,
+                accept_compression_encodings: self.accept_compression_encodings,
+                send_compression_encodings: self.send_compression_encodings,
+                max_decoding_message_size: self.max_decoding_message_size,
+                max_encoding_message_size: self.max_encoding_message_size,
+            }
+        }
+    }
+    /// Generated gRPC service name
+    pub const SERVICE_NAME: &str = "nodescope.v1.LogsService";
+    impl<T> tonic::server::NamedService for LogsServiceServer<T> {
+        const NAME: &'static str = SERVICE_NAME;
+    }
+}
+/// Whose network to describe.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct DescribeNetworkRequest {
+    /// A node, a pod or one container.
+    #[prost(message, optional, tag = "1")]
+    pub target: ::core::option::Option<Target>,
+    /// How long to watch the firewall's counters, at most a minute. 0 leaves the firewall out.
+    #[prost(uint32, tag = "2")]
+    pub window_ms: u32,
+}
+/// One batch of the answer.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct DescribeNetworkResponse {
+    /// The items in this batch.
+    #[prost(message, repeated, tag = "1")]
+    pub items: ::prost::alloc::vec::Vec<Network>,
+    /// What the answer leaves out, and why.
+    #[prost(string, repeated, tag = "2")]
+    pub notices: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
+/// One network namespace.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct Network {
+    /// Its pod. Absent for the node.
+    #[prost(message, optional, tag = "1")]
+    #[serde(flatten, serialize_with = "crate::json::owner")]
+    pub owner: ::core::option::Option<Owner>,
+    /// Its inode.
+    #[prost(uint64, tag = "2")]
+    pub network_namespace: u64,
+    /// Its interfaces.
+    #[prost(message, repeated, tag = "3")]
+    pub interfaces: ::prost::alloc::vec::Vec<NetLink>,
+    /// Its routes, but for the kernel's table of local addresses.
+    #[prost(message, repeated, tag = "4")]
+    pub routes: ::prost::alloc::vec::Vec<NetRoute>,
+    /// Its ARP and IPv6 neighbour entries.
+    #[prost(message, repeated, tag = "5")]
+    pub neighbours: ::prost::alloc::vec::Vec<NetNeighbour>,
+    /// Its resolv.conf, if it has one.
+    #[prost(message, optional, tag = "6")]
+    pub resolver: ::core::option::Option<ResolverConfig>,
+    /// Its connection tracking, if the kernel has that loaded.
+    #[prost(message, optional, tag = "7")]
+    pub conntrack: ::core::option::Option<ConntrackUse>,
+    /// The drop and reject rules whose counters rose during the window.
+    #[prost(message, repeated, tag = "8")]
+    pub firewall_drops: ::prost::alloc::vec::Vec<FirewallDrop>,
+    /// The node's programs that gave the rules.
+    #[prost(string, repeated, tag = "9")]
+    pub firewall_tools: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
+/// One network interface.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct NetLink {
+    /// Its number.
+    #[prost(uint32, tag = "1")]
+    pub index: u32,
+    /// Its name.
+    #[prost(string, tag = "2")]
+    pub name: ::prost::alloc::string::String,
+    /// Its driver, such as veth or bridge.
+    #[prost(string, optional, tag = "3")]
+    pub kind: ::core::option::Option<::prost::alloc::string::String>,
+    /// Whether it is up and has a carrier.
+    #[prost(bool, tag = "4")]
+    pub up: bool,
+    /// Its largest packet.
+    #[prost(uint32, tag = "5")]
+    pub mtu: u32,
+    /// Its hardware address.
+    #[prost(string, optional, tag = "6")]
+    pub mac: ::core::option::Option<::prost::alloc::string::String>,
+    /// The bridge or bond that it belongs to.
+    #[prost(string, optional, tag = "7")]
+    pub master: ::core::option::Option<::prost::alloc::string::String>,
+    /// Its addresses, with prefix lengths.
+    #[prost(string, repeated, tag = "8")]
+    pub addresses: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    /// What came in.
+    #[prost(message, optional, tag = "9")]
+    pub received: ::core::option::Option<LinkCounters>,
+    /// What went out.
+    #[prost(message, optional, tag = "10")]
+    pub sent: ::core::option::Option<LinkCounters>,
+    /// The other end of a veth.
+    #[prost(message, optional, tag = "11")]
+    pub peer: ::core::option::Option<VethPeer>,
+}
+/// The traffic of an interface in one direction.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct LinkCounters {
+    /// Packets passed.
+    #[prost(uint64, tag = "1")]
+    pub packets: u64,
+    /// Bytes passed.
+    #[prost(uint64, tag = "2")]
+    pub bytes: u64,
+    /// Bad packets.
+    #[prost(uint64, tag = "3")]
+    pub errors: u64,
+    /// Packets dropped.
+    #[prost(uint64, tag = "4")]
+    pub drops: u64,
+}
+/// The other end of a veth.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct VethPeer {
+    /// Its number in its own namespace.
+    #[prost(uint32, tag = "1")]
+    pub index: u32,
+    /// Its name, if its namespace was found.
+    #[prost(string, optional, tag = "2")]
+    pub name: ::core::option::Option<::prost::alloc::string::String>,
+    /// Whether it is in the node's namespace.
+    #[prost(bool, tag = "3")]
+    pub host: bool,
+    /// The pod that it is in.
+    #[prost(message, optional, tag = "4")]
+    #[serde(flatten, serialize_with = "crate::json::owner")]
+    pub owner: ::core::option::Option<Owner>,
+}
+/// One route.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct NetRoute {
+    /// A prefix, such as 10.0.0.0/8 or ::/0.
+    #[prost(string, tag = "1")]
+    pub destination: ::prost::alloc::string::String,
+    /// As `ip route` names it: unicast, blackhole, unreachable and so on.
+    #[prost(string, tag = "2")]
+    pub kind: ::prost::alloc::string::String,
+    /// Where it sends packets.
+    #[prost(message, repeated, tag = "3")]
+    pub next_hops: ::prost::alloc::vec::Vec<NextHop>,
+    /// The preferred source address.
+    #[prost(string, optional, tag = "4")]
+    pub source: ::core::option::Option<::prost::alloc::string::String>,
+    /// Its priority. The lowest wins.
+    #[prost(uint32, optional, tag = "5")]
+    pub metric: ::core::option::Option<u32>,
+    /// Its table. 254 is the main one.
+    #[prost(uint32, tag = "6")]
+    pub table: u32,
+}
+/// One way out.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct NextHop {
+    /// The router.
+    #[prost(string, optional, tag = "1")]
+    pub gateway: ::core::option::Option<::prost::alloc::string::String>,
+    /// The interface.
+    #[prost(string, optional, tag = "2")]
+    pub interface: ::core::option::Option<::prost::alloc::string::String>,
+}
+/// One entry of the neighbour table.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct NetNeighbour {
+    /// Its IP address.
+    #[prost(string, tag = "1")]
+    pub address: ::prost::alloc::string::String,
+    /// Its hardware address.
+    #[prost(string, optional, tag = "2")]
+    pub mac: ::core::option::Option<::prost::alloc::string::String>,
+    /// The interface that reaches it.
+    #[prost(string, optional, tag = "3")]
+    pub interface: ::core::option::Option<::prost::alloc::string::String>,
+    /// As `ip neighbour` names it, in lower case.
+    #[prost(string, tag = "4")]
+    pub state: ::prost::alloc::string::String,
+}
+/// The settings in a resolv.conf.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ResolverConfig {
+    /// The DNS servers.
+    #[prost(string, repeated, tag = "1")]
+    pub nameservers: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    /// The domains tried for a short name.
+    #[prost(string, repeated, tag = "2")]
+    pub search: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    /// Options such as ndots:5.
+    #[prost(string, repeated, tag = "3")]
+    pub options: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
+/// How full the connection tracking table is.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ConntrackUse {
+    /// The entries of this namespace.
+    #[prost(uint64, tag = "1")]
+    pub entries: u64,
+    /// The most that it may have.
+    #[prost(uint64, tag = "2")]
+    pub limit: u64,
+}
+/// A rule or a chain's policy that discards packets.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct FirewallDrop {
+    /// The program that listed it.
+    #[prost(string, tag = "1")]
+    pub tool: ::prost::alloc::string::String,
+    /// Its table.
+    #[prost(string, tag = "2")]
+    pub table: ::prost::alloc::string::String,
+    /// Its chain.
+    #[prost(string, tag = "3")]
+    pub chain: ::prost::alloc::string::String,
+    /// The rule, as that program writes it.
+    #[prost(string, tag = "4")]
+    pub rule: ::prost::alloc::string::String,
+    /// Its counter.
+    #[prost(uint64, tag = "5")]
+    pub packets: u64,
+    /// How much that rose during the window.
+    #[prost(uint64, tag = "6")]
+    pub new_packets: u64,
+}
+/// Generated client implementations.
+pub mod net_service_client {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    use tonic::codegen::http::Uri;
+    /// Network set-up.
+    #[derive(Debug, Clone)]
+    pub struct NetServiceClient<T> {
+        inner: tonic::client::Grpc<T>,
+    }
+    impl<T> NetServiceClient<T>
+    where
+        T: tonic::client::GrpcService<tonic::body::Body>,
+        T::Error: Into<StdError>,
+        T::ResponseBody: Body<Data = Bytes> + std::marker::Send + 'static,
+        <T::ResponseBody as Body>::Error: Into<StdError> + std::marker::Send,
+    {
+        pub fn new(inner: T) -> Self {
+            let inner = tonic::client::Grpc::new(inner);
+            Self { inner }
+        }
+        pub fn with_origin(inner: T, origin: Uri) -> Self {
+            let inner = tonic::client::Grpc::with_origin(inner, origin);
+            Self { inner }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> NetServiceClient<InterceptedService<T, F>>
+        where
+            F: tonic::service::Interceptor,
+            T::ResponseBody: Default,
+            T: tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+                Response = http::Response<
+                    <T as tonic::client::GrpcService<tonic::body::Body>>::ResponseBody,
+                >,
+            >,
+            <T as tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+            >>::Error: Into<StdError> + std::marker::Send + std::marker::Sync,
+        {
+            NetServiceClient::new(InterceptedService::new(inner, interceptor))
+        }
+        /// Compress requests with the given encoding.
+        ///
+        /// This requires the server to support it otherwise it might respond with an
+        /// error.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.send_compressed(encoding);
+            self
+        }
+        /// Enable decompressing responses.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.accept_compressed(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_decoding_message_size(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_encoding_message_size(limit);
+            self
+        }
+        /// Describes a network namespace. Needs `inspect` on the target, and on the node for a pod that shares its network.
+        pub async fn describe_network(
+            &mut self,
+            request: impl tonic::IntoRequest<super::DescribeNetworkRequest>,
+        ) -> std::result::Result<
+            tonic::Response<tonic::codec::Streaming<super::DescribeNetworkResponse>>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/nodescope.v1.NetService/DescribeNetwork",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("nodescope.v1.NetService", "DescribeNetwork"));
+            self.inner.server_streaming(req, path, codec).await
+        }
+    }
+}
+/// Generated server implementations.
+pub mod net_service_server {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    /// Generated trait containing gRPC methods that should be implemented for use with NetServiceServer.
+    #[async_trait]
+    pub trait NetService: std::marker::Send + std::marker::Sync + 'static {
+        /// Server streaming response type for the DescribeNetwork method.
+        type DescribeNetworkStream: tonic::codegen::tokio_stream::Stream<
+                Item = std::result::Result<super::DescribeNetworkResponse, tonic::Status>,
+            >
+            + std::marker::Send
+            + 'static;
+        /// Describes a network namespace. Needs `inspect` on the target, and on the node for a pod that shares its network.
+        async fn describe_network(
+            &self,
+            request: tonic::Request<super::DescribeNetworkRequest>,
+        ) -> std::result::Result<
+            tonic::Response<Self::DescribeNetworkStream>,
+            tonic::Status,
+        >;
+    }
+    /// Network set-up.
+    #[derive(Debug)]
+    pub struct NetServiceServer<T> {
+        inner: Arc<T>,
+        accept_compression_encodings: EnabledCompressionEncodings,
+        send_compression_encodings: EnabledCompressionEncodings,
+        max_decoding_message_size: Option<usize>,
+        max_encoding_message_size: Option<usize>,
+    }
+    impl<T> NetServiceServer<T> {
+        pub fn new(inner: T) -> Self {
+            Self::from_arc(Arc::new(inner))
+        }
+        pub fn from_arc(inner: Arc<T>) -> Self {
+            Self {
+                inner,
+                accept_compression_encodings: Default::default(),
+                send_compression_encodings: Default::default(),
+                max_decoding_message_size: None,
+                max_encoding_message_size: None,
+            }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> InterceptedService<Self, F>
+        where
+            F: tonic::service::Interceptor,
+        {
+            InterceptedService::new(Self::new(inner), interceptor)
+        }
+        /// Enable decompressing requests with the given encoding.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.accept_compression_encodings.enable(encoding);
+            self
+        }
+        /// Compress responses with the given encoding, if the client supports it.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.send_compression_encodings.enable(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.max_decoding_message_size = Some(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.max_encoding_message_size = Some(limit);
+            self
+        }
+    }
+    impl<T, B> tonic::codegen::Service<http::Request<B>> for NetServiceServer<T>
+    where
+        T: NetService,
+        B: Body + std::marker::Send + 'static,
+        B::Error: Into<StdError> + std::marker::Send + 'static,
+    {
+        type Response = http::Response<tonic::body::Body>;
+        type Error = std::convert::Infallible;
+        type Future = BoxFuture<Self::Response, Self::Error>;
+        fn poll_ready(
+            &mut self,
+            _cx: &mut Context<'_>,
+        ) -> Poll<std::result::Result<(), Self::Error>> {
+            Poll::Ready(Ok(()))
+        }
+        fn call(&mut self, req: http::Request<B>) -> Self::Future {
+            match req.uri().path() {
+                "/nodescope.v1.NetService/DescribeNetwork" => {
+                    #[allow(non_camel_case_types)]
+                    struct DescribeNetworkSvc<T: NetService>(pub Arc<T>);
+                    impl<
+                        T: NetService,
+                    > tonic::server::ServerStreamingService<
+                        super::DescribeNetworkRequest,
+                    > for DescribeNetworkSvc<T> {
+                        type Response = super::DescribeNetworkResponse;
+                        type ResponseStream = T::DescribeNetworkStream;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::ResponseStream>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::DescribeNetworkRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as NetService>::describe_network(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = DescribeNetworkSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.server_streaming(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                _ => {
+                    Box::pin(async move {
+                        let mut response = http::Response::new(
+                            tonic::body::Body::default(),
+                        );
+                        let headers = response.headers_mut();
+                        headers
+                            .insert(
+                                tonic::Status::GRPC_STATUS,
+                                (tonic::Code::Unimplemented as i32).into(),
+                            );
+                        headers
+                            .insert(
+                                http::header::CONTENT_TYPE,
+                                tonic::metadata::GRPC_CONTENT_TYPE,
+                            );
+                        Ok(response)
+                    })
+                }
+            }
+        }
+    }
+    impl<T> Clone for NetServiceServer<T> {
+        fn clone(&self) -> Self {
+            let inner = self.inner.clone();
+            Self {
+                inner,
+                accept_compression_encodings: self.accept_compression_encodings,
+                send_compression_encodings: self.send_compression_encodings,
+                max_decoding_message_size: self.max_decoding_message_size,
+                max_encoding_message_size: self.max_encoding_message_size,
+            }
+        }
+    }
+    /// Generated gRPC service name
+    pub const SERVICE_NAME: &str = "nodescope.v1.NetService";
+    impl<T> tonic::server::NamedService for NetServiceServer<T> {
         const NAME: &'static str = SERVICE_NAME;
     }
 }

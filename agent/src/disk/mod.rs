@@ -1,0 +1,182 @@
+//! Says how full each mount is, and what fills it.
+
+mod places;
+mod scan;
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, HashMap},
+    io,
+    os::fd::AsFd,
+    path::Path,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use nodescope_proto::{
+    json::from_bytes,
+    v1::{
+        DeletedFile, DescribeDiskRequest, DiskReport, FileHolder, LargePath, MountUse, Owner, PodStorage, StorageKind,
+    },
+};
+use places::Place;
+use rustix::fs::{AtFlags, FileType, fstatvfs};
+use scan::{Scan, cached_stat};
+
+use crate::{
+    fault::{Attempt, Kind, Result},
+    node::{
+        Held, Root, Sink, View,
+        mounts::{self, path_text},
+        patient::{self, PATIENCE},
+    },
+};
+
+/// These have no size. Looking at an autofs would also mount it.
+const VIRTUAL: [&str; 8] = ["autofs", "cgroup", "cgroup2", "devpts", "mqueue", "nsfs", "proc", "sysfs"];
+const MAX_DELETED_FILES: usize = 1000;
+const MAX_HOLDERS: usize = 20;
+
+fn mount_use(processes: &[(&Held, Option<Owner>)]) -> Vec<MountUse> {
+    let (mut rows, mut jobs) = (Vec::new(), Vec::new());
+    for (process, owner) in processes {
+        let Some(root) = process.root().map(Arc::new) else { continue };
+        // Of several mounts at one path, the last is the one in use.
+        let visible: BTreeMap<_, _> = mounts::of(process).map(|mount| (mount.path.clone(), mount)).collect();
+        // A runtime hides parts of /proc and /sys under mounts.
+        let mask = |path: &Path| owner.is_some() && (path.starts_with("/proc") || path.starts_with("/sys"));
+        for mount in visible.into_values().filter(|it| !VIRTUAL.contains(&&*it.filesystem) && !mask(&it.path)) {
+            let (root, path, key) =
+                (root.clone(), path_text(&mount.path), format!("mount {} {}", mount.id, mount.device));
+            rows.push(MountUse {
+                owner: owner.clone(),
+                path,
+                filesystem: mount.filesystem,
+                source: mount.source,
+                ..Default::default()
+            });
+            jobs.push((key, move || io::Result::Ok(fstatvfs(root.handle(mount.path)?)?)));
+        }
+    }
+    let filled = rows.into_iter().zip(patient::all(PATIENCE, jobs)).filter_map(|(row, answer)| match answer {
+        None => Some(MountUse { error: Some("hung: it does not answer".into()), ..row }),
+        Some(Err(error)) if error.kind() == io::ErrorKind::NotFound => None,
+        Some(Err(error)) => Some(MountUse { error: Some(error.to_string()), ..row }),
+        Some(Ok(stat)) => (stat.f_blocks > 0).then(|| MountUse {
+            size_bytes: stat.f_blocks.saturating_mul(stat.f_frsize),
+            used_bytes: stat.f_blocks.saturating_sub(stat.f_bfree).saturating_mul(stat.f_frsize),
+            available_bytes: stat.f_bavail.saturating_mul(stat.f_frsize),
+            inodes: stat.f_files,
+            inodes_used: stat.f_files.saturating_sub(stat.f_ffree),
+            ..row
+        }),
+    });
+    filled.collect()
+}
+
+fn deleted_files(view: &View, sink: &mut dyn Sink<DiskReport>) -> Result<Vec<DeletedFile>> {
+    let mut files = HashMap::<_, DeletedFile>::new();
+    for process in view.processes()? {
+        for (fd, link) in process.descriptors() {
+            let Some(path) = link.strip_suffix(b" (deleted)").filter(|path| !path.starts_with(b"/memfd:")) else {
+                continue;
+            };
+            let Ok(stat) = cached_stat(process.folder(), format!("fd/{fd}"), AtFlags::empty()) else { continue };
+            // A file may simply have a name that ends that way.
+            if stat.stx_nlink == 0 && FileType::from_raw_mode(stat.stx_mode.into()) == FileType::RegularFile {
+                let new = || DeletedFile { path: from_bytes(path), bytes: stat.stx_blocks * 512, holders: Vec::new() };
+                let holders = &mut files.entry((scan::device(&stat), stat.stx_ino)).or_insert_with(new).holders;
+                if holders.len() < MAX_HOLDERS {
+                    let command = process.name().unwrap_or_default();
+                    holders.push(FileHolder { pid: process.pid, fd, command, owner: view.owner(&process) });
+                }
+            }
+        }
+    }
+    let mut files: Vec<_> = files.into_values().collect();
+    files.sort_by_key(|file| Reverse(file.bytes));
+    if files.len() > MAX_DELETED_FILES {
+        sink.notice(format!("only the largest {MAX_DELETED_FILES} of {} deleted files are listed", files.len()));
+        files.truncate(MAX_DELETED_FILES);
+    }
+    Ok(files)
+}
+
+fn add_up(
+    view: &View,
+    places: Vec<Place>,
+    request: &DescribeDiskRequest,
+    sink: &mut dyn Sink<DiskReport>,
+) -> Result<DiskReport> {
+    let root = Arc::new(Root::of_node(&view.host).attempting("open the node's root")?);
+    let (time, keep) = (Duration::from_millis(request.scan_ms.into()), request.largest as usize);
+    let jobs = places.iter().map(|place| {
+        let (root, path) = (root.clone(), place.path.clone());
+        let scan = move || io::Result::Ok(Scan::of(root.handle(path.join("."))?.as_fd(), keep, Instant::now() + time));
+        (format!("scan of {}", place.path.display()), scan)
+    });
+    let (scans, mut report) = (patient::all(time + PATIENCE / 2, jobs), DiskReport::default());
+    let pod_logs_counted = places.iter().any(|place| place.kind == StorageKind::Logs) && request.path.is_empty();
+    for (Place { owner, kind, volume, path }, scan) in places.into_iter().zip(scans) {
+        let asked_for = kind == StorageKind::Node && !request.path.is_empty();
+        let scan = match scan {
+            Some(Err(error)) if asked_for => return Err(Kind::NotFound.because(format!("{}: {error}", request.path))),
+            Some(Err(error)) if error.kind() == io::ErrorKind::NotFound => continue,
+            scan => scan.and_then(io::Result::ok),
+        };
+        let (bytes, inodes, complete) = scan.as_ref().map_or((0, 0, false), |it| (it.bytes, it.inodes, it.complete));
+        if !complete {
+            sink.notice(
+                "some sizes are lower bounds: a folder is hung, unreadable, or too large for the scan time".into(),
+            );
+        }
+        if asked_for || request.path.is_empty() {
+            let prefix = if kind == StorageKind::Node { path_text(&path) } else { String::new() };
+            for Reverse((bytes, inner)) in scan.into_iter().flat_map(|scan| scan.largest) {
+                let path = prefix.trim_end_matches('/').to_owned() + &inner;
+                if !(pod_logs_counted && owner.is_none() && path.starts_with("/var/log/pods/")) {
+                    report.largest.push(LargePath {
+                        owner: owner.clone(),
+                        kind: kind.into(),
+                        volume: volume.clone(),
+                        path,
+                        bytes,
+                    });
+                }
+            }
+        }
+        if owner.is_some() {
+            report.usage.push(PodStorage { owner, kind: kind.into(), volume, bytes, inodes, complete });
+        }
+    }
+    report.usage.sort_by_key(|place| Reverse(place.bytes));
+    report.largest.sort_by_key(|path| Reverse(path.bytes));
+    report.largest.truncate(keep);
+    Ok(report)
+}
+
+/// `leaders` are those of the containers in view.
+pub fn describe(
+    view: &View,
+    leaders: &[Held],
+    request: &DescribeDiskRequest,
+    sink: &mut dyn Sink<DiskReport>,
+) -> Result<()> {
+    let (host, mut places) = (view.host_process()?, places::of_pods(view, leaders)?);
+    let mut seen_from: Vec<_> = leaders.iter().map(|leader| (leader, view.owner(leader))).collect();
+    seen_from.retain(|(_, owner)| owner.as_ref().is_some_and(|owner| !owner.container.is_empty()));
+    if view.pod.is_none() {
+        seen_from = vec![(&host, None)];
+        let path = if request.path.is_empty() { "/var/log" } else { &request.path }.into();
+        places.push(Place { owner: None, kind: StorageKind::Node, volume: None, path });
+    }
+    // Side by side, so that a hung mount and a long scan cost only the longer of the two waits.
+    let (mounts, sizes) = std::thread::scope(|scope| {
+        let mounts = std::thread::Builder::new().spawn_scoped(scope, || mount_use(&seen_from));
+        let sizes = add_up(view, places, request, sink);
+        (mounts.and_then(|thread| thread.join().map_err(|_| io::Error::other("a thread panicked"))), sizes)
+    });
+    let owner = view.pod.as_ref().and(view.pods()?.first()).map(|pod| view.pod_owner(&pod.uid));
+    let deleted = deleted_files(view, sink)?;
+    sink.item(DiskReport { owner, mounts: mounts.attempting("read the mounts")?, deleted, ..sizes? })
+}

@@ -1,0 +1,133 @@
+//! Adds up a folder that a container may be changing. It follows no link and enters no other mount.
+
+use std::{
+    cmp::Reverse,
+    collections::{BinaryHeap, HashSet},
+    ffi::CStr,
+    os::fd::{AsFd, BorrowedFd},
+    time::Instant,
+};
+
+use nodescope_proto::json::from_bytes;
+use rustix::{
+    fs::{AtFlags, Dir, FileType, Mode, OFlags, Statx, StatxAttributes, StatxFlags, openat, statx},
+    io::Errno,
+};
+
+/// Each level holds a descriptor and a frame of the stack.
+const MAX_DEPTH: usize = 128;
+const MAX_REMEMBERED_LINKS: usize = 200_000;
+
+pub struct Scan {
+    pub bytes: u64,
+    pub inodes: u64,
+    pub complete: bool,
+    pub largest: BinaryHeap<Reverse<(u64, String)>>,
+    keep: usize,
+    deadline: Instant,
+    linked: HashSet<u64>,
+}
+
+/// Takes what the kernel has cached, so as not to wait on a file server.
+pub fn cached_stat(folder: impl AsFd, name: impl rustix::path::Arg, flags: AtFlags) -> rustix::io::Result<Statx> {
+    statx(folder, name, flags | AtFlags::STATX_DONT_SYNC | AtFlags::NO_AUTOMOUNT, StatxFlags::BASIC_STATS)
+}
+
+pub fn device(stat: &Statx) -> (u32, u32) {
+    (stat.stx_dev_major, stat.stx_dev_minor)
+}
+
+impl Scan {
+    /// Keeps the `keep` largest paths.
+    pub fn of(folder: BorrowedFd, keep: usize, deadline: Instant) -> Self {
+        let (largest, linked) = Default::default();
+        let mut scan = Self { bytes: 0, inodes: 1, complete: true, largest, keep, deadline, linked };
+        match cached_stat(folder, "", AtFlags::EMPTY_PATH) {
+            Ok(stat) => scan.bytes = scan.folder(folder, c".", &stat, "/", 0),
+            Err(_) => scan.complete = false,
+        }
+        scan
+    }
+
+    fn offer(&mut self, bytes: u64, path: impl FnOnce() -> String) {
+        if bytes > 0 && (self.largest.len() < self.keep || self.largest.peek().is_some_and(|least| least.0.0 < bytes)) {
+            self.largest.push(Reverse((bytes, path())));
+            if self.largest.len() > self.keep {
+                self.largest.pop();
+            }
+        }
+    }
+
+    fn folder(&mut self, parent: BorrowedFd, name: &CStr, own: &Statx, path: &str, depth: usize) -> u64 {
+        let opened = openat(parent, name, OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty());
+        let (mut total, mut biggest) = (0, 0);
+        let mut entries = match opened.and_then(Dir::new) {
+            Ok(entries) if depth < MAX_DEPTH => entries,
+            failed => {
+                self.complete &= matches!(failed, Err(Errno::NOENT));
+                return own.stx_blocks * 512;
+            }
+        };
+        while let Some(entry) = entries.read() {
+            let (Ok(entry), Ok(folder), true) = (entry, entries.fd(), Instant::now() < self.deadline) else {
+                self.complete = false;
+                break;
+            };
+            let name = entry.file_name();
+            if name == c"." || name == c".." {
+                continue;
+            }
+            let Ok(stat) = cached_stat(folder, name, AtFlags::SYMLINK_NOFOLLOW) else { continue };
+            let is_folder = FileType::from_raw_mode(stat.stx_mode.into()) == FileType::Directory;
+            let mounted =
+                stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) || is_folder && device(&stat) != device(own);
+            let shared = !is_folder && stat.stx_nlink > 1 && self.linked.len() < MAX_REMEMBERED_LINKS;
+            if mounted || shared && !self.linked.insert(stat.stx_ino) {
+                continue;
+            }
+            let inner = || format!("{path}{}", from_bytes(name.to_bytes()));
+            let mut bytes = stat.stx_blocks * 512;
+            if is_folder {
+                bytes = self.folder(folder, name, &stat, &(inner() + "/"), depth + 1);
+            } else {
+                self.offer(bytes, inner);
+            }
+            (total, biggest, self.inodes) = (total + bytes, biggest.max(bytes), self.inodes + 1);
+        }
+        // Where one entry is most of a folder, naming that entry says more.
+        let spread = biggest * 2 <= total && total > 0;
+        total += own.stx_blocks * 512;
+        if spread {
+            self.offer(total, || path.into());
+        }
+        total
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, os::unix::fs::symlink, process::Command, time::Duration};
+
+    use super::*;
+
+    #[test]
+    fn the_total_is_that_of_du_and_a_scan_cut_short_says_so() {
+        let top = tempfile::tempdir().unwrap();
+        let at = |path: &str| top.path().join(path);
+        fs::create_dir_all(at("a/many")).unwrap();
+        fs::write(at("a/big"), vec![1; 1 << 20]).unwrap();
+        fs::hard_link(at("a/many/../big"), at("a/big2")).unwrap();
+        (0..20).for_each(|n| fs::write(at(&format!("a/many/{n}")), [1; 8192]).unwrap());
+        symlink("/usr", at("out")).unwrap();
+        let folder = fs::File::open(top.path()).unwrap();
+        let scan = Scan::of(folder.as_fd(), 2, Instant::now() + Duration::from_secs(600));
+        let du = String::from_utf8(Command::new("du").arg("-sB1").arg(top.path()).output().unwrap().stdout).unwrap();
+        assert_eq!(
+            (scan.bytes, scan.inodes, scan.complete),
+            (du.split('\t').next().unwrap().parse().unwrap(), 25, true)
+        );
+        let paths: Vec<_> = scan.largest.into_sorted_vec().into_iter().map(|path| path.0.1).collect();
+        assert!(paths[0].starts_with("/a/big") && paths[1] == "/a/many/", "{paths:?}");
+        assert!(!Scan::of(folder.as_fd(), 2, Instant::now()).complete);
+    }
+}

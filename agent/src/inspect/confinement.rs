@@ -1,0 +1,70 @@
+//! Reads a process's capabilities and resource limits.
+
+use nodescope_proto::v1::{CapabilitySets, ResourceLimit, SeccompMode};
+
+use crate::node::held::{field, numbers};
+
+fn capability_names(mask: u64) -> Vec<String> {
+    let known = caps::all();
+    let name =
+        |bit| known.iter().find(|it| it.index() == bit).map_or_else(|| format!("CAP_{bit}"), ToString::to_string);
+    (0..64).filter(|bit| mask >> bit & 1 == 1).map(name).collect()
+}
+
+pub fn capabilities(status: &str) -> CapabilitySets {
+    let set = |key| capability_names(field(status, key).and_then(|hex| u64::from_str_radix(hex, 16).ok()).unwrap_or(0));
+    CapabilitySets {
+        effective: set("CapEff:"),
+        permitted: set("CapPrm:"),
+        inheritable: set("CapInh:"),
+        bounding: set("CapBnd:"),
+        ambient: set("CapAmb:"),
+    }
+}
+
+pub fn seccomp(status: &str) -> SeccompMode {
+    match field(status, "Seccomp:") {
+        Some("1") => SeccompMode::Strict,
+        Some("2") => SeccompMode::Filter,
+        _ => SeccompMode::Disabled,
+    }
+}
+
+/// Reads a `limits` file, whose columns have fixed widths.
+pub fn limits(file: &str, status: &str, open_files: u64, cpu_seconds: u64) -> Vec<ResourceLimit> {
+    let bytes = |key| numbers::<u64>(status, key).next().map(|kibibytes| kibibytes << 10);
+    let limit = |line: &str| {
+        let (name, rest) = line.strip_prefix("Max ")?.split_at_checked(22)?;
+        let mut words = rest.split_whitespace();
+        let used = match name.trim() {
+            "open files" => Some(open_files),
+            "cpu time" => Some(cpu_seconds),
+            "data size" => bytes("VmData:"),
+            "stack size" => bytes("VmStk:"),
+            "resident set" => bytes("VmRSS:"),
+            "locked memory" => bytes("VmLck:"),
+            "address space" => bytes("VmSize:"),
+            "pending signals" => field(status, "SigQ:").and_then(|queue| queue.split_once('/')?.0.parse().ok()),
+            _ => None,
+        };
+        let (soft, hard) = (words.next()?.parse().ok(), words.next()?.parse().ok());
+        Some(ResourceLimit {
+            name: name.trim().into(),
+            soft,
+            hard,
+            used,
+            unit: words.next().unwrap_or_default().into(),
+        })
+    };
+    file.lines().filter_map(limit).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_capability_newer_than_the_agent_shows_by_number() {
+        assert_eq!(capability_names(1 << 13 | 1 << 60), ["CAP_NET_RAW", "CAP_60"]);
+    }
+}

@@ -1,0 +1,163 @@
+//! A container's log, from the files that the runtime writes under /var/log/pods.
+
+use std::{
+    fs::{self, File},
+    mem,
+};
+
+use jiff::Timestamp;
+use nodescope_proto::{
+    json::from_bytes,
+    v1::{LogLine, Owner, PodTarget},
+};
+use serde::Deserialize;
+
+use super::{
+    MAX_LINE_BYTES, Range,
+    follow::{self, Log},
+};
+use crate::{
+    fault::{Attempt, Kind, Result},
+    node::{Host, Root, Sink, kubelet_files},
+};
+
+const STREAMS: [&str; 2] = ["stdout", "stderr"];
+
+/// One line of the file. A runtime splits a long line of the container's into several.
+struct Part {
+    time: Timestamp,
+    stream: usize,
+    text: Vec<u8>,
+    ends_line: bool,
+}
+
+/// `TIME STREAM P|F TEXT`, or Docker's JSON.
+fn parse(line: &[u8]) -> Option<Part> {
+    #[derive(Deserialize)]
+    struct Docker {
+        log: String,
+        stream: String,
+        time: Timestamp,
+    }
+    let index = |name: &[u8]| STREAMS.iter().position(|stream| stream.as_bytes() == name);
+    if line.starts_with(b"{") {
+        let Docker { log, stream, time } = serde_json::from_slice(line).ok()?;
+        let text = log.strip_suffix('\n').unwrap_or(&log).into();
+        return Some(Part { time, stream: index(stream.as_bytes())?, text, ends_line: log.ends_with('\n') });
+    }
+    let mut fields = line.splitn(4, |&byte| byte == b' ');
+    let (time, stream) = (str::from_utf8(fields.next()?).ok()?.parse().ok()?, index(fields.next()?)?);
+    let ends_line = !fields.next()?.starts_with(b"P");
+    Some(Part { time, stream, text: fields.next().unwrap_or_default().into(), ends_line })
+}
+
+fn names_in(host: &Host, folder: &str) -> Vec<String> {
+    let entries = fs::read_dir(host.path(folder)).into_iter().flatten().flatten();
+    let mut names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    names.sort();
+    names
+}
+
+/// The numbers of the runs that have a log, in rising order.
+fn runs(names: &[String]) -> Vec<u32> {
+    let mut runs: Vec<_> = names.iter().filter_map(|name| name.split_once(".log")?.0.parse().ok()).collect();
+    runs.sort_unstable();
+    runs.dedup();
+    runs
+}
+
+struct ContainerLog<'a> {
+    host: &'a Host,
+    root: Root,
+    folder: String,
+    owner: Owner,
+    range: Range,
+    /// For each stream, the line so far and when it began.
+    unfinished: [(Option<Timestamp>, Vec<u8>); 2],
+}
+
+impl ContainerLog<'_> {
+    fn send(&mut self, stream: usize, sink: &mut dyn Sink<LogLine>) -> Result<()> {
+        let (time, text) = mem::take(&mut self.unfinished[stream]);
+        let Some(time) = time.filter(|&time| self.range.includes(time)) else { return Ok(()) };
+        let (stream, owner) = (Some(STREAMS[stream].into()), Some(self.owner.clone()));
+        sink.item(LogLine { time: Some(time.to_string()), message: from_bytes(&text), stream, priority: None, owner })
+    }
+}
+
+impl Log for ContainerLog<'_> {
+    fn ends_line(&self, head: &[u8]) -> bool {
+        head.starts_with(b"{") || head.split(|&byte| byte == b' ').nth(2).is_none_or(|flags| !flags.starts_with(b"P"))
+    }
+
+    fn line(&mut self, line: &[u8], sink: &mut dyn Sink<LogLine>) -> Result<()> {
+        // A full disk or a crash leaves torn lines, which may still be of use.
+        let Some(part) = parse(line) else {
+            let torn = LogLine { message: from_bytes(line), owner: Some(self.owner.clone()), ..Default::default() };
+            return if self.range.since.is_none() { sink.item(torn) } else { Ok(()) };
+        };
+        let (time, text) = &mut self.unfinished[part.stream];
+        time.get_or_insert(part.time);
+        text.extend(part.text);
+        if part.ends_line || text.len() >= MAX_LINE_BYTES { self.send(part.stream, sink) } else { Ok(()) }
+    }
+
+    fn caught_up(&mut self, sink: &mut dyn Sink<LogLine>) -> Result<()> {
+        if self.range.follow { Ok(()) } else { (0..STREAMS.len()).try_for_each(|stream| self.send(stream, sink)) }
+    }
+
+    fn current(&mut self) -> Option<File> {
+        let newest = runs(&names_in(self.host, &self.folder)).pop()?;
+        self.root.file(format!("{}/{newest}.log", self.folder)).ok()
+    }
+
+    fn is_over(&self) -> bool {
+        !self.host.path(&self.folder).exists()
+    }
+}
+
+/// The container's log folder, and whose it is.
+fn locate(host: &Host, target: &PodTarget) -> Result<(String, Owner)> {
+    let inventory = kubelet_files::inventory(host);
+    let made = |pod: &&crate::node::Pod| fs::metadata(host.path(pod.log_folder())).and_then(|is| is.modified()).ok();
+    let pod = inventory.matching(target).unwrap_or_default().into_iter().max_by_key(made);
+    let pod = pod.ok_or_else(|| Kind::NotFound.because("the node has no logs of that pod"))?;
+    let container = match (&target.container, &names_in(host, &pod.log_folder())[..]) {
+        (named, [only]) if named.is_empty() => only.clone(),
+        (named, all) if all.contains(named) => named.clone(),
+        (_, all) => {
+            let fault = Kind::NotFound.because("the node has no log of that container");
+            return Err(fault.hint(format!("the containers that have started: {}", all.join(", "))));
+        }
+    };
+    let (namespace, name, pod_uid) = (pod.namespace.clone(), pod.name.clone(), pod.uid.clone());
+    Ok((
+        format!("{}/{container}", pod.log_folder()),
+        Owner { namespace, pod: name, pod_uid, container, ..Default::default() },
+    ))
+}
+
+pub fn read(host: &Host, target: &PodTarget, previous: bool, range: Range, sink: &mut dyn Sink<LogLine>) -> Result<()> {
+    let (folder, owner) = locate(host, target)?;
+    let names = names_in(host, &folder);
+    let run = runs(&names).into_iter().nth_back(previous.into()).ok_or_else(|| {
+        Kind::NotFound.because(if previous { "the node has no log of an earlier run" } else { "it has not started" })
+    })?;
+    let root = Root::of_node(host).attempting("open the node's root")?;
+    // Rotated files are RUN.log.TIME, so their names sort by age.
+    let (current, rotated) = (format!("{run}.log"), format!("{run}.log."));
+    let rotated = names.iter().filter(|name| name.starts_with(&rotated) && !name.ends_with(".tmp"));
+    let (compressed, plain): (Vec<_>, Vec<_>) = rotated.partition(|name| name.ends_with(".gz"));
+    if !compressed.is_empty() && range.tail.is_none() {
+        sink.notice(format!("older lines are left out: the kubelet has compressed them in {folder}"));
+    }
+    // A rotation may take a file away just now.
+    let opened = plain.into_iter().chain([&current]).map(|name| root.file(format!("{folder}/{name}")));
+    let (files, failures): (Vec<_>, Vec<_>) = opened.partition(|file| file.is_ok());
+    if files.is_empty() {
+        failures.into_iter().try_for_each(|failure| failure.map(drop)).attempting("open the log")?;
+    }
+    let range = Range { follow: range.follow && !previous, ..range };
+    let mut log = ContainerLog { host, root, folder, owner, range, unfinished: Default::default() };
+    follow::read(files.into_iter().flatten().collect(), range, &mut log, sink)
+}

@@ -1,0 +1,113 @@
+//! The kernel's ring buffer, with the pod named on each OOM kill.
+
+use std::{
+    collections::VecDeque,
+    fs::File,
+    io::{ErrorKind, Read},
+    os::unix::fs::OpenOptionsExt,
+    thread,
+};
+
+use jiff::{SignedDuration, Timestamp};
+use nodescope_proto::{
+    json::from_bytes,
+    v1::{LogLine, Owner},
+};
+
+use super::{POLL, Range};
+use crate::{
+    fault::{Attempt, Result},
+    node::{Host, Placement, Sink},
+};
+
+/// Turns records into lines. The kernel names the victim's cgroup on one line, and reports the kill on a later one.
+pub struct Reader<F> {
+    pub boot: Timestamp,
+    pub name: F,
+    /// The pod of the kill that is being reported.
+    pub victim: Option<Owner>,
+}
+
+/// The kernel writes each byte that is not printable ASCII as `\xNN`.
+fn unescape(text: &str) -> String {
+    let mut pieces = text.split("\\x");
+    let mut bytes = Vec::from(pieces.next().unwrap_or_default());
+    for piece in pieces {
+        match piece.split_at_checked(2).and_then(|(hex, rest)| Some((u8::from_str_radix(hex, 16).ok()?, rest))) {
+            Some((byte, rest)) => bytes.extend([&[byte], rest.as_bytes()].concat()),
+            None => bytes.extend([b"\\x", piece.as_bytes()].concat()),
+        }
+    }
+    from_bytes(&bytes)
+}
+
+impl<F: FnMut(&Placement) -> Owner> Reader<F> {
+    fn owner(&mut self, message: &str) -> Option<Owner> {
+        if message.starts_with("oom-kill:") {
+            let cgroup = message.split_once(",task_memcg=").and_then(|(_, rest)| rest.split(',').next());
+            self.victim = cgroup.and_then(Placement::of_path).map(|placement| (self.name)(&placement));
+            return self.victim.clone();
+        }
+        // With `memory.oom.group`, the rest of the victim's container is killed next.
+        if let Some((cgroup, _)) = message.strip_prefix("Tasks in ").and_then(|rest| rest.split_once(" are going")) {
+            return Placement::of_path(cgroup).map(|placement| (self.name)(&placement));
+        }
+        // Only the first of a burst of kills gets a report, so a new one must not inherit the last one's pod.
+        if message.contains(" invoked oom-killer") {
+            self.victim = None;
+        }
+        message.contains(": Killed process ").then(|| self.victim.take()).flatten()
+    }
+
+    /// Reads `PRIORITY,SEQUENCE,MICROSECONDS,FLAGS;TEXT`.
+    pub fn line(&mut self, record: &str) -> Option<(Timestamp, LogLine)> {
+        let (header, text) = record.lines().next()?.split_once(';')?;
+        let mut header = header.split(',');
+        let priority: u32 = header.next()?.parse().ok()?;
+        let time = self.boot.checked_add(SignedDuration::from_micros(header.nth(1)?.parse().ok()?)).ok()?;
+        // Programs can write here too, but not under the kernel's own facility, 0.
+        let owner = if priority < 8 { self.owner(text) } else { None };
+        let (message, priority) = (unescape(text), Some(priority & 7));
+        Some((time, LogLine { time: Some(format!("{time:.6}")), message, stream: None, priority, owner }))
+    }
+}
+
+pub fn read(
+    host: &Host,
+    range: Range,
+    name: impl FnMut(&Placement) -> Owner,
+    sink: &mut dyn Sink<LogLine>,
+) -> Result<()> {
+    let device = File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(host.path("/dev/kmsg"));
+    let mut device = device.attempting("open /dev/kmsg")?;
+    let boot = Timestamp::now() - crate::node::uptime();
+    let (mut reader, mut record) = (Reader { boot, name, victim: None }, [0; 8192]);
+    let mut tail = range.tail.map(|length| (length, VecDeque::new()));
+    loop {
+        match device.read(&mut record) {
+            Ok(length @ 1..) => {
+                let line = reader.line(&String::from_utf8_lossy(&record[..length]));
+                let Some((_, line)) = line.filter(|(time, _)| range.includes(*time)) else { continue };
+                let Some((length, lines)) = &mut tail else {
+                    sink.item(line)?;
+                    continue;
+                };
+                lines.push_back(line);
+                lines.drain(..lines.len().saturating_sub(*length));
+            }
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => {
+                reader.victim = None;
+                sink.notice("the kernel overwrote some lines before they were read".into());
+            }
+            Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error).attempting("read /dev/kmsg"),
+            _ => {
+                tail.take().into_iter().flat_map(|(_, lines)| lines).try_for_each(|line| sink.item(line))?;
+                if !range.follow {
+                    return Ok(());
+                }
+                sink.flush()?;
+                thread::sleep(POLL);
+            }
+        }
+    }
+}

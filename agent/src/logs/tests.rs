@@ -1,0 +1,100 @@
+use std::{fs, path::Path};
+
+use nodescope_proto::v1::{LogLine, Owner, PodTarget};
+
+use super::*;
+use crate::node::{Host, Placement, Sink};
+
+impl Sink<LogLine> for Vec<String> {
+    fn item(&mut self, line: LogLine) -> Result<()> {
+        self.push(line.message);
+        Ok(())
+    }
+
+    fn notice(&mut self, notice: String) {
+        self.push(format!("notice: {notice}"));
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
+
+fn node_with(files: &[(&str, &str)]) -> (tempfile::TempDir, Host) {
+    let root = tempfile::tempdir().unwrap();
+    for (path, text) in files {
+        fs::create_dir_all(root.path().join(Path::new(path).parent().unwrap())).unwrap();
+        fs::write(root.path().join(path), text).unwrap();
+    }
+    let host = Host::MountedAt(root.path().into());
+    (root, host)
+}
+
+#[test]
+fn a_containers_lines_are_joined_across_parts_streams_and_rotated_files() {
+    let (_root, host) = node_with(&[
+        ("var/log/pods/shop_cart_1/app/9.log", r#"{"log":"docker\n","stream":"stderr","time":"2030-01-01T00:00:00Z"}"#),
+        (
+            "var/log/pods/shop_cart_1/app/10.log.20300101-000000",
+            "2030-01-01T00:00:01Z stdout F one\n2030-01-01T00:00:02Z stdout P tw\n",
+        ),
+        (
+            "var/log/pods/shop_cart_1/app/10.log",
+            "2030-01-01T00:00:03Z stdout F o\n2030-01-01T01:00:04+01:00 stderr F three\n",
+        ),
+    ]);
+    let read = |previous, range| {
+        let (target, mut lines) =
+            (PodTarget { namespace: "shop".into(), name: "cart".into(), ..Default::default() }, Vec::new());
+        container::read(&host, &target, previous, range, &mut lines).unwrap();
+        lines
+    };
+    assert_eq!(read(false, Range::default()), ["one", "two", "three"]);
+    assert_eq!(read(false, Range { tail: Some(2), ..Default::default() }), ["two", "three"]);
+    assert_eq!(read(false, Range { since: "2030-01-01T00:00:04Z".parse().ok(), ..Default::default() }), ["three"]);
+    assert_eq!(read(true, Range::default()), ["docker"]);
+}
+
+#[test]
+fn a_tail_is_the_end_of_the_whole_at_any_length() {
+    let lines: Vec<_> = (0..400).map(|n| "x".repeat(n * 7 % 900)).collect();
+    for ending in ["", "\n", "\r\n"] {
+        let (_root, host) = node_with(&[("log", &(lines.join("\n") + ending))]);
+        for tail in [0, 1, 2, 145, 146, 147, 399, 400, 401] {
+            let mut read = Vec::new();
+            file::read(&host, "/log", Range { tail: Some(tail), ..Default::default() }, &mut read).unwrap();
+            assert_eq!(read, lines[400_usize.saturating_sub(tail)..], "{tail}");
+        }
+    }
+}
+
+#[test]
+fn a_line_with_no_time_goes_with_the_one_before() {
+    let (_root, host) =
+        node_with(&[("log", "2030-01-01T00:00:00Z old\n at a\ntime=\"2030-01-02T00:00:00.5Z\" new\n at b\n")]);
+    let mut read = Vec::new();
+    file::read(&host, "/log", Range { since: "2030-01-02T00:00:00Z".parse().ok(), ..Default::default() }, &mut read)
+        .unwrap();
+    assert_eq!(read, ["time=\"2030-01-02T00:00:00.5Z\" new", " at b"]);
+}
+
+#[test]
+fn a_recorded_oom_kill_is_named_and_one_with_no_report_is_not() {
+    let name = |at: &Placement| Owner { container_id: at.container_id.clone().unwrap(), ..Default::default() };
+    let mut reader = kernel::Reader { boot: Timestamp::UNIX_EPOCH, name, victim: None };
+    let recording = include_str!("../../fixtures/kmsg.txt");
+    let lines: Vec<_> = recording.lines().map(|record| reader.line(record).unwrap().1).collect();
+    let named: Vec<_> = lines.iter().map(|line| line.owner.as_ref().map(|it| &it.container_id[..8])).collect();
+    assert_eq!(named, [None, Some("a619dd7a"), Some("a619dd7a"), None, None]);
+    assert_eq!((lines[2].time(), lines[2].priority), ("1970-01-01T00:07:12.075272Z", Some(3)));
+    let from_a_program = format!("14,{}", recording.lines().nth(1).unwrap().split_once(',').unwrap().1);
+    assert_eq!(reader.line(&from_a_program).unwrap().1.owner, None);
+}
+
+#[test]
+fn a_recorded_journal_entry_is_read_and_so_is_a_binary_one() {
+    let line = journal::parse(include_bytes!("../../fixtures/journal.jsonl")).unwrap();
+    assert_eq!((line.time(), line.priority, &line.message[..5]), ("2026-12-25T14:39:53.224700Z", Some(6), "E1225"));
+    let binary = journal::parse(br#"{"__REALTIME_TIMESTAMP":"1","MESSAGE":[97,255]}"#).unwrap();
+    assert_eq!(binary.message, r"a\xff");
+}

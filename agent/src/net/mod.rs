@@ -1,0 +1,156 @@
+//! Describes the network of a node or a pod.
+
+mod firewall;
+mod route;
+
+use std::{
+    collections::HashMap,
+    fs,
+    io::{self, Read},
+    thread,
+    time::{Duration, Instant},
+};
+
+use firewall::Counters;
+use nodescope_proto::{
+    json::from_bytes,
+    v1::{self, ConntrackUse, ResolverConfig},
+};
+use route::{Link, Routing};
+
+use crate::{
+    fault::{Attempt, Result},
+    node::{Root, Sink, View, patient, process::in_network},
+    ns::Network,
+};
+
+const MAX_RESOLVER_BYTES: u64 = 16 << 10;
+
+/// Only settings are kept, so a link from resolv.conf to some other file shows nothing of it.
+fn parse_resolver(file: &str) -> ResolverConfig {
+    let mut config = ResolverConfig::default();
+    for line in file.lines() {
+        let mut words = line.split_whitespace().take_while(|word| !word.starts_with(['#', ';'])).map(String::from);
+        match words.next().as_deref() {
+            Some("nameserver") => config.nameservers.extend(words.next()),
+            Some("search" | "domain") => config.search = words.collect(),
+            Some("options") => config.options.extend(words),
+            _ => {}
+        }
+    }
+    config
+}
+
+fn resolver(view: &View) -> Result<Option<ResolverConfig>> {
+    let read = |(pid, root): (u32, Root)| {
+        let read = move || {
+            let mut bytes = Vec::new();
+            root.file("/etc/resolv.conf").ok()?.take(MAX_RESOLVER_BYTES).read_to_end(&mut bytes).ok()?;
+            Some(parse_resolver(&from_bytes(&bytes)))
+        };
+        patient::one(format!("resolv.conf of {pid}"), read)?
+    };
+    if view.pod.is_none() {
+        return Ok(Root::of_node(&view.host).ok().and_then(|root| read((0, root))));
+    }
+    // The pause process is the oldest, and may have no such file.
+    let mut leaders = view.leaders()?;
+    leaders.sort_by_key(|leader| view.owner(leader).is_none_or(|owner| owner.container.is_empty()));
+    Ok(leaders.iter().filter_map(|leader| Some((leader.pid, leader.root()?))).find_map(read))
+}
+
+fn conntrack(network: &Network) -> Option<ConntrackUse> {
+    let read =
+        |name| fs::read_to_string(format!("/proc/sys/net/netfilter/nf_conntrack_{name}")).ok()?.trim().parse().ok();
+    in_network(&network.file, || Ok(read("count").zip(read("max"))))
+        .ok()?
+        .map(|(entries, limit)| ConntrackUse { entries, limit })
+}
+
+/// Names the other end of each veth that is in one of `others`, of which the node's own is the first.
+fn name_peers(routing: &Routing, links: &mut [Link], own: &Network, others: &[Network]) {
+    for (position, other) in others.iter().enumerate() {
+        let number = routing.number_of(&other.file);
+        let leads_there = |link: &&mut Link| match link.peer_namespace {
+            None => other.inode == own.inode,
+            known => known == number,
+        };
+        let mut peers = links.iter_mut().filter(leads_there).filter_map(|link| link.shown.peer.as_mut()).peekable();
+        if peers.peek().is_none() {
+            continue;
+        }
+        let theirs = Routing::open(&other.file).and_then(|routing| routing.links()).unwrap_or_default();
+        for peer in peers {
+            peer.name = theirs.iter().find(|link| link.shown.index == peer.index).map(|link| link.shown.name.clone());
+            (peer.host, peer.owner) = (position == 0, other.pod.clone());
+        }
+    }
+}
+
+fn read_tables(network: &Network, others: &[Network]) -> io::Result<v1::Network> {
+    let routing = Routing::open(&network.file)?;
+    let (mut links, addresses) = (routing.links()?, routing.addresses()?);
+    name_peers(&routing, &mut links, network, others);
+    let names: HashMap<_, _> = links.iter().map(|link| (link.shown.index, link.shown.name.clone())).collect();
+    let name_of = |index| names.get(&index).cloned();
+    let interface = |Link { shown, master, .. }| v1::NetLink {
+        master: master.and_then(name_of),
+        addresses: addresses.iter().filter(|(index, _)| *index == shown.index).map(|(_, it)| it.clone()).collect(),
+        ..shown
+    };
+    Ok(v1::Network {
+        owner: network.pod.clone(),
+        network_namespace: network.inode,
+        interfaces: links.into_iter().map(interface).collect(),
+        routes: routing.routes(&name_of)?,
+        neighbours: routing.neighbours(&name_of)?,
+        conntrack: conntrack(network),
+        ..Default::default()
+    })
+}
+
+/// `network` is that of the pod in view, if there is one.
+pub fn describe(
+    view: &View,
+    network: Option<Network>,
+    window: Duration,
+    sink: &mut dyn Sink<v1::Network>,
+) -> Result<()> {
+    // A pod may learn the name of its veth on the node, and nothing of other pods.
+    let others = if network.is_some() { vec![Network::of(&view.host_process()?, None)?] } else { Network::all(view)? };
+    if network.as_ref().is_some_and(|network| network.inode == others[0].inode) {
+        sink.notice("the pod shares the node's network, so this is the node's".into());
+    }
+    let network = network.as_ref().unwrap_or(&others[0]);
+    let start = Instant::now();
+    let earlier = (!window.is_zero()).then(|| Counters::list(&view.host, &network.file));
+    let mut report = read_tables(network, &others).attempting("read the network's tables")?;
+    report.resolver = resolver(view)?;
+    if let Some(earlier) = earlier {
+        while let Some(left) = window.checked_sub(start.elapsed()).filter(|_| !earlier.tools.is_empty()) {
+            thread::sleep(left.min(Duration::from_millis(250)));
+            sink.flush()?;
+        }
+        let later = Counters::list(&view.host, &network.file);
+        if later.tools.is_empty() && later.failures.is_empty() {
+            sink.notice("the firewall is left out: the node has neither iptables-save nor nft".into());
+        }
+        report.firewall_drops = later.risen_since(&earlier);
+        report.firewall_tools = later.tools;
+        later.failures.into_iter().for_each(|failure| sink.notice(failure));
+    }
+    sink.item(report)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_resolvers_settings_are_kept() {
+        let file =
+            "# c\r\nnameserver\t10.0.0.1 # x\r\nsearch old\nsearch a b\noptions ndots:5\ntoken secret\nnameserver";
+        let ResolverConfig { nameservers, search, options } = parse_resolver(file);
+        assert_eq!([nameservers, search, options].map(|words| words.join(" ")), ["10.0.0.1", "a b", "ndots:5"]);
+    }
+}

@@ -1,0 +1,157 @@
+//! A process whose /proc folder is held open. Every read goes through that folder, and so fails if the pid is reused.
+
+use std::{
+    fs::File,
+    io::Read,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    str::FromStr,
+};
+
+use nodescope_proto::json::from_bytes;
+use rustix::fs::{Dir, Mode, OFlags, openat, readlinkat};
+
+use super::{Placement, Root};
+
+const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
+
+pub struct Held {
+    pub pid: u32,
+    pub placement: Option<Placement>,
+    folder: OwnedFd,
+}
+
+/// The fields of a `stat` file that the agent uses.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Stat {
+    pub name: Vec<u8>,
+    pub state: char,
+    pub parent_pid: u32,
+    pub cpu_ticks: u64,
+    pub threads: u32,
+    pub start_ticks: u64,
+}
+
+impl Stat {
+    pub fn parse(file: &[u8]) -> Option<Self> {
+        // The name may hold anything, parentheses included.
+        let (open, close) = (file.iter().position(|&b| b == b'(')?, file.iter().rposition(|&b| b == b')')?);
+        let fields: Vec<_> = str::from_utf8(&file[close + 1..]).ok()?.split_ascii_whitespace().take(20).collect();
+        let number = |index: usize| fields.get(index)?.parse::<u64>().ok();
+        Some(Self {
+            name: file.get(open + 1..close)?.into(),
+            state: fields.first()?.chars().next()?,
+            parent_pid: number(1)? as u32,
+            cpu_ticks: number(11)? + number(12)?,
+            threads: number(17)? as u32,
+            start_ticks: number(19)?,
+        })
+    }
+}
+
+/// What follows `key` on the first line that starts with it.
+pub fn field<'a>(file: &'a str, key: &str) -> Option<&'a str> {
+    file.lines().find_map(|line| line.strip_prefix(key)).map(str::trim)
+}
+
+/// The numbers on the line that starts with `key`.
+pub fn numbers<'a, T: FromStr>(file: &'a str, key: &str) -> impl Iterator<Item = T> + 'a {
+    field(file, key).unwrap_or_default().split_ascii_whitespace().filter_map(|number| number.parse().ok())
+}
+
+/// The number in a link such as `socket:[123]`.
+pub fn inode_in(link: &[u8], kind: &str) -> Option<u64> {
+    str::from_utf8(link).ok()?.strip_prefix(kind)?.strip_prefix(":[")?.strip_suffix(']')?.parse().ok()
+}
+
+impl Held {
+    /// `None` if there is no such process. So do the other methods answer once it has ended.
+    pub fn open(pid: u32) -> Option<Self> {
+        let folder = rustix::fs::open(format!("/proc/{pid}"), FOLDER | OFlags::PATH, Mode::empty()).ok()?;
+        let mut held = Self { pid, placement: None, folder };
+        held.placement = Placement::parse(&held.text("cgroup")?);
+        Some(held)
+    }
+
+    pub fn folder(&self) -> BorrowedFd<'_> {
+        self.folder.as_fd()
+    }
+
+    pub fn file(&self, name: &str) -> Option<File> {
+        openat(&self.folder, name, OFlags::CLOEXEC, Mode::empty()).ok().map(File::from)
+    }
+
+    /// Reads a file that the kernel makes in one piece, so that a short read is its end.
+    pub fn read(&self, name: &str) -> Option<Vec<u8>> {
+        let (mut file, mut buffer) = (self.file(name)?, [0; 4096]);
+        let length = file.read(&mut buffer).ok()?;
+        let mut bytes = buffer[..length].to_vec();
+        if length == buffer.len() {
+            file.take(1 << 20).read_to_end(&mut bytes).ok()?;
+        }
+        Some(bytes)
+    }
+
+    pub fn text(&self, name: &str) -> Option<String> {
+        self.read(name).map(|bytes| from_bytes(&bytes))
+    }
+
+    pub fn stat(&self) -> Option<Stat> {
+        Stat::parse(&self.read("stat")?)
+    }
+
+    pub fn name(&self) -> Option<String> {
+        let name = self.text("comm")?;
+        Some(name.strip_suffix('\n').unwrap_or(&name).into())
+    }
+
+    pub fn link(&self, name: &str) -> Option<Vec<u8>> {
+        readlinkat(&self.folder, name, Vec::new()).ok().map(|target| target.into_bytes())
+    }
+
+    /// The inode of its namespace of a kind such as `net`.
+    pub fn namespace(&self, kind: &str) -> Option<u64> {
+        inode_in(&self.link(&format!("ns/{kind}"))?, kind)
+    }
+
+    pub fn root(&self) -> Option<Root> {
+        openat(&self.folder, "root", FOLDER | OFlags::PATH, Mode::empty()).ok().map(Root::from)
+    }
+
+    /// The numbers in `fd` or `task`.
+    pub fn entries(&self, name: &str) -> impl Iterator<Item = u32> + use<> {
+        let entries = openat(&self.folder, name, FOLDER, Mode::empty()).and_then(Dir::new).into_iter().flatten();
+        entries.map_while(Result::ok).filter_map(|entry| entry.file_name().to_str().ok()?.parse().ok())
+    }
+
+    /// Each descriptor, with what it refers to. This touches none of the files.
+    pub fn descriptors(&self) -> impl Iterator<Item = (u32, Vec<u8>)> + use<> {
+        let folder = openat(&self.folder, "fd", FOLDER | OFlags::PATH, Mode::empty()).ok();
+        self.entries("fd").filter_map(move |fd| {
+            let target = readlinkat(folder.as_ref()?, rustix::path::DecInt::new(fd), Vec::new()).ok()?;
+            Some((fd, target.into_bytes()))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_pose_as_the_fields_after_it() {
+        let stat = Stat::parse(b"7 (a) Z 9 (\xff\n) S 1 7 7 0 -1 4 0 0 0 0 30 12 0 0 20 0 3 0 555 1 2\n").unwrap();
+        let name = b"a) Z 9 (\xff\n".to_vec();
+        assert_eq!(stat, Stat { name, state: 'S', parent_pid: 1, cpu_ticks: 42, threads: 3, start_ticks: 555 });
+        assert_eq!([&b""[..], b")(", b"7 (a) S 1"].map(Stat::parse), [None, None, None]);
+    }
+
+    #[test]
+    fn nothing_is_read_once_the_process_is_gone() {
+        let mut child = std::process::Command::new("sleep").arg("100").spawn().unwrap();
+        let held = Held::open(child.id()).unwrap();
+        assert_eq!(held.stat().unwrap().parent_pid, std::process::id());
+        child.kill().unwrap();
+        child.wait().unwrap();
+        assert_eq!((held.stat(), held.namespace("net"), held.descriptors().count()), (None, None, 0));
+    }
+}

@@ -1,0 +1,111 @@
+//! Opens paths inside a root that someone else controls, and may be changing.
+
+use std::{
+    ffi::OsStr,
+    fs::File,
+    io,
+    os::{
+        fd::{AsRawFd, OwnedFd},
+        unix::ffi::OsStrExt,
+    },
+    path::{Component, Path},
+};
+
+use rustix::{
+    fs::{FileType, Mode, OFlags, PROC_SUPER_MAGIC, fstat, fstatfs, openat, readlinkat},
+    io::Errno,
+};
+
+use super::Host;
+
+const MAX_LINKS: u32 = 40;
+const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+
+/// Symbolic links and `..` resolve inside it, as they would after chroot. `openat2` would need Linux 5.6.
+pub struct Root(OwnedFd);
+
+impl From<OwnedFd> for Root {
+    fn from(folder: OwnedFd) -> Self {
+        Self(folder)
+    }
+}
+
+/// Opens for reading what a handle refers to.
+pub fn reopen(handle: &OwnedFd) -> io::Result<File> {
+    File::open(format!("/proc/self/fd/{}", handle.as_raw_fd()))
+}
+
+impl Root {
+    pub fn of_node(host: &Host) -> io::Result<Self> {
+        Ok(Self(rustix::fs::open(host.root(), HANDLE, Mode::empty())?))
+    }
+
+    /// An `O_PATH` handle. Getting one has no effect on a device or a pipe.
+    pub fn handle(&self, path: impl AsRef<Path>) -> io::Result<OwnedFd> {
+        let (mut trail, mut links_left) = (Vec::new(), MAX_LINKS);
+        self.walk(&mut trail, path.as_ref(), &mut links_left)?;
+        trail.pop().map_or_else(|| self.0.try_clone(), Ok)
+    }
+
+    /// Opens a regular file, and refuses anything else.
+    pub fn file(&self, path: impl AsRef<Path>) -> io::Result<File> {
+        let handle = self.handle(path)?;
+        match FileType::from_raw_mode(fstat(&handle)?.st_mode) {
+            FileType::RegularFile => reopen(&handle),
+            _ => Err(io::Error::other("it is not a regular file")),
+        }
+    }
+
+    fn walk(&self, trail: &mut Vec<OwnedFd>, path: &Path, links_left: &mut u32) -> io::Result<()> {
+        for component in path.components() {
+            match component {
+                Component::RootDir => trail.clear(),
+                Component::ParentDir => drop(trail.pop()),
+                Component::CurDir | Component::Prefix(_) => {}
+                Component::Normal(name) => {
+                    let next = openat(trail.last().unwrap_or(&self.0), name, HANDLE | OFlags::NOFOLLOW, Mode::empty())?;
+                    // Reading the link, rather than its type, asks nothing of a filesystem that may be hung.
+                    let Ok(target) = readlinkat(&next, "", Vec::new()) else {
+                        trail.push(next);
+                        continue;
+                    };
+                    if fstatfs(&next)?.f_type == PROC_SUPER_MAGIC {
+                        return Err(io::Error::other("it leads through a link in /proc"));
+                    }
+                    *links_left = links_left.checked_sub(1).ok_or(Errno::LOOP)?;
+                    self.walk(trail, Path::new(OsStr::from_bytes(target.as_bytes())), links_left)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, os::unix::fs::symlink};
+
+    use super::*;
+
+    #[test]
+    fn no_path_leads_out() {
+        let outer = tempfile::tempdir().unwrap();
+        let at = |path: &str| outer.path().join(path);
+        fs::create_dir_all(at("root/etc")).unwrap();
+        fs::write(at("file"), "outside").unwrap();
+        fs::write(at("root/file"), "inside").unwrap();
+        symlink("../../file", at("root/etc/relative")).unwrap();
+        symlink("/file", at("root/etc/absolute")).unwrap();
+        symlink(at("file"), at("root/etc/outside")).unwrap();
+        symlink("loop", at("root/loop")).unwrap();
+        nix::unistd::mkfifo(&at("root/pipe"), nix::sys::stat::Mode::S_IRWXU).unwrap();
+        let root = Root::of_node(&Host::MountedAt(at("root"))).unwrap();
+        for path in ["/etc/relative", "/etc/absolute", "../file", "/etc/../../file"] {
+            assert_eq!(io::read_to_string(root.file(path).unwrap()).unwrap(), "inside", "{path}");
+        }
+        for path in ["/etc/outside", "/loop", "/pipe", "/etc"] {
+            assert!(root.file(path).is_err(), "{path}");
+        }
+        assert!(Root::of_node(&Host::Here).unwrap().handle("/proc/self/root/etc").is_err());
+    }
+}

@@ -1,0 +1,87 @@
+//! What one call may see of the node: all of it, or one pod. Every inspection reads through this.
+
+use std::collections::BTreeMap;
+
+use nodescope_proto::v1::{Owner, PodTarget};
+
+use super::{Held, Host, Inventory, Placement, Pod, process};
+use crate::fault::{Kind, Result};
+
+pub struct View {
+    pub host: Host,
+    pub inventory: Inventory,
+    pub pod: Option<PodTarget>,
+}
+
+/// Where an inspection puts what it finds. Adding fails once nobody is listening.
+pub trait Sink<T> {
+    fn item(&mut self, item: T) -> Result<()>;
+    /// Says what the answer leaves out.
+    fn notice(&mut self, notice: String);
+    /// Sends what has been added. With nothing to send, it still tells whether anybody is listening.
+    fn flush(&mut self) -> Result<()>;
+}
+
+impl View {
+    /// The pods in view.
+    pub fn pods(&self) -> Result<Vec<&Pod>> {
+        self.pod.as_ref().map_or_else(|| Ok(self.inventory.pods().collect()), |pod| self.inventory.matching(pod))
+    }
+
+    /// Tells whether a process with this placement is in view.
+    pub fn filter(&self) -> Result<impl Fn(Option<&Placement>) -> bool> {
+        let belongs = self.pod.as_ref().map(|pod| process::membership(&self.inventory, pod)).transpose()?;
+        Ok(move |placement: Option<&Placement>| belongs.as_ref().is_none_or(|belongs| placement.is_some_and(belongs)))
+    }
+
+    /// The processes in view, by rising pid.
+    pub fn processes(&self) -> Result<impl Iterator<Item = Held>> {
+        let in_view = self.filter()?;
+        let all = process::pids()?.into_iter().filter_map(|pid| Held::open(pid.unsigned_abs()));
+        Ok(all.filter(move |process| in_view(process.placement.as_ref())))
+    }
+
+    /// The oldest live process of each container in view, oldest first. A pod's pause process is its first.
+    pub fn leaders(&self) -> Result<Vec<Held>> {
+        let mut oldest = BTreeMap::<String, ((u64, u32), Held)>::new();
+        for process in self.processes()? {
+            let Some(id) = process.placement.as_ref().and_then(|at| at.container_id.clone()) else { continue };
+            let Some(stat) = process.stat().filter(|stat| stat.state != 'Z') else { continue };
+            let order = (stat.start_ticks, process.pid);
+            if oldest.get(&id).is_none_or(|(known, _)| order < *known) {
+                oldest.insert(id, (order, process));
+            }
+        }
+        let mut leaders: Vec<_> = oldest.into_values().collect();
+        leaders.sort_by_key(|(order, _)| *order);
+        Ok(leaders.into_iter().map(|(_, process)| process).collect())
+    }
+
+    /// The oldest process of the pod or container in view.
+    pub fn leader(&self) -> Result<Held> {
+        self.leaders()?.into_iter().next().ok_or_else(|| Kind::Unsuitable.because("it has no running process"))
+    }
+
+    /// A process that has the node's namespaces.
+    pub fn host_process(&self) -> Result<Held> {
+        Held::open(self.host.pid().unsigned_abs()).ok_or_else(|| Kind::System.because("cannot read the node's /proc"))
+    }
+
+    pub fn owner(&self, process: &Held) -> Option<Owner> {
+        process.placement.as_ref().map(|placement| self.inventory.owner(placement))
+    }
+
+    /// The pod of a process, without its container.
+    pub fn pod_of(&self, process: &Held) -> Option<Owner> {
+        process.placement.as_ref().map(|placement| self.pod_owner(&placement.pod_uid))
+    }
+
+    pub fn pod_owner(&self, uid: &str) -> Owner {
+        self.inventory.owner(&Placement { pod_uid: uid.into(), container_id: None })
+    }
+
+    /// What the node cannot see of the pods in view.
+    pub fn blind_spots(&self) -> Vec<String> {
+        self.pods().unwrap_or_default().into_iter().filter_map(Pod::blind_spot).collect()
+    }
+}

@@ -1,0 +1,35 @@
+//! Asks the kernel how a namespace is related to others.
+
+use std::{
+    fs::File,
+    os::{
+        fd::{AsRawFd, FromRawFd},
+        unix::fs::MetadataExt,
+    },
+};
+
+use nix::libc;
+
+#[derive(Clone, Copy)]
+pub enum Relative {
+    /// `NS_GET_USERNS`
+    Owner = 1,
+    /// `NS_GET_PARENT`
+    Parent = 2,
+}
+
+pub fn is_namespace(file: impl std::os::fd::AsFd) -> bool {
+    nix::sys::statfs::fstatfs(file).is_ok_and(|stat| stat.filesystem_type() == nix::sys::statfs::NSFS_MAGIC)
+}
+
+/// The relative's inode. `None` if there is none, or if it lies outside the agent's own namespaces.
+pub fn inode_of(relative: Relative, namespace: &File) -> Option<u64> {
+    if !is_namespace(namespace) {
+        return None;
+    }
+    // SAFETY: on a namespace, these requests take no argument and touch no memory.
+    let fd = unsafe { libc::ioctl(namespace.as_raw_fd(), nix::request_code_none!(0xb7, relative as u8)) };
+    // SAFETY: what they return, unless it is negative, is a new descriptor that nothing else owns.
+    let file = (fd >= 0).then(|| unsafe { File::from_raw_fd(fd) })?;
+    Some(file.metadata().ok()?.ino())
+}

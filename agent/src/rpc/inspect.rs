@@ -1,0 +1,41 @@
+use nodescope_proto::{
+    right::Right,
+    v1::{InspectProcessRequest, InspectProcessResponse, inspect_service_server::InspectService},
+};
+use tonic::Request;
+
+use super::{Answer, Handlers, Replies, from_gate, report, stream};
+use crate::{inspect, session::Call};
+
+#[tonic::async_trait]
+impl InspectService for Handlers {
+    type InspectProcessStream = Replies<InspectProcessResponse>;
+
+    async fn inspect_process(&self, mut request: Request<InspectProcessRequest>) -> Answer<Self::InspectProcessStream> {
+        let call: Call = from_gate(&mut request)?;
+        let request = request.into_inner();
+        let session = call
+            .authorize(
+                request.target.clone(),
+                [format!("--pid={}", request.pid)]
+                    .into_iter()
+                    .chain(request.environment.then(|| "--env".into()))
+                    .collect(),
+            )
+            .await?;
+        stream(session, |session, sender| async move {
+            if request.environment {
+                session.require_also(Right::Exec, "an environment may hold secrets").await?;
+            }
+            let view = report::view(&session).await?;
+            let process = report::reading(&view, move |view| inspect::find(view, request.pid)).await?;
+            for kind in ["mnt", "net"] {
+                report::require_node_if_shared(&session, &view, &process, kind).await?;
+            }
+            let answer =
+                report::reading(&view, move |view| inspect::describe(view, &process, request.environment)).await?;
+            session.count_out(prost::Message::encoded_len(&answer));
+            sender.send(answer).await
+        })
+    }
+}

@@ -1,0 +1,73 @@
+//! Lists sockets, each with the process and the pod that has it.
+
+pub mod diag;
+
+use std::collections::HashMap;
+
+use nodescope_proto::v1::{ListSocketsRequest, Socket, SocketProtocol, SocketState};
+
+use crate::{
+    fault::Result,
+    node::{Sink, View, held::inode_in},
+    ns::Network,
+};
+
+pub const PROTOCOLS: [SocketProtocol; 3] = [SocketProtocol::Tcp, SocketProtocol::Udp, SocketProtocol::Unix];
+
+fn passes(filter: &ListSocketsRequest, socket: &Socket) -> bool {
+    let waits = match socket.protocol() {
+        SocketProtocol::Udp => socket.state() == SocketState::Unconnected,
+        _ => socket.state() == SocketState::Listen,
+    };
+    let has_port = |port: &u32| [socket.local_port, socket.peer_port].contains(&Some(*port));
+    (waits || !filter.listening)
+        && (filter.states.is_empty() || filter.states.contains(&socket.state))
+        && (filter.ports.is_empty() || filter.ports.iter().any(has_port))
+}
+
+/// `network` is that of the pod in view. With none, every network namespace of the node is covered.
+pub fn list(
+    view: &View,
+    network: Option<Network>,
+    filter: &ListSocketsRequest,
+    sink: &mut dyn Sink<Socket>,
+) -> Result<()> {
+    let (mut holders, mut holder_of) = (Vec::new(), HashMap::new());
+    for process in view.processes()? {
+        let mut inodes = process.descriptors().filter_map(|(_, link)| inode_in(&link, "socket")).peekable();
+        if inodes.peek().is_some() {
+            inodes.for_each(|inode| _ = holder_of.entry(inode).or_insert(holders.len()));
+            holders.push((process.pid, process.name(), view.owner(&process)));
+        }
+    }
+    let node_network = view.host_process()?.namespace("net");
+    let shares_node = network.as_ref().is_some_and(|network| Some(network.inode) == node_network);
+    let only_held = shares_node || view.pod.as_ref().is_some_and(|pod| !pod.container.is_empty());
+    if shares_node {
+        sink.notice("the pod shares the node's network, so only the sockets that its processes hold are listed".into());
+    }
+    let wanted =
+        |protocol: &SocketProtocol| filter.protocols.is_empty() || filter.protocols.contains(&(*protocol).into());
+    for network in network.map_or_else(|| Network::all(view), |network| Ok(vec![network]))? {
+        for protocol in PROTOCOLS.into_iter().filter(wanted) {
+            let dumped = diag::dump(&network.file, protocol, |mut socket| {
+                let holder = holder_of.get(&socket.inode).map(|&index| &holders[index]);
+                if !passes(filter, &socket) || only_held && holder.is_none() {
+                    return true;
+                }
+                socket.network_namespace = network.inode;
+                (socket.pid, socket.command, socket.owner) = match holder {
+                    Some((pid, name, owner)) => (Some(*pid), name.clone(), owner.clone()),
+                    None => (None, None, network.pod.clone()),
+                };
+                sink.item(socket).is_ok()
+            });
+            if let Err(error) = dumped {
+                let name = format!("{protocol:?}").to_lowercase();
+                sink.notice(format!("{name} sockets are left out: the kernel's {name}_diag did not answer: {error}"));
+            }
+        }
+        sink.flush()?;
+    }
+    Ok(())
+}

@@ -1,0 +1,65 @@
+use nodescope_tests::{BUSYBOX, Lab, Undo, wait_until};
+use serde_json::json;
+
+use super::{node, on_node, start};
+
+#[test]
+fn a_pods_log_is_what_kubectl_shows() {
+    let lab = Lab::shared();
+    start(&lab, "web", r"seq 500; head -c 40000 /dev/zero | tr '\0' x; echo; printf 'a\tb\n\n'", json!({}), json!({}));
+    for options in ["", "--since 1h", "--tail 3", "--tail 0"] {
+        assert_eq!(
+            lab.nodescope(&format!("logs web {options}")).ok(),
+            lab.kubectl(&format!("logs web {options}")).ok()
+        );
+    }
+    assert!(lab.nodescope("logs web --tail 5").ok().starts_with("500\nxxx"));
+    assert_eq!(lab.nodescope("logs web --since 2100-01-01T00:00:00Z").ok(), "");
+    let last = lab.nodescope("logs web --tail 1 -o json").json();
+    assert_eq!(json!([last["message"], last["stream"], last["container"]]), json!(["started", "stdout", "app"]));
+    lab.nodescope("logs web --previous").fails(2, "no log of an earlier run");
+    lab.nodescope("logs web --kernel").fails(2, "are for nodes");
+}
+
+#[test]
+fn following_goes_on_across_a_restart_and_the_previous_run_stays_readable() {
+    let lab = Lab::shared();
+    let script = r"if [ -e /data/ran ]; then echo second; exec sleep 100000; fi
+        touch /data/ran; printf 'first \033[2J\n'; until [ -e /tmp/end ]; do sleep 0.2; done";
+    let container = json!({"command": ["sh", "-c", script], "volumeMounts": [{"name": "data", "mountPath": "/data"}]});
+    lab.create_pod(
+        "web",
+        BUSYBOX,
+        container,
+        json!({"nodeName": node(), "volumes": [{"name": "data", "emptyDir": {}}]}),
+    );
+    lab.ready("web");
+    let following = lab.nodescope("logs web -f").spawn().until("first");
+    lab.kubectl("exec web -- touch /tmp/end").run();
+    let following = following.until("second");
+    wait_until("the status", || lab.get("pod/web", ".status.containerStatuses[0].restartCount") == "1");
+    assert_eq!(lab.nodescope("logs web --previous").ok(), r"first \x1b[2J");
+    lab.kubectl("delete pod web").ok();
+    // The kubelet removes the folder up to a minute later.
+    on_node(&lab, &format!("rm -rf /var/log/pods/{}_web_*", lab.namespace)).ok();
+    assert_eq!(following.finish().ok(), "first \\x1b[2J\nsecond");
+}
+
+#[test]
+fn a_nodes_file_is_followed_across_rotation_and_truncation() {
+    let lab = Lab::shared();
+    let path = format!("/var/log/{}.log", lab.namespace);
+    let _removed = Undo::by(on_node(&lab, &format!("rm {path}*")));
+    on_node(&lab, &format!("seq 100 >{path}")).ok();
+    let logs = |options: &str| lab.nodescope(&format!("logs node/{} {options}", node()));
+    logs(&format!("--file {path} --since 1h")).fails(2, "use --tail");
+    let mut following = logs(&format!("--file {path} -f --tail 2")).spawn().until("100");
+    for (script, last) in [("echo late >>F; mv F F.1; echo rotated-anew >F", "anew"), ("echo cut >F", "cut")] {
+        on_node(&lab, &script.replace('F', &path)).ok();
+        following = following.until(last);
+    }
+    assert_eq!(following.stdout(), "99\n100\nlate\nrotated-anew\ncut\n");
+    logs("--file /dev/zero").fails(2, "not a regular file");
+    logs("").fails(2, "add --kernel");
+    assert!(lab.nodescope("logs --all-nodes --file /etc/hostname").ok().contains(&format!("{0}: {0}", node())));
+}
