@@ -43,6 +43,7 @@ fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Serve(options) => block_on(server::serve(*options)),
+        Command::StandBy => block_on(server::stand_by()),
         Command::Ping => block_on(server::ping()),
         Command::Copy { arguments } => return nodescope_launcher::copy::run(&arguments),
         Command::Keep => shell::keeper::run().map_err(Into::into),

@@ -12,6 +12,9 @@ pub enum Command {
     Serve(Box<Serve>),
     /// Check that this pod's agent answers, for the liveness probe
     Ping,
+    /// Keep an on-demand agent's pod alive while it has connections. Only the CLI starts this
+    #[command(hide = true)]
+    StandBy,
     /// Enter a target and run one session. Only the agent starts this
     #[command(hide = true)]
     Keep,
@@ -31,6 +34,9 @@ pub struct Serve {
     /// Serve the one connection that is standard input, which must be a Unix socket
     #[arg(long, conflicts_with = "socket", hide = true)]
     pub inherited_socket: bool,
+    /// Serve the one connection that standard input and output carry, beside `stand-by`
+    #[arg(long, conflicts_with_all = ["socket", "inherited_socket"], hide = true)]
+    pub stdio: bool,
     /// Where the node's root is mounted, when the agent runs in a container
     #[arg(long, value_name = "PATH")]
     pub host_root: Option<PathBuf>,

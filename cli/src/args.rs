@@ -4,7 +4,10 @@ use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, CommandFactory, Parser};
 
-use crate::{commands::Command, connect::Route};
+use crate::{
+    commands::Command,
+    connect::{Fallback, Route},
+};
 
 /// The status with which `shell` and `debug` report a failure of nodescope itself.
 pub const SESSION_FAILED: u8 = 125;
@@ -50,6 +53,15 @@ pub struct Globals {
     /// Reach agents by this route only [default: whichever answers first]
     #[arg(long, global = true, env = "NODESCOPE_ROUTE", value_name = "ROUTE")]
     pub route: Option<Route>,
+    #[command(flatten)]
+    pub fallback: Fallback,
+}
+
+impl Globals {
+    /// For a command that must never start a pod.
+    pub fn without_fallback(&self) -> Self {
+        Self { fallback: Fallback { no_fallback: true, ..Fallback::default() }, ..self.clone() }
+    }
 }
 
 /// A length of time such as `90s` or `1h30m`. As in kubectl, a bare number is seconds.

@@ -15,6 +15,8 @@ pub enum Kind {
     Other,
     NotFound,
     Forbidden,
+    /// No installed agent answers on a Linux node, which is not to say that one refused.
+    NoAgent,
     /// The reader of standard output has gone, which is no failure.
     ClosedPipe,
 }

@@ -6,6 +6,7 @@ mod commands;
 mod connect;
 mod error;
 mod output;
+mod pods;
 mod signals;
 mod target;
 
@@ -17,7 +18,7 @@ use error::Result;
 
 fn run(cli: Cli) -> Result<u8> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(cli.command.run(&cli.globals));
+    let outcome = runtime.block_on(pods::temporary::removed_after(cli.command.run(&cli.globals)));
     // A read of standard input or a DNS lookup may never return.
     runtime.shutdown_background();
     outcome

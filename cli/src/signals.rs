@@ -1,6 +1,12 @@
 //! The signals that ask the program to stop, on every platform.
 
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
 use crate::error::Result;
+
+/// How many [`Stops`] exist.
+static LISTENERS: AtomicUsize = AtomicUsize::new(0);
+static ANY_CAME: AtomicBool = AtomicBool::new(false);
 
 /// The values are the signals' numbers on Linux.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,10 +53,35 @@ impl Stops {
             use tokio::signal::windows::{ctrl_c, ctrl_close};
             [as_stream!(ctrl_c(), Stop::Interrupt), as_stream!(ctrl_close(), Stop::Terminate)]
         };
+        LISTENERS.fetch_add(1, Relaxed);
         Ok(Self(stream::select_all(streams)))
     }
 
     pub async fn next(&mut self) -> Stop {
-        futures::StreamExt::next(&mut self.0).await.unwrap_or(Stop::Terminate)
+        let stop = futures::StreamExt::next(&mut self.0).await;
+        ANY_CAME.store(true, Relaxed);
+        stop.unwrap_or(Stop::Terminate)
+    }
+}
+
+impl Drop for Stops {
+    fn drop(&mut self) {
+        LISTENERS.fetch_sub(1, Relaxed);
+    }
+}
+
+/// Whether the user has asked to stop, for a loop whose steps handle signals themselves.
+pub fn any_came() -> bool {
+    ANY_CAME.load(Relaxed)
+}
+
+/// The next signal that no other part of the program is listening for.
+pub async fn unheeded() -> Result<Stop> {
+    let mut stops = Stops::listen()?;
+    loop {
+        let stop = stops.next().await;
+        if LISTENERS.load(Relaxed) == 1 {
+            return Ok(stop);
+        }
     }
 }

@@ -74,4 +74,6 @@ pub enum Route {
     PodAddress,
     /// Over loopback, from the runtime's port forwarder.
     Forwarded,
+    /// By `pods/exec`, through the kubelet and the runtime, to an agent on the host network.
+    Exec,
 }

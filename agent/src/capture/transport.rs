@@ -30,12 +30,12 @@ pub fn filter(node: &Node, agent_addresses: &[IpAddr], route: Route, network: &F
     let holds = |pid| Namespace::Net.holds(network, pid).unwrap_or(false);
     let clauses: Vec<String> = match route {
         Route::UnixSocket => return None,
-        _ if holds(process::id().cast_signed()) => vec![format!("tcp port {AGENT_PORT}")],
+        _ if route != Route::Exec && holds(process::id().cast_signed()) => vec![format!("tcp port {AGENT_PORT}")],
         _ if !holds(node.host.pid()) => return None,
         Route::PodAddress => {
             agent_addresses.iter().map(|address| format!("(host {address} and tcp port {AGENT_PORT})")).collect()
         }
-        Route::Forwarded => {
+        Route::Forwarded | Route::Exec => {
             let streaming = node.runtimes.pids().into_iter().filter_map(streaming_ports).flatten();
             let streaming = streaming.map(|port| format!("((net 127.0.0.0/8 or host ::1) and tcp port {port})"));
             streaming.chain([format!("tcp port {KUBELET_PORT}")]).collect()

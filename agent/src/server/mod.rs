@@ -4,12 +4,14 @@ mod connection;
 mod local;
 pub mod log;
 mod network;
+mod on_demand;
 mod router;
 
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use anyhow::Context;
 pub use network::ping;
+pub use on_demand::stand_by;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -40,6 +42,7 @@ pub struct Agent {
 }
 
 pub async fn serve(options: Serve) -> anyhow::Result<()> {
+    let stdio = if options.stdio { Some(on_demand::Stdio::take().await?) } else { None };
     // A private agent shares its standard error with the user's terminal.
     let log = (!options.inherited_socket).then(log::start).transpose()?;
     let host = options.host_root.clone().map_or(Host::Here, Host::MountedAt);
@@ -64,6 +67,9 @@ pub async fn serve(options: Serve) -> anyhow::Result<()> {
 
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let listen = async {
+        if let Some(stdio) = stdio {
+            return stdio.serve(router).await;
+        }
         match &options.socket {
             Some(path) => local::listen(path, router).await,
             None if options.inherited_socket => local::serve_inherited(router).await,

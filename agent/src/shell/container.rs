@@ -70,7 +70,7 @@ struct Runtime {
 fn unknown_runtime(what: impl std::fmt::Display) -> Fault {
     Kind::Unsuitable
         .because(format!("it is run by {what}, and nodescope can enter only containers of runc and crun"))
-        .hint("use an ephemeral container: kubectl debug -it POD --image IMAGE --target CONTAINER")
+        .hint("use an ephemeral container: nodescope debug -it POD --target CONTAINER")
 }
 
 impl Monitor {

@@ -80,6 +80,11 @@ impl Cluster {
             .unwrap_or_default())
     }
 
+    /// The user's name, or "" if the API server does not say.
+    pub async fn user_name(&self) -> String {
+        self.whoami().await.ok().and_then(|user| user.username).unwrap_or_default()
+    }
+
     /// As `kubectl auth can-i`.
     pub async fn can_i(&self, attributes: ResourceAttributes) -> Result<bool> {
         let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), ..Default::default() };

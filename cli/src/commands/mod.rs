@@ -1,8 +1,10 @@
 //! One module for each command. Each has its arguments, and a `run` that returns the exit status.
 
 mod capture;
+mod cleanup;
 mod completion;
 mod cp;
+mod debug;
 mod disk;
 mod doctor;
 mod inspect;
@@ -29,6 +31,8 @@ use crate::{args::Globals, error::Result};
 pub enum Command {
     /// Open a shell, or run a command, on a node or in a container
     Shell(shell::Shell),
+    /// Debug with an ephemeral container, a copy of a pod, or a pod on a node, as kubectl debug does
+    Debug(Box<debug::Debug>),
     /// Copy files to or from a node or a container
     Cp(cp::Cp),
     /// List processes, each with its pod and container
@@ -69,6 +73,8 @@ pub enum Command {
     Doctor(doctor::Doctor),
     /// List the shells and captures that are running, or end one
     Sessions(sessions::Sessions),
+    /// Remove the pods that debug and on-demand agents have left
+    Cleanup(cleanup::Cleanup),
     /// Offer a node's gRPC API on a private Unix socket
     Proxy(proxy::Proxy),
     /// Show the versions of this program and of the agents
@@ -81,6 +87,7 @@ impl Command {
     pub async fn run(self, globals: &Globals) -> Result<u8> {
         match self {
             Self::Shell(command) => command.run(globals).await,
+            Self::Debug(command) => command.run(globals).await,
             Self::Cp(command) => command.run(globals).await,
             Self::Ps(command) => command.run(globals).await,
             Self::Ns(command) => command.run(globals).await,
@@ -101,6 +108,7 @@ impl Command {
             Self::Uninstall(command) => command.run(globals).await,
             Self::Doctor(command) => command.run(globals).await,
             Self::Sessions(command) => command.run(globals).await,
+            Self::Cleanup(command) => command.run(globals).await,
             Self::Proxy(command) => command.run(globals).await,
             Self::Version(command) => command.run(globals).await,
             Self::Completion(command) => command.run(),

@@ -51,8 +51,7 @@ mod unix {
 
     /// Each client gets a tunnel of its own, with a key that is good at that moment.
     async fn forward(remote: Arc<Remote>, node: String, mut client: UnixStream) {
-        let connect = async { remote.stream(&remote.agents.on_node(&node).await?, None).await };
-        match connect.await.context(format!("cannot reach node {node}")) {
+        match remote.any_stream(&node).await.context(format!("cannot reach node {node}")) {
             Ok(mut agent) => {
                 drop(copy_bidirectional_with_sizes(&mut client, &mut agent, BUFFER_BYTES, BUFFER_BYTES).await)
             }
@@ -63,8 +62,7 @@ mod unix {
     impl Proxy {
         pub async fn run(self, globals: &Globals) -> Result<u8> {
             let remote = Remote::new(globals).await?;
-            let check = async { remote.channel(&remote.agents.on_node(&self.node).await?).await };
-            check.await.context(format_args!("cannot reach node {}", self.node))?;
+            remote.any_stream(&self.node).await.context(format_args!("cannot reach node {}", self.node))?;
 
             let mut stops = Stops::listen()?;
             let folder = tempfile::Builder::new()

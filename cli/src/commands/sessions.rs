@@ -114,7 +114,7 @@ async fn end(agents: &Agents, nodes: &[Target], id: &str) -> Result<()> {
 
 impl Sessions {
     pub async fn run(self, globals: &Globals) -> Result<u8> {
-        let remote = Remote::new(globals).await?;
+        let remote = Remote::new(&globals.without_fallback()).await?;
         let targets: Vec<_> = match &self.node {
             Some(node) => vec![Target::node(node)],
             None => remote.agents.all().await?.keys().map(|node| Target::node(node)).collect(),

@@ -101,9 +101,9 @@ impl Directory {
             }
             Ok(Some(node)) => match other_system(node.labels()) {
                 Some(system) => Error::new(format!("the node runs {system}, and the agent runs only on Linux")),
-                None => Error::new("no agent runs on the node").hint(install),
+                None => Error::new("no agent runs on the node").kind(Kind::NoAgent).hint(install),
             },
-            Err(_) => Error::new("there is no such node, or no agent runs on it").hint(install),
+            Err(_) => Error::new("there is no such node, or no agent runs on it").kind(Kind::NoAgent).hint(install),
         }
     }
 }

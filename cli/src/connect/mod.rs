@@ -3,6 +3,7 @@
 mod agents;
 mod identity;
 mod local;
+mod on_demand;
 mod remote;
 mod route;
 
@@ -14,8 +15,9 @@ use nodescope_proto::{
     channel::Channel,
     v1::{GetInfoRequest, GetInfoResponse, agent_service_client::AgentServiceClient},
 };
+pub use on_demand::Fallback;
 pub use remote::Remote;
-pub use route::Route;
+pub use route::{Route, upgrade};
 use serde::Serialize;
 
 use crate::{
@@ -70,10 +72,11 @@ impl Agents {
     }
 
     /// Opens a connection of its own, so that one call's bulk never delays another.
+    /// Where no installed agent answers, this starts one, unless `--no-fallback` was given.
     pub async fn connect(&self, target: &Target) -> Result<Channel> {
         match self {
             Self::Local => channel(local::start()?).await,
-            Self::Remote(remote) => remote.channel(&remote.agents.on_node(&target.node).await?).await,
+            Self::Remote(remote) => channel(remote.any_stream(&target.node).await?).await,
         }
     }
 

@@ -15,6 +15,7 @@ use super::{
     AgentPod,
     agents::Directory,
     identity::Identity,
+    on_demand::OnDemand,
     route::{self, Link, Route},
 };
 use crate::{
@@ -40,6 +41,7 @@ pub fn needs_access(error: Error) -> Error {
 pub struct Remote {
     pub cluster: Cluster,
     pub agents: Directory,
+    pub(super) on_demand: OnDemand,
     identity: Identity,
     route: Option<Route>,
 }
@@ -55,7 +57,8 @@ impl Remote {
     pub async fn new(globals: &Globals) -> Result<Arc<Self>> {
         let cluster = Cluster::load(globals).await?;
         let (agents, identity) = (Directory::new(cluster.clone()), Identity::new(cluster.clone()));
-        Ok(Arc::new(Self { cluster, agents, identity, route: globals.route }))
+        let on_demand = OnDemand::new(cluster.clone(), globals.fallback.clone());
+        Ok(Arc::new(Self { cluster, agents, on_demand, identity, route: globals.route }))
     }
 
     /// `Ok(false)` if the agent's request is gone or too old.
@@ -108,6 +111,7 @@ impl Remote {
     pub async fn stream(&self, agent: &AgentPod, forced: Option<Route>) -> Result<impl Io + use<>> {
         if let Some(reason) = &agent.not_started {
             return Err(Error::new(format!("the node's agent has not started: {reason}"))
+                .kind(Kind::NoAgent)
                 .hint(format!("see why with: kubectl -n {NAMESPACE} describe pod {}", agent.name)));
         }
         let (mut route, mut opening, mut refused_key) = (forced.or(self.route), Opening::Normal, None);
@@ -133,6 +137,33 @@ impl Remote {
                 _ => return Err(error),
             }
         }
+    }
+
+    /// Never starts a pod.
+    pub async fn installed_stream(&self, node: &str) -> Result<impl Io + use<>> {
+        self.stream(&self.agents.on_node(node).await?, None).await
+    }
+
+    /// A stream to the node's installed agent or, where that is absent, to one started on demand.
+    pub async fn any_stream(&self, node: &str) -> Result<Box<dyn Io>> {
+        if let Some(pod) = self.on_demand.running_on(node) {
+            return Ok(Box::new(self.on_demand.open(&pod).await?));
+        }
+        let options = self.on_demand.options();
+        let (absence, unlisted) = match self.agents.on_node(node).await {
+            Ok(agent) => match self.stream(&agent, None).await {
+                Ok(stream) => return Ok(Box::new(stream)),
+                Err(error) => (error, false),
+            },
+            Err(error) => (error, true),
+        };
+        // Where nothing is installed, few users may list the agents. Naming an image says that they expect none.
+        let unseen = unlisted && absence.kind == Kind::Forbidden && options.agent_image.is_some();
+        if options.no_fallback || !(unseen || absence.kind == Kind::NoAgent) {
+            return Err(absence);
+        }
+        let pod = self.on_demand.start_once(node, &absence).await?;
+        Ok(Box::new(self.on_demand.open(&pod).await?))
     }
 
     pub async fn channel(&self, agent: &AgentPod) -> Result<Channel> {

@@ -4,7 +4,7 @@ use std::{fmt, pin::pin, time::Duration};
 
 use clap::ValueEnum;
 use futures::future::{Either, select};
-use http::{Response, StatusCode, header, request::Builder};
+use http::{HeaderValue, Response, StatusCode, header, request::Builder};
 use hyper_util::rt::TokioIo;
 use kube::client::Body;
 use nodescope_proto::{
@@ -42,14 +42,16 @@ impl fmt::Display for Route {
 pub type Link = Tunnel<Box<dyn Io>>;
 
 /// `kube::Client::connect` insists on an exec subprotocol, and drops the body of a refusal.
-async fn upgrade(cluster: &Cluster, request: Builder) -> Result<Box<dyn Io>> {
+/// Returns the stream, and the subprotocol that the server chose.
+pub async fn upgrade(cluster: &Cluster, request: Builder) -> Result<(Box<dyn Io>, Option<HeaderValue>)> {
     let response = cluster.client.send(request.body(Body::empty())?).await?;
     if response.status() != StatusCode::SWITCHING_PROTOCOLS {
         let (head, body) = response.into_parts();
-        return Err(needs_access(refusal(&Response::from_parts(head, body.collect_bytes().await?))));
+        return Err(refusal(&Response::from_parts(head, body.collect_bytes().await?)));
     }
+    let protocol = response.headers().get(header::SEC_WEBSOCKET_PROTOCOL).cloned();
     let upgraded = hyper::upgrade::on(response).await.map_err(|error| Error::new(root_cause(&error)))?;
-    Ok(Box::new(TokioIo::new(upgraded)))
+    Ok((Box::new(TokioIo::new(upgraded)), protocol))
 }
 
 impl Route {
@@ -58,16 +60,16 @@ impl Route {
         let open = async {
             if self == Self::Proxy {
                 let request = upgrade_request(&format!("{pod}:{AGENT_PORT}/proxy{}", opening.path()));
-                return Ok(Tunnel::upgraded(upgrade(cluster, request).await?).await);
+                return Ok(Tunnel::upgraded(upgrade(cluster, request).await?.0).await);
             }
             let request = upgrade_request(&format!("{pod}/portforward?ports={AGENT_PORT}"));
-            let socket =
+            let (socket, _) =
                 upgrade(cluster, request.header(header::SEC_WEBSOCKET_PROTOCOL, PORT_FORWARD_PROTOCOL)).await?;
             Ok(Tunnel::open(Box::new(Tunnel::port_forward(socket).await) as Box<dyn Io>, opening).await?)
         };
         let link: Result<Link> =
             timeout(DEADLINE, open).await.unwrap_or_else(|_| Err(Error::new(format!("no answer within {DEADLINE:?}"))));
-        link.map_err(|error| Error { message: format!("{self}: {error}"), ..error })
+        link.map_err(needs_access).map_err(|error| Error { message: format!("{self}: {error}"), ..error })
     }
 }
 
@@ -86,7 +88,7 @@ pub async fn race(cluster: &Cluster, agent: &AgentPod, opening: Opening) -> Resu
         let error = Error::new(format!("no route leads to its agent: {first}; {second}"));
         match (first.kind, second.kind) {
             (Kind::Forbidden, Kind::Forbidden) => first,
-            _ => error.hint("with both the pod network and the kubelet out of reach, only the node's console is left; see: nodescope doctor"),
+            _ => error.kind(Kind::NoAgent).hint("with both the pod network and the kubelet out of reach, only the node's console is left; see: nodescope doctor"),
         }
     })
 }

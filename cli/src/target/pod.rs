@@ -87,8 +87,9 @@ pub fn running_target(pod: &Pod, container: Option<&str>, need: Need) -> Result<
     match (need, container) {
         (Need::Files, _) => Ok(target),
         (Need::Container | Need::Processes, Some(container)) if !status.is_some_and(is_running) => {
-            let copy =
-                format!("kubectl -n {namespace} debug {name} -it --copy-to {name}-debug --container {container} -- sh");
+            let copy = format!(
+                "nodescope -n {namespace} debug {name} -it --copy-to {name}-debug --container {container} -- sh"
+            );
             Err(Error::new(format!("{target} is not running: it {}", state_in_words(status)))
                 .hint(format!("open a copy: {copy}")))
         }

@@ -42,7 +42,7 @@ pub struct Resolved {
 }
 
 /// Gets an object by name, from the one namespace that has it if `-A` was given.
-async fn get<K>(cluster: &Cluster, name: &str) -> Result<K>
+pub async fn get<K>(cluster: &Cluster, name: &str) -> Result<K>
 where
     K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + DeserializeOwned + std::fmt::Debug,
 {
@@ -96,7 +96,7 @@ pub async fn workload_selector(cluster: &Cluster, kind: Workload, name: &str) ->
     Ok((namespace.unwrap_or_default(), selector))
 }
 
-async fn pods_of_workload(cluster: &Cluster, kind: Workload, name: &str) -> Result<Vec<Pod>> {
+pub async fn pods_of_workload(cluster: &Cluster, kind: Workload, name: &str) -> Result<Vec<Pod>> {
     let (namespace, selector) = workload_selector(cluster, kind, name).await?;
     let pods = cluster.in_namespace::<Pod>(&namespace).list(&ListParams::default().labels_from(&selector)).await;
     Some(pods.context(format_args!("cannot list the pods of {kind} {name}"))?.items)

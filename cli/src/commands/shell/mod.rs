@@ -1,9 +1,9 @@
 //! `shell`: an interactive shell or one command, on one target or many.
 
-mod attached;
-mod call;
+pub(super) mod attached;
+pub(super) mod call;
 mod fan_out;
-mod terminal;
+pub(super) mod terminal;
 
 use std::{
     ffi::OsString,
@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// The status of a program that SIGPIPE ended.
-const CLOSED_PIPE: u8 = 141;
+pub(super) const CLOSED_PIPE: u8 = 141;
 
 #[derive(Args)]
 #[command(after_help = "The exit status is the command's, 124 after --timeout, and 125 when nodescope itself fails.")]

@@ -1,0 +1,144 @@
+//! Streams to and from a container's own process, by `pods/attach` and `pods/log`.
+//!
+//! Attach misses what was written before it. So with no terminal, all output comes from the log, and attach
+//! carries only input. A terminal needs attach, since the log holds back a line until it ends.
+
+use std::time::Duration;
+
+use http_body_util::BodyExt;
+use kube::client::Body;
+use tokio::time::timeout;
+
+use super::{options::Session, relay};
+use crate::{
+    cluster,
+    error::{Context, Error, Result, root_cause},
+    output::{Pump, Stream},
+    pods::{
+        remote_command::{Output, Outputs, Reply, Request},
+        start::Wait,
+    },
+};
+
+/// How long the kubelet may take to report an exit, once the container's output has ended.
+const REPORT_DEADLINE: Duration = Duration::from_secs(30);
+/// How long output that is already in the log may take to arrive by attach.
+const CATCH_UP: Duration = Duration::from_millis(200);
+const MAX_BACKLOG_BYTES: usize = 1 << 20;
+
+/// The part of a terminal's log that came before `attached`. The log has lost its carriage returns.
+fn missed<'a>(log: &'a [u8], attached: &[u8]) -> &'a [u8] {
+    let mut seen = Vec::with_capacity(attached.len());
+    for (index, &byte) in attached.iter().enumerate() {
+        if byte != b'\r' || attached.get(index + 1) != Some(&b'\n') {
+            seen.push(byte);
+        }
+    }
+    let overlap = (0..=log.len().min(seen.len())).rev().find(|&length| log.ends_with(&seen[..length]));
+    &log[..log.len() - overlap.unwrap_or(0)]
+}
+
+pub struct Attach<'a> {
+    pub place: Wait<'a>,
+    pub session: Session,
+    /// False when re-attaching, where earlier output is another session's.
+    pub from_start: bool,
+}
+
+impl Attach<'_> {
+    async fn log(&self, query: &str) -> Result<Body> {
+        let Wait { cluster, pod, container } = self.place;
+        let request = http::Request::get(format!("{}/log?container={container}&{query}", pod.path()));
+        let (head, body) = cluster.client.send(request.body(Body::empty())?).await?.into_parts();
+        if head.status.is_success() {
+            return Ok(body);
+        }
+        Err(cluster::refusal(&http::Response::from_parts(head, body.collect_bytes().await?)))
+            .context("cannot read its log")
+    }
+
+    async fn status(&self) -> Result<u8> {
+        let end = self.place.until_ended(REPORT_DEADLINE).await?;
+        end.map(|end| end.status).ok_or_else(|| Error::new("its output was cut off while it was still running"))
+    }
+
+    async fn follow_log(&self, pump: &Pump) -> Result<u8> {
+        let mut log = self.log(if self.from_start { "follow=true" } else { "follow=true&tailLines=0" }).await?;
+        while let Some(frame) = log.frame().await {
+            let frame = frame.map_err(|error| Error::new(format!("its output was cut off: {}", root_cause(&error))))?;
+            pump.write(Stream::Out, frame.into_data().unwrap_or_default()).await;
+        }
+        self.status().await
+    }
+
+    /// Shows what the log has from before the attach, and then what has come since. Returns whether attach has ended.
+    async fn catch_up(&self, output: &mut Output, pump: &Pump) -> Result<bool> {
+        let log = self.log(&format!("limitBytes={MAX_BACKLOG_BYTES}")).await?.collect_bytes().await?;
+        let (mut attached, mut ended) = (Vec::new(), false);
+        let collect = async {
+            while !ended && attached.len() < MAX_BACKLOG_BYTES {
+                match output.next().await {
+                    Ok(Reply::Output(_, bytes)) => attached.extend(bytes),
+                    // If that was an error, the container's state will tell.
+                    _ => ended = true,
+                }
+            }
+        };
+        let _ = timeout(CATCH_UP, collect).await;
+        // A container that ended just then may have logged more than attach caught.
+        let log = if ended { self.log("").await?.collect_bytes().await? } else { log };
+        let lines = missed(&log, &attached).split(|&byte| byte == b'\n').collect::<Vec<_>>();
+        pump.write(Stream::Out, [lines.join(&b"\r\n"[..]), attached].concat()).await;
+        Ok(ended)
+    }
+
+    pub async fn run(&self, has_ended: bool) -> Result<u8> {
+        let (Wait { cluster, pod, container }, session) = (&self.place, self.session);
+        let outputs = if session.tty { Outputs::Terminal } else { Outputs::None };
+        let request = Request { pod, container, command: None, stdin: session.stdin, outputs };
+        let attached = match session.stdin && !has_ended {
+            false => None,
+            true => match request.open(cluster).await {
+                Ok(attached) => Some(attached),
+                Err(_) if self.place.until_ended(Duration::from_secs(5)).await?.is_some() => None,
+                Err(error) => return Err(error).context("cannot attach"),
+            },
+        };
+        let (input, output) = attached.unzip();
+        let show = async |pump: &Pump| match output {
+            Some(mut output) if session.tty => {
+                if !(self.from_start && self.catch_up(&mut output, pump).await?) {
+                    relay::drain(&mut output, pump).await?;
+                }
+                self.status().await
+            }
+            Some(mut output) => {
+                // The server's pings and answers have to be read, or its side of the connection fills up.
+                let idle = async {
+                    while let Ok(Reply::Output(..)) = output.next().await {}
+                    std::future::pending().await
+                };
+                tokio::select! {
+                    status = self.follow_log(pump) => status,
+                    never = idle => never,
+                }
+            }
+            None => self.follow_log(pump).await,
+        };
+        relay::with_input(input.as_ref(), session, true, show).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn wherever_attach_begins_each_byte_is_shown_once() {
+        let (written, log) = (b"one\r\ntwo\r\nthree\r\n$ ", b"one\ntwo\nthree\n");
+        for start in 0..=17 {
+            let shown = [missed(log, &written[start..]), &written[start..]].concat();
+            assert_eq!(String::from_utf8(shown).unwrap().replace('\r', ""), "one\ntwo\nthree\n$ ", "{start}");
+        }
+    }
+}

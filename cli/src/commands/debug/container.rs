@@ -1,0 +1,135 @@
+//! Builds the debug container, which is the same in all three modes.
+
+use serde_json::{Value, json};
+
+use super::{
+    custom, holder,
+    inherit::Source,
+    options::on,
+    plan::{Choice, Mode, Planner},
+    profile::{self, Profile, User},
+};
+use crate::{
+    error::Result,
+    pods::{push, unset},
+};
+
+/// Keeps the kubelet from reading `$(NAME)` and `$$` in a word, so that every way of streaming runs the same command.
+pub fn verbatim(word: &str) -> String {
+    if word.contains("$$") || word.contains("$(") { word.replace('$', "$$") } else { word.into() }
+}
+
+impl Planner<'_> {
+    fn set_process(&self, container: &mut Value) {
+        let (options, session) = (self.options, self.session);
+        let words = options.command.iter().map(|word| if session.attach { verbatim(word) } else { word.clone() });
+        match (options.command.is_empty(), on(options.arguments_only)) {
+            (true, _) => {}
+            (false, true) => container["args"] = words.collect(),
+            (false, false) => {
+                container["command"] = words.collect();
+                unset(container, "args");
+            }
+        }
+        // With `stdinOnce`, the end of piped input reaches the command.
+        let once = session.attach && session.stdin && !session.tty;
+        for (field, value) in [("stdin", session.stdin), ("tty", session.tty), ("stdinOnce", once)] {
+            if value { container[field] = true.into() } else { unset(container, field) }
+        }
+    }
+
+    fn set_variables(&self, container: &mut Value) {
+        for (name, value) in self.options.env.iter().flat_map(|pairs| &pairs.0) {
+            let variable = json!({"name": name, "value": value});
+            let variables = container["env"].as_array_mut().into_iter().flatten();
+            match variables.into_iter().rfind(|other| other["name"] == *name) {
+                Some(other) => *other = variable,
+                None => push(&mut container["env"], variable),
+            }
+        }
+    }
+
+    /// Picks a user with whom the container starts and its profile works. Returns a warning if it will not work.
+    fn settle_user(
+        &self,
+        container: &mut Value,
+        choice: Choice,
+        source: &Source,
+        image_is_vetted: bool,
+    ) -> Option<String> {
+        let (options, spec) = (self.options, &self.original()["spec"]);
+        let customised =
+            ["runAsUser", "runAsNonRoot"].iter().any(|field| !self.custom["securityContext"][field].is_null());
+        let user = User::of(container, spec);
+        let powerless = choice.profile.needs_root() && user.is_not_root() && self.mode() != Mode::Node;
+        let obstacle = match () {
+            () if customised => Some("--custom sets the user"),
+            () if options.inherit.is_some() => Some("--inherit takes the target's user"),
+            () if options.profile.is_none() => Some("that is the pod's user; name a --profile to run as root"),
+            () if !choice.may_be_root => Some("admission refuses root here"),
+            () => None,
+        };
+        if powerless && obstacle.is_none() {
+            profile::run_as_root(container);
+        } else if user.uid == Some(0)
+            && customised
+            && self.custom["securityContext"]["runAsNonRoot"].is_null()
+            && user.must_not_be_root
+        {
+            profile::run_as_root(container);
+        } else if user.needs_number() && !image_is_vetted {
+            profile::run_as_non_root(container, source.uid());
+        }
+        let obstacle = obstacle.filter(|_| powerless && User::of(container, spec).is_not_root())?;
+        Some(format!(
+            "the capabilities of profile {} have no effect, as the container is not root: {obstacle}",
+            choice.profile.name()
+        ))
+    }
+
+    /// `existing` is the container of a copy that is to be changed. Returns the container and warnings about it.
+    pub(super) fn container(&self, existing: Option<&Value>, choice: Choice) -> Result<(Value, Vec<String>)> {
+        let (options, original, mut warnings) = (self.options, self.original(), Vec::new());
+        let fresh = || json!({"name": choice.name, "image": self.default_image, "terminationMessagePolicy": "File"});
+        let mut container = existing.cloned().unwrap_or_else(fresh);
+        for (field, value) in [
+            ("image", &options.image),
+            ("imagePullPolicy", &options.image_pull_policy),
+            ("targetContainerName", &options.target),
+        ] {
+            if let Some(value) = value {
+                container[field] = value.as_str().into();
+            }
+        }
+        let named = options.inherit.as_ref().and_then(Option::as_deref).or(options.target.as_deref());
+        let source = Source::find(original, named.or(existing.map(|_| choice.name)))?;
+        let inherits = options.inherit.is_some() && existing.is_none();
+        if inherits {
+            warnings = source.pass_on_surroundings(&mut container, self.mode() == Mode::Ephemeral);
+        }
+        self.set_variables(&mut container);
+        self.set_process(&mut container);
+        choice.profile.apply(&mut container, self.mode() == Mode::Node);
+        if options.inherit.is_some() {
+            source.pass_on_identity(&mut container);
+        }
+        if self.mode() == Mode::Node && choice.profile.mounts_node_root() {
+            push(
+                &mut container["volumeMounts"],
+                json!({"name": "host-root", "mountPath": "/host", "mountPropagation": "HostToContainer"}),
+            );
+        }
+        if !self.custom.is_null() {
+            custom::merge(&mut container, self.custom);
+        }
+        // An image that already had to run as non-root, with no number given, names a user of its own.
+        let before = User::of(source.spec, &original["spec"]);
+        let image_is_vetted =
+            container["image"] == source.spec["image"] && before.needs_number() && choice.profile != Profile::Baseline;
+        warnings.extend(self.settle_user(&mut container, choice, &source, image_is_vetted));
+        if choice.held {
+            holder::install(&mut container, self.mode() != Mode::Copy);
+        }
+        Ok((container, warnings))
+    }
+}

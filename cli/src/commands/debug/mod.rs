@@ -1,0 +1,137 @@
+//! `debug`: an ephemeral container, a copy of a pod, or a pod on a node.
+
+mod attach;
+mod container;
+mod custom;
+mod exposure;
+mod holder;
+mod inherit;
+mod options;
+mod plan;
+mod profile;
+mod relay;
+mod session;
+mod subjects;
+mod submit;
+mod values;
+
+use std::{
+    env,
+    fmt::Display,
+    io::{self, IsTerminal},
+};
+
+pub use options::Debug;
+use options::{DEFAULT_IMAGE, DryRun, ObjectFormat, on};
+use plan::{Choice, Mode, Planner};
+use profile::Profile;
+use serde_json::Value;
+use session::{Debugger, running_debuggers};
+use subjects::Subject;
+
+use super::shell::CLOSED_PIPE;
+use crate::{
+    args::{Globals, SESSION_FAILED},
+    connect::Remote,
+    error::{Context, Error, Result},
+    output,
+    pods::{PodRef, Write, kubelet},
+};
+
+fn default_image() -> Result<String> {
+    let chosen = env::var("NODESCOPE_DEBUG_IMAGE").ok().filter(|image| !image.is_empty());
+    values::image(chosen.as_deref().unwrap_or(DEFAULT_IMAGE)).map_err(Error::new).context("NODESCOPE_DEBUG_IMAGE")
+}
+
+impl Debug {
+    fn say(&self, message: impl Display) {
+        if !on(self.quiet) {
+            output::notice(message);
+        }
+    }
+
+    fn print(&self, pod: &Value) -> Result<u8> {
+        if self.output == Some(ObjectFormat::Json) {
+            return output::print_json(pod).map(|()| 0);
+        }
+        let yaml = serde_saphyr::to_string(pod).map_err(|error| Error::new(error.to_string()))?;
+        output::print(format_args!("---\n{yaml}")).map(|()| 0)
+    }
+
+    /// The running ephemeral container that the flags ask to join. Otherwise any that runs is offered.
+    fn container_to_join<'a>(&self, planner: &'a Planner) -> Result<Option<&'a str>> {
+        let running = running_debuggers(planner.original());
+        if planner.mode() != Mode::Ephemeral || self.dry_run().is_some() {
+            return Ok(None);
+        }
+        if self.reattach {
+            let none = || Error::new("it has no running ephemeral container").hint("leave out --reattach to add one");
+            return running.last().copied().ok_or_else(none).map(Some);
+        }
+        let named =
+            running.iter().copied().find(|name| planner.session.attach && self.container.as_deref() == Some(name));
+        if let Some(newest) = running.last().filter(|_| named.is_none()) {
+            self.say(format_args!(
+                "container {newest} is running in this pod already; --reattach joins it, and adds no other"
+            ));
+        }
+        Ok(named)
+    }
+
+    async fn debug(&self, remote: &Remote, planner: Planner<'_>) -> Result<u8> {
+        let debugger = Debugger { remote, planner };
+        let planner = &debugger.planner;
+        if let Some(name) = self.container_to_join(planner)? {
+            return debugger.reattach(name).await;
+        }
+        planner.check()?;
+        if let Subject::Node(node) = planner.subject {
+            kubelet::require_linux(&remote.cluster, node).await?;
+        }
+        let name = &self.container.clone().map_or_else(|| planner.unused_name(), Ok)?;
+        let choice = Choice { name, profile: self.profile.unwrap_or(Profile::General), may_be_root: true, held: false };
+        match self.dry_run() {
+            None => debugger.run(choice).await,
+            Some(DryRun::Server) => self.print(&planner.submit(&remote.cluster, choice, Write::DryRun).await?),
+            Some(_) => {
+                let plan = planner.plan(choice)?;
+                plan.warnings.iter().for_each(output::warning);
+                self.print(&plan.pod)
+            }
+        }
+    }
+
+    pub async fn run(&self, globals: &Globals) -> Result<u8> {
+        let session = self.session(io::stdin().is_terminal());
+        self.validate(session)?;
+        let custom = &self.custom.as_deref().map(custom::read).transpose()?.unwrap_or_default();
+        let (targets, default_image) = (subjects::named(self, globals.namespace.as_deref())?, &default_image()?);
+        let remote = Remote::new(globals).await?;
+        let (namespace, user) = (&remote.cluster.namespace, &remote.cluster.user_name().await);
+        let mut highest = 0;
+        for target in targets {
+            let outcome = async {
+                let subject = &target.resolve(&remote.cluster, self).await?;
+                let planner = Planner { options: self, session, custom, subject, default_image, namespace, user };
+                self.debug(&remote, planner).await.context(match subject {
+                    Subject::Node(node) => format!("cannot debug node {node}"),
+                    Subject::Pod(pod) => format!("cannot debug {}", PodRef::of(pod)),
+                })
+            };
+            let status = match outcome.await {
+                Ok(status) => status,
+                // Output that nobody took is not a success.
+                Err(error) if error.is_closed_pipe() => return Ok(CLOSED_PIPE),
+                Err(error) => {
+                    output::error(&error);
+                    SESSION_FAILED
+                }
+            };
+            highest = highest.max(status);
+            if crate::signals::any_came() {
+                break;
+            }
+        }
+        Ok(highest)
+    }
+}

@@ -1,0 +1,277 @@
+//! From flags and a node or pod to the object to send. Nothing here does I/O.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::{
+    inherit::{Source, containers, no_such_container},
+    options::{Debug, Session, on, refuse},
+    profile::Profile,
+    subjects::Subject,
+};
+use crate::{
+    error::{Error, Result},
+    pods::{items, marks::Purpose, named, push, random_name, text, unset},
+};
+
+/// For a pod that is to be removed, in case this program is killed first.
+const DEFAULT_DEADLINE: Duration = Duration::from_secs(12 * 60 * 60);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Ephemeral,
+    Copy,
+    Node,
+}
+
+/// What the flags leave open, and a refusal may change.
+#[derive(Clone, Copy)]
+pub struct Choice<'a> {
+    pub name: &'a str,
+    pub profile: Profile,
+    pub may_be_root: bool,
+    /// Whether the container runs a holder in place of the command.
+    pub held: bool,
+}
+
+pub struct Plan {
+    /// The whole pod as it will be.
+    pub pod: Value,
+    /// Null in a copy that only gets new images.
+    pub container: Value,
+    pub warnings: Vec<String>,
+}
+
+pub struct Planner<'a> {
+    pub options: &'a Debug,
+    pub session: Session,
+    /// From `--custom`, or null.
+    pub custom: &'a Value,
+    pub subject: &'a Subject,
+    pub default_image: &'a str,
+    /// For a node's pod.
+    pub namespace: &'a str,
+    pub user: &'a str,
+}
+
+/// The items of a list, which is not created if it is missing.
+fn each<'a>(object: &'a mut Value, list: &str) -> impl Iterator<Item = &'a mut Value> + use<'a> {
+    object.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten()
+}
+
+impl Planner<'_> {
+    pub fn mode(&self) -> Mode {
+        match (self.subject, &self.options.copy_to) {
+            (Subject::Node(_), _) => Mode::Node,
+            (Subject::Pod(_), Some(_)) => Mode::Copy,
+            (Subject::Pod(_), None) => Mode::Ephemeral,
+        }
+    }
+
+    /// The pod that is being debugged, or null.
+    pub fn original(&self) -> &Value {
+        match self.subject {
+            Subject::Node(_) => &Value::Null,
+            Subject::Pod(pod) => pod,
+        }
+    }
+
+    pub fn removes_pod(&self) -> bool {
+        self.options.rm || self.mode() == Mode::Node && self.session.attach && !self.options.keep
+    }
+
+    pub fn has_container(&self, name: &str) -> bool {
+        containers(self.original()).any(|container| container["name"] == name)
+    }
+
+    pub fn unused_name(&self) -> Result<String> {
+        loop {
+            let name = if self.mode() == Mode::Node { "debugger".into() } else { random_name("debugger")? };
+            if !self.has_container(&name) {
+                return Ok(name);
+            }
+        }
+    }
+
+    /// An ephemeral container stays in its pod for good, so everything that can be known is checked first.
+    fn check_ephemeral(&self) -> Result<()> {
+        let (options, pod) = (self.options, self.original());
+        let flags = [
+            ("--rm", options.rm),
+            ("--deadline", options.deadline.is_some()),
+            ("--priority-class", options.priority_class.is_some()),
+        ];
+        let copy = format!("debug a copy: add --copy-to {}-debug", text(&pod["metadata"]["name"]));
+        refuse(&flags, "does not apply to an ephemeral container", &copy)?;
+        let obstacle = match text(&pod["status"]["phase"]) {
+            "Succeeded" | "Failed" => Some("it has finished"),
+            _ if pod["metadata"]["deletionTimestamp"].is_string() => Some("it is being deleted"),
+            _ if pod["metadata"]["annotations"]["kubernetes.io/config.mirror"].is_string() => {
+                Some("it is a static pod")
+            }
+            _ if pod["spec"]["nodeName"].is_null() => Some("it has no node yet"),
+            _ => None,
+        };
+        if let Some(obstacle) = obstacle {
+            return Err(Error::new(format!("{obstacle}, so an ephemeral container would never start")).hint(copy));
+        }
+        if let Some(secret) =
+            options.image_pull_secret.iter().find(|name| named(&pod["spec"]["imagePullSecrets"], name).is_none())
+        {
+            let message =
+                format!("an ephemeral container is pulled with the pod's own secrets only, and {secret} is not one");
+            return Err(Error::new(message).hint(copy));
+        }
+        if let Some(name) = options.container.as_ref().filter(|name| self.has_container(name)) {
+            let hint = format!("choose another name; to see a container's processes, give --target {name}");
+            return Err(
+                Error::new(format!("it has a container {name} already, and a name cannot be used twice")).hint(hint)
+            );
+        }
+        match &options.target {
+            Some(name) if !Source::find(pod, Some(name))?.status["state"]["running"].is_object() => {
+                Err(Error::new(format!("container {name} is not running, so its processes cannot be shared"))
+                    .hint(format!("leave out --target, or {copy} --container {name} -it -- sh")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn check(&self) -> Result<()> {
+        let (options, pod) = (self.options, self.original());
+        match self.mode() {
+            Mode::Ephemeral => self.check_ephemeral(),
+            Mode::Node => {
+                let flags = [
+                    ("--copy-to", options.copy_to.is_some()),
+                    ("--target", options.target.is_some()),
+                    ("--inherit", options.inherit.is_some()),
+                    ("--reattach", options.reattach),
+                ];
+                refuse(&flags, "does not apply to a node", "name a pod")
+            }
+            Mode::Copy => {
+                let is = |list: &str, name: &str| named(&pod["spec"][list], name).is_some();
+                let mut names = options.set_image.iter().flat_map(|pairs| &pairs.0).map(|(name, _)| name);
+                if let Some(name) =
+                    names.find(|name| *name != "*" && !is("containers", name) && !is("initContainers", name))
+                {
+                    return Err(no_such_container(pod, name));
+                }
+                match &options.container {
+                    Some(name) if is("initContainers", name) => Err(Error::new(format!("{name} is an init container"))
+                        .hint(format!("leave out -c, and give: --inherit={name} --keep-init-containers=false"))),
+                    // More likely a slip than a wish for a container with the default image.
+                    Some(name) if !is("containers", name) && options.image.is_none() => {
+                        let error = no_such_container(pod, name);
+                        let hint = format!("{}; to add one, give --image", error.hint.as_deref().unwrap_or_default());
+                        Err(error.hint(hint))
+                    }
+                    _ => Ok(()),
+                }
+            }
+        }
+    }
+
+    fn node_pod(&self, node: &str, profile: Profile) -> Result<Value> {
+        let mut spec = json!({"nodeName": node, "restartPolicy": "Never", "tolerations": [{"operator": "Exists"}]});
+        for namespace in ["hostNetwork", "hostPID", "hostIPC"].iter().filter(|_| profile.shares_node_namespaces()) {
+            spec[namespace] = true.into();
+        }
+        if profile.mounts_node_root() {
+            spec["volumes"] = json!([{"name": "host-root", "hostPath": {"path": "/"}}]);
+        }
+        let metadata = json!({"name": random_name(&format!("node-debugger-{node}"))?, "namespace": self.namespace});
+        Ok(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}))
+    }
+
+    fn copy(&self, profile: Profile) -> Value {
+        let (options, original, legacy) = (self.options, self.original(), profile == Profile::Legacy);
+        let mut metadata = json!({"name": options.copy_to, "namespace": original["metadata"]["namespace"]});
+        for (field, kept) in
+            [("labels", on(options.keep_labels) && !legacy), ("annotations", on(options.keep_annotations) || legacy)]
+        {
+            if kept && original["metadata"][field].is_object() {
+                metadata[field] = original["metadata"][field].clone();
+            }
+        }
+        let mut spec = original["spec"].clone();
+        unset(&mut spec, "ephemeralContainers");
+        if !on(options.same_node) {
+            unset(&mut spec, "nodeName");
+        }
+        if options.keep_init_containers == Some(false) {
+            unset(&mut spec, "initContainers");
+        }
+        // The API server refuses a shared process namespace beside the node's.
+        let by_default = !legacy && spec["shareProcessNamespace"].is_null() && spec["hostPID"] != true;
+        if let Some(shared) = options.share_processes.or(by_default.then_some(true)) {
+            spec["shareProcessNamespace"] = shared.into();
+        }
+        let probes = [
+            ("livenessProbe", options.keep_liveness),
+            ("readinessProbe", options.keep_readiness),
+            ("startupProbe", options.keep_startup),
+        ];
+        let image_for = |name: &str| options.set_image.iter().flat_map(|pairs| &pairs.0).rfind(|pair| pair.0 == name);
+        for list in ["containers", "initContainers"] {
+            for container in each(&mut spec, list) {
+                probes.iter().filter(|(_, kept)| !on(*kept) && !legacy).for_each(|(probe, _)| unset(container, probe));
+                if let Some((_, image)) =
+                    image_for(text(&container["name"])).or(image_for("*").filter(|_| list == "containers"))
+                {
+                    container["image"] = image.as_str().into();
+                }
+            }
+        }
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
+    }
+
+    /// What only a pod of our own can have.
+    fn finish(&self, pod: &mut Value, purpose: Purpose) {
+        let (options, spec) = (self.options, &mut pod["spec"]);
+        for secret in &options.image_pull_secret {
+            if named(&spec["imagePullSecrets"], secret).is_none() {
+                push(&mut spec["imagePullSecrets"], json!({"name": secret}));
+            }
+        }
+        if let Some(class) = &options.priority_class {
+            spec["priorityClassName"] = class.as_str().into();
+            // Admission works these out from the class, and refuses values that differ.
+            ["priority", "preemptionPolicy"].iter().for_each(|field| unset(spec, field));
+        }
+        let deadline = options.deadline.or(self.removes_pod().then_some(DEFAULT_DEADLINE));
+        if let Some(deadline) = deadline.filter(|time| !time.is_zero()) {
+            spec["activeDeadlineSeconds"] = deadline.as_secs().max(1).into();
+        }
+        purpose.mark(pod, self.user);
+    }
+
+    pub fn plan(&self, choice: Choice) -> Result<Plan> {
+        let (mut pod, list) = match (self.subject, self.mode()) {
+            (Subject::Node(node), _) => (self.node_pod(node, choice.profile)?, "containers"),
+            (_, Mode::Copy) => (self.copy(choice.profile), "containers"),
+            (Subject::Pod(pod), _) => (pod.clone(), "ephemeralContainers"),
+        };
+        let (mut container, mut warnings) = (Value::Null, Vec::new());
+        if !self.options.only_sets_images() {
+            let place = items(&pod["spec"][list]).iter().position(|container| container["name"] == choice.name);
+            (container, warnings) = self.container(place.map(|index| &pod["spec"][list][index]), choice)?;
+            match place {
+                Some(index) => pod["spec"][list][index] = container.clone(),
+                None => push(&mut pod["spec"][list], container.clone()),
+            }
+        }
+        match self.mode() {
+            Mode::Node => self.finish(&mut pod, Purpose::NodeDebugger),
+            Mode::Copy => self.finish(&mut pod, Purpose::Copy),
+            Mode::Ephemeral => unset(&mut pod["metadata"], "managedFields"),
+        }
+        // Otherwise the kubelet would run the command again as soon as it ends.
+        if self.mode() == Mode::Copy && self.session.attach && !self.session.tty && !choice.held {
+            pod["spec"]["restartPolicy"] = "Never".into();
+        }
+        Ok(Plan { pod, container, warnings })
+    }
+}

@@ -1,0 +1,289 @@
+//! One target, from the checks to the exit status.
+
+use k8s_openapi::api::authorization::v1::ResourceAttributes;
+use nodescope_proto::{
+    right::{Permission, Right, Scope},
+    v1::PodTarget,
+};
+use serde_json::Value;
+
+use super::{
+    attach::Attach,
+    exposure,
+    holder::{self, Held, Way},
+    inherit::containers,
+    options::{Session, Streams, on},
+    plan::{Choice, Mode, Planner},
+};
+use crate::{
+    args::SESSION_FAILED,
+    connect::{self, Remote},
+    error::{Context, Error, Result},
+    output,
+    pods::{
+        PodRef, Write, items, kubelet,
+        start::{self, End, Obstacle, State, Wait},
+        text,
+    },
+};
+
+pub struct Debugger<'a> {
+    pub remote: &'a Remote,
+    pub planner: Planner<'a>,
+}
+
+fn container<'a>(pod: &'a Value, name: &str) -> &'a Value {
+    containers(pod).find(|container| container["name"] == name).unwrap_or(&Value::Null)
+}
+
+/// The ephemeral containers that are running, oldest first.
+pub fn running_debuggers(pod: &Value) -> Vec<&str> {
+    let names = items(&pod["spec"]["ephemeralContainers"]).iter().map(|container| text(&container["name"]));
+    names.filter(|name| start::state(pod, name) == State::Running).collect()
+}
+
+impl Debugger<'_> {
+    async fn may(&self, attributes: ResourceAttributes) -> bool {
+        // If the question cannot be asked, the request itself will tell.
+        self.remote.cluster.can_i(attributes).await.unwrap_or(true)
+    }
+
+    async fn require(&self, pod: &Value, verb: &str, subresource: &str) -> Result<()> {
+        let PodRef { namespace, name, .. } = PodRef::of(pod);
+        let lack =
+            format!("you lack {verb} on pods/{subresource} in namespace {namespace}, so there would be no session");
+        let attributes = ResourceAttributes {
+            verb: Some(verb.into()),
+            resource: Some("pods".into()),
+            subresource: Some(subresource.into()),
+            namespace: Some(namespace),
+            name: Some(name),
+            ..Default::default()
+        };
+        if self.may(attributes).await {
+            Ok(())
+        } else {
+            Err(Error::new(lack).hint("ask for it, or give --attach=false"))
+        }
+    }
+
+    /// Fails unless an agent will run a command in this pod, as far as can be told before the container exists.
+    async fn check_agent(&self, pod: &Value) -> Result<()> {
+        let (PodRef { namespace, name, .. }, spec) = (PodRef::of(pod), &pod["spec"]);
+        let node = text(&spec["nodeName"]);
+        if ["gvisor", "runsc", "kata"].iter().any(|sandbox| text(&spec["runtimeClassName"]).contains(sandbox)) {
+            return Err(Error::new("the pod's runtime is a sandbox"));
+        }
+        let shares_node = ["hostNetwork", "hostPID", "hostIPC"].iter().any(|namespace| spec[namespace] == true);
+        for scope in
+            [Scope::Pod { namespace, name }].into_iter().chain(shares_node.then(|| Scope::Node { name: node.into() }))
+        {
+            let permission = Permission { right: Right::Exec, scope };
+            if !self.may(permission.attributes()).await {
+                return Err(Error::new(format!("you lack {permission}")));
+            }
+        }
+        match node {
+            "" if self.remote.agents.all().await?.is_empty() => Err(Error::new("no agent is installed")),
+            "" => Ok(()),
+            node => self.remote.installed_stream(node).await.map(drop),
+        }
+    }
+
+    /// Decides whether the command runs beside a holder, and checks the rights that its way needs.
+    async fn uses_holder(&self, pod: &Value, container: &Value) -> Result<bool> {
+        let Planner { options, default_image, .. } = self.planner;
+        // Only the runtime knows an image's entrypoint, but that of the default image is a shell.
+        let is_shell =
+            container["image"] == default_image && container["command"].is_null() && container["args"].is_null();
+        let known = if options.command.is_empty() {
+            is_shell
+        } else {
+            !on(options.arguments_only) && container["args"].is_null()
+        };
+        match options.streams {
+            Streams::Agent | Streams::Exec if !known => {
+                Err(Error::new("only attach can run an image's own entrypoint").hint("put the whole command after --"))
+            }
+            Streams::Agent => self.check_agent(pod).await.context("cannot use the agent").map(|()| true),
+            Streams::Exec => self.require(pod, "get", "exec").await.map(|()| true),
+            Streams::Auto if known && self.check_agent(pod).await.is_ok() => Ok(true),
+            Streams::Auto | Streams::Attach => {
+                self.require(pod, "get", "log").await?;
+                if self.planner.session.stdin {
+                    self.require(pod, "get", "attach").await?;
+                }
+                Ok(false)
+            }
+        }
+    }
+
+    async fn started(&self, pod: &PodRef, container: &str) -> Result<(Value, Option<End>)> {
+        let (options, mode) = (self.planner.options, self.planner.mode());
+        let hint = |obstacle| match (obstacle, mode) {
+            (Obstacle::Image, Mode::Ephemeral) => {
+                Some("check --image; only the pod's own pull secrets apply to it".into())
+            }
+            (Obstacle::Image, _) => Some("check the image's name; a private registry needs --image-pull-secret".into()),
+            (Obstacle::InitContainer, _) => {
+                Some("leave the init containers out with --keep-init-containers=false".into())
+            }
+            (Obstacle::Kubelet, Mode::Node | Mode::Copy) => {
+                Some("--priority-class system-node-critical gets onto a full node, and can evict other pods".into())
+            }
+            _ => None,
+        };
+        Wait { cluster: &self.remote.cluster, pod, container }
+            .until_started(options.timeout, on(options.quiet), hint)
+            .await
+    }
+
+    async fn way(&self, pod: &Value, container: &str) -> Result<Way> {
+        if self.planner.options.streams == Streams::Exec {
+            return Ok(Way::Exec);
+        }
+        let channel = connect::channel(self.remote.installed_stream(text(&pod["spec"]["nodeName"])).await?).await?;
+        let PodRef { namespace, name, uid } = PodRef::of(pod);
+        Ok(Way::Agent(channel, PodTarget { namespace, name, uid, container: container.into() }.into()))
+    }
+
+    /// The inner error says why the holder is of no use. The command has not been started then.
+    async fn run_held(&self, pod: &PodRef, name: &str) -> Result<Result<u8>> {
+        let (object, end) = self.started(pod, name).await?;
+        match end {
+            Some(End { status: SESSION_FAILED, start_error: Some(cause) }) => return Err(Error::new(cause)),
+            Some(_) => return Ok(Err(Error::new("the image lacks sh or sleep"))),
+            None => {}
+        }
+        let enter = async {
+            let way = self.way(&object, name).await?;
+            let held = Held { cluster: &self.remote.cluster, pod, container: container(&object, name), way };
+            held.lease().await.map(|lease| (held, lease))
+        };
+        let (held, lease) = match enter.await {
+            Ok(entered) => entered,
+            Err(cause) => return Ok(Err(cause)),
+        };
+        let outcome = held.run(&self.planner.options.command, self.planner.session).await;
+        lease.release(*outcome.as_ref().unwrap_or(&SESSION_FAILED)).await;
+        outcome.map(Ok)
+    }
+
+    async fn run_attached(&self, pod: &PodRef, container: &str, session: Session, from_start: bool) -> Result<u8> {
+        let (options, cluster) = (self.planner.options, &self.remote.cluster);
+        let (_, end) = self.started(pod, container).await?;
+        if let Some(End { status, start_error: Some(cause) }) = end {
+            output::error(&Error::new(format!("container {container} of {pod} cannot start: {cause}")));
+            return Ok(status);
+        }
+        if session.tty && end.is_none() {
+            options.say("this terminal is kept in the container's log; if no prompt shows, press Enter");
+        }
+        let status = Attach { place: Wait { cluster, pod, container }, session, from_start }.run(end.is_some()).await;
+        if !self.planner.removes_pod()
+            && pod.read(cluster).await.is_ok_and(|pod| start::state(&pod, container) == State::Running)
+        {
+            let PodRef { namespace, name, .. } = pod;
+            options.say(match self.planner.mode() {
+                Mode::Ephemeral => format!(
+                    "it still runs; re-attach with: nodescope -n {namespace} debug {name} -c {container} --attach"
+                ),
+                _ => format!("it still runs; enter it with: nodescope -n {namespace} shell {name} -c {container}"),
+            });
+        }
+        status
+    }
+
+    /// Joins a running ephemeral container. A command, or a holder, means a new process in it.
+    pub async fn reattach(&self, name: &str) -> Result<u8> {
+        let Planner { options, session, .. } = self.planner;
+        let (object, cluster) = (self.planner.original(), &self.remote.cluster);
+        let (pod, container) = (&PodRef::of(object), container(object, name));
+        options.say(format_args!("joining container {name} of {pod}, which runs {}", text(&container["image"])));
+        if options.command.is_empty() && !holder::is_in(container) {
+            let stdin = container["stdin"] == true && !options.no_stdin;
+            return self
+                .run_attached(pod, name, Session { attach: true, stdin, tty: stdin && container["tty"] == true }, false)
+                .await;
+        }
+        let way = match (options.streams, self.check_agent(object).await) {
+            (Streams::Agent, Err(error)) => return Err(error),
+            (_, Err(_)) => Way::Exec,
+            (_, Ok(())) => self.way(object, name).await?,
+        };
+        Held { cluster, pod, container, way }.run(&options.command, session).await
+    }
+
+    async fn create(&self, choice: Choice<'_>) -> Result<PodRef> {
+        let (planner, cluster, options) = (&self.planner, &self.remote.cluster, self.planner.options);
+        let pod = PodRef::of(&planner.submit(cluster, choice, Write::ForReal).await?);
+        let fate = if planner.removes_pod() { ", which is removed afterwards" } else { "" };
+        options.say(match planner.mode() {
+            Mode::Ephemeral => format!("added container {} to {pod}", choice.name),
+            Mode::Copy => format!("created the copy {pod}{fate}"),
+            Mode::Node => format!("created {pod}{fate}"),
+        });
+        if on(options.replace) {
+            let original = PodRef::of(planner.original());
+            original
+                .delete(cluster)
+                .await
+                .context(format_args!("the copy exists, but {original} cannot be deleted"))?;
+        }
+        Ok(pod)
+    }
+
+    async fn leave_running(&self, pod: &PodRef, names: &[&str]) -> Result<u8> {
+        let options = self.planner.options;
+        for name in names.iter().filter(|_| !options.no_wait) {
+            let started =
+                self.started(pod, name).await.and_then(|(_, end)| match end.and_then(|end| end.start_error) {
+                    Some(cause) => Err(Error::new(format!("container {name} of {pod} cannot start: {cause}"))),
+                    None => Ok(()),
+                });
+            if started.is_err() && self.planner.mode() == Mode::Node && !options.keep {
+                pod.delete(&self.remote.cluster).await?;
+            }
+            started?;
+        }
+        if let [name] = names {
+            options.say(format_args!(
+                "not attached, for lack of -i or --attach; see: kubectl -n {} logs {} -c {name}",
+                pod.namespace, pod.name
+            ));
+        }
+        Ok(0)
+    }
+
+    pub async fn run(&self, mut choice: Choice<'_>) -> Result<u8> {
+        let (planner, cluster) = (&self.planner, &self.remote.cluster);
+        let (options, plan) = (planner.options, planner.plan(choice)?);
+        if let Some(node) = plan.pod["spec"]["nodeName"].as_str().filter(|_| !options.no_wait) {
+            kubelet::require_alive(cluster, node).await?;
+        }
+        if planner.mode() == Mode::Copy && on(options.keep_labels) {
+            exposure::warnings(cluster, &plan.pod).await.iter().for_each(output::warning);
+        }
+        if !planner.session.attach {
+            let all = items(&plan.pod["spec"]["containers"]).iter().map(|container| text(&container["name"]));
+            let names: Vec<_> = if plan.container.is_null() { all.collect() } else { vec![choice.name] };
+            return self.leave_running(&self.create(choice).await?, &names).await;
+        }
+        choice.held = self.uses_holder(&plan.pod, &plan.container).await?;
+        let (mut pod, mut name) = (self.create(choice).await?, choice.name.to_owned());
+        if choice.held {
+            match self.run_held(&pod, &name).await? {
+                Err(cause) if options.streams == Streams::Auto => {
+                    options.say(format_args!("starting again, to attach without the agent: {cause}"));
+                }
+                outcome => return outcome,
+            }
+            match planner.mode() {
+                Mode::Ephemeral => name = planner.unused_name()?,
+                Mode::Copy | Mode::Node => pod.delete(cluster).await?,
+            }
+            pod = self.create(Choice { name: &name, held: false, ..choice }).await?;
+        }
+        self.run_attached(&pod, &name, planner.session, true).await
+    }
+}

@@ -1,0 +1,111 @@
+//! Sends a plan to the API server, and finds a way past admission where the user has left room for one.
+
+use serde_json::Value;
+
+use super::{
+    plan::{Choice, Mode, Plan, Planner},
+    profile::Profile,
+};
+use crate::{
+    cluster::Cluster,
+    error::{Error, Kind, Result},
+    output,
+    pods::{self, PodRef, Write, refusal, temporary, text},
+};
+
+/// Takes out what an injector is about to add again. Returns whether there was any.
+fn drop_injected(pod: &mut Value, names: &[&str]) -> bool {
+    let before = pod.clone();
+    for list in ["containers", "initContainers", "volumes"] {
+        if let Some(list) = pod["spec"].get_mut(list).and_then(Value::as_array_mut) {
+            list.retain(|item| !names.contains(&text(&item["name"])));
+        }
+    }
+    *pod != before
+}
+
+impl Planner<'_> {
+    /// In order of preference. A profile that the user named is never changed.
+    fn choices<'a>(&self, first: Choice<'a>) -> Vec<Choice<'a>> {
+        let mut choices = vec![first];
+        match (self.mode(), self.options.profile) {
+            (Mode::Node, _) => {}
+            (_, Some(_)) => choices.push(Choice { may_be_root: false, ..first }),
+            (_, None) => {
+                choices.extend([Profile::Baseline, Profile::Restricted].map(|profile| Choice { profile, ..first }))
+            }
+        }
+        choices
+    }
+
+    async fn send(&self, cluster: &Cluster, plan: &mut Plan, write: Write) -> Result<Value> {
+        let create = async |pod: &Value| match write {
+            Write::ForReal if self.removes_pod() => temporary::create(cluster, pod).await,
+            _ => pods::create(cluster, pod, write).await,
+        };
+        if self.mode() == Mode::Ephemeral {
+            return PodRef::of(&plan.pod).add_ephemeral_container(cluster, &plan.container, write).await;
+        }
+        match create(&plan.pod).await {
+            Err(error)
+                if self.mode() == Mode::Copy && drop_injected(&mut plan.pod, &refusal::duplicate_names(&error)) =>
+            {
+                let created = create(&plan.pod).await.map_err(|_| error.clone())?;
+                let names = refusal::duplicate_names(&error).join(", ");
+                self.options.say(format_args!("the copy has {names} from an injector, and not from the original"));
+                Ok(created)
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn with_next_step(&self, error: Error) -> Error {
+        let is_copy = self.mode() == Mode::Copy;
+        let hint = match refusal::pod_security_level(&error) {
+            Some(level) if self.mode() == Mode::Node => {
+                refusal::privileged_namespace_hint(level, "-n")
+                    + "\nor use the agent, which needs no pod: nodescope shell node/NAME"
+            }
+            Some(level) => format!(
+                "Pod Security enforces {level} on the whole pod; --profile {level} makes the debug container pass\n\
+                 the agent is not bound by it: see nodescope shell and nodescope capture"
+            ),
+            None if is_copy && error.message.contains("already exists") => {
+                "choose another name, or remove old copies with: nodescope cleanup".into()
+            }
+            None if is_copy && (error.message.contains("webhook") || error.message.contains("Duplicate value")) => {
+                "an injector knows its own work by the pod's annotations: add --keep-annotations".into()
+            }
+            None if error.message.contains("strict decoding") => "check the fields in --custom".into(),
+            None if error.kind == Kind::Forbidden && error.message.contains("cannot patch") => {
+                "ask for patch on pods/ephemeralcontainers, or debug a copy with --copy-to".into()
+            }
+            None => return error,
+        };
+        error.hint(hint)
+    }
+
+    /// Returns the pod as the API server has it.
+    pub async fn submit(&self, cluster: &Cluster, first: Choice<'_>, write: Write) -> Result<Value> {
+        let mut first_refusal = None;
+        for choice in self.choices(first) {
+            let mut plan = self.plan(choice)?;
+            match self.send(cluster, &mut plan, write).await {
+                Ok(pod) => {
+                    if let Some(refusal) = first_refusal.filter(|_| choice.profile != first.profile) {
+                        output::warning(format_args!(
+                            "using profile {}, as {} was refused: {refusal}",
+                            choice.profile.name(),
+                            first.profile.name()
+                        ));
+                    }
+                    plan.warnings.iter().for_each(output::warning);
+                    return Ok(pod);
+                }
+                Err(error) if refusal::is_by_policy(&error) => first_refusal = first_refusal.or(Some(error)),
+                Err(error) => return Err(self.with_next_step(error)),
+            }
+        }
+        Err(self.with_next_step(first_refusal.unwrap_or_else(|| Error::new("it was refused"))))
+    }
+}

@@ -1,0 +1,255 @@
+//! Starts an agent in a pod of its own, on a node where no installed one answers.
+//!
+//! The pod opens no port and has no token. Each connection is one `pods/exec`, which only the API server guards.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+
+use clap::Args;
+use nodescope_proto::{
+    channel::Channel,
+    names::{AGENT, NAMESPACE, is_object_name},
+    tunnel::{Io, Opening, Tunnel},
+};
+use serde_json::{Value, json};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt, DuplexStream},
+    sync::OnceCell,
+    time::timeout,
+};
+
+use crate::{
+    cluster::Cluster,
+    error::{Context, Error, Kind, Result},
+    output::{self, Stream},
+    pods::{
+        self, PodRef, kubelet,
+        marks::Purpose,
+        refusal,
+        remote_command::{Input, Output, Outputs, Reply, Request},
+        start::{Obstacle, Wait},
+        temporary,
+    },
+};
+
+const CONTAINER: &str = "agent";
+const PROGRAM: &str = "/usr/bin/nodescope-agent";
+const START_DEADLINE: Duration = Duration::from_secs(120);
+const OPEN_DEADLINE: Duration = Duration::from_secs(30);
+/// The pod ends a minute after its caller has gone. This is for a caller who never goes.
+const LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
+const BUFFER_BYTES: usize = 256 << 10;
+
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Where no agent answers")]
+pub struct Fallback {
+    /// Fail, rather than start an agent in a pod of its own
+    #[arg(long, global = true, env = "NODESCOPE_NO_FALLBACK", value_parser = clap::builder::FalseyValueParser::new())]
+    pub no_fallback: bool,
+    /// That agent's image [default: the installed DaemonSet's]
+    #[arg(long, global = true, env = "NODESCOPE_AGENT_IMAGE", value_name = "REF")]
+    pub agent_image: Option<String>,
+    /// Its namespace [default: nodescope if that takes the pod, or else the current one]
+    #[arg(long, global = true, env = "NODESCOPE_AGENT_NAMESPACE", value_name = "NAME", value_parser = namespace)]
+    pub agent_namespace: Option<String>,
+    /// Its PriorityClass. A high one gets it onto a full node, and can evict other pods
+    #[arg(long, global = true, value_name = "NAME")]
+    pub agent_priority_class: Option<String>,
+}
+
+fn namespace(name: &str) -> Result<String, &'static str> {
+    if is_object_name(name) { Ok(name.into()) } else { Err("that is not a namespace's name") }
+}
+
+#[derive(Clone)]
+struct Started {
+    pod: PodRef,
+    /// An idle connection, which keeps the pod from ending between two calls.
+    _lease: Channel,
+}
+
+type Slot = Arc<OnceCell<Result<Started>>>;
+
+pub struct OnDemand {
+    cluster: Cluster,
+    options: Fallback,
+    by_node: Mutex<HashMap<String, Slot>>,
+}
+
+fn pod(name: &str, node: &str, image: &str, user: &str, options: &Fallback) -> Value {
+    let mut pod = json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": name, "labels": {"sidecar.istio.io/inject": "false"}, "annotations": {"linkerd.io/inject": "disabled"}},
+        "spec": {
+            "nodeName": node,
+            "restartPolicy": "Never",
+            "activeDeadlineSeconds": LIFETIME.as_secs(),
+            "terminationGracePeriodSeconds": 5,
+            "priorityClassName": options.agent_priority_class,
+            "tolerations": [{"operator": "Exists"}],
+            // The pod starts even where the CNI is broken.
+            "hostNetwork": true,
+            "hostPID": true,
+            "automountServiceAccountToken": false,
+            "enableServiceLinks": false,
+            "containers": [{
+                "name": CONTAINER,
+                "image": image,
+                "imagePullPolicy": "IfNotPresent",
+                "command": [PROGRAM, "stand-by"],
+                "env": [{"name": "NODESCOPE_NODE_NAME", "value": node}, {"name": "MALLOC_ARENA_MAX", "value": "2"}],
+                "securityContext": {"privileged": true, "runAsUser": 0, "readOnlyRootFilesystem": true},
+                // With no request, it fits on a node whose resources are all spoken for.
+                "resources": {"requests": {"cpu": "0", "memory": "0"}, "limits": {"cpu": "2", "memory": "1Gi"}},
+                "terminationMessagePolicy": "FallbackToLogsOnError",
+                "volumeMounts": [{"name": "host", "mountPath": "/host", "mountPropagation": "HostToContainer"}],
+            }],
+            "volumes": [{"name": "host", "hostPath": {"path": "/", "type": "Directory"}}],
+        },
+    });
+    Purpose::OnDemandAgent.mark(&mut pod, user);
+    pod
+}
+
+fn hint(obstacle: Obstacle) -> Option<String> {
+    match obstacle {
+        Obstacle::Image => Some("name an image that the node can pull, with --agent-image".into()),
+        Obstacle::Kubelet => {
+            Some("--agent-priority-class system-node-critical gets past that, and can evict other pods".into())
+        }
+        Obstacle::InitContainer | Obstacle::Other => None,
+    }
+}
+
+/// Joins a command's input and output to a byte stream. Returns why the command ended.
+async fn bridge(input: Input, mut output: Output, stream: DuplexStream) -> Error {
+    let (mut from_caller, mut to_caller) = tokio::io::split(stream);
+    let send = async {
+        let mut buffer = vec![0; BUFFER_BYTES];
+        while let Ok(length @ 1..) = from_caller.read(&mut buffer).await {
+            input.write(&buffer[..length]).await;
+        }
+    };
+    let mut complaint = String::new();
+    let receive = async {
+        loop {
+            match output.next().await? {
+                Reply::Output(Stream::Out, bytes) => to_caller.write_all(&bytes).await?,
+                Reply::Output(Stream::Err, bytes) if complaint.len() < 1000 => {
+                    complaint += &String::from_utf8_lossy(&bytes)
+                }
+                Reply::Output(..) => {}
+                Reply::Exit(status) => {
+                    return Ok(Error::new(format!("it exited with status {status}: {}", complaint.trim())));
+                }
+            }
+        }
+    };
+    tokio::select! {
+        end = receive => end.unwrap_or_else(|error| error),
+        () = send => Error::new("it does not speak the agent's protocol"),
+    }
+}
+
+impl OnDemand {
+    pub fn new(cluster: Cluster, options: Fallback) -> Self {
+        Self { cluster, options, by_node: Mutex::default() }
+    }
+
+    pub fn options(&self) -> &Fallback {
+        &self.options
+    }
+
+    fn slot(&self, node: &str) -> Slot {
+        self.by_node.lock().unwrap_or_else(PoisonError::into_inner).entry(node.into()).or_default().clone()
+    }
+
+    pub fn running_on(&self, node: &str) -> Option<PodRef> {
+        Some(self.slot(node).get()?.as_ref().ok()?.pod.clone())
+    }
+
+    /// The pod spec of the installed agents, or null. Those who may reach agents may list their pods, but no more.
+    async fn installed(&self) -> Value {
+        let daemon_set = format!("/apis/apps/v1/namespaces/{NAMESPACE}/daemonsets/{AGENT}");
+        if let Ok(mut daemon_set) = pods::get(&self.cluster, &daemon_set).await {
+            return daemon_set["spec"]["template"]["spec"].take();
+        }
+        let agents =
+            format!("/api/v1/namespaces/{NAMESPACE}/pods?limit=1&labelSelector=app.kubernetes.io/name%3D{AGENT}");
+        pods::get(&self.cluster, &agents).await.unwrap_or_default()["items"][0]["spec"].clone()
+    }
+
+    async fn create(&self, mut pod: Value, installed: &Value) -> Result<Value> {
+        let create = async |pod: &mut Value, namespace: &str| {
+            pod["metadata"]["namespace"] = namespace.into();
+            pod["spec"]["imagePullSecrets"] = json!((namespace == NAMESPACE).then(|| &installed["imagePullSecrets"]));
+            temporary::create(&self.cluster, pod).await
+        };
+        let created = match &self.options.agent_namespace {
+            Some(namespace) => create(&mut pod, namespace).await,
+            None => match create(&mut pod, NAMESPACE).await {
+                Err(error) if matches!(error.kind, Kind::Forbidden | Kind::NotFound) => {
+                    create(&mut pod, &self.cluster.namespace).await
+                }
+                created => created,
+            },
+        };
+        created.map_err(|error| match refusal::pod_security_level(&error) {
+            Some(level) => error.clone().hint(refusal::privileged_namespace_hint(level, "--agent-namespace")),
+            None => error.hint("it takes the right to create privileged pods; --agent-namespace picks where"),
+        })
+    }
+
+    async fn start(&self, node: &str, absence: &Error) -> Result<Started> {
+        let (cluster, installed) = (&self.cluster, self.installed().await);
+        let Some(image) = self.options.agent_image.as_deref().or(installed["containers"][0]["image"].as_str()) else {
+            let hint =
+                absence.hint.iter().map(String::as_str).chain(["or start one for this command: --agent-image REF"]);
+            return Err(absence.clone().hint(hint.collect::<Vec<_>>().join("\n")));
+        };
+        let start = async {
+            kubelet::require_linux(cluster, node).await?;
+            kubelet::require_alive(cluster, node).await?;
+            let name = pods::random_name(&format!("node-debugger-{node}"))?;
+            let pod = pod(&name, node, image, &cluster.user_name().await, &self.options);
+            let pod = PodRef::of(&self.create(pod, &installed).await?);
+            output::notice(format_args!("node {node}: {absence}"));
+            output::notice(format_args!("starting an on-demand agent in {pod}, which is removed afterwards"));
+            let wait = Wait { cluster, pod: &pod, container: CONTAINER };
+            match wait.until_started(START_DEADLINE, false, hint).await? {
+                (_, None) => Ok(Started { _lease: super::channel(self.open(&pod).await?).await?, pod }),
+                (_, Some(end)) => Err(Error::new(format!("it exited with status {} at once", end.status))
+                    .hint(format!("is {image} the agent's image, of this version? --agent-image names another"))),
+            }
+        };
+        start.await.context(format_args!("{absence}, and an on-demand agent cannot start"))
+    }
+
+    /// Calls for one node share one pod, or one failure. `absence` says why the installed agent does not serve.
+    pub async fn start_once(&self, node: &str, absence: &Error) -> Result<PodRef> {
+        Ok(self.slot(node).get_or_init(|| self.start(node, absence)).await.clone()?.pod)
+    }
+
+    /// A stream on which gRPC can start.
+    pub async fn open(&self, pod: &PodRef) -> Result<impl Io + use<>> {
+        let command = [PROGRAM, "serve", "--stdio", "--host-root=/host"].map(String::from);
+        let request =
+            Request { pod, container: CONTAINER, command: Some(&command), stdin: true, outputs: Outputs::Separate };
+        let open = async {
+            let (input, output) = request.open(&self.cluster).await?;
+            let (near, far) = tokio::io::duplex(BUFFER_BYTES);
+            let bridge = tokio::spawn(bridge(input, output, far));
+            // The tunnel's heartbeat tells each end when the other has gone, even if the link says nothing.
+            match Tunnel::open(near, Opening::Normal).await {
+                Ok(tunnel) => Ok(tunnel),
+                Err(error) => Err(bridge.await.unwrap_or(error.into())),
+            }
+        };
+        let opened = timeout(OPEN_DEADLINE, open).await.unwrap_or_else(|_| Err(Error::new("it does not answer")));
+        opened.context(format_args!("cannot reach the on-demand agent in {pod}"))
+    }
+}

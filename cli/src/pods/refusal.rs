@@ -1,0 +1,42 @@
+//! Reads why admission refused a pod.
+
+use crate::error::Error;
+
+/// The Pod Security level that refused it: `baseline` or `restricted`.
+pub fn pod_security_level(error: &Error) -> Option<&str> {
+    error.message.split_once("violates PodSecurity \"")?.1.split([':', '"']).next()
+}
+
+/// Whether a policy refused what the pod asks for, where RBAC or a quota would refuse any pod.
+pub fn is_by_policy(error: &Error) -> bool {
+    let signs = ["violates PodSecurity", "admission webhook", "ValidatingAdmissionPolicy"];
+    signs.iter().any(|sign| error.message.contains(sign))
+}
+
+/// The names that the pod has twice, which is what an injector makes of a copy that has its sidecar already.
+pub fn duplicate_names(error: &Error) -> Vec<&str> {
+    error.message.split(".name: Duplicate value: \"").skip(1).filter_map(|rest| rest.split('"').next()).collect()
+}
+
+/// The way forward for a pod that needs the node's namespaces. `flag` is the one that picks its namespace.
+pub fn privileged_namespace_hint(level: &str, flag: &str) -> String {
+    format!(
+        "Pod Security enforces {level} here, by the namespace's label or the cluster's default\n\
+         use a namespace that allows privileged pods, as in: {flag} kube-system"
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_level_and_the_duplicates_are_read_from_the_message() {
+        let refused = Error::new(r#"pods "a" is forbidden: violates PodSecurity "baseline:v1.30": host namespaces"#);
+        assert_eq!(pod_security_level(&refused), Some("baseline"));
+        assert!(duplicate_names(&refused).is_empty());
+        let twice =
+            r#"[spec.volumes[2].name: Duplicate value: "certs", spec.containers[2].name: Duplicate value: "proxy"]"#;
+        assert_eq!(duplicate_names(&Error::new(twice)), ["certs", "proxy"]);
+    }
+}
