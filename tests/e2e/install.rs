@@ -58,5 +58,5 @@ fn an_image_that_cannot_be_pulled_costs_one_node_its_agent() {
     let lab = Lab::exclusive();
     let _restore = restore(&lab);
     lab.nodescope("install --image 127.0.0.1:1/missing:1").fails(2, "ImagePullBackOff");
-    lab.nodescope("shell --all-nodes -- true").fails(125, "1 succeeded; 1 failed");
+    lab.nodescope("shell --all-nodes --no-fallback -- true").fails(125, "1 succeeded; 1 failed");
 }

@@ -6,6 +6,7 @@ mod bad_input;
 mod capture;
 mod containers;
 mod cp;
+mod debug;
 mod fan_out;
 mod handshake;
 mod inspect;

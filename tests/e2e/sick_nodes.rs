@@ -56,7 +56,7 @@ fn with_the_kubelet_frozen_the_agent_answers_and_an_upgrade_leaves_it_be() {
     the_main_job_works(&lab, &address);
 
     let _blocked = cut_off_from_the_control_plane(&lab);
-    let fan_out = lab.nodescope("shell --all-nodes -- hostname").spawn().until("node1: node1");
+    let fan_out = lab.nodescope("shell --all-nodes --no-fallback -- hostname").spawn().until("node1: node1");
     assert_eq!(fan_out.stderr(), "", "the live node's answer did not wait for the dead one");
     fan_out.finish().fails(125, "cannot run on node node2: no route leads to its agent");
 }

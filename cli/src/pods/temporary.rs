@@ -28,13 +28,18 @@ const PATIENCE: Duration = Duration::from_secs(15);
 type Creation = Shared<BoxFuture<'static, Result<Value>>>;
 
 static PODS: Mutex<Vec<(Cluster, Creation)>> = Mutex::new(Vec::new());
-static FIRST_POD: Notify = Notify::const_new();
+static WATCH: Notify = Notify::const_new();
+
+/// From now on, a signal that nothing else listens for ends the command in order.
+pub fn watch_signals() {
+    WATCH.notify_one();
+}
 
 pub async fn create(cluster: &Cluster, pod: &Value) -> Result<Value> {
     let (client, pod) = (cluster.clone(), pod.clone());
     let creation = async move { super::create(&client, &pod, Write::ForReal).await }.boxed().shared();
     PODS.lock().unwrap_or_else(PoisonError::into_inner).push((cluster.clone(), creation.clone()));
-    FIRST_POD.notify_one();
+    watch_signals();
     // Lets `interrupted` start listening.
     tokio::task::yield_now().await;
     creation.await
@@ -42,7 +47,7 @@ pub async fn create(cluster: &Cluster, pod: &Value) -> Result<Value> {
 
 /// Returns on a signal that would otherwise end the program with pods left to remove.
 async fn interrupted() -> Result<Stop> {
-    FIRST_POD.notified().await;
+    WATCH.notified().await;
     signals::unheeded().await
 }
 

@@ -69,13 +69,9 @@ impl Planner<'_> {
             () if !choice.may_be_root => Some("admission refuses root here"),
             () => None,
         };
-        if powerless && obstacle.is_none() {
-            profile::run_as_root(container);
-        } else if user.uid == Some(0)
-            && customised
-            && self.custom["securityContext"]["runAsNonRoot"].is_null()
-            && user.must_not_be_root
-        {
+        let own = &self.custom["securityContext"];
+        let custom_root = own["runAsUser"] == 0 && own["runAsNonRoot"].is_null() && user.must_not_be_root;
+        if custom_root || powerless && obstacle.is_none() {
             profile::run_as_root(container);
         } else if user.needs_number() && !image_is_vetted {
             profile::run_as_non_root(container, source.uid());

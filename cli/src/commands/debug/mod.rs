@@ -35,7 +35,7 @@ use crate::{
     connect::Remote,
     error::{Context, Error, Result},
     output,
-    pods::{PodRef, Write, kubelet},
+    pods::{PodRef, Write, kubelet, temporary},
 };
 
 fn default_image() -> Result<String> {
@@ -108,6 +108,8 @@ impl Debug {
         let (targets, default_image) = (subjects::named(self, globals.namespace.as_deref())?, &default_image()?);
         let remote = Remote::new(globals).await?;
         let (namespace, user) = (&remote.cluster.namespace, &remote.cluster.user_name().await);
+        // Once one session has listened for signals, they no longer end the program by themselves.
+        temporary::watch_signals();
         let mut highest = 0;
         for target in targets {
             let outcome = async {

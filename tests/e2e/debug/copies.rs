@@ -1,0 +1,74 @@
+//! Copies of pods, and what a debug container takes from its target.
+
+use nodescope_tests::{BUSYBOX, Lab, wait_until};
+use serde_json::json;
+
+use super::{debug, pod_names};
+
+#[test]
+fn a_crashing_container_is_held_open_in_a_copy() {
+    let lab = Lab::shared();
+    let app = json!({"command": ["false"], "env": [{"name": "OWN", "value": "1"}]});
+    lab.create_pod("web", BUSYBOX, app, json!({}));
+    wait_until("a crash", || !lab.get("pod/web", ".status.containerStatuses[0].lastState.terminated").is_empty());
+    let session = debug(&lab, "web --copy-to open --container app --env NEW=2 -i -- sh").stdin("echo $OWN$NEW");
+    assert_eq!(session.ok(), "12");
+    assert_eq!(lab.nodescope("shell open -- sh -c 'echo $NEW'").ok(), "2");
+    debug(&lab, "web --copy-to open --container app -- sh").fails(125, "already exists");
+    debug(&lab, "web --copy-to new --replace --container app -- sleep 1000").ok();
+    assert_eq!(pod_names(&lab), "new open");
+}
+
+#[test]
+fn a_copy_gets_no_traffic_and_no_controller_without_a_warning() {
+    let lab = Lab::shared();
+    let probe = json!({"exec": {"command": ["true"]}});
+    let container =
+        |name| json!({"name": name, "image": BUSYBOX, "command": ["sleep", "1000"], "livenessProbe": probe});
+    let mut sidecar = container("sidecar");
+    sidecar["restartPolicy"] = "Always".into();
+    let pod =
+        json!({"terminationGracePeriodSeconds": 0, "containers": [container("app")], "initContainers": [sidecar]});
+    let deployment = json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web"}, "spec": {
+        "selector": {"matchLabels": {"app": "web"}}, "template": {"metadata": {"labels": {"app": "web"}}, "spec": pod}}});
+    lab.apply(deployment.clone());
+    lab.kubectl("create service clusterip web --tcp 80").ok();
+    wait_until("its pod", || !pod_names(&lab).is_empty());
+
+    let flags = format!("--copy-to copy --set-image '*={BUSYBOX}' --image-pull-secret pull");
+    debug(&lab, &format!("-f - {flags}")).stdin(deployment.to_string()).fails(0, "using pod web-");
+    let copy = lab.kubectl("get pod copy -o json").json();
+    assert!(copy["metadata"]["labels"]["app"].is_null() && !copy["spec"].to_string().contains("Probe"), "{copy}");
+    assert_eq!(copy["spec"]["imagePullSecrets"], json!([{"name": "pull"}]));
+    let kept = debug(&lab, "deploy/web --copy-to kept --keep-labels --no-wait").fails(0, "service web will send");
+    assert!(kept.stderr.contains("replicaset web-"), "{}", kept.stderr);
+}
+
+#[test]
+fn inherit_takes_mounts_variables_and_user_but_no_sub_path() {
+    let lab = Lab::shared();
+    lab.kubectl("create secret generic db --from-literal PASSWORD=hunter2").ok();
+    let app = json!({
+        "command": ["sh", "-c", "echo shared >/data/file; exec sleep 1000"],
+        "securityContext": {"runAsUser": 1234, "runAsGroup": 99},
+        "envFrom": [{"secretRef": {"name": "db"}}],
+        "env": [{"name": "PLAIN", "value": "p"}],
+        "volumeMounts": [{"name": "data", "mountPath": "/data"}, {"name": "other", "mountPath": "/part", "subPath": "a"}],
+    });
+    lab.create_pod(
+        "web",
+        BUSYBOX,
+        app,
+        json!({"volumes": [{"name": "data", "emptyDir": {}}, {"name": "other", "emptyDir": {}}]}),
+    );
+    lab.ready("web");
+    let yaml = debug(&lab, "web --inherit --dry-run -o yaml").ok();
+    assert!(
+        yaml.contains("ephemeralContainers")
+            && !yaml.contains("hunter2")
+            && super::ephemeral_names(&lab, "web").is_empty()
+    );
+    let script = "echo $(id -u) $(id -g) $PASSWORD $PLAIN $(cat /data/file); test ! -e /part";
+    let outcome = debug(&lab, "web --inherit -i -- sh -c").arg(script).fails(0, "/part is not mounted");
+    assert_eq!(outcome.text(), "1234 99 hunter2 p shared");
+}

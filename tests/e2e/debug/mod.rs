@@ -1,0 +1,27 @@
+//! `debug`, `cleanup` and the on-demand agent.
+
+mod copies;
+mod obstacles;
+mod on_demand;
+mod parity;
+mod streams;
+
+use nodescope_tests::{BUSYBOX, Lab, Run};
+
+/// The lab has no registry, so its own busybox stands in for the default image.
+fn debug(lab: &Lab, arguments: &str) -> Run {
+    lab.nodescope(&format!("debug {arguments}")).env("NODESCOPE_DEBUG_IMAGE", BUSYBOX)
+}
+
+fn pod_names(lab: &Lab) -> String {
+    lab.get("pods", ".items[*].metadata.name")
+}
+
+fn ephemeral_names(lab: &Lab, pod: &str) -> String {
+    lab.get(&format!("pod/{pod}"), ".spec.ephemeralContainers[*].name")
+}
+
+/// For a test that makes no pod of its own first.
+fn ready_for_pods(lab: &Lab) {
+    nodescope_tests::wait_until("the service account", || lab.kubectl("get serviceaccount default").succeeds());
+}

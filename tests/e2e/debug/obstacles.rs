@@ -1,0 +1,86 @@
+//! Pod Security, non-root pods, containers that cannot start, and bad input.
+
+use nodescope_tests::{BUSYBOX, Lab, nodescope};
+use serde_json::json;
+
+use super::{debug, ephemeral_names, pod_names};
+
+#[test]
+fn profiles_on_a_non_root_pod_and_under_pod_security() {
+    let lab = Lab::shared();
+    let app = json!({"securityContext": {"runAsUser": 1234, "allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}});
+    let spec = json!({"securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}}});
+    for pod in ["lax", "web"] {
+        lab.create_pod(pod, BUSYBOX, app.clone(), spec.clone());
+    }
+    lab.ready("lax");
+    lab.ready("web");
+    assert_eq!(debug(&lab, "lax -i -- id -u").fails(0, "have no effect").text(), "1234");
+    debug(&lab, "lax -i --profile netadmin -- ip link set lo mtu 9000").ok();
+
+    lab.kubectl(&format!("label namespace {} pod-security.kubernetes.io/enforce=restricted", lab.namespace)).ok();
+    nodescope_tests::wait_until("Pod Security", || !debug(&lab, "node/node1 --dry-run=server").succeeds());
+    let refused = debug(&lab, "web -i --profile netadmin -- true").fails(125, "NET_ADMIN");
+    assert!(refused.stderr.contains("--profile restricted"), "{}", refused.stderr);
+    assert_eq!(debug(&lab, "web -i -- id -u").fails(0, "using profile restricted").text(), "1234");
+    debug(&lab, "node/node1 -i -- true").fails(125, "Pod Security enforces restricted here");
+    assert_eq!(ephemeral_names(&lab, "web").split(' ').count(), 1);
+}
+
+#[test]
+fn what_cannot_start_says_why_and_what_can_be_known_adds_nothing() {
+    let lab = Lab::shared();
+    lab.pod("web", BUSYBOX);
+    for (name, content) in [("typo.yaml", "workDir: /"), ("image.json", r#"{"image": "a"}"#), ("list.yaml", "env: 1")] {
+        std::fs::write(lab.file(name), content).unwrap();
+    }
+    for (flags, message) in [
+        ("web --target ap", "its containers: app"),
+        ("web -c app", "has a container app already"),
+        ("web --image-pull-secret pull", "the pod's own secrets only"),
+        ("web --custom typo.yaml", "workDir"),
+        ("web --custom image.json", "may not set image"),
+        ("web --custom list.yaml", "not a container"),
+        ("web --copy-to copy --set-image ap=a", "no container \"ap\""),
+        ("node/node1 --target app", "does not apply to a node"),
+        ("node/absent", "there is no node absent"),
+    ] {
+        debug(&lab, flags).fails(125, message);
+    }
+    assert_eq!(ephemeral_names(&lab, "web"), "");
+
+    let unmountable = json!({"volumes": [{"name": "v", "secret": {"secretName": "absent"}}]});
+    lab.create_pod("stuck", BUSYBOX, json!({"volumeMounts": [{"name": "v", "mountPath": "/v"}]}), unmountable);
+    let runs = [
+        ("node/node1 -i --image 127.0.0.1:1/missing:1", "127.0.0.1:1/missing:1"),
+        ("web -i --image absent --image-pull-policy Never", "ErrImageNeverPull"),
+        ("stuck --copy-to late --rm -i --timeout 1s", "did not start within 1s"),
+    ];
+    for (run, message) in runs.map(|(flags, message)| (debug(&lab, flags).spawn(), message)) {
+        run.finish().fails(125, message);
+    }
+    let waiting = debug(&lab, "stuck --copy-to slow --rm -i").spawn().until("secret \"absent\" not found");
+    waiting.signal(nix::sys::signal::Signal::SIGINT);
+    waiting.finish().fails(130, "");
+    assert_eq!(pod_names(&lab), "stuck web");
+}
+
+#[test]
+fn flags_that_cannot_work_are_refused_before_any_request() {
+    for (flags, message) in [
+        ("", "TARGET"),
+        ("web --image Busybox", "not an image reference"),
+        ("web --replace", "applies only to a copy"),
+        ("web --set-image a=b", "applies only to a copy"),
+        ("web --copy-to b --target app", "--share-processes"),
+        ("web --copy-to b --rm", "add -i or --attach"),
+        ("web --copy-to b -i --rm --replace", "neither pod"),
+        ("a b --copy-to c", "one target"),
+        ("web --profile root", "sysadmin"),
+        ("web --env A", "NAME=VALUE"),
+        ("-f /dev/zero", "limit of 4 MiB"),
+        ("-f /dev/null", "no target"),
+    ] {
+        nodescope(&format!("debug {flags}")).fails(125, message);
+    }
+}

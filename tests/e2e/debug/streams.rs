@@ -1,0 +1,138 @@
+//! Input, output and the exit status, by each way of streaming.
+
+use nix::sys::signal::Signal;
+use nodescope_tests::{BUSYBOX, DISTROLESS, Lab, Terminal, noise, wait_until};
+
+use super::{debug, ephemeral_names, pod_names, ready_for_pods};
+
+#[test]
+fn the_status_and_the_output_are_the_commands_in_every_mode() {
+    let lab = Lab::shared();
+    lab.pod("web", DISTROLESS);
+    for way in ["agent", "attach"] {
+        let cases = [("web", 0), ("web --target app", 42), ("web --copy-to copy --rm", 1), ("node/node1", 137)];
+        let runs = cases.map(|(mode, status)| {
+            let script = format!("echo once; exit {status}");
+            (debug(&lab, &format!("{mode} --streams {way} --attach --no-stdin -- sh -c")).arg(script).spawn(), status)
+        });
+        let missing = debug(&lab, &format!("node/node2 --streams {way} --attach --no-stdin -- missing")).spawn();
+        for (run, status) in runs {
+            assert_eq!(run.finish().fails(status, "").stdout, b"once\n", "{way}");
+        }
+        missing.finish().fails(127, "missing");
+        assert_eq!(pod_names(&lab), "web");
+    }
+    // A holder ends with its session, and with its status.
+    wait_until("every ephemeral container to end", || {
+        let statuses = lab.get("pod/web", ".status.ephemeralContainerStatuses[*].state.terminated.exitCode");
+        let mut statuses: Vec<_> = statuses.split(' ').collect();
+        statuses.sort();
+        statuses == ["0", "0", "42", "42"]
+    });
+}
+
+#[test]
+fn bytes_are_exact_by_the_agent_and_by_exec_and_input_ends_by_attach() {
+    let lab = Lab::shared();
+    lab.pod("web", DISTROLESS);
+    let data = [&noise(7, 2 << 20)[..], b"\r\n"].concat();
+    for way in ["auto", "exec"] {
+        let run = debug(&lab, &format!("web -qi --streams {way} -- sh -c 'cat; echo $$ | wc -w >&2; exit 3'"));
+        let outcome = run.stdin(data.clone()).run().fails(3, "");
+        assert!(outcome.stdout == data && outcome.stderr == "1\n", "{way}: {}", outcome.stderr);
+    }
+    let events = || lab.get("events", ".items[*].message");
+    wait_until("the agent's record of the session", || events().contains("admin started nodescope shell"));
+    assert_eq!(debug(&lab, "web -i --streams attach -- wc -c").stdin(data.clone()).ok(), data.len().to_string());
+}
+
+#[test]
+fn a_user_who_may_not_use_the_agent_attaches() {
+    let lab = Lab::shared();
+    lab.pod("web", DISTROLESS);
+    let user = format!("--as {}", lab.namespace);
+    let grant = |role: &str, rule: &str| {
+        lab.kubectl(&format!("create role {role} {rule}")).ok();
+        lab.kubectl(&format!("create rolebinding {role} --role {role} --user {}", lab.namespace)).ok();
+    };
+    grant("add", "--verb get,patch --resource pods,pods/ephemeralcontainers,pods/log");
+    debug(&lab, &format!("{user} web -i -- cat")).fails(125, "you lack get on pods/attach");
+    assert_eq!(ephemeral_names(&lab, "web"), "");
+    grant("attach", "--verb get,create --resource pods/attach");
+    assert_eq!(debug(&lab, &format!("{user} web -i -c mine -- cat")).stdin("hello\n").ok(), "hello");
+    // A refused upgrade shows the server's own words.
+    debug(&lab, "web -c idle -- sleep 1000").ok();
+    debug(&lab, &format!("{user} web -c idle --attach -- true")).fails(125, "resource \"pods/exec\"");
+}
+
+#[test]
+fn an_image_with_no_shell_is_attached_to() {
+    let lab = Lab::shared();
+    ready_for_pods(&lab);
+    let outcome = debug(&lab, &format!("node/node1 --image {DISTROLESS} --attach --no-stdin -- /httpd -e a@b")).run();
+    assert_eq!(outcome.fails(0, "the image lacks sh").text(), "a&#64;b");
+    assert_eq!(pod_names(&lab), "");
+}
+
+#[test]
+fn a_terminal_by_the_agent_and_by_attach_with_reattaching() {
+    let lab = Lab::shared();
+    lab.pod("web", DISTROLESS);
+    let terminal = Terminal::open(&lab);
+    terminal.enter(&format!("NODESCOPE_DEBUG_IMAGE={BUSYBOX} nodescope debug web --target app; echo first=$?"));
+    terminal.until("/ #");
+    terminal.enter("stty size; cat /proc/1/root/www/healthz; exit 7");
+    assert!(terminal.until("first=7").contains("40 120\nok"));
+
+    let greeter = "sh -c 'echo early-$((1+1)); exec sh'";
+    terminal.enter(&format!(
+        "clear; nodescope debug -it web -c own --image {BUSYBOX} --streams attach -- {greeter}; echo left=$?"
+    ));
+    terminal.until("early-2");
+    terminal.enter("kept=yes; echo set-$kept");
+    assert_eq!(terminal.until("set-yes").matches("early-2").count(), 1);
+    terminal.press("C-p C-q");
+    assert!(terminal.until("left=0").contains("re-attach with"));
+    terminal.enter("clear; nodescope debug web -c own --attach; echo second=$?");
+    terminal.until("joining container own");
+    terminal.enter("echo still-$kept; exit 9");
+    assert!(terminal.until("second=9").contains("still-yes"));
+    assert_eq!(ephemeral_names(&lab, "web").split(' ').count(), 2);
+}
+
+#[test]
+fn a_nodes_pod_goes_on_signals_and_cleanup_takes_only_what_nodescope_made() {
+    let lab = Lab::shared();
+    ready_for_pods(&lab);
+    let start = |flags: &str| {
+        debug(&lab, &format!("node/node2 -i {flags} -- sh -c 'cat /host/etc/machine-id; echo ready; exec sleep 1000'"))
+            .spawn()
+    };
+    let signals = [(Signal::SIGINT, "agent"), (Signal::SIGTERM, "attach"), (Signal::SIGHUP, "exec")];
+    for (signal, run) in signals.map(|(signal, way)| (signal, start(&format!("--streams {way}")))) {
+        let run = run.until("ready\n");
+        run.signal(signal);
+        let outcome = run.finish().fails(128 + signal as i32, "");
+        assert!(outcome.text().starts_with(&lab.on_node(2, "cat /etc/machine-id").ok()));
+    }
+    let waiting = start("").until("created pod");
+    waiting.signal(Signal::SIGTERM);
+    waiting.finish();
+    assert_eq!(pod_names(&lab), "");
+
+    start("").until("ready\n").signal(Signal::SIGKILL);
+    let left = pod_names(&lab);
+    assert_eq!(lab.get(&format!("pod/{left}"), ".spec.activeDeadlineSeconds"), "43200");
+    wait_until("the holder to miss its lease", || lab.get(&format!("pod/{left}"), ".status.phase") == "Failed");
+    lab.kubectl(&format!("debug {left} --copy-to theirs --set-image '*=a'")).ok();
+    debug(&lab, "node/node2 --as someone --as-group system:masters --keep -- sleep 1000").ok();
+    let actions = |flags: &str| {
+        let mut list = lab.nodescope(&format!("cleanup -o json {flags}")).json()["items"].as_array().unwrap().clone();
+        list.sort_by_key(|item| item["createdBy"].to_string());
+        list.iter().map(|item| item["action"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(actions("--dry-run"), "would-remove kept");
+    assert_eq!(actions(""), "removed kept");
+    assert_eq!(actions("--all-users"), "removed");
+    assert_eq!(pod_names(&lab), "theirs");
+}
