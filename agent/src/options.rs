@@ -64,7 +64,7 @@ pub struct Serve {
     #[arg(long, default_value_t = 100, value_name = "N")]
     pub max_sessions_per_user: usize,
     /// The most connections that may be open at once
-    #[arg(long, default_value_t = 256, value_name = "N")]
+    #[arg(long, default_value_t = 512, value_name = "N")]
     pub max_connections: usize,
     /// The most connections that one user may have open at once
     #[arg(long, default_value_t = 128, value_name = "N")]

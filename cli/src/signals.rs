@@ -26,6 +26,14 @@ impl Stop {
     }
 }
 
+/// Whether SIGHUP is ignored. Only Linux tells that without `unsafe`.
+#[cfg(unix)]
+fn under_nohup() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status.lines().find_map(|line| u128::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    ignored.is_some_and(|signals| signals & 1 != 0)
+}
+
 /// Once this exists, these signals no longer end the program by themselves.
 pub struct Stops(futures::stream::SelectAll<futures::stream::BoxStream<'static, Stop>>);
 
@@ -42,7 +50,11 @@ impl Stops {
         let streams = {
             use tokio::signal::unix::{SignalKind, signal};
             [
-                as_stream!(signal(SignalKind::hangup()), Stop::Hangup),
+                if under_nohup() {
+                    stream::empty().boxed()
+                } else {
+                    as_stream!(signal(SignalKind::hangup()), Stop::Hangup)
+                },
                 as_stream!(signal(SignalKind::interrupt()), Stop::Interrupt),
                 as_stream!(signal(SignalKind::quit()), Stop::Quit),
                 as_stream!(signal(SignalKind::terminate()), Stop::Terminate),

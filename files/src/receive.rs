@@ -70,7 +70,7 @@ fn apply(entry: &FileEntry, file: &File) {
     let time = if entry.modified_ns < 0 { UNIX_EPOCH.checked_sub(offset) } else { UNIX_EPOCH.checked_add(offset) };
     // Some filesystems have no modes, or no times. The data matters more.
     let _ = time.map(|time| file.set_modified(time));
-    let _ = platform::set_mode(file, entry.mode);
+    let _ = platform::set_mode(file, entry.mode.unwrap_or(0o644));
 }
 
 fn beside(path: &Path) -> (Builder<'static, 'static>, &Path) {
@@ -80,11 +80,12 @@ fn beside(path: &Path) -> (Builder<'static, 'static>, &Path) {
 }
 
 impl OpenFile {
-    fn create(path: PathBuf, entry: FileEntry, at_top: bool) -> io::Result<Self> {
+    fn create(path: PathBuf, mut entry: FileEntry, at_top: bool) -> io::Result<Self> {
         if at_top && !path.exists() && path.as_os_str().as_encoded_bytes().ends_with(b"/") {
             return Err(io::Error::new(io::ErrorKind::NotFound, "there is no such folder"));
         }
         let old = path.symlink_metadata().ok().filter(|old| !old.is_symlink());
+        entry.mode = entry.mode.or(old.as_ref().map(platform::mode_of));
         let (file, temporary) = match old {
             Some(old) if old.is_dir() => return Err(io::ErrorKind::IsADirectory.into()),
             // Renaming over /dev/null would destroy it.
@@ -104,7 +105,12 @@ impl OpenFile {
         self.checksum.verify(sha256)?;
         let Some(temporary) = self.temporary else { return Ok(()) };
         apply(&self.entry, &self.file);
-        Ok(temporary.persist(&self.path)?)
+        temporary.persist(&self.path).map_err(|failure| match failure.error.kind() {
+            io::ErrorKind::ResourceBusy => {
+                io::Error::other("it is a mount, so it cannot be replaced; write it in place with `shell -- tee`")
+            }
+            _ => failure.error,
+        })
     }
 }
 
@@ -206,7 +212,7 @@ mod tests {
     use super::*;
 
     fn named(name: &str) -> FileEntry {
-        FileEntry { name: name.to_owned().into(), mode: 0o6755, link_target: "..".into(), ..Default::default() }
+        FileEntry { name: name.to_owned().into(), mode: Some(0o6755), link_target: "..".into(), ..Default::default() }
     }
 
     fn file(name: &str) -> Vec<Piece> {

@@ -24,7 +24,7 @@ fn nanoseconds(time: SystemTime) -> i64 {
 fn entry(path: &Path, metadata: &Metadata) -> FileEntry {
     FileEntry {
         name: path.file_name().unwrap_or_default().as_encoded_bytes().to_vec().into(),
-        mode: platform::mode_of(metadata),
+        mode: Some(platform::mode_of(metadata)),
         modified_ns: metadata.modified().map(nanoseconds).unwrap_or_default(),
         link_target: Default::default(),
     }
@@ -103,7 +103,7 @@ pub fn send_tree(path: &Path, sink: Sink<'_>) -> io::Result<()> {
 
 /// Sends a stream of bytes as one new file.
 pub fn send_stream(from: impl Read, sink: Sink<'_>) -> io::Result<()> {
-    sink(Piece::File(FileEntry { mode: 0o644, modified_ns: nanoseconds(SystemTime::now()), ..Default::default() }))?;
+    sink(Piece::File(FileEntry { modified_ns: nanoseconds(SystemTime::now()), ..Default::default() }))?;
     send_data("standard input".as_ref(), from, sink)?;
     sink(Piece::End(Mark {}))
 }

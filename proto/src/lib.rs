@@ -22,5 +22,8 @@ pub const DESCRIPTORS: &[u8] = include_bytes!("generated/descriptors.binpb");
 /// This release.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
+/// How much standard input an agent queues for a session.
+pub const STDIN_QUEUE_BYTES: usize = 1 << 20;
+
 /// The largest gRPC message that an agent accepts.
 pub const MAX_REQUEST_BYTES: usize = 1 << 20;

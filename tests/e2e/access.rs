@@ -132,7 +132,22 @@ fn removing_a_binding_ends_that_users_streams_and_no_others() {
     let shell = |flags: &str| lab.nodescope(&format!("{flags} shell mine -- sh -c 'echo up; cat'")).spawn().until("up");
     let (mut admins, theirs) = (shell(""), shell(&user));
     let capture = lab.nodescope(&format!("{user} capture mine -w out.pcapng")).spawn().until("capturing");
-    lab.kubectl("delete rolebindings --all").ok();
+    // This user keeps the right on the pod, and loses the one on the node, which a rule with a name gave.
+    let name = &lab.namespace;
+    let _remove = Undo::by(lab.kubectl("delete clusterrole").arg(name));
+    let rule =
+        json!({"apiGroups": ["nodescope.io"], "resources": ["nodes"], "resourceNames": ["node1"], "verbs": ["exec"]});
+    lab.apply(json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": name}, "rules": [rule]}));
+    lab.kubectl(&format!("create clusterrolebinding {name} --clusterrole {name} --user {name}-exec")).ok();
+    let raised_user = lab.user_with(&["exec"]);
+    nodescope_tests::wait_until("the node's right", || {
+        lab.nodescope(&format!("{raised_user} shell node/node1 -- true")).succeeds()
+    });
+    lab.nodescope(&format!("{raised_user} shell node/node2 -- true")).fails(125, "you lack");
+    let raised = shell(&format!("{raised_user} --user 5"));
+
+    lab.kubectl(&format!("delete clusterrolebinding/{name} rolebinding/{name}-exec-capture.nodescope-exec rolebinding/{name}-exec-capture.nodescope-capture")).ok();
+    raised.finish().fails(125, "the session was ended: you lack \"exec\" on nodes");
     theirs.finish().fails(125, "the session was ended: you lack \"exec\"");
     capture.finish().fails(2, "the session was ended: you lack \"capture\"");
     admins.stdin = None;

@@ -34,7 +34,7 @@ fn a_tree_survives_the_way_there_and_back() {
     assert!(describe(&lab, Lab::state(&format!("node1{on_node}")).to_str().unwrap()) == describe(&lab, "tree"));
     assert_eq!(lab.nodescope("shell web -- stat -c %u:%g /data/copy/big").ok(), "1000:2000");
 
-    lab.nodescope(&format!("cp web:/data/copy/locked node/node2:{on_node}")).ok();
+    lab.nodescope(&format!("cp web:/data/copy/locked node/node2:{on_node} -c app")).ok();
     assert_eq!(lab.on_node(2, &format!("cat {on_node}/file")).ok(), "e");
     lab.script("mkdir into && nodescope cp web:/data/copy/locked into && nodescope cp web:/data/copy/locked/. into")
         .ok();
@@ -48,6 +48,9 @@ fn a_dash_is_standard_input_or_output() {
     assert_eq!(lab.nodescope("cp - web:/www/blob -o json").stdin(data.clone()).json()["sha256"], sha256(&data));
     assert!(lab.nodescope("cp web:/www/blob -").fails(0, &sha256(&data)).stdout == data);
     assert_eq!(lab.nodescope("cp node/node1:/proc/sys/kernel/hostname -").ok(), "node1");
+    lab.script("nodescope shell web -- chmod 600 /www/blob && echo new | nodescope cp - web:/www/blob").ok();
+    assert_eq!(lab.nodescope("shell web -- stat -c %a:%s /www/blob").ok(), "600:4");
+    lab.nodescope("cp - web:/etc/hosts").fails(2, "it is a mount");
     lab.nodescope("cp web:/www -").fails(2, "is a folder");
     lab.nodescope("cp - web:/dev/null").stdin("gone").ok();
     assert_eq!(lab.nodescope("shell web -- stat -c %F /dev/null").ok(), "character special file");

@@ -45,3 +45,27 @@ fn json_has_a_line_for_each_pod_including_one_that_cannot_run() {
     assert_eq!((&line("good")["exitStatus"], &line("good")["stdoutBase64"]), (&json!(0), &json!("Yf8=")));
     assert!(line("stuck")["error"]["message"].as_str().unwrap().contains("has no node yet"));
 }
+
+#[test]
+fn a_signal_is_passed_on_and_what_has_finished_is_kept() {
+    let lab = Lab::shared();
+    let marker = format!("/tmp/{}", lab.namespace);
+    let script = format!(
+        "trap 'echo stopped; exit 9' TERM; [ $(hostname) = node1 ] && echo done && exit; touch {marker}; while :; do sleep 1; done 2>&-"
+    );
+    let running = lab.nodescope("shell --all-nodes --parallel 1 --group -- sh -c").arg(script).spawn();
+    nodescope_tests::wait_until("the slow node to start", || Lab::state(&format!("node2{marker}")).exists());
+    running.signal(nix::sys::signal::Signal::SIGTERM);
+    let shown = running.finish().fails(9, "1 succeeded; 1 exited 9 (node2)").text();
+    assert_eq!(shown, "== node1 (1 target)\ndone\n== node2 (1 target, exit status 9)\nstopped");
+}
+
+#[test]
+fn a_wrong_name_fails_only_itself_and_an_empty_selector_is_refused() {
+    let lab = Lab::shared();
+    assert_eq!(
+        lab.nodescope("shell node/node1 node/nope pod/nope -- echo hi").fails(125, "1 succeeded; 2 failed").text(),
+        "node1: hi"
+    );
+    lab.nodescope("shell --nodes '' -- true").fails(125, "cannot be empty");
+}

@@ -48,6 +48,11 @@ fn install_is_repeatable_and_uninstall_leaves_nothing() {
     lab.nodescope("ps node/node1").fails(2, "no agent runs on the node");
     assert!(lab.nodescope("doctor").fails(1, "").text().contains("no agent is installed"));
 
+    lab.kubectl("create namespace nodescope").ok();
+    lab.nodescope(&format!("install --image {AGENT_IMAGE}")).fails(2, "nodescope did not make it");
+    lab.nodescope("uninstall").fails(0, "namespace/nodescope was not made by nodescope");
+    lab.kubectl("label namespace nodescope app.kubernetes.io/part-of=nodescope").ok();
+
     // The cached key's request went with the rest, so this also files a new one.
     lab.nodescope(&format!("install --image {AGENT_IMAGE}")).ok();
     assert_eq!(lab.nodescope("shell --all-nodes --group -- id -u").ok(), "== node1, node2 (2 targets)\n0");
@@ -57,6 +62,8 @@ fn install_is_repeatable_and_uninstall_leaves_nothing() {
 fn an_image_that_cannot_be_pulled_costs_one_node_its_agent() {
     let lab = Lab::exclusive();
     let _restore = restore(&lab);
-    lab.nodescope("install --image 127.0.0.1:1/missing:1").fails(2, "ImagePullBackOff");
+    lab.nodescope("install --image 127.0.0.1:1/missing:1")
+        .fails(2, "ImagePullBackOff")
+        .fails(2, &format!("go back: nodescope install --image {AGENT_IMAGE}"));
     lab.nodescope("shell --all-nodes --no-fallback -- true").fails(125, "1 succeeded; 1 failed");
 }

@@ -132,7 +132,15 @@ fn a_dead_link_is_noticed_at_both_ends() {
     let shell = lab.nodescope("shell node/node1 -- sh -c").arg(crate::shell::scatter(&lab) + "; sleep 1000");
     let shell = shell.env("HTTPS_PROXY", format!("http://{}", relay.address)).env("NO_PROXY", "").env("no_proxy", "");
     let running = shell.spawn().until("scattered");
+    let limited = lab.nodescope("shell node/node1 --timeout 8s -- sh -c 'echo up; sleep 1000'");
+    let limited = limited
+        .env("HTTPS_PROXY", format!("http://{}", relay.address))
+        .env("NO_PROXY", "")
+        .env("no_proxy", "")
+        .spawn()
+        .until("up");
     relay.go_silent();
+    limited.finish().fails(124, "timed out");
     running.finish().fails(125, "nothing was heard from the other end for 20 seconds");
     wait_until("the agent to end the session", || crate::shell::strays(&lab) == 0);
 }

@@ -40,6 +40,9 @@ fn each_call_is_logged_with_the_users_text_in_its_field() {
     assert!(end["durationMs"].is_u64());
     assert_eq!(fields(refused, &["event", "call", "detail"]), json!(["refused", "capture", "'port 53'"]));
 
+    lab.nodescope(&format!("shell mine --privileged --user 7 -- true raised-{}", lab.namespace)).ok();
+    assert_eq!(lines_with(&lab, &format!("raised-{}", lab.namespace), 2)[0]["options"], "--privileged --user 7");
+
     lab.nodescope("cp mine:/etc/hostname -").ok();
     lab.nodescope("capture mine --duration 1ms -w out.pcapng").ok();
     wait_until("the Events", || {
@@ -126,14 +129,17 @@ fn the_agents_flags_limit_keys_and_sessions_and_record_terminals() {
     held.push(shell("b").spawn().until("up"));
     shell("b").fails(125, "this node has 3 sessions");
     assert_eq!(lab.nodescope("sessions -o json").json()["items"].as_array().unwrap().len(), 3);
-    let _proxy = crate::api::proxy(&lab, "--as c --as-group system:masters");
+    let proxy = crate::api::proxy(&lab, "--as c --as-group system:masters");
+    // A stream that is no session, and so is never checked again.
+    let watcher = crate::api::grpcurl(&lab, "grpc.health.v1.Health/Watch", "{}").spawn().until("SERVING");
     let mut clients = Vec::new();
     wait_until("a connection too many", || {
         clients.push(std::os::unix::net::UnixStream::connect(lab.file("agent.sock")).unwrap());
-        _proxy.stderr().contains("you have 3 connections on this node")
+        proxy.stderr().contains("you have 3 connections on this node")
     });
 
     wait_until("the key to be stale", || knock(agent, &key).0 == Verdict::StaleKey);
+    assert_ne!(watcher.finish().status, 0);
     // A session outlives the key that opened it, and the CLI replaces a stale key by itself.
     for mut running in held {
         running.stdin = None;

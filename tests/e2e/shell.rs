@@ -213,3 +213,37 @@ fn a_node_with_no_shell_gets_the_toolboxs() {
     let own_program = lab.nodescope("shell node/node2 -- sh -c 'run-parts --version; ls --version'").ok();
     assert!(own_program.contains("Debian") && own_program.contains("coreutils"), "{own_program}");
 }
+
+#[test]
+fn a_signal_overtakes_input_that_the_command_is_not_reading() {
+    let lab = Lab::shared();
+    let mut running = lab
+        .nodescope("shell node/node1 -- sh -c 'trap \"exit 7\" TERM; echo ready; sleep 1000 & wait'")
+        .spawn()
+        .until("ready");
+    // More than the agent's queue and the command's pipe hold, so the rest waits in the CLI.
+    running.stdin.as_mut().unwrap().write_all(&vec![0; (1 << 20) + (160 << 10)]).unwrap();
+    running.signal(Signal::SIGTERM);
+    running.finish().fails(7, "");
+}
+
+#[test]
+fn under_nohup_a_hangup_is_ignored() {
+    let lab = Lab::shared();
+    let mut running =
+        lab.command("nohup", "nodescope shell node/node1 -- sh -c 'echo ready; cat'").spawn().until("ready");
+    running.signal(Signal::SIGHUP);
+    running.stdin.take().unwrap().write_all(b"survived").unwrap();
+    assert_eq!(running.finish().ok(), "ready\nsurvived");
+}
+
+#[test]
+fn a_mount_made_under_chroot_goes_with_its_session() {
+    let lab = Lab::shared();
+    let folder = format!("/tmp/{}", lab.namespace);
+    lab.nodescope(&format!(
+        "shell node/node1 --chroot -- sh -c 'mkdir {folder} && mount -t tmpfs x {folder} && touch {folder}/f'"
+    ))
+    .ok();
+    assert_eq!(lab.nodescope(&format!("shell node/node1 --chroot -- ls {folder}")).ok(), "");
+}

@@ -74,3 +74,22 @@ fn binary_packets_are_not_written_to_a_terminal() {
     terminal.enter("nodescope capture --local -w -; echo status=$?");
     assert!(terminal.until("status=2").contains("terminal"));
 }
+
+#[test]
+fn a_credential_plugin_can_prompt_before_the_terminal_goes_raw() {
+    let lab = Lab::shared();
+    let pem = |name: &str| std::fs::read_to_string(Lab::state(&format!("pki/admin.{name}"))).unwrap();
+    let status = serde_json::json!({"status": {"clientCertificateData": pem("crt"), "clientKeyData": pem("key")}});
+    std::fs::write(lab.file("credential"), status.to_string()).unwrap();
+    let script =
+        "echo Password: >&2; read -r typed && [ $typed = sesame ] && stty -a | grep -q ' icanon' && cat credential";
+    let plugin =
+        serde_json::json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "sh", "args": ["-c", script]});
+    let config = crate::login::with_user(&lab, serde_json::json!({"exec": plugin}));
+    let terminal = Terminal::open(&lab);
+    terminal.enter(&format!("nodescope --kubeconfig {config} shell node/node1"));
+    terminal.until("Password:");
+    terminal.enter("sesame");
+    terminal.enter("echo on-$(hostname)");
+    assert_eq!(terminal.until("on-node1").matches("Password:").count(), 1);
+}

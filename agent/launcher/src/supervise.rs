@@ -101,7 +101,13 @@ fn start(job: &Job, toolbox: Option<&Path>, control: &UnixStream) -> io::Result<
         command.arg0(format!("-{}", file.file_name().unwrap_or_default().display()));
     }
     sys::lead_session(&mut command, job.terminal, job.reset_oom_score);
-    Ok(Pid::from_child(&command.spawn()?))
+    let child = command.spawn().map_err(|error| match error.kind() {
+        io::ErrorKind::NotFound if file.is_file() => {
+            io::Error::other("the interpreter or the loader that it names is missing")
+        }
+        _ => error,
+    })?;
+    Ok(Pid::from_child(&child))
 }
 
 fn supervise(command: Pid, waiter: &Waiter, control: &UnixStream) -> io::Result<()> {

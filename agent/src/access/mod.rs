@@ -4,6 +4,7 @@ pub mod notary;
 pub mod quota;
 pub mod rules;
 pub mod throttle;
+pub mod turns;
 
 use std::{
     sync::Arc,
@@ -12,6 +13,7 @@ use std::{
 
 use k8s_openapi::api::authorization::v1::{SubjectAccessReview, SubjectAccessReviewSpec};
 use nodescope_proto::{handshake::Stamp, right::Permission};
+use tokio_util::task::TaskTracker;
 
 use crate::{
     cluster::{self, ApiServer},
@@ -76,4 +78,12 @@ pub enum Route {
     Forwarded,
     /// By `pods/exec`, through the kubelet and the runtime, to an agent on the host network.
     Exec,
+}
+
+/// One connection whose caller is known.
+pub struct Peer {
+    pub caller: Arc<Caller>,
+    pub route: Route,
+    /// Counts the connection's sessions.
+    pub sessions: TaskTracker,
 }

@@ -13,7 +13,7 @@ use nodescope_proto::{
     tunnel::Opening,
 };
 
-use super::{Caller, throttle::Ticket};
+use super::{Caller, throttle::Ticket, turns::Turns};
 use crate::{
     cluster::{self, ApiServer},
     fault::{Fault, Kind, Result},
@@ -41,6 +41,8 @@ pub struct Notary {
     own: tokio::sync::Mutex<OwnKey>,
     /// Keys already verified, so that a caller's later connections cost no lookup and cannot be throttled.
     known: Mutex<HashMap<PeerKey, Arc<Caller>>>,
+    /// Makes many connections with one new key cost one lookup.
+    lookups: Turns<PeerKey>,
 }
 
 fn new_key() -> Result<(Key, AgentTls)> {
@@ -63,7 +65,7 @@ impl Notary {
         let filed = Err(Kind::Unavailable.because("the agent has not filed its key yet"));
         let own = OwnKey { key, tls, filed, next_check: Instant::now(), backoff: CHECK_INTERVAL };
         let key_lifetime = key_lifetime.min(Role::Caller.key_lifetime());
-        Ok(Self { api, pod_uid, key_lifetime, own: own.into(), known: Mutex::default() })
+        Ok(Self { api, pod_uid, key_lifetime, own: own.into(), known: Mutex::default(), lookups: Turns::new(1) })
     }
 
     /// The TLS settings to answer with, and whether callers will be able to verify them.
@@ -115,6 +117,7 @@ impl Notary {
     }
 
     pub async fn identify(&self, peer: PeerKey, ticket: &Ticket) -> Result<Arc<Caller>> {
+        let _turn = self.lookups.take(peer.clone()).await;
         let known = || self.known.lock().unwrap_or_else(PoisonError::into_inner);
         known().retain(|_, caller| caller.time_left() != Some(Duration::ZERO));
         if let Some(caller) = known().get(&peer) {

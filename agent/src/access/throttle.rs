@@ -10,8 +10,10 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 const MAX_HANDSHAKES: usize = 256;
-/// The most source addresses remembered as having brought a real caller.
-const MAX_PROVEN_SOURCES: usize = 256;
+/// The most source addresses that are remembered, of either kind.
+const MAX_SOURCES: usize = 256;
+/// So one stranger can use a quarter of what all strangers share.
+const STRANGER_COST: f64 = 4.0;
 const LOOKUP_BURST: f64 = 20.0;
 const LOOKUPS_PER_SECOND: f64 = 1.0;
 
@@ -44,10 +46,11 @@ struct State {
     next_id: u64,
     /// Oldest first.
     handshakes: VecDeque<(u64, IpAddr, CancellationToken)>,
-    /// Loopback, which is where `pods/portforward` arrives, and each source that has brought a real caller.
+    /// Loopback, which is where `pods/portforward` arrives, the API server, and each source that has brought a real caller.
     proven: HashMap<IpAddr, Bucket>,
     /// Shared by all other sources.
     strangers: Bucket,
+    stranger_shares: HashMap<IpAddr, Bucket>,
 }
 
 impl State {
@@ -89,6 +92,14 @@ impl Throttle {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Gives `source` an allowance of its own.
+    pub fn vouch_for(&self, source: IpAddr) {
+        let mut state = self.state();
+        if state.proven.len() < MAX_SOURCES {
+            state.proven.entry(source).or_default();
+        }
+    }
+
     /// Always succeeds. Refusing the newest would let idle connections hold every place.
     pub fn admit(&self, source: IpAddr) -> Ticket {
         let mut state = self.state();
@@ -105,16 +116,22 @@ impl Throttle {
 impl Ticket {
     /// Whether this source may make the agent ask the API server about a key.
     pub fn may_look_up(&self) -> bool {
-        self.throttle.state().bucket(self.source).add(-1.0)
+        let mut state = self.throttle.state();
+        if !self.source.is_loopback() && !state.proven.contains_key(&self.source) {
+            if state.stranger_shares.len() >= MAX_SOURCES {
+                state.stranger_shares.clear();
+            }
+            if !state.stranger_shares.entry(self.source).or_default().add(-STRANGER_COST) {
+                return false;
+            }
+        }
+        state.bucket(self.source).add(-1.0)
     }
 
     /// Records that the lookup found a real caller.
     pub fn proved(&self) {
-        let mut state = self.throttle.state();
-        state.bucket(self.source).add(1.0);
-        if state.proven.len() < MAX_PROVEN_SOURCES {
-            state.proven.entry(self.source).or_default();
-        }
+        self.throttle.state().bucket(self.source).add(1.0);
+        self.throttle.vouch_for(self.source);
     }
 }
 
@@ -144,6 +161,13 @@ mod tests {
         assert!(throttle.admit([127, 0, 0, 1].into()).may_look_up());
         tokio::time::advance(Duration::from_secs(3)).await;
         assert_eq!(lookups(), 3);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn one_stranger_cannot_use_up_the_others_budget() {
+        let throttle = Throttle::default();
+        assert_eq!((0..1000).filter(|_| throttle.admit(address(1)).may_look_up()).count(), 5);
+        assert!(throttle.admit(address(2)).may_look_up());
     }
 
     #[tokio::test]

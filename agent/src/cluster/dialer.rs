@@ -74,6 +74,10 @@ impl Dialer {
         }
     }
 
+    pub fn knows(&self, address: IpAddr) -> bool {
+        self.direct.lock().unwrap_or_else(PoisonError::into_inner).iter().any(|known| known.ip() == address)
+    }
+
     async fn from_the_node(host_pid: i32, address: SocketAddr) -> io::Result<TcpStream> {
         tokio::time::sleep(HEAD_START).await;
         let open = move || if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() };

@@ -4,6 +4,7 @@ mod dialer;
 pub mod events;
 
 use std::{
+    net::IpAddr,
     sync::{Arc, Mutex, PoisonError},
     time::{Duration, Instant},
 };
@@ -98,6 +99,10 @@ impl ApiServer {
 
     pub async fn get(&self, path: &str) -> Result<Response<Bytes>> {
         self.send(&Request::get(path).body(Vec::new()).map_err(unavailable)?).await
+    }
+
+    pub fn has_address(&self, address: IpAddr) -> bool {
+        self.dialer.knows(address)
     }
 
     /// Learns the API server's own addresses in the background, unless that was done lately.

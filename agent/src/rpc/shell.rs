@@ -6,10 +6,12 @@ use std::{
     time::Duration,
 };
 
+use nodescope_proto::STDIN_QUEUE_BYTES;
 use nodescope_proto::v1::{
     Entry, Exit, PodTarget, RunRequest, RunResponse, RunStart, RunStarted, run_request, run_response::Event as Reply,
     shell_service_server::ShellService,
 };
+use tokio::sync::{Semaphore, mpsc};
 use tonic::{Request, Streaming};
 
 use super::{Answer, Handlers, Replies, Sender, client_gone, first_message, from_gate, no_start, stream};
@@ -25,6 +27,9 @@ use crate::{
 
 /// As `timeout` exits.
 const TIMED_OUT: u8 = 124;
+const QUEUED_INPUT_MESSAGES: usize = 4096;
+/// More words than this never fit in the record.
+const RECORDED_WORDS: usize = 8 << 10;
 
 struct Recorder(Mutex<Option<Recording>>);
 
@@ -75,33 +80,70 @@ async fn destination(session: &Arc<Session>, start: &RunStart) -> Result<Destina
     }
 }
 
+/// Acts on the client's requests. Input goes through a queue, so that signals can overtake it.
 async fn feed(
     session: &Session,
     mut requests: Streaming<RunRequest>,
     mut input: Input,
     recorder: &Recorder,
+    acknowledge_to: Option<&Sender<RunResponse>>,
 ) -> Result<()> {
-    // A stream that breaks must not look like the end of input, or the command would act on half of it.
-    while let Some(request) = requests.message().await.map_err(|_| client_gone())? {
-        match request.event {
-            Some(run_request::Event::Stdin(bytes)) => {
-                session.count_in(bytes.len());
-                input.write(&bytes).await;
+    let (control, terminal, room) = (input.control(), input.terminal(), Semaphore::new(STDIN_QUEUE_BYTES));
+    let (queue, mut queued) = mpsc::channel(QUEUED_INPUT_MESSAGES);
+    let read = async {
+        let mut queue = Some(queue);
+        // A stream that breaks must not look like the end of input, or the command would act on half of it.
+        while let Some(request) = requests.message().await.map_err(|_| client_gone())? {
+            match (request.event, &queue) {
+                (Some(run_request::Event::Stdin(bytes)), Some(queue)) => {
+                    session.count_in(bytes.len());
+                    let place = room.acquire_many(bytes.len().min(STDIN_QUEUE_BYTES) as u32).await;
+                    // Copied, because a few bytes may hold a whole receive buffer in memory.
+                    let _ = queue.send((bytes.to_vec(), place)).await;
+                }
+                (Some(run_request::Event::StdinEnd(_)), _) => queue = None,
+                (Some(run_request::Event::Resize(size)), _) => {
+                    recorder.with(|recording| recording.resize(size));
+                    let _ = terminal.as_ref().map(|terminal| terminal.resize(size));
+                }
+                (Some(run_request::Event::Signal(number)), _) => control.signal(number.cast_signed()),
+                (Some(run_request::Event::Start(_)), _) => return Err(Kind::Invalid.because("`start` was sent twice")),
+                _ => {}
             }
-            Some(run_request::Event::StdinEnd(_)) => input.close().await,
-            Some(run_request::Event::Resize(size)) => {
-                recorder.with(|recording| recording.resize(size));
-                input.resize(size);
-            }
-            Some(run_request::Event::Signal(number)) => input.control().signal(number.cast_signed()),
-            Some(run_request::Event::Start(_)) => return Err(Kind::Invalid.because("`start` was sent twice")),
-            None => {}
         }
+        // tonic reports a cancelled call as the end of the stream. This lets the cancellation be seen first.
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        drop(queue);
+        pending().await
+    };
+    let write = async {
+        while let Some((bytes, place)) = queued.recv().await {
+            input.write(&bytes).await;
+            drop(place);
+            if let Some(sender) = acknowledge_to {
+                sender.send(RunResponse { event: Some(Reply::StdinTaken(bytes.len() as u32)) }).await?;
+            }
+        }
+        input.close().await;
+        pending().await
+    };
+    tokio::select! {
+        outcome = read => outcome,
+        outcome = write => outcome,
     }
-    // tonic reports a cancelled call as the end of the stream. This lets the cancellation be seen first.
-    tokio::time::sleep(Duration::from_millis(100)).await;
-    input.close().await;
-    pending().await
+}
+
+/// What gives a session more than, or something other than, a plain one has.
+fn options(start: &RunStart) -> impl Iterator<Item = String> {
+    let flags = [
+        (start.entry() == Entry::Chroot, "--chroot"),
+        (start.entry() == Entry::PodNetwork, "--net"),
+        (start.privileged, "--privileged"),
+        (start.terminal.is_some(), "--tty"),
+        (!start.user.is_empty(), "--user"),
+        (!start.user.is_empty(), &start.user),
+    ];
+    flags.into_iter().filter(|(given, _)| *given).map(|(_, word)| word.into())
 }
 
 /// Passes on all output, and returns the status.
@@ -175,7 +217,7 @@ async fn run(
     };
     let status = tokio::select! {
         status = relay(&session, &mut output, &sender, &recorder) => status,
-        Err(fault) = feed(&session, requests, input, &recorder) => Err(fault),
+        Err(fault) = feed(&session, requests, input, &recorder, start.acknowledge_stdin.then_some(&sender)) => Err(fault),
         () = time_limit => Ok(TIMED_OUT),
     };
     // After a hang-up the supervisor reports no status, which `relay` takes for a failure.
@@ -195,8 +237,9 @@ impl ShellService for Handlers {
         else {
             return Err(no_start());
         };
-        let command = start.command.iter().map(|word| String::from_utf8_lossy(word).into_owned()).collect();
-        let session = call.authorize(start.target.clone(), command).await?;
+        let command =
+            start.command.iter().take(RECORDED_WORDS).map(|word| String::from_utf8_lossy(word).into_owned()).collect();
+        let session = call.with_options(options(&start)).authorize(start.target.clone(), command).await?;
         stream(session, |session, sender| run(session, start, requests, sender))
     }
 }

@@ -6,15 +6,18 @@ use futures::FutureExt;
 use hyper::{server::conn::http2, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use nodescope_proto::{channel::FRAME_BYTES, tunnel::Io};
+use tokio_util::task::TaskTracker;
 
 use super::router::Router;
-use crate::access::{Caller, Route};
+use crate::access::{Caller, Peer, Route};
 
 // These bound what a client can make the agent buffer.
 const STREAM_WINDOW_BYTES: u32 = 1 << 20;
-const CONNECTION_WINDOW_BYTES: u32 = 2 << 20;
+const CONNECTION_WINDOW_BYTES: u32 = 5 << 18;
 const SEND_BUFFER_BYTES: usize = 512 << 10;
 const MAX_STREAMS: u32 = 32;
+/// How long a client with an expired key has to read the end of its last session.
+const LAST_OUTPUT: Duration = Duration::from_secs(20);
 
 /// The next connection. Errors, such as a lack of descriptors, pass with time.
 pub async fn next<T, F: Future<Output = io::Result<T>>>(accept: impl Fn() -> F) -> T {
@@ -29,7 +32,9 @@ pub async fn next<T, F: Future<Output = io::Result<T>>>(accept: impl Fn() -> F) 
 
 pub async fn serve(io: impl Io, caller: Arc<Caller>, route: Route, router: Router) {
     let (stopping, time_left) = (router.agent.stopping.clone(), caller.time_left());
-    let service = service_fn(move |request| router.dispatch(request, &caller, route).map(Ok::<_, Infallible>));
+    let sessions = TaskTracker::new();
+    let peer = Arc::new(Peer { caller, route, sessions: sessions.clone() });
+    let service = service_fn(move |request| router.clone().dispatch(request, peer.clone()).map(Ok::<_, Infallible>));
     let mut connection = pin!(
         http2::Builder::new(TokioExecutor::new())
             .initial_stream_window_size(STREAM_WINDOW_BYTES)
@@ -53,5 +58,14 @@ pub async fn serve(io: impl Io, caller: Arc<Caller>, route: Route, router: Route
     }
     // Running calls go on, and a client that wants new ones reconnects.
     connection.as_mut().graceful_shutdown();
-    let _ = connection.await;
+    sessions.close();
+    // Only sessions are checked again, so nothing else may keep the connection open.
+    let unused = async {
+        sessions.wait().await;
+        tokio::time::sleep(LAST_OUTPUT).await;
+    };
+    tokio::select! {
+        _ = connection => {}
+        () = unused => {}
+    }
 }

@@ -71,7 +71,9 @@ impl Door {
         let admitted = async {
             key_is_filed?;
             let caller = self.notary.identify(peer, ticket).await?;
-            let slot = self.connections.take(caller.name())?;
+            let slot = self.connections.take(caller.name()).inspect_err(|fault| {
+                tracing::warn!(event = "refused", call = "handshake", user = caller.name(), error = %fault);
+            })?;
             Ok((caller, slot))
         };
         let admitted = admitted.await;
@@ -106,7 +108,7 @@ pub async fn listen(options: &Serve, router: Router) -> anyhow::Result<()> {
     let api = ApiServer::in_cluster(&router.agent.node.host)?;
     let pod_uid = options.pod_uid.clone().context("NODESCOPE_POD_UID is not set")?;
     let door = Arc::new(Door {
-        notary: Notary::new(api, pod_uid, options.key_lifetime)?,
+        notary: Notary::new(api.clone(), pod_uid, options.key_lifetime)?,
         connections: Quota::new("connections", options.max_connections, options.max_connections_per_user),
     });
     let listener = bind((Ipv6Addr::UNSPECIFIED, AGENT_PORT).into())
@@ -117,7 +119,11 @@ pub async fn listen(options: &Serve, router: Router) -> anyhow::Result<()> {
     let throttle = Throttle::default();
     loop {
         let (stream, source) = connection::next(|| listener.accept()).await;
-        let (ticket, door, router) = (throttle.admit(source.ip().to_canonical()), door.clone(), router.clone());
+        let source = source.ip().to_canonical();
+        if api.has_address(source) {
+            throttle.vouch_for(source);
+        }
+        let (ticket, door, router) = (throttle.admit(source), door.clone(), router.clone());
         tokio::spawn(async move {
             let admitted = ticket.evicted.run_until_cancelled(timeout(HANDSHAKE_DEADLINE, door.admit(stream, &ticket)));
             let admitted = admitted.await;

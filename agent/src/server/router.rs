@@ -2,20 +2,22 @@
 
 use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 
-use futures::{FutureExt, future::BoxFuture};
+use futures::FutureExt;
 use http::{Request, Response};
 use hyper::body::Incoming;
 use nodescope_proto::{DESCRIPTORS, MAX_REQUEST_BYTES, v1};
-use tonic::{Status, body::Body, server::NamedService};
+use tokio::time::timeout;
+use tonic::{Code, Status, body::Body, server::NamedService};
 use tower::{Service, ServiceExt, util::BoxCloneSyncService};
 
 use super::Agent;
 use crate::{
     access::{
-        Caller, Route,
+        Peer,
         rules::{Rule, rule_for},
+        turns::Turns,
     },
-    fault::{Kind, Result},
+    fault::Kind,
     rpc::Handlers,
     session::Call,
 };
@@ -23,11 +25,18 @@ use crate::{
 /// For methods that carry no command line and no data.
 const SMALL_REQUEST_BYTES: usize = 4 << 10;
 
+/// How many of one user's calls are read and checked at once. This bounds what a user with no right can cost.
+const UNDECIDED_CALLS: usize = 4;
+/// A refused call keeps its turn this much longer, so that refusals flood neither the log nor the API server.
+const REFUSAL_PAUSE: Duration = Duration::from_millis(500);
+const TURN_DEADLINE: Duration = Duration::from_secs(20);
+
 type Endpoint = BoxCloneSyncService<Request<Incoming>, Response<Body>, Infallible>;
 
 #[derive(Clone)]
 pub struct Router {
     pub agent: Arc<Agent>,
+    undecided: Arc<Turns<String>>,
     services: Arc<HashMap<&'static str, Endpoint>>,
 }
 
@@ -69,35 +78,44 @@ impl Router {
             reflection().build_v1()? => SMALL_REQUEST_BYTES,
             reflection().build_v1alpha()? => SMALL_REQUEST_BYTES,
         };
-        Ok(Self { agent, services: Arc::new(services.into()) })
+        Ok(Self { agent, undecided: Turns::new(UNDECIDED_CALLS).into(), services: Arc::new(services.into()) })
     }
 
     /// Gives the request what its handler needs to act. A handler can reach a target only through a [`Call`].
-    fn admit(&self, request: &mut Request<Incoming>, caller: &Arc<Caller>, route: Route) -> Result<Option<Endpoint>> {
-        if caller.time_left() == Some(Duration::ZERO) {
-            return Err(Kind::Unidentified.because("this connection's key has expired").hint("connect again"));
+    async fn serve(&self, mut request: Request<Incoming>, peer: &Peer) -> Result<Response<Body>, Status> {
+        if peer.caller.time_left() == Some(Duration::ZERO) {
+            return Err(Kind::Unidentified.because("this connection's key has expired").hint("connect again").into());
         }
-        let Some(rule) = rule_for(request.uri().path()) else { return Ok(None) };
+        let path = request.uri().path();
+        let service = path.split('/').nth(1).and_then(|service| self.services.get(service)).cloned();
+        let unknown = || Status::unimplemented(format!("agent {} has no such method", nodescope_proto::VERSION));
+        let (rule, service) = rule_for(path).zip(service).ok_or_else(unknown)?;
         if let Rule::OnTarget(activity) = rule {
-            request.extensions_mut().insert(Call::new(self.agent.clone(), caller.clone(), route, activity)?);
+            request.extensions_mut().insert(Call::new(self.agent.clone(), peer, activity));
         }
-        request.extensions_mut().insert(caller.clone());
-        Ok(request.uri().path().split('/').nth(1).and_then(|service| self.services.get(service)).cloned())
+        request.extensions_mut().insert(peer.caller.clone());
+        let Ok(response) = service.oneshot(request).await;
+        Ok(response)
     }
 
-    pub fn dispatch(
-        &self,
-        mut request: Request<Incoming>,
-        caller: &Arc<Caller>,
-        route: Route,
-    ) -> BoxFuture<'static, Response<Body>> {
-        let refusal = match self.admit(&mut request, caller, route) {
-            Ok(Some(service)) => return service.oneshot(request).map(|Ok(response)| response).boxed(),
-            Ok(None) => Status::unimplemented(format!("agent {} has no such method", nodescope_proto::VERSION)),
-            Err(fault) => fault.into(),
+    /// A handler answers as soon as it has decided whether the call may go on.
+    pub async fn dispatch(self, request: Request<Incoming>, peer: Arc<Peer>) -> Response<Body> {
+        let user = peer.caller.name();
+        let Ok(turn) = timeout(TURN_DEADLINE, self.undecided.take(user.into())).await else {
+            return Status::resource_exhausted("too many of your calls are waiting to be checked").into_http();
         };
         let method: String = request.uri().path().chars().take(200).collect();
-        tracing::warn!(event = "refused", user = caller.name(), call = method, error = refusal.message());
-        std::future::ready(refusal.into_http()).boxed()
+        let response = self.serve(request, &peer).await.unwrap_or_else(Status::into_http);
+        if let Some(refusal) = Status::from_header_map(response.headers()).filter(|status| status.code() != Code::Ok) {
+            // These are logged where they are decided, with their target.
+            if !matches!(
+                refusal.code(),
+                Code::PermissionDenied | Code::Unavailable | Code::ResourceExhausted | Code::NotFound
+            ) {
+                tracing::warn!(event = "refused", user, call = method, status = "failed", error = refusal.message());
+            }
+            tokio::spawn(tokio::time::sleep(REFUSAL_PAUSE).map(|()| drop(turn)));
+        }
+        response
     }
 }

@@ -14,9 +14,10 @@ use nodescope_proto::{
     v1::{PodTarget, Target, target},
 };
 pub use registry::{Entry, Registry};
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::{
-    access::{Caller, Route, quota::Slot, rules::Activity},
+    access::{Caller, Peer, Route, quota::Slot, rules::Activity},
     cluster::events,
     fault::{Fault, Kind, Result},
     server::Agent,
@@ -35,12 +36,14 @@ pub struct Call {
     caller: Arc<Caller>,
     route: Route,
     activity: Activity,
-    _slot: Arc<Slot>,
+    options: Vec<String>,
+    _on_connection: TaskTrackerToken,
 }
 
 /// A call that the caller may make.
 pub struct Session {
     call: Call,
+    _slot: Slot,
     pub entry: Arc<Entry>,
     /// Everything that has been checked, to check again.
     permissions: Mutex<Vec<Permission>>,
@@ -78,24 +81,29 @@ fn scope_of(target: &Target, agent: &Agent) -> Scope {
 }
 
 impl Call {
-    pub fn new(agent: Arc<Agent>, caller: Arc<Caller>, route: Route, activity: Activity) -> Result<Self> {
-        let _slot = Arc::new(agent.session_quota.take(caller.name())?);
-        Ok(Self { agent, caller, route, activity, _slot })
+    pub fn new(agent: Arc<Agent>, peer: &Peer, activity: Activity) -> Self {
+        let (caller, _on_connection) = (peer.caller.clone(), peer.sessions.token());
+        Self { agent, caller, route: peer.route, activity, options: Vec::new(), _on_connection }
+    }
+
+    /// Adds to the record what sets this call apart from a plain one, such as `--privileged`.
+    pub fn with_options(self, options: impl IntoIterator<Item = String>) -> Self {
+        Self { options: options.into_iter().collect(), ..self }
     }
 
     /// Checks the caller's right on `target`, before anything reveals whether it exists.
     /// `detail` is the command line or the filter.
     pub async fn authorize(self, target: Option<Target>, detail: Vec<String>) -> Result<Session> {
-        let target = normalize(target, &self.agent.node.name).inspect_err(|fault| {
-            tracing::warn!(event = "refused", user = self.caller.name(), call = self.activity.name, error = %fault);
-        })?;
-        let entry = Arc::new(Entry::new(self.caller.name(), self.activity.name, target, detail)?);
+        let target = normalize(target, &self.agent.node.name)?;
+        let entry = Entry::new(self.caller.name(), self.activity.name, target, detail)?;
+        let entry = Arc::new(entry.with_options(&self.options));
         let permission = Permission { right: self.activity.right, scope: scope_of(&entry.target, &self.agent) };
         self.caller.require(&permission).await.inspect_err(|fault| entry.log_refusal(fault))?;
+        let _slot = self.agent.session_quota.take(self.caller.name()).inspect_err(|fault| entry.log_refusal(fault))?;
         entry.log_start();
         self.agent.sessions.insert(entry.clone());
         let permissions = Mutex::new(vec![permission]);
-        Ok(Session { call: self, entry, permissions, outcome: OnceLock::new(), exit_status: OnceLock::new() })
+        Ok(Session { call: self, _slot, entry, permissions, outcome: OnceLock::new(), exit_status: OnceLock::new() })
     }
 }
 
@@ -139,7 +147,12 @@ impl Session {
 
     async fn require(&self, permission: Permission, because: &str) -> Result<()> {
         let explain = |fault: Fault| Fault { message: format!("{because}, and {}", fault.message), ..fault };
-        self.call.caller.require(&permission).await.map_err(explain)?;
+        self.call
+            .caller
+            .require(&permission)
+            .await
+            .map_err(explain)
+            .inspect_err(|fault| self.entry.log_refusal(fault))?;
         self.permissions.lock().unwrap_or_else(PoisonError::into_inner).push(permission);
         Ok(())
     }
@@ -149,8 +162,9 @@ impl Session {
         let (Caller::Cluster { api, .. }, Some(reason)) = (&*self.call.caller, self.call.activity.event) else {
             return;
         };
-        let Entry { id, user, kind, .. } = &*self.entry;
-        let message = format!("{} started nodescope {kind} (session {id})", user.escape_debug());
+        let Entry { id, user, kind, options, .. } = &*self.entry;
+        let message =
+            format!("{} started nodescope {} (session {id})", user.escape_debug(), format!("{kind} {options}").trim());
         let node = self.call.agent.node.name.clone();
         events::post(
             api.clone(),

@@ -4,7 +4,8 @@ use std::{
     fs::{self, File},
     io::{self, Write},
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
-    path::PathBuf,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, PoisonError, Weak},
     time::Instant,
 };
 
@@ -17,14 +18,16 @@ const CUT_MARKER: &str = "the recording reached its size limit";
 /// Room kept for the line with that marker.
 const MARKER_BYTES: u64 = 80;
 
-#[derive(Clone)]
 pub struct Recordings {
+    /// The files being written. Each may yet grow to the limit.
+    live: Mutex<Vec<Weak<Path>>>,
     folder: PathBuf,
     max_each: u64,
     max_total: u64,
 }
 
 pub struct Recording {
+    _live: Arc<Path>,
     /// `None` once the recording is full or has failed.
     file: Option<File>,
     room: u64,
@@ -35,18 +38,22 @@ pub struct Recording {
 
 impl Recordings {
     pub fn new(folder: PathBuf, max_each: u64, max_total: u64) -> Self {
-        Self { folder, max_each: max_each.min(max_total), max_total }
+        Self { live: Mutex::default(), folder, max_each: max_each.min(max_total), max_total }
     }
 
     /// Deletes the oldest recordings until a full new one fits. Their names sort by time.
-    fn make_room(&self) -> io::Result<()> {
+    fn make_room(&self, live: &[Arc<Path>]) -> io::Result<()> {
+        let mut total = self.max_each.saturating_mul(live.len() as u64 + 1);
+        if total > self.max_total {
+            return Err(io::Error::other("the recordings under way take all the room"));
+        }
         let is_ours = |name: &str| name.starts_with("nodescope-") && name.ends_with(".cast");
         let entries =
             fs::read_dir(&self.folder)?.flatten().filter(|entry| entry.file_name().to_str().is_some_and(is_ours));
         let mut files: Vec<_> =
             entries.filter_map(|entry| Some((entry.path(), entry.metadata().ok()?.len()))).collect();
         files.sort();
-        let mut total = self.max_each;
+        files.retain(|(path, _)| live.iter().all(|live| **live != **path));
         for (path, size) in files.iter().rev() {
             total += size;
             if total > self.max_total {
@@ -58,10 +65,14 @@ impl Recordings {
 
     pub fn start(&self, session: &Entry, term: &str, size: WindowSize) -> io::Result<Recording> {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
-        self.make_room()?;
+        let mut live = self.live.lock().unwrap_or_else(PoisonError::into_inner);
+        live.retain(|path| path.strong_count() > 0);
+        self.make_room(&live.iter().filter_map(Weak::upgrade).collect::<Vec<_>>())?;
         let now = jiff::Timestamp::now();
         let name = format!("nodescope-{}-{}.cast", now.strftime("%Y%m%dT%H%M%S%.3fZ"), session.id);
-        let mut file = File::options().write(true).create_new(true).mode(0o600).open(self.folder.join(name))?;
+        let path: Arc<Path> = self.folder.join(name).into();
+        live.push(Arc::downgrade(&path));
+        let mut file = File::options().write(true).create_new(true).mode(0o600).open(&path)?;
         let header = json!({
             "version": 2, "width": size.columns, "height": size.rows, "timestamp": now.as_second(),
             "title": format!("{} on {}", session.user, session.target), "env": {"TERM": term},
@@ -69,7 +80,7 @@ impl Recordings {
         let header = format!("{header}\n");
         file.write_all(header.as_bytes())?;
         let room = self.max_each.saturating_sub(header.len() as u64 + MARKER_BYTES);
-        Ok(Recording { file: Some(file), room, started: Instant::now(), partial: Vec::new() })
+        Ok(Recording { _live: path, file: Some(file), room, started: Instant::now(), partial: Vec::new() })
     }
 }
 
@@ -132,6 +143,19 @@ mod tests {
         let events = files(&recordings).remove(0);
         let text = |line| serde_json::from_str::<Value>(line).unwrap()[2].as_str().unwrap().to_owned();
         assert_eq!(events.lines().skip(1).map(text).collect::<String>(), "café \u{fffd}");
+    }
+
+    #[test]
+    fn recordings_under_way_count_at_their_full_size() {
+        let folder = tempfile::tempdir().unwrap();
+        let recordings = Recordings::new(folder.path().into(), 1000, 2500);
+        let start = || {
+            recordings.start(&Entry::new("ann", "shell", Target::node("n"), vec![]).unwrap(), "", WindowSize::default())
+        };
+        let under_way = [start().unwrap(), start().unwrap()];
+        assert!(start().is_err());
+        drop(under_way);
+        assert!(start().is_ok());
     }
 
     #[test]

@@ -17,6 +17,8 @@ use crate::fault::{Fault, Kind, Result};
 
 /// How much of a command line or filter is kept for the log and the list of sessions.
 const MAX_DETAIL_BYTES: usize = 8 << 10;
+/// For a refused call, and for options.
+const SHORT_DETAIL_BYTES: usize = 256;
 
 pub struct Entry {
     pub id: String,
@@ -24,14 +26,15 @@ pub struct Entry {
     pub kind: &'static str,
     pub target: Target,
     pub detail: Vec<String>,
+    pub options: String,
     pub bytes_in: AtomicU64,
     pub bytes_out: AtomicU64,
     started: Instant,
     ended: SetOnce<Fault>,
 }
 
-fn shorten(detail: Vec<String>) -> Vec<String> {
-    let (mut kept, mut room) = (Vec::new(), MAX_DETAIL_BYTES);
+fn shorten(detail: Vec<String>, mut room: usize) -> Vec<String> {
+    let mut kept = Vec::new();
     for word in detail {
         if word.len() >= room {
             kept.push(format!("{}…", &word[..word.floor_char_boundary(room)]));
@@ -43,9 +46,13 @@ fn shorten(detail: Vec<String>) -> Vec<String> {
     kept
 }
 
+fn quoted(words: &[String]) -> String {
+    shlex::try_join(words.iter().map(String::as_str)).unwrap_or_else(|_| words.join(" "))
+}
+
 /// One line of the record. Every line has the same fields for who did what to which target.
 macro_rules! record {
-    ($entry:expr, $event:expr $(, $($more:tt)+)?) => {{
+    ($entry:expr, $event:expr, $detail:expr $(, $($more:tt)+)?) => {{
         let (entry, pod) = ($entry, $entry.target.as_pod());
         tracing::info!(
             event = $event,
@@ -55,7 +62,8 @@ macro_rules! record {
             target = entry.target.to_string(),
             namespace = pod.map(|pod| &pod.namespace),
             pod = pod.map(|pod| &pod.name),
-            detail = shlex::try_join(entry.detail.iter().map(String::as_str)).unwrap_or_else(|_| entry.detail.join(" ")),
+            detail = quoted($detail),
+            options = entry.options,
             $($($more)+)?
         )
     }};
@@ -70,12 +78,17 @@ impl Entry {
             user: user.into(),
             kind,
             target,
-            detail: shorten(detail),
+            detail: shorten(detail, MAX_DETAIL_BYTES),
+            options: String::new(),
             bytes_in: 0.into(),
             bytes_out: 0.into(),
             started: Instant::now(),
             ended: SetOnce::new(),
         })
+    }
+
+    pub fn with_options(self, options: &[String]) -> Self {
+        Self { options: quoted(&shorten(options.into(), SHORT_DETAIL_BYTES)), ..self }
     }
 
     fn age_ms(&self) -> u64 {
@@ -89,6 +102,7 @@ impl Entry {
             kind: self.kind.into(),
             target: Some(self.target.clone()),
             detail: self.detail.clone(),
+            options: self.options.clone(),
             age_ms: self.age_ms(),
             bytes_in: self.bytes_in.load(Relaxed),
             bytes_out: self.bytes_out.load(Relaxed),
@@ -104,25 +118,27 @@ impl Entry {
     }
 
     pub(super) fn log_start(&self) {
-        record!(self, "start");
+        record!(self, "start", &self.detail);
     }
 
     pub(super) fn log_refusal(&self, fault: &Fault) {
-        record!(self, "refused", error = fault.message);
+        let status = if fault.kind == Kind::Denied { "denied" } else { "failed" };
+        record!(self, "refused", &shorten(self.detail.clone(), SHORT_DETAIL_BYTES), status, error = fault.message);
     }
 
     pub(super) fn log_end(&self, outcome: &Result<()>, exit_status: Option<u32>) {
         let fault = outcome.as_ref().err();
-        let (event, status) = match fault.map(|fault| fault.kind) {
-            None => ("end", "ok"),
-            Some(Kind::Denied) => ("refused", "denied"),
-            Some(Kind::Ended) => ("end", "ended"),
-            Some(Kind::Abandoned) => ("end", "abandoned"),
-            Some(_) => ("end", "failed"),
+        let status = match fault.map(|fault| fault.kind) {
+            None => "ok",
+            Some(Kind::Denied) => "denied",
+            Some(Kind::Ended) => "ended",
+            Some(Kind::Abandoned) => "abandoned",
+            Some(_) => "failed",
         };
         record!(
             self,
-            event,
+            "end",
+            &self.detail,
             status,
             exitStatus = exit_status,
             error = fault.map(|fault| &fault.message),
@@ -171,7 +187,7 @@ mod tests {
 
     #[test]
     fn a_long_command_is_cut_between_characters_and_marked() {
-        let kept = shorten(vec!["sh".into(), "é".repeat(MAX_DETAIL_BYTES), "later".into()]);
+        let kept = shorten(vec!["sh".into(), "é".repeat(MAX_DETAIL_BYTES), "later".into()], MAX_DETAIL_BYTES);
         assert_eq!(kept.len(), 2);
         assert!(kept[1].ends_with("é…") && kept[1].len() <= MAX_DETAIL_BYTES);
     }

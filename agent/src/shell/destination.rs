@@ -52,7 +52,7 @@ fn shortcoming(host: &Host) -> Option<&'static str> {
     read_only.then_some("has a read-only root")
 }
 
-/// The login environment of the agent's user on the node: root, in a cluster.
+/// A job and its working folder. It has the login environment of the agent's user on the node: root, in a cluster.
 fn node_job(host: &Host, command: Vec<OsString>) -> (Job, String) {
     let account = users::accounts(host).into_iter().find(|account| account.uid == geteuid().as_raw());
     let (name, home, shell) = account
@@ -74,7 +74,8 @@ fn node_job(host: &Host, command: Vec<OsString>) -> (Job, String) {
         reset_oom_score: true,
         ..Job::default()
     };
-    (job, home)
+    let here = env::current_dir().ok().filter(|_| matches!(host, Host::Here));
+    (job, here.map_or(home, |folder| folder.to_string_lossy().into_owned()))
 }
 
 fn container_job(command: Vec<OsString>) -> Job {

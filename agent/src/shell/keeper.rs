@@ -16,7 +16,7 @@ use command_fds::{CommandFdExt, FdMapping};
 use nix::{
     libc,
     poll::PollFlags,
-    sched::{CloneFlags, setns},
+    sched::{CloneFlags, setns, unshare},
 };
 use nodescope_launcher::{
     control::{self, Report},
@@ -76,6 +76,10 @@ fn enter(plan: &Plan, mut given: Option<File>) -> Result<()> {
         setns(file, CloneFlags::empty()).attempting(format_args!("enter the {kind:?} namespace"))?;
     }
     if matches!(plan.way, Way::Chroot) {
+        if matches!(plan.host, Host::MountedAt(_)) {
+            // What the session mounts then goes with it, and not into the agent's view of the node.
+            unshare(CloneFlags::CLONE_NEWNS).attempting("make a mount namespace")?;
+        }
         nix::unistd::chroot(plan.host.root()).attempting("chroot, which needs root")?;
     }
     env::set_current_dir("/").attempting("enter the root folder")?;

@@ -5,7 +5,6 @@ use std::{collections::VecDeque, future::pending, io, sync::Arc, time::Duration}
 use bytes::Bytes;
 use futures::StreamExt;
 use nodescope_launcher::control::{self, Order, Report};
-use nodescope_proto::v1::WindowSize;
 use tokio::{
     net::unix::{OwnedReadHalf, OwnedWriteHalf},
     time::{Instant, sleep_until},
@@ -141,8 +140,8 @@ impl Input {
         self.keeper_gone.cancel();
     }
 
-    pub fn resize(&self, size: WindowSize) {
-        let _ = self.terminal.as_ref().map(|terminal| terminal.resize(size));
+    pub fn terminal(&self) -> Option<End> {
+        self.terminal.clone()
     }
 }
 

@@ -30,6 +30,7 @@ use crate::error::{Error, Result};
 /// For DNS, TCP and TLS together.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const DEFAULT_REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+const PLUGIN_TIMEOUT: Duration = Duration::from_secs(60);
 /// A credential is renewed this long before it expires, or half-way if it is that short.
 const RENEWAL_MARGIN: SignedDuration = SignedDuration::from_secs(10);
 
@@ -125,7 +126,10 @@ impl Transport {
     async fn current_client(&self) -> Result<Client> {
         let mut login = self.login.lock().await;
         if login.renew_at.is_some_and(|at| Timestamp::now() >= at) {
-            *login = log_in(&self.config, false).await?;
+            let renewal = timeout(PLUGIN_TIMEOUT, log_in(&self.config, false)).await;
+            *login = renewal.map_err(|_| {
+                Error::new("the credential plugin did not renew your login in time").hint("log in again")
+            })??;
         }
         Ok(login.client.clone())
     }
@@ -134,11 +138,13 @@ impl Transport {
         let agent = HeaderValue::from_static(concat!("nodescope/", env!("CARGO_PKG_VERSION")));
         request.headers_mut().insert(header::USER_AGENT, agent);
         let mut query = request.uri().query().unwrap_or_default().split('&');
-        let endless = query.any(|pair| pair == "watch=true" || pair == "follow=true");
+        // The answer to an upgrade comes from a node, so its caller decides how much of it to read.
+        let endless = query.any(|pair| pair == "watch=true" || pair == "follow=true")
+            || request.headers().contains_key(header::UPGRADE);
         let client = self.current_client().await?;
         let exchange = async {
             let response = client.send(request).await?;
-            if endless || response.status().is_informational() {
+            if endless {
                 return Ok(response);
             }
             let (head, body) = response.into_parts();

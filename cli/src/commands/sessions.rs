@@ -48,13 +48,14 @@ struct Item {
     namespace: Option<String>,
     pod: Option<String>,
     detail: Vec<String>,
+    options: String,
     age_seconds: u64,
     bytes_in: u64,
     bytes_out: u64,
 }
 
 async fn list(agent: &Target, channel: Channel) -> Result<Vec<Item>> {
-    let item = |Session { id, user, kind, target, detail, age_ms, bytes_in, bytes_out }| {
+    let item = |Session { id, user, kind, target, detail, options, age_ms, bytes_in, bytes_out }| {
         let pod = target.as_ref().and_then(|target| target.as_pod());
         let (namespace, pod) = pod.map(|pod| (pod.namespace.clone(), pod.name.clone())).unzip();
         Item {
@@ -65,6 +66,7 @@ async fn list(agent: &Target, channel: Channel) -> Result<Vec<Item>> {
             namespace,
             pod,
             detail,
+            options,
             age_seconds: age_ms / 1000,
             bytes_in,
             bytes_out,
@@ -80,7 +82,7 @@ fn table(items: &[Item]) -> Table {
             Cell::new(&item.id),
             Cell::new(&item.node),
             Cell::new(&item.user),
-            Cell::new(&item.kind),
+            Cell::new(format!("{} {}", item.kind, item.options).trim()),
             Cell::maybe(
                 item.namespace.as_ref().zip(item.pod.as_ref()).map(|(namespace, pod)| format!("{namespace}/{pod}")),
             ),

@@ -5,6 +5,7 @@ use std::{fmt, pin::pin, time::Duration};
 use clap::ValueEnum;
 use futures::future::{Either, select};
 use http::{HeaderValue, Response, StatusCode, header, request::Builder};
+use http_body_util::{BodyExt, Collected, Limited};
 use hyper_util::rt::TokioIo;
 use kube::client::Body;
 use nodescope_proto::{
@@ -21,6 +22,7 @@ use crate::{
 
 /// A blocked route hangs rather than fails.
 const DEADLINE: Duration = Duration::from_secs(6);
+const MAX_REFUSAL_BYTES: usize = 64 << 10;
 /// How long the better route has to itself.
 const HEAD_START: Duration = Duration::from_millis(300);
 
@@ -47,7 +49,8 @@ pub async fn upgrade(cluster: &Cluster, request: Builder) -> Result<(Box<dyn Io>
     let response = cluster.client.send(request.body(Body::empty())?).await?;
     if response.status() != StatusCode::SWITCHING_PROTOCOLS {
         let (head, body) = response.into_parts();
-        return Err(refusal(&Response::from_parts(head, body.collect_bytes().await?)));
+        let body = Limited::new(body, MAX_REFUSAL_BYTES).collect().await.map(Collected::to_bytes).unwrap_or_default();
+        return Err(refusal(&Response::from_parts(head, body)));
     }
     let protocol = response.headers().get(header::SEC_WEBSOCKET_PROTOCOL).cloned();
     let upgraded = hyper::upgrade::on(response).await.map_err(|error| Error::new(root_cause(&error)))?;

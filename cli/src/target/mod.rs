@@ -30,10 +30,10 @@ pub struct Selection {
     #[arg(short, long, value_name = "NAME", conflicts_with_all = ["local", "nodes", "all_nodes"])]
     pub container: Option<String>,
     /// The pods with these labels
-    #[arg(short = 'l', long, value_name = "SELECTOR")]
+    #[arg(short = 'l', long, value_name = "SELECTOR", value_parser = selector)]
     pub selector: Option<String>,
     /// The nodes with these labels
-    #[arg(long, value_name = "SELECTOR")]
+    #[arg(long, value_name = "SELECTOR", value_parser = selector)]
     pub nodes: Option<String>,
     /// Every Linux node
     #[arg(long)]
@@ -41,6 +41,11 @@ pub struct Selection {
     /// This machine, through a private agent, with no cluster
     #[arg(long)]
     pub local: bool,
+}
+
+/// An empty selector matches everything, and is more likely a shell variable that was not set.
+fn selector(text: &str) -> Result<String, &'static str> {
+    if text.trim().is_empty() { Err("a selector cannot be empty") } else { Ok(text.into()) }
 }
 
 impl Selection {

@@ -55,7 +55,14 @@ where
             .map(|list| list.items),
         false => cluster.in_scope::<K>().get_opt(name).await.map(Vec::from_iter),
     }
-    .context(format_args!("cannot look up {kind} {name}"))?;
+    .context(format_args!("cannot look up {kind} {name}"))
+    .map_err(|error| match error.kind {
+        Kind::Forbidden => error.hint(format!(
+            "naming a target takes the right to read it; ask for: kubectl -n {} create rolebinding view --clusterrole view --user YOUR_NAME",
+            cluster.namespace
+        )),
+        _ => error,
+    })?;
     if found.len() > 1 {
         let namespaces: Vec<_> = found.iter().filter_map(K::namespace).collect();
         return Err(Error::new(format!("{kind} {name} is in several namespaces: {}", namespaces.join(", ")))
@@ -173,13 +180,26 @@ impl Selection {
             self.add_pods(&mut resolved, &pods_by_label(cluster, selector).await?, need);
         }
         for target in &self.targets {
-            match target {
-                TargetName::Node(name) if resolved.targets.contains(&Target::node(name)) => {}
-                TargetName::Node(name) => resolved.targets.push(self.node_target(name)?),
-                TargetName::Pod(name) => self.add_pods(&mut resolved, &[get(cluster, name).await?], need),
-                TargetName::Workload(kind, name) => {
-                    self.add_pods(&mut resolved, &pods_of_workload(cluster, *kind, name).await?, need)
+            let (name, pods) = match target {
+                TargetName::Node(name) => {
+                    let node = self.node_target(name)?;
+                    resolved.targets.extend((!resolved.targets.contains(&node)).then_some(node));
+                    continue;
                 }
+                TargetName::Pod(name) => (name, get(cluster, name).await.map(|pod| vec![pod])),
+                TargetName::Workload(kind, name) => (name, pods_of_workload(cluster, *kind, name).await),
+            };
+            match pods {
+                Ok(pods) => self.add_pods(&mut resolved, &pods, need),
+                // One wrong name among several fails only itself.
+                Err(error) if error.kind == Kind::NotFound && self.targets.len() > 1 => {
+                    resolved.failures.push(Failure {
+                        node: String::new(),
+                        target: format!("{}/{name}", cluster.namespace),
+                        error,
+                    });
+                }
+                Err(error) => return Err(error),
             }
         }
         Ok(resolved)

@@ -1264,8 +1264,9 @@ pub struct FileEntry {
     #[prost(bytes = "bytes", tag = "1")]
     pub name: ::prost::bytes::Bytes,
     /// Its permission bits. Set-user-id and set-group-id are not applied.
-    #[prost(uint32, tag = "2")]
-    pub mode: u32,
+    /// If absent, a file gets those of the file that it replaces, or 0644.
+    #[prost(uint32, optional, tag = "2")]
+    pub mode: ::core::option::Option<u32>,
     /// When it was last modified, in nanoseconds since 1970.
     #[prost(int64, tag = "3")]
     pub modified_ns: i64,
@@ -5537,6 +5538,9 @@ pub struct Session {
     /// The payload bytes that it has sent.
     #[prost(uint64, tag = "8")]
     pub bytes_out: u64,
+    /// What sets it apart from a plain call of its kind, such as "--privileged".
+    #[prost(string, tag = "9")]
+    pub options: ::prost::alloc::string::String,
 }
 /// Names a session to end.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -5973,6 +5977,10 @@ pub struct RunStart {
     /// For a container: run as root, unless `user` is set, with every capability. Needs `exec` on the node as well.
     #[prost(bool, tag = "7")]
     pub privileged: bool,
+    /// Asks for `stdin_taken`. The agent queues up to 1 MiB of input, so a client that keeps no more than that
+    /// unacknowledged never has a signal or a resize wait behind input that the command is not reading.
+    #[prost(bool, tag = "8")]
+    pub acknowledge_stdin: bool,
 }
 /// The client's terminal.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -6001,7 +6009,7 @@ pub struct StdinEnd {}
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct RunResponse {
     /// What it is.
-    #[prost(oneof = "run_response::Event", tags = "1, 2, 3, 4, 5")]
+    #[prost(oneof = "run_response::Event", tags = "1, 2, 3, 4, 5, 6")]
     pub event: ::core::option::Option<run_response::Event>,
 }
 /// Nested message and enum types in `RunResponse`.
@@ -6024,6 +6032,9 @@ pub mod run_response {
         /// How the command ended.
         #[prost(message, tag = "5")]
         Exit(super::Exit),
+        /// This many more bytes of standard input have left the agent's queue.
+        #[prost(uint32, tag = "6")]
+        StdinTaken(u32),
     }
 }
 /// Confirms that a session exists.

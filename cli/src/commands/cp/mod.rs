@@ -18,7 +18,7 @@ use crate::{
     error::{Context, Error, Result},
     output::{self, Format},
     signals::Stops,
-    target::{Need, Selection, Target},
+    target::{Need, Selection, Target, TargetName},
 };
 
 /// With pieces of 256 KiB, this bounds what a copy holds in memory.
@@ -57,8 +57,8 @@ impl Cp {
         let target = match (agents, name) {
             (Agents::Local, None) => Target::node(""),
             (Agents::Remote(remote), Some(name)) => {
-                let selection =
-                    Selection { targets: vec![name], container: self.container.clone(), ..Default::default() };
+                let container = self.container.clone().filter(|_| !matches!(name, TargetName::Node(_)));
+                let selection = Selection { targets: vec![name], container, ..Default::default() };
                 selection.resolve_one(&remote.cluster, Need::Container).await?
             }
             _ => return Err(Error::new("a side is TARGET:PATH, or with --local, :PATH")),

@@ -7,13 +7,13 @@ mod uninstall;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
-use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::{apps::v1::DaemonSet, core::v1::Namespace};
 use kube::{
     Api, ResourceExt,
     api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams},
 };
 use manifests::Settings;
-use nodescope_proto::names::{AGENT, NAMESPACE};
+use nodescope_proto::names::{AGENT, NAMESPACE, PART_OF_LABEL};
 pub use uninstall::Uninstall;
 
 use crate::{
@@ -100,6 +100,20 @@ async fn apply(cluster: &Cluster, object: &DynamicObject) -> Result<()> {
     })
 }
 
+/// Whoever may change the agents' namespace is root on every node, and `uninstall` deletes it.
+async fn refuse_foreign_namespace(cluster: &Cluster) -> Result<()> {
+    let (label, ours) = PART_OF_LABEL;
+    match cluster.all::<Namespace>().get_metadata_opt(NAMESPACE).await.context("cannot install")? {
+        Some(namespace) if namespace.labels().get(label).is_none_or(|value| value != ours) => {
+            Err(Error::new(format!("namespace {NAMESPACE} exists, and nodescope did not make it")).hint(format!(
+                "it would be opened to privileged pods, whoever may change it would be root on every node, and uninstall would delete it\n\
+                 to hand it over: kubectl label namespace {NAMESPACE} {label}={ours}"
+            )))
+        }
+        _ => Ok(()),
+    }
+}
+
 impl Install {
     /// What the flags say, and for the rest what is installed.
     fn settings(&self, installed: Option<DaemonSet>) -> Result<Settings> {
@@ -144,12 +158,20 @@ impl Install {
         let remote = Remote::new(globals).await?;
         let installed =
             remote.cluster.in_namespace::<DaemonSet>(NAMESPACE).get_opt(AGENT).await.context("cannot install")?;
-        let objects = manifests::objects(&self.settings(installed)?)?;
+        let earlier_image = installed.as_ref().map(|installed| Settings::of(installed).image);
+        let settings = self.settings(installed)?;
+        let objects = manifests::objects(&settings)?;
         if self.dry_run.is_none() {
+            refuse_foreign_namespace(&remote.cluster).await?;
             for object in &objects {
                 apply(&remote.cluster, object).await?;
             }
-            rollout::finish(&remote, self.timeout).await?;
+            rollout::finish(&remote, self.timeout).await.map_err(|error| match earlier_image {
+                Some(image) if image != settings.image => error.hint(format!(
+                    "new pods get the new image until you mend it or go back: nodescope install --image {image}"
+                )),
+                _ => error,
+            })?;
         }
         self.print(&objects).map(|()| 0)
     }

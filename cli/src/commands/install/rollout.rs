@@ -163,7 +163,7 @@ pub async fn finish(remote: &Remote, patience: Duration) -> Result<()> {
             let reason =
                 if reason == "no pod yet" { rollout.creation_failure().await } else { None }.unwrap_or(reason.into());
             return Err(Error::new(format!(
-                "the agent does not answer on {}; on {node}: {reason}",
+                "the rollout stopped with {} to go; on {node}: {reason}",
                 count(left, "node")
             ))
             .hint(format!("look with `kubectl -n {NAMESPACE} describe pods`, then run install again")));

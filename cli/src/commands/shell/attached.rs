@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// How long a command has to act on a signal that was passed on, before the session is ended.
-const SIGNAL_GRACE: Duration = Duration::from_secs(5);
+pub const SIGNAL_GRACE: Duration = Duration::from_secs(5);
 
 /// Returns only if standard input fails, because the command must not take that for its end.
 async fn forward_stdin(requests: &Requests) -> Result<()> {

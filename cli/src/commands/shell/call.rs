@@ -1,14 +1,19 @@
 //! One `Run` call.
 
+use std::{sync::Arc, time::Duration};
+
 use bytes::Bytes;
 use nodescope_proto::{
-    MAX_REQUEST_BYTES,
+    MAX_REQUEST_BYTES, STDIN_QUEUE_BYTES,
     channel::Channel,
     v1::{
         RunRequest, RunResponse, RunStart, run_request, run_response::Event, shell_service_client::ShellServiceClient,
     },
 };
-use tokio::sync::mpsc;
+use tokio::{
+    sync::{Semaphore, SemaphorePermit, mpsc},
+    time::{Instant, timeout_at},
+};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Streaming;
 
@@ -21,22 +26,38 @@ use crate::{
 /// The most standard input in one message.
 pub const INPUT_CHUNK_BYTES: usize = 128 << 10;
 
+/// After its time limit, a session whose agent is silent this long has timed out all the same.
+const TIMEOUT_GRACE: Duration = Duration::from_secs(4);
+const TIMED_OUT: u8 = 124;
+
 pub enum Reply {
     Output(Stream, Bytes),
     Notice(String),
     Exit { status: u8, timed_out: bool },
 }
 
-pub struct Call(Streaming<RunResponse>);
+pub struct Call {
+    replies: Streaming<RunResponse>,
+    input_room: Arc<Semaphore>,
+    /// When the agent should end the command.
+    time_limit: Option<Instant>,
+}
 
 /// The sending half. Keep it until the call is over: to the agent, dropping it is the end of input.
 #[derive(Clone)]
-pub struct Requests(mpsc::Sender<RunRequest>);
+pub struct Requests {
+    queue: mpsc::Sender<RunRequest>,
+    /// What is free of the agent's queue for input. Staying within it leaves the way open for signals.
+    input_room: Arc<Semaphore>,
+}
 
 impl Requests {
-    /// Waits while the command is not reading. Returns false once the call is over.
+    /// Input waits while the command is not reading. Returns false once the call is over.
     pub async fn send(&self, event: run_request::Event) -> bool {
-        self.0.send(RunRequest { event: Some(event) }).await.is_ok()
+        if let run_request::Event::Stdin(bytes) = &event {
+            let _ = self.input_room.acquire_many(bytes.len() as u32).await.map(SemaphorePermit::forget);
+        }
+        self.queue.send(RunRequest { event: Some(event) }).await.is_ok()
     }
 
     pub async fn end_input(&self) {
@@ -51,15 +72,18 @@ impl Call {
             return Err(Error::new("the command line is longer than the limit of 1 MiB")
                 .hint("pass the data on standard input"));
         }
-        let (sender, queued) = mpsc::channel(2);
-        let requests = Requests(sender);
-        requests.send(run_request::Event::Start(start)).await;
+        let ((queue, queued), input_room) = (mpsc::channel(2), Arc::new(Semaphore::new(STDIN_QUEUE_BYTES)));
+        let requests = Requests { queue, input_room: input_room.clone() };
+        let time_limit = Some(Duration::from_millis(start.timeout_ms)).filter(|limit| !limit.is_zero());
+        requests.send(run_request::Event::Start(RunStart { acknowledge_stdin: true, ..start })).await;
         if !input {
             requests.end_input().await;
         }
         let mut replies = ShellServiceClient::new(channel).run(ReceiverStream::new(queued)).await?.into_inner();
         match replies.message().await?.and_then(|reply| reply.event) {
-            Some(Event::Started(_)) => Ok((Self(replies), requests)),
+            Some(Event::Started(_)) => {
+                Ok((Self { replies, input_room, time_limit: time_limit.map(|limit| Instant::now() + limit) }, requests))
+            }
             _ => Err(connection_lost("it ended before the session began")),
         }
     }
@@ -67,14 +91,23 @@ impl Call {
     /// A stream that ends before [`Reply::Exit`] is an error, never a success.
     pub async fn next(&mut self) -> Result<Reply> {
         loop {
-            let reply =
-                self.0.message().await?.ok_or_else(|| connection_lost("it ended before the command's status came"))?;
+            let reply = match self.time_limit {
+                Some(limit) => timeout_at(limit.max(Instant::now()) + TIMEOUT_GRACE, self.replies.message()).await,
+                None => Ok(self.replies.message().await),
+            };
+            let Ok(reply) = reply else { return Ok(Reply::Exit { status: TIMED_OUT, timed_out: true }) };
+            let reply = reply?.ok_or_else(|| connection_lost("it ended before the command's status came"))?;
             return Ok(match reply.event {
                 Some(Event::Stdout(bytes)) => Reply::Output(Stream::Out, bytes),
                 Some(Event::Stderr(bytes)) => Reply::Output(Stream::Err, bytes),
                 Some(Event::Notice(text)) => Reply::Notice(text),
                 Some(Event::Exit(exit)) => {
                     Reply::Exit { status: exit.status.try_into().unwrap_or(SESSION_FAILED), timed_out: exit.timed_out }
+                }
+                Some(Event::StdinTaken(bytes)) => {
+                    let in_flight = STDIN_QUEUE_BYTES - self.input_room.available_permits();
+                    self.input_room.add_permits(in_flight.min(bytes as usize));
+                    continue;
                 }
                 Some(Event::Started(_)) | None => continue,
             });

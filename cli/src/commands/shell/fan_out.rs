@@ -1,6 +1,9 @@
 //! One command on many targets.
 
-use std::{cell::RefCell, collections::BTreeMap};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, HashSet},
+};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
@@ -11,10 +14,11 @@ use futures::{
 use nodescope_proto::{channel::Channel, v1::run_request::Event};
 use ring::digest::{Context as Digest, SHA256};
 use serde::Serialize;
-use tokio::io::AsyncReadExt;
+use tokio::{io::AsyncReadExt, sync::SetOnce};
 
 use super::{
     Shell,
+    attached::SIGNAL_GRACE,
     call::{Call, INPUT_CHUNK_BYTES, Reply, Requests},
     failure_on,
 };
@@ -23,6 +27,7 @@ use crate::{
     connect::Agents,
     error::{Context, Error, Result},
     output::{self, Format, Pump, Stream, units::count},
+    signals::{Stop, Stops},
     target::{Need, Resolved, Target},
 };
 
@@ -74,6 +79,9 @@ struct FanOut<'a> {
     shell: &'a Shell,
     pump: Pump,
     input: Shared<LocalBoxFuture<'static, Result<Bytes>>>,
+    /// The signal that this program has had, for every running command to get too.
+    stop: SetOnce<Stop>,
+    groups: RefCell<Groups>,
     /// The targets by exit status.
     statuses: RefCell<BTreeMap<u8, Vec<String>>>,
 }
@@ -119,10 +127,18 @@ impl FanOut<'_> {
     }
 
     async fn run_on(&self, target: &Target, channel: Channel) -> Result<Outcome> {
+        if self.stop.initialized() {
+            return Err(Error::new("it was not started, because of the signal"));
+        }
         let input = self.shell.forwards_stdin();
         let (call, requests) = Call::start(channel, self.shell.start(target), input).await?;
+        let pass_signal_on = async {
+            requests.send(Event::Signal(*self.stop.wait().await as u32)).await;
+            std::future::pending().await
+        };
         tokio::select! {
             outcome = self.receive(target, call) => outcome,
+            outcome = pass_signal_on => outcome,
             Err(error) = self.send_input(&requests), if input => Err(error),
         }
     }
@@ -159,17 +175,15 @@ impl FanOut<'_> {
         for failure in resolved.failures {
             self.report(&failure.target, &failure.node, &Err(failure.error)).await?;
         }
-        let mut groups = Groups::default();
         let work = async |target: &Target, channel| self.run_on(target, channel).await;
         let mut ends = agents.each(&resolved.targets, self.shell.parallel.get(), &work);
         while let Some((target, outcome)) = ends.next().await {
             let outcome = outcome.context(failure_on(target));
             self.report(&target.label(), &target.node, &outcome).await?;
             if let Some(outcome) = outcome.ok().filter(|_| self.shell.group) {
-                groups.add(target.label(), outcome);
+                self.groups.borrow_mut().add(target.label(), outcome);
             }
         }
-        groups.print(&self.pump).await;
         Ok(())
     }
 }
@@ -241,18 +255,34 @@ pub async fn run(shell: &Shell, globals: &Globals, need: Need) -> Result<u8> {
         let (agents, target) = Agents::for_one(globals, &shell.selection, need).await?;
         (agents, Resolved { targets: vec![target], failures: Vec::new() })
     };
-    let fan_out = FanOut {
-        shell,
-        pump: Pump::to_stdio()?,
-        input: read_input().boxed_local().shared(),
-        statuses: RefCell::default(),
+    let (mut stops, labels) = (Stops::listen()?, resolved.targets.iter().map(Target::label).collect::<Vec<_>>());
+    let (pump, input) = (Pump::to_stdio()?, read_input().boxed_local().shared());
+    let fan_out =
+        FanOut { shell, pump, input, stop: SetOnce::new(), groups: RefCell::default(), statuses: RefCell::default() };
+    let given_up = async {
+        let _ = fan_out.stop.set(stops.next().await);
+        let _ = tokio::time::timeout(SIGNAL_GRACE, stops.next()).await;
     };
     tokio::select! {
         outcome = fan_out.run_all(&agents, resolved) => outcome?,
         () = fan_out.pump.failed() => {}
+        () = given_up => {}
     }
-    fan_out.pump.finish().await?;
-    let statuses = fan_out.statuses.into_inner();
+
+    let FanOut { pump, stop, groups, statuses, .. } = fan_out;
+    let mut statuses = statuses.into_inner();
+    let reported: HashSet<String> = statuses.values().flatten().cloned().collect();
+    for unfinished in labels.into_iter().filter(|label| !reported.contains(label)) {
+        statuses.entry(stop.get().map_or(SESSION_FAILED, |stop| stop.status())).or_default().push(unfinished);
+    }
+    let flush = async {
+        groups.into_inner().print(&pump).await;
+        pump.finish().await
+    };
+    tokio::select! {
+        written = flush => written?,
+        stop = stops.next() => return Ok(stop.status()),
+    }
     output::notice(summary(&statuses));
     Ok(statuses.into_keys().max().unwrap_or(0))
 }

@@ -20,7 +20,7 @@ use crate::{
     args::{self, Globals},
     connect::Agents,
     error::{Context, Error, Result},
-    output::Format,
+    output::{self, Format},
     target::{Need, Selection, Target},
 };
 
@@ -88,6 +88,7 @@ impl Shell {
             timeout_ms: self.timeout.map_or(0, |time| time.as_nanos().div_ceil(1_000_000) as u64),
             user: self.user.clone().unwrap_or_default(),
             privileged: self.privileged,
+            ..Default::default()
         }
     }
 
@@ -96,11 +97,18 @@ impl Shell {
     }
 
     async fn status(&self, globals: &Globals) -> Result<u8> {
+        if self.privileged {
+            output::warning(
+                "the container's own programs will run with every capability: do this only in a container that you trust",
+            );
+        }
         let need = if self.net { Need::Network } else { Need::Container };
         if self.selection.is_plural() || self.group || self.output == Format::Json {
             if self.command.is_empty() || self.tty {
-                return Err(Error::new("many targets, --group and -o json need a command and no terminal")
-                    .hint("put the command after --, as in: nodescope shell --all-nodes -- uptime"));
+                return Err(Error::new(
+                    "several targets, --group and -o json need a command after --, and no terminal",
+                )
+                .hint("put the command after --, as in: nodescope shell --all-nodes -- uptime"));
             }
             return fan_out::run(self, globals, need).await;
         }
