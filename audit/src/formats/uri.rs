@@ -14,8 +14,14 @@ pub struct Path<'a> {
 
 impl<'a> Path<'a> {
     pub fn parse(uri: &'a str) -> Self {
-        let mut parts = uri.split('?').next().unwrap_or(uri).split('/').filter(|part| !part.is_empty());
-        let mut next = || parts.next().unwrap_or("");
+        // Every record passes through here, and on parts this short `str::split` spends its time setting up.
+        let mut rest = &uri[..memchr::memchr(b'?', uri.as_bytes()).unwrap_or(uri.len())];
+        let mut next = || {
+            rest = &rest[rest.bytes().position(|byte| byte != b'/').unwrap_or(rest.len())..];
+            let part;
+            (part, rest) = rest.split_at(rest.bytes().position(|byte| byte == b'/').unwrap_or(rest.len()));
+            part
+        };
         let group = match next() {
             "api" => "",
             "apis" => next(),
