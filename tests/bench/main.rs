@@ -2,6 +2,7 @@
 //!
 //! Arguments name the groups to run; with none, all run. Each checks the output of what it times.
 
+mod capture;
 mod inspect;
 mod measure;
 mod shell;
@@ -12,8 +13,14 @@ use nodescope_tests::Lab;
 
 type Group = (&'static str, fn(&Lab));
 
-const GROUPS: &[Group] =
-    &[("shell", shell::run), ("inspect", inspect::run), ("who-deleted", who_deleted::run), ("watch", watch::run)];
+const GROUPS: &[Group] = &[
+    ("shell", shell::run),
+    ("capture", capture::run),
+    ("capture-costs", capture::run_costs),
+    ("inspect", inspect::run),
+    ("who-deleted", who_deleted::run),
+    ("watch", watch::run),
+];
 
 fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).collect();

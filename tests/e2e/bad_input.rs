@@ -70,6 +70,7 @@ fn usage_errors_have_their_commands_status() {
     nodescope("shell").fails(125, "required");
     nodescope("-n ps shell --bogus").fails(125, "--bogus");
     nodescope("-n shell ps --bogus").fails(2, "--bogus");
+    nodescope(&format!("capture --local{}", " -i lo".repeat(65))).fails(2, "at most 64 interfaces");
     nodescope("shell --all-nodes").fails(125, "need a command");
     nodescope("shell --local --net -- true").fails(125, "--net applies to pods only");
     assert!(nodescope("shell --help").ok().contains("--chroot"));

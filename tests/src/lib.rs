@@ -1,6 +1,7 @@
 //! The harness for end-to-end tests and benchmarks. `docs/testing.md` says how to run them.
 
 mod lab;
+pub mod packets;
 mod relay;
 mod run;
 mod terminal;

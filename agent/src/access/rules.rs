@@ -29,6 +29,7 @@ const RULES: &[(&str, Rule)] = &[
     ("/nodescope.v1.CpService/Download", needs(Right::Exec, "download", Some("NodescopeCopy"))),
     ("/nodescope.v1.CpService/Upload", needs(Right::Exec, "upload", Some("NodescopeCopy"))),
     ("/nodescope.v1.CaptureService/Capture", needs(Right::Capture, "capture", Some("NodescopeCapture"))),
+    ("/nodescope.v1.CaptureService/ListCaptureInterfaces", needs(Right::Capture, "interfaces", None)),
     ("/nodescope.v1.PsService/ListProcesses", needs(Right::Inspect, "ps", None)),
     ("/nodescope.v1.AuditService/ReadAuditLog", needs(Right::Exec, "audit-log", Some("NodescopeAuditLog"))),
     ("/nodescope.v1.NsService/ListNamespaces", needs(Right::Inspect, "ns", None)),

@@ -9,6 +9,7 @@ const BLOCK_HEADER: usize = offset_of!(tpacket_block_desc, hdr);
 const ADDRESS: usize = size_of::<tpacket3_hdr>().next_multiple_of(libc::TPACKET_ALIGNMENT);
 const VLAN: usize = offset_of!(tpacket3_hdr, hv1);
 const ETHERNET_ADDRESSES: usize = 12;
+const ETHERNET_HEADER: usize = 14;
 
 /// How a packet is framed in the file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,6 +22,10 @@ pub enum Link {
 impl Link {
     /// Loopback frames have an Ethernet header of zeros.
     pub const ETHERNET_DEVICES: [u16; 2] = [libc::ARPHRD_ETHER, libc::ARPHRD_LOOPBACK];
+
+    pub fn of_device(device: u16) -> Self {
+        if Self::ETHERNET_DEVICES.contains(&device) { Self::Ethernet } else { Self::RawIp }
+    }
 
     pub fn pcap_type(self) -> u32 {
         match self {
@@ -35,7 +40,8 @@ pub struct Packet<'a> {
     pub interface: u32,
     pub link: Link,
     outgoing: bool,
-    nanoseconds: u64,
+    pub nanoseconds: u64,
+    ether_type: [u8; 2],
     wire_length: usize,
     data: &'a [u8],
     /// A VLAN tag that the kernel took out of the frame.
@@ -53,7 +59,7 @@ fn half(bytes: &[u8], at: usize) -> Option<u16> {
 fn packet(frame: &[u8]) -> Option<Packet<'_>> {
     let field = |offset| word(frame, offset);
     let device = half(frame, ADDRESS + offset_of!(sockaddr_ll, sll_hatype))?;
-    let link = if Link::ETHERNET_DEVICES.contains(&device) { Link::Ethernet } else { Link::RawIp };
+    let link = Link::of_device(device);
     let start = usize::from(half(frame, offset_of!(tpacket3_hdr, tp_mac))?);
     let data = frame.get(start..start + field(offset_of!(tpacket3_hdr, tp_snaplen))? as usize)?;
     let skipped = match link {
@@ -73,6 +79,7 @@ fn packet(frame: &[u8]) -> Option<Packet<'_>> {
         link,
         outgoing: *frame.get(ADDRESS + offset_of!(sockaddr_ll, sll_pkttype))? == libc::PACKET_OUTGOING,
         nanoseconds: seconds * 1_000_000_000 + u64::from(field(offset_of!(tpacket3_hdr, tp_nsec))?),
+        ether_type: half(frame, ADDRESS + offset_of!(sockaddr_ll, sll_protocol))?.to_ne_bytes(),
         wire_length: (field(offset_of!(tpacket3_hdr, tp_len))? as usize).saturating_sub(skipped),
         data: data.get(skipped..).unwrap_or_default(),
         tag: (link == Link::Ethernet && status & libc::TP_STATUS_VLAN_VALID != 0).then_some(tag.to_be_bytes()),
@@ -94,23 +101,40 @@ pub fn packets(block: &[u8]) -> impl Iterator<Item = Packet<'_>> {
 }
 
 impl Packet<'_> {
-    pub fn write(&self, interface_id: u32, snap_length: usize, out: &mut Vec<u8>) {
+    /// `framing` is the capture's link type. In an Ethernet capture, a packet with no such header is given one.
+    pub fn write(&self, interface_id: u32, framing: Link, snap_length: usize, out: &mut Vec<u8>) {
         const ENHANCED_PACKET_BLOCK: u32 = 6;
         const FLAGS_OPTION: u32 = 2 | 4 << 16;
         const FIXED_BYTES: usize = 44;
 
-        let tag = self.tag.as_ref().map_or(&[][..], |tag| tag);
-        let kept = snap_length.min(self.data.len() + tag.len());
+        let mut header = [0; ETHERNET_HEADER];
+        let (before, added, after) = match &self.tag {
+            Some(tag) => {
+                let (addresses, rest) = self.data.split_at(self.data.len().min(ETHERNET_ADDRESSES));
+                (addresses, &tag[..], rest)
+            }
+            None if (self.link, framing) == (Link::RawIp, Link::Ethernet) => {
+                header[ETHERNET_ADDRESSES..].copy_from_slice(&self.ether_type);
+                (&[][..], &header[..], self.data)
+            }
+            None => (&[][..], &[][..], self.data),
+        };
+        let kept = snap_length.min(self.data.len() + added.len());
         let total = (FIXED_BYTES + kept.next_multiple_of(4)) as u32;
         let (high, low) = ((self.nanoseconds >> 32) as u32, self.nanoseconds as u32);
-        for field in
-            [ENHANCED_PACKET_BLOCK, total, interface_id, high, low, kept as u32, (self.wire_length + tag.len()) as u32]
-        {
+        for field in [
+            ENHANCED_PACKET_BLOCK,
+            total,
+            interface_id,
+            high,
+            low,
+            kept as u32,
+            (self.wire_length + added.len()) as u32,
+        ] {
             out.put_u32_le(field);
         }
         let start = out.len();
-        let (addresses, rest) = self.data.split_at(self.data.len().min(ETHERNET_ADDRESSES));
-        for part in [addresses, tag, rest] {
+        for part in [before, added, after] {
             out.extend_from_slice(part);
         }
         out.truncate(start + kept);

@@ -9,6 +9,7 @@ use crate::fault::{Kind, Result};
 const TOTAL_MIB: usize = 384;
 const LARGEST_MIB: usize = 32;
 const SMALLEST_MIB: usize = 2;
+const LARGEST_ASKED_MIB: u64 = 128;
 
 pub struct BufferBudget(Arc<Semaphore>);
 
@@ -21,13 +22,20 @@ impl Default for BufferBudget {
 }
 
 impl BufferBudget {
-    /// Later captures get smaller buffers, so that many can run.
-    pub fn take(&self) -> Result<Share> {
-        let mib = (self.0.available_permits() / 8).clamp(SMALLEST_MIB, LARGEST_MIB);
+    /// Later captures get smaller buffers, so that many can run. `asked_bytes` overrides that, unless it is zero.
+    pub fn take(&self, asked_bytes: u64) -> Result<Share> {
+        let free = self.0.available_permits();
+        let mib = match asked_bytes.div_ceil(1 << 20) {
+            0 => (free / 8).clamp(SMALLEST_MIB, LARGEST_MIB),
+            mib @ ..=LARGEST_ASKED_MIB => mib as usize,
+            _ => return Err(Kind::Invalid.because(format!("the buffer is at most {LARGEST_ASKED_MIB} MiB"))),
+        };
         self.0.clone().try_acquire_many_owned(mib as u32).map(Share).map_err(|_| {
             Kind::Exhausted
-                .because(format!("the node's captures already use all {TOTAL_MIB} MiB of their buffers"))
-                .hint("end some (see `nodescope sessions`)")
+                .because(format!(
+                    "the node's captures have {free} of {TOTAL_MIB} MiB of buffers left, and this needs {mib}"
+                ))
+                .hint("end some (see `nodescope sessions`), or give a smaller -B")
         })
     }
 }

@@ -7,6 +7,7 @@ use nix::libc::{
     self, BPF_ABS, BPF_IND, BPF_JA, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_LDX, BPF_MSH, BPF_RET, BPF_W, SKF_AD_HATYPE,
     SKF_AD_IFINDEX, SKF_AD_OFF, SKF_AD_PKTTYPE, SKF_NET_OFF,
 };
+use nodescope_proto::v1::CaptureDirection;
 use pcap::{Activated, Capture, Linktype};
 
 use super::blocks::Link;
@@ -61,18 +62,35 @@ fn compile(expression: &str, link: Link) -> std::result::Result<Vec<Instruction>
     match link {
         Link::Ethernet if needs_metadata => compile_on(&live()?, expression),
         Link::Ethernet => compile_on(&Capture::dead(Linktype::ETHERNET)?, expression),
+        // There is no live handle of this link type to compile on.
+        Link::RawIp if needs_metadata => {
+            let program: Option<_> = compile_on(&live()?, expression)?.into_iter().map(without_ethernet).collect();
+            program.ok_or_else(|| pcap::Error::PcapError("the filter reads the Ethernet header".into()))
+        }
         Link::RawIp => {
             Ok(compile_on(&Capture::dead(DLT_RAW)?, expression)?.into_iter().map(from_network_header).collect())
         }
     }
 }
 
+fn reads_packet(instruction: Instruction) -> bool {
+    let (class, mode) = (u32::from(instruction.code) & 0x07, u32::from(instruction.code) & 0xe0);
+    matches!((class, mode), (BPF_LD, BPF_ABS | BPF_IND) | (BPF_LDX, BPF_MSH)) && instruction.k.cast_signed() >= 0
+}
+
+/// Makes an instruction for Ethernet serve a link that has no such header, if it can.
+fn without_ethernet(instruction: Instruction) -> Option<Instruction> {
+    match instruction.k {
+        _ if !reads_packet(instruction) => Some(instruction),
+        12 if u32::from(instruction.code) == BPF_LD | libc::BPF_H | BPF_ABS => Some(load(libc::SKF_AD_PROTOCOL)),
+        offset => Some(from_network_header(Instruction { k: offset.checked_sub(14)?, ..instruction })),
+    }
+}
+
 /// Makes a load count from the IP header, whatever link header the device puts before it.
 fn from_network_header(instruction: Instruction) -> Instruction {
-    let (class, mode) = (u32::from(instruction.code) & 0x07, u32::from(instruction.code) & 0xe0);
-    let reads_packet = matches!((class, mode), (BPF_LD, BPF_ABS | BPF_IND) | (BPF_LDX, BPF_MSH));
     match instruction.k.cast_signed() {
-        offset @ 0.. if reads_packet => Instruction { k: (offset + SKF_NET_OFF).cast_unsigned(), ..instruction },
+        offset if reads_packet(instruction) => Instruction { k: (offset + SKF_NET_OFF).cast_unsigned(), ..instruction },
         _ => instruction,
     }
 }
@@ -92,9 +110,18 @@ fn for_link(wanted: Vec<Instruction>, left_out: Option<Vec<Instruction>>, snap_l
 }
 
 /// `interfaces` are the kernel's indexes. None means all.
-pub fn program(filter: &str, left_out: Option<&str>, interfaces: &[u32], snap_length: u32) -> Result<Vec<Instruction>> {
+pub fn program(
+    filter: &str,
+    left_out: Option<&str>,
+    interfaces: &[u32],
+    direction: CaptureDirection,
+    snap_length: u32,
+) -> Result<Vec<Instruction>> {
     if filter.len() > MAX_FILTER_BYTES {
         return Err(Kind::Invalid.because(format!("the filter is longer than the limit of {MAX_FILTER_BYTES} bytes")));
+    }
+    if filter.contains('\0') {
+        return Err(Kind::Invalid.because("the filter holds a NUL character"));
     }
     let for_link = |link| {
         let left_out = left_out.map(|left_out| compile(left_out, link)).transpose()?;
@@ -119,14 +146,23 @@ pub fn program(filter: &str, left_out: Option<&str>, interfaces: &[u32], snap_le
         program.push(DROP);
     }
     let [ethernet_device, loopback_device] = Link::ETHERNET_DEVICES;
+    program.extend(match direction {
+        CaptureDirection::In => vec![load(SKF_AD_PKTTYPE), if_equal(libc::PACKET_OUTGOING, 0, 1), DROP],
+        CaptureDirection::Out => vec![load(SKF_AD_PKTTYPE), if_equal(libc::PACKET_OUTGOING, 1, 0), DROP],
+        // Loopback shows each packet twice, as sent and as received.
+        CaptureDirection::Unspecified => vec![
+            load(SKF_AD_HATYPE),
+            if_equal(loopback_device, 0, 3),
+            load(SKF_AD_PKTTYPE),
+            if_equal(libc::PACKET_OUTGOING, 0, 1),
+            DROP,
+        ],
+    });
     program.extend([
         load(SKF_AD_HATYPE),
-        if_equal(ethernet_device, 5, 0),
+        if_equal(ethernet_device, 2, 0),
         if_equal(loopback_device, 1, 0),
-        skip(3 + ethernet.len()),
-        load(SKF_AD_PKTTYPE),
-        if_equal(libc::PACKET_OUTGOING, 0, 1),
-        DROP,
+        skip(ethernet.len()),
     ]);
     program.extend(ethernet.into_iter().chain(raw));
     Ok(program)

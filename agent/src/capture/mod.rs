@@ -6,7 +6,9 @@
 
 mod blocks;
 mod budget;
+pub mod compress;
 mod filter;
+pub mod interfaces;
 #[allow(unsafe_code)]
 mod ring;
 pub mod transport;
@@ -17,18 +19,18 @@ use std::{
     io,
     os::fd::{AsFd, OwnedFd},
     sync::Arc,
-    time::Duration,
+    time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
 use blocks::Link;
 pub use budget::BufferBudget;
 use caps::{CapSet, Capability};
-use nodescope_proto::v1::{CaptureInterface, PacketBatch};
+use nodescope_proto::v1::{CaptureInterface, CaptureProgress, CaptureStart, PacketBatch};
 use ring::Ring;
-use rustix::net::netdevice::{index_to_name, name_to_index};
+use rustix::net::netdevice::index_to_name;
 use tokio::{
     io::{Interest, unix::AsyncFd},
-    time::timeout,
+    time::{Instant, sleep_until, timeout},
 };
 use tokio_util::sync::CancellationToken;
 
@@ -43,13 +45,14 @@ const MAX_SNAP_LENGTH: u32 = 262_144;
 /// After a stop, the kernel hands over its last block within two of its timeouts.
 const LAST_BLOCK_PATIENCE: Duration = Duration::from_millis(10 * ring::BLOCK_TIMEOUT_MS as u64);
 
-pub struct Settings {
-    pub interfaces: Vec<String>,
-    pub filter: String,
-    /// A filter for packets to leave out.
-    pub left_out: Option<String>,
-    pub snap_length: u32,
-    pub count: u64,
+/// A packet gets its time a little before it reaches the ring.
+const STAMP_TO_RING: Duration = Duration::from_millis(20);
+
+/// What a capture has to tell next.
+pub enum Output {
+    /// With the interfaces that first appear among them.
+    Packets(Vec<CaptureInterface>, PacketBatch),
+    Progress(CaptureProgress),
 }
 
 pub struct Capture {
@@ -60,6 +63,10 @@ pub struct Capture {
     snap_length: u32,
     /// The numbers given to interfaces, by the kernel's index and link type.
     interface_ids: BTreeMap<(u32, Link), u32>,
+    framing: Link,
+    progress_interval: Option<Duration>,
+    last_progress: Instant,
+    packets_first: bool,
     wanted: u64,
     captured: u64,
     /// What the kernel has put in the ring, and what it has dropped, as far as it has been asked.
@@ -81,41 +88,47 @@ impl Stopper {
     }
 }
 
-fn interface_index(socket: &OwnedFd, network: &File, name: &str) -> Result<u32> {
-    name_to_index(socket, name).map_err(|_| {
-        let names = in_network(network, || {
-            Ok(nix::net::if_::if_nameindex()?.iter().map(|known| known.name().to_string_lossy().into_owned()).collect())
-        });
-        let names: Vec<String> = names.unwrap_or_default();
-        Kind::NotFound
-            .because(format!("it has no interface {name:?}"))
-            .hint(format!("its interfaces: {}", names.join(", ")))
-    })
+fn snap_length(start: &CaptureStart) -> Result<u32> {
+    match start.snap_length {
+        0 => Ok(MAX_SNAP_LENGTH),
+        length @ ..=MAX_SNAP_LENGTH => Ok(length),
+        _ => Err(Kind::Invalid.because(format!("the snap length is at most {MAX_SNAP_LENGTH}"))),
+    }
+}
+
+/// Finds the mistakes that do not depend on the target.
+pub fn check(start: &CaptureStart) -> Result<()> {
+    filter::program(&start.filter, None, &[], start.direction(), snap_length(start)?).map(drop)
 }
 
 impl Capture {
     /// A host name in a filter is looked up in DNS, which may be what is broken.
     pub const OPEN_DEADLINE: Duration = Duration::from_secs(6);
 
-    pub fn open(network: &File, settings: &Settings, budget: &BufferBudget) -> Result<Self> {
-        let snap_length = match settings.snap_length {
-            0 => MAX_SNAP_LENGTH,
-            length @ ..=MAX_SNAP_LENGTH => length,
-            _ => return Err(Kind::Invalid.because(format!("the snap length is at most {MAX_SNAP_LENGTH}"))),
-        };
+    /// `left_out` is a filter for packets that are not kept, whatever the user's filter says.
+    pub fn open(network: &File, start: &CaptureStart, left_out: Option<&str>, budget: &BufferBudget) -> Result<Self> {
+        let snap_length = snap_length(start)?;
         if !caps::has_cap(None, CapSet::Effective, Capability::CAP_NET_RAW).unwrap_or(true) {
             return Err(Kind::Denied
                 .because("capturing needs root, or the capability CAP_NET_RAW")
                 .hint("run it with sudo"));
         }
         let socket = in_network(network, ring::open_socket).attempting("open a packet socket")?;
-        let names = settings.interfaces.iter().filter(|_| !settings.interfaces.iter().any(|name| name == "any"));
-        let indexes = names.map(|name| interface_index(&socket, network, name)).collect::<Result<Vec<_>>>()?;
-        let program = filter::program(&settings.filter, settings.left_out.as_deref(), &indexes, snap_length)?;
+        let present = interfaces::list(network)?;
+        let named = interfaces::named(&present, &start.interfaces)?;
+        let indexes: Vec<u32> = named.iter().map(|interface| interface.index).collect();
+        let program = filter::program(&start.filter, left_out, &indexes, start.direction(), snap_length)?;
         ring::attach_filter(socket.as_fd(), &program).map_err(|error| {
             Kind::Invalid.because(format!("the kernel refused the filter: {error}")).hint("use a shorter one")
         })?;
-        let share = budget.take()?;
+        if start.promiscuous {
+            for interface in present.iter().filter(|interface| named.is_empty() || indexes.contains(&interface.index)) {
+                ring::make_promiscuous(socket.as_fd(), interface.index).attempting("make an interface promiscuous")?;
+            }
+        }
+        // One link type for the whole capture, because libpcap before 1.11 refuses a file that has two.
+        let all_raw = !named.is_empty() && named.iter().all(|interface| interface.link == Link::RawIp);
+        let share = budget.take(start.buffer_bytes)?;
         let ring = Ring::start(socket.as_fd(), share.bytes()).attempting("set up the capture buffer")?;
         Ok(Self {
             ring: Some((ring, share)),
@@ -123,7 +136,12 @@ impl Capture {
             stopped: CancellationToken::new(),
             snap_length,
             interface_ids: BTreeMap::new(),
-            wanted: if settings.count == 0 { u64::MAX } else { settings.count },
+            framing: if all_raw { Link::RawIp } else { Link::Ethernet },
+            progress_interval: (start.progress_interval_ms > 0)
+                .then(|| Duration::from_millis(start.progress_interval_ms.max(20).into())),
+            last_progress: Instant::now(),
+            packets_first: false,
+            wanted: if start.count == 0 { u64::MAX } else { start.count },
             captured: 0,
             accepted: 0,
             dropped: 0,
@@ -151,41 +169,68 @@ impl Capture {
         let room = usize::try_from(self.wanted - self.captured).unwrap_or(usize::MAX);
         let blocks = self.ring.as_mut()?.0.take_block(|block| {
             let mut blocks = Vec::with_capacity(blocks::used_bytes(block));
-            for packet in blocks::packets(block).take(room) {
+            let mut packets: Vec<_> = blocks::packets(block).take(room).collect();
+            // Two processors can reach the ring in the opposite order of their packets' times.
+            packets.sort_by_key(|packet| packet.nanoseconds);
+            for packet in packets {
                 let unused_id = self.interface_ids.len() as u32;
                 let id = *self.interface_ids.entry((packet.interface, packet.link)).or_insert_with(|| {
                     // It may be gone already.
                     let name =
                         index_to_name(&*self.socket, packet.interface).unwrap_or(format!("if{}", packet.interface));
-                    new_interfaces.push(CaptureInterface { id: unused_id, name, link_type: packet.link.pcap_type() });
+                    new_interfaces.push(CaptureInterface {
+                        id: unused_id,
+                        name,
+                        link_type: self.framing.pcap_type(),
+                        ethernet_added: packet.link != self.framing,
+                    });
                     unused_id
                 });
-                packet.write(id, self.snap_length as usize, &mut blocks);
+                packet.write(id, self.framing, self.snap_length as usize, &mut blocks);
                 count += 1;
             }
             blocks
         })?;
         self.captured += u64::from(count);
-        Some((new_interfaces, PacketBatch { blocks: blocks.into(), count }))
+        Some((new_interfaces, PacketBatch { blocks: blocks.into(), count, decompressed_length: 0 }))
     }
 
     async fn wait_for_block(socket: &AsyncFd<OwnedFd>) -> io::Result<()> {
         socket.readable().await.map(|mut ready| ready.clear_ready())
     }
 
-    /// The next packets, with the interfaces that first appear among them. `None` once the capture is complete.
-    pub async fn next(&mut self) -> Result<Option<(Vec<CaptureInterface>, PacketBatch)>> {
+    fn progress(&mut self) -> Result<CaptureProgress> {
+        self.last_progress = Instant::now();
+        // The clock is read first, so that an empty ring speaks for all the time before it.
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().saturating_sub(STAMP_TO_RING);
+        let (captured, dropped) = self.totals()?;
+        let complete_until_ns = if captured >= self.accepted { now.as_nanos() as u64 } else { 0 };
+        Ok(CaptureProgress { complete_until_ns, dropped })
+    }
+
+    /// `None` once the capture is complete.
+    pub async fn next(&mut self) -> Result<Option<Output>> {
         while self.captured < self.wanted {
+            let progress_due = self.progress_interval.map(|interval| self.last_progress + interval);
+            // Behind a slow client it would always be due, so packets get every other turn.
+            if !std::mem::take(&mut self.packets_first) && progress_due.is_some_and(|due| due <= Instant::now()) {
+                self.packets_first = true;
+                return Ok(Some(Output::Progress(self.progress()?)));
+            }
             match self.take_block() {
                 Some((_, packets)) if packets.count == 0 => continue,
-                Some(batch) => return Ok(Some(batch)),
+                Some((interfaces, packets)) => return Ok(Some(Output::Packets(interfaces, packets))),
                 None => {}
             }
             // The kernel's counters have 32 bits, so they are read as the capture goes.
             self.totals()?;
             let block = Self::wait_for_block(&self.socket);
             if !self.stopped.is_cancelled() {
-                self.stopped.run_until_cancelled(block).await.transpose().attempting("wait for packets")?;
+                tokio::select! {
+                    ready = block => ready.attempting("wait for packets")?,
+                    () = self.stopped.cancelled() => {}
+                    () = sleep_until(progress_due.unwrap_or_else(Instant::now)), if progress_due.is_some() => {}
+                }
             } else if self.captured >= self.accepted {
                 break;
             } else if timeout(LAST_BLOCK_PATIENCE, block).await.is_err() {

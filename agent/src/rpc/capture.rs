@@ -1,23 +1,73 @@
 use std::{fs::File, future::pending, sync::Arc, time::Duration};
 
 use nodescope_proto::v1::{
-    CaptureEnd, CaptureFinished, CaptureRequest, CaptureResponse, CaptureStart, CaptureStarted, PodTarget,
-    capture_request, capture_response::Event as Reply, capture_service_server::CaptureService,
+    CaptureEnd, CaptureFinished, CaptureRequest, CaptureResponse, CaptureStart, CaptureStarted,
+    ListCaptureInterfacesRequest, ListCaptureInterfacesResponse, PodTarget, capture_request,
+    capture_response::Event as Reply, capture_service_server::CaptureService,
 };
-use tonic::{Request, Streaming};
+use tonic::{Request, Response, Streaming};
 
 use super::{Answer, Handlers, Replies, Sender, first_message, from_gate, leader, no_start, stream};
 use crate::{
-    capture::{Capture, Settings, transport},
+    capture::{self, Capture, Output, compress::Compressor, interfaces, transport},
     fault::{Attempt, Kind, Result, blocking},
     node::process::{Leader, Namespace},
     session::{Call, Session},
 };
 
+/// A starting pod is looked for often at first, to catch its first packets, and seldom if it is stuck.
+const NETWORK_CHECKS: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(1));
+const MAX_NAMED_INTERFACES: usize = 64;
 const TARGET_CHECK: Duration = Duration::from_secs(1);
 
+/// A target's network namespace.
+struct Network {
+    file: Arc<File>,
+    pod: Option<(PodTarget, Leader)>,
+    shares_node: bool,
+}
+
+async fn find_network(session: &Session) -> Result<Network> {
+    let host = &session.agent().node.host;
+    let Some(pod) = session.pod() else {
+        let file = Namespace::Net.open(host.pid()).attempting("open the node's network namespace")?;
+        return Ok(Network { file: file.into(), pod: None, shares_node: false });
+    };
+    // A container's restart does not change its pod's network.
+    let pod = PodTarget { container: String::new(), ..pod.clone() };
+    let leader = leader(session, &pod).await?;
+    let (file, shares_node) = leader.shared_namespace(Namespace::Net, host)?;
+    Ok(Network { file: file.into(), pod: Some((pod, leader)), shares_node })
+}
+
+async fn permitted_network(session: &Session) -> Result<Network> {
+    let network = find_network(session).await?;
+    if network.shares_node {
+        session.require_node("the pod shares the node's network").await?;
+    }
+    Ok(network)
+}
+
+/// A runtime's first process for a pod begins in the node's network, so that one does not count.
+async fn wait_for_own_network(session: &Session) -> Network {
+    let began = tokio::time::Instant::now();
+    loop {
+        match find_network(session).await {
+            Ok(network) if !network.shares_node => return network,
+            _ => tokio::time::sleep((began.elapsed() / 50).clamp(NETWORK_CHECKS.0, NETWORK_CHECKS.1)).await,
+        }
+    }
+}
+
+/// Runs `work`, which compiles a filter.
+async fn compiling<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    let slow =
+        || Kind::Invalid.because("the filter took too long to compile").hint("if it names a host, give an address");
+    tokio::time::timeout(Capture::OPEN_DEADLINE, blocking(work)).await.map_err(|_| slow())?
+}
+
 /// Returns once no process of the pod is in `network` any more. An open socket would keep that namespace alive.
-async fn target_gone(session: &Session, watched: Option<(&PodTarget, Leader)>, network: &File) {
+async fn target_gone(session: &Session, watched: Option<(PodTarget, Leader)>, network: &File) {
     let Some((pod, mut current)) = watched else { return pending().await };
     let is_there = |leader: &Leader| {
         leader.process.is_alive() && Namespace::Net.holds(network, leader.process.pid).unwrap_or(false)
@@ -25,7 +75,7 @@ async fn target_gone(session: &Session, watched: Option<(&PodTarget, Leader)>, n
     while is_there(&current) {
         tokio::time::sleep(TARGET_CHECK).await;
         if !is_there(&current)
-            && let Ok(successor) = leader(session, pod).await
+            && let Ok(successor) = leader(session, &pod).await
         {
             current = successor;
         }
@@ -49,37 +99,37 @@ async fn run(
     sender: Sender<CaptureResponse>,
 ) -> Result<()> {
     let reply = |event| sender.send(CaptureResponse { event: Some(event) });
-    let agent = session.agent().clone();
-    // A container's restart does not change its pod's network.
-    let pod = session.pod().map(|pod| PodTarget { container: String::new(), ..pod.clone() });
-    let (mut watched, mut shares_node) = (None, false);
-    let network = match &pod {
-        None => Namespace::Net.open(agent.node.host.pid()).attempting("open the node's network namespace")?,
-        Some(pod) => {
-            let leader = leader(&session, pod).await?;
-            let network;
-            (network, shares_node) = leader.shared_namespace(Namespace::Net, &agent.node.host)?;
-            if shares_node {
-                session.require_node("the pod shares the node's network").await?;
-            }
-            watched = Some((pod, leader));
-            network
-        }
+    if start.interfaces.len() > MAX_NAMED_INTERFACES {
+        let fault = Kind::Invalid.because(format!("at most {MAX_NAMED_INTERFACES} interfaces can be named"));
+        return Err(fault.hint("name none, and all are captured"));
+    }
+    let start = Arc::new(start);
+    let Network { file: network, pod: watched, shares_node } = if start.wait_for_network {
+        let settings = start.clone();
+        compiling(move || capture::check(&settings)).await?;
+        wait_for_own_network(&session).await
+    } else {
+        permitted_network(&session).await?
     };
 
-    let network = Arc::new(network);
-    let (inside, route) = (network.clone(), session.route());
-    let opening = blocking(move || {
-        let left_out = transport::filter(&agent.node, &agent.addresses, route, &inside);
-        let CaptureStart { interfaces, filter, snap_length, count, .. } = start;
-        Capture::open(&inside, &Settings { interfaces, filter, left_out, snap_length, count }, &agent.capture_buffers)
-    });
-    let slow =
-        || Kind::Invalid.because("the filter took too long to compile").hint("if it names a host, give an address");
-    let mut capture = tokio::time::timeout(Capture::OPEN_DEADLINE, opening).await.map_err(|_| slow())??;
+    let (agent, inside, route, settings) = (session.agent().clone(), network.clone(), session.route(), start.clone());
+    let (mut capture, left_out) = compiling(move || {
+        let left_out = transport::find(&agent.node, &agent.addresses, route, &inside);
+        Ok((Capture::open(&inside, &settings, left_out.filter().as_deref(), &agent.capture_buffers)?, left_out))
+    })
+    .await?;
+    let mut compressor = start.zstd.then(Compressor::new).transpose()?;
     session.announce();
-    reply(Reply::Started(CaptureStarted { session_id: session.entry.id.clone(), snap_length: capture.snap_length() }))
-        .await?;
+    reply(Reply::Started(CaptureStarted {
+        session_id: session.entry.id.clone(),
+        snap_length: capture.snap_length(),
+        left_out: left_out.plain.join(" or "),
+    }))
+    .await?;
+    if left_out.has_api_server {
+        reply(Reply::Notice("the API server runs here and relays the capture, so its traffic is left out".into()))
+            .await?;
+    }
     if shares_node {
         reply(Reply::Notice("the pod shares the node's network, so this is the whole node's traffic".into())).await?;
     }
@@ -96,9 +146,19 @@ async fn run(
         pending::<Result<()>>().await
     };
     let relay = async {
-        while let Some((interfaces, packets)) = capture.next().await? {
+        while let Some(output) = capture.next().await? {
+            let (interfaces, mut packets) = match output {
+                Output::Packets(interfaces, packets) => (interfaces, packets),
+                Output::Progress(progress) => {
+                    reply(Reply::Progress(progress)).await?;
+                    continue;
+                }
+            };
             for interface in interfaces {
                 reply(Reply::Interface(interface)).await?;
+            }
+            if let Some(compressor) = &mut compressor {
+                compressor.shrink(&mut packets)?;
             }
             session.count_out(packets.blocks.len());
             reply(Reply::Packets(packets)).await?;
@@ -126,5 +186,21 @@ impl CaptureService for Handlers {
         let filter = Vec::from_iter(Some(start.filter.clone()).filter(|filter| !filter.is_empty()));
         let session = call.authorize(start.target.clone(), filter).await?;
         stream(session, |session, sender| run(session, start, requests, sender))
+    }
+
+    async fn list_capture_interfaces(
+        &self,
+        mut request: Request<ListCaptureInterfacesRequest>,
+    ) -> Answer<ListCaptureInterfacesResponse> {
+        let call: Call = from_gate(&mut request)?;
+        let session = call.authorize(request.into_inner().target, Vec::new()).await?;
+        let mut listed = Vec::new();
+        let list = async {
+            let network = permitted_network(&session).await?.file;
+            listed = blocking(move || interfaces::list(&network)).await?;
+            Ok(())
+        };
+        session.oversee(list).await?;
+        Ok(Response::new(ListCaptureInterfacesResponse { interfaces: listed.into_iter().map(Into::into).collect() }))
     }
 }

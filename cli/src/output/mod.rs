@@ -12,7 +12,7 @@ use std::{
 
 use anstyle::{AnsiColor, Style};
 use clap::ValueEnum;
-pub use pump::{Pump, Stream};
+pub use pump::{Pump, Stream, raw_stdout, write_all};
 use serde::Serialize;
 pub use table::{Cell, Table};
 

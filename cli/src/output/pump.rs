@@ -27,16 +27,16 @@ pub struct Pump {
 }
 
 /// Standard output without the search for newlines that Rust's own does.
-fn raw_stdout() -> io::Result<impl Write + Send> {
+pub fn raw_stdout() -> io::Result<impl Write + Send> {
     #[cfg(unix)]
     return std::os::fd::AsFd::as_fd(&io::stdout()).try_clone_to_owned().map(std::fs::File::from);
     #[cfg(not(unix))]
     return Ok(io::stdout());
 }
 
-fn write_all(writer: &mut dyn Write, mut bytes: Bytes) -> io::Result<()> {
+pub fn write_all(writer: &mut dyn Write, mut bytes: &[u8]) -> io::Result<()> {
     while !bytes.is_empty() {
-        match writer.write(&bytes) {
+        match writer.write(bytes) {
             Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
             Ok(written) => bytes.advance(written),
             // Some parents leave a pipe in non-blocking mode.
@@ -55,12 +55,12 @@ impl Pump {
 
     /// `out` takes the place of standard output.
     pub fn to(mut out: impl Write + Send + 'static) -> Result<Self> {
-        let (queue, mut chunks) = mpsc::channel(QUEUED_CHUNKS);
+        let (queue, mut chunks) = mpsc::channel::<(Stream, Bytes)>(QUEUED_CHUNKS);
         let (done, outcome) = oneshot::channel();
         thread::Builder::new().spawn(move || {
             let written = std::iter::from_fn(|| chunks.blocking_recv()).try_for_each(|(stream, bytes)| match stream {
-                Stream::Out => write_all(&mut out, bytes),
-                Stream::Err => write_all(&mut io::stderr(), bytes),
+                Stream::Out => write_all(&mut out, &bytes),
+                Stream::Err => write_all(&mut io::stderr(), &bytes),
             });
             let _ = done.send(written);
         })?;

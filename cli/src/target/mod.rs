@@ -9,7 +9,7 @@ use std::fmt;
 use clap::Args;
 pub use name::{TargetName, node_name};
 use nodescope_proto::{channel::Channel, v1};
-pub use resolve::{Need, Resolved, get, pods_of_workload};
+pub use resolve::{Need, Resolved, get, pods_of_workload, workload_selector};
 
 use crate::{
     connect,

@@ -732,6 +732,24 @@ pub struct CaptureStart {
     /// Stops after this many packets. Zero means never.
     #[prost(uint64, tag = "6")]
     pub count: u64,
+    /// Which packets to keep, by the way that they cross their interface.
+    #[prost(enumeration = "CaptureDirection", tag = "7")]
+    pub direction: i32,
+    /// The size of the kernel's buffer, from 1 to 128 MiB. Zero leaves it to the agent, which takes at most 32 MiB.
+    #[prost(uint64, tag = "8")]
+    pub buffer_bytes: u64,
+    /// Makes the interfaces that exist at the start promiscuous, until the capture ends.
+    #[prost(bool, tag = "9")]
+    pub promiscuous: bool,
+    /// Asks for batches that are compressed with zstd.
+    #[prost(bool, tag = "10")]
+    pub zstd: bool,
+    /// Sends `progress` this often, though at most every 20 milliseconds. Zero means never.
+    #[prost(uint32, tag = "11")]
+    pub progress_interval_ms: u32,
+    /// For a pod that is starting: waits until it has a network namespace of its own, in place of failing.
+    #[prost(bool, tag = "12")]
+    pub wait_for_network: bool,
 }
 /// Asks a capture to stop.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
@@ -740,7 +758,7 @@ pub struct CaptureStop {}
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct CaptureResponse {
     /// What it is.
-    #[prost(oneof = "capture_response::Event", tags = "1, 2, 3, 4, 5")]
+    #[prost(oneof = "capture_response::Event", tags = "1, 2, 3, 4, 5, 6")]
     pub event: ::core::option::Option<capture_response::Event>,
 }
 /// Nested message and enum types in `CaptureResponse`.
@@ -754,7 +772,7 @@ pub mod capture_response {
         /// An interface, announced before its first packet.
         #[prost(message, tag = "2")]
         Interface(super::CaptureInterface),
-        /// Packets, in the order that the kernel saw them.
+        /// Packets, in the order of their times.
         #[prost(message, tag = "3")]
         Packets(super::PacketBatch),
         /// A remark from the agent, for a person to read.
@@ -763,6 +781,9 @@ pub mod capture_response {
         /// The capture is over, and every packet kept has been sent.
         #[prost(message, tag = "5")]
         Finished(super::CaptureFinished),
+        /// How far the capture has come.
+        #[prost(message, tag = "6")]
+        Progress(super::CaptureProgress),
     }
 }
 /// Confirms that a capture is running.
@@ -774,6 +795,19 @@ pub struct CaptureStarted {
     /// The bytes kept of each packet.
     #[prost(uint32, tag = "2")]
     pub snap_length: u32,
+    /// A filter for the packets that are left out because they may carry this capture. Empty if there are none.
+    #[prost(string, tag = "3")]
+    pub left_out: ::prost::alloc::string::String,
+}
+/// Lets a client merge several captures by time without waiting for a quiet one's next packet.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct CaptureProgress {
+    /// Every packet from before this time has been sent. Nanoseconds since 1970 by the node's clock, or zero if unknown.
+    #[prost(uint64, tag = "1")]
+    pub complete_until_ns: u64,
+    /// Matching packets that the kernel has dropped so far because the buffer was full.
+    #[prost(uint64, tag = "2")]
+    pub dropped: u64,
 }
 /// A network interface of the target.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -787,6 +821,9 @@ pub struct CaptureInterface {
     /// The pcap LINKTYPE of its packets.
     #[prost(uint32, tag = "3")]
     pub link_type: u32,
+    /// Whether its packets have no Ethernet header of their own, and were given one with zeros for addresses.
+    #[prost(bool, tag = "4")]
+    pub ethernet_added: bool,
 }
 /// Packets, ready to be written to a file.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -797,6 +834,9 @@ pub struct PacketBatch {
     /// The number of blocks.
     #[prost(uint32, tag = "2")]
     pub count: u32,
+    /// If not zero, `blocks` is one zstd frame, and this is its length once decompressed.
+    #[prost(uint32, tag = "3")]
+    pub decompressed_length: u32,
 }
 /// The end of a capture.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
@@ -810,6 +850,69 @@ pub struct CaptureFinished {
     /// Why it ended.
     #[prost(enumeration = "CaptureEnd", tag = "3")]
     pub reason: i32,
+}
+/// Asks where a capture could listen.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ListCaptureInterfacesRequest {
+    /// A node or a pod.
+    #[prost(message, optional, tag = "1")]
+    pub target: ::core::option::Option<Target>,
+}
+/// The interfaces of a target's network namespace.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct ListCaptureInterfacesResponse {
+    /// In the order of the kernel's indexes.
+    #[prost(message, repeated, tag = "1")]
+    pub interfaces: ::prost::alloc::vec::Vec<CapturableInterface>,
+}
+/// An interface on which a capture can listen.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct CapturableInterface {
+    /// Its name, such as "eth0".
+    #[prost(string, tag = "1")]
+    pub name: ::prost::alloc::string::String,
+    /// Whether it is set up.
+    #[prost(bool, tag = "2")]
+    pub up: bool,
+    /// The pcap LINKTYPE of a capture on this interface alone.
+    #[prost(uint32, tag = "3")]
+    pub link_type: u32,
+    /// Its IP addresses.
+    #[prost(string, repeated, tag = "4")]
+    pub addresses: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
+/// The ways in which a packet can cross an interface.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum CaptureDirection {
+    /// Both ways.
+    Unspecified = 0,
+    /// Received.
+    In = 1,
+    /// Sent.
+    Out = 2,
+}
+impl CaptureDirection {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "CAPTURE_DIRECTION_UNSPECIFIED",
+            Self::In => "CAPTURE_DIRECTION_IN",
+            Self::Out => "CAPTURE_DIRECTION_OUT",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "CAPTURE_DIRECTION_UNSPECIFIED" => Some(Self::Unspecified),
+            "CAPTURE_DIRECTION_IN" => Some(Self::In),
+            "CAPTURE_DIRECTION_OUT" => Some(Self::Out),
+            _ => None,
+        }
+    }
 }
 /// The reasons for a capture to end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
@@ -963,6 +1066,36 @@ pub mod capture_service_client {
                 .insert(GrpcMethod::new("nodescope.v1.CaptureService", "Capture"));
             self.inner.streaming(req, path, codec).await
         }
+        /// Lists the interfaces on which `Capture` can listen. It needs the same rights.
+        pub async fn list_capture_interfaces(
+            &mut self,
+            request: impl tonic::IntoRequest<super::ListCaptureInterfacesRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::ListCaptureInterfacesResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/nodescope.v1.CaptureService/ListCaptureInterfaces",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(
+                    GrpcMethod::new(
+                        "nodescope.v1.CaptureService",
+                        "ListCaptureInterfaces",
+                    ),
+                );
+            self.inner.unary(req, path, codec).await
+        }
     }
 }
 /// Generated server implementations.
@@ -994,6 +1127,14 @@ pub mod capture_service_server {
             &self,
             request: tonic::Request<tonic::Streaming<super::CaptureRequest>>,
         ) -> std::result::Result<tonic::Response<Self::CaptureStream>, tonic::Status>;
+        /// Lists the interfaces on which `Capture` can listen. It needs the same rights.
+        async fn list_capture_interfaces(
+            &self,
+            request: tonic::Request<super::ListCaptureInterfacesRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::ListCaptureInterfacesResponse>,
+            tonic::Status,
+        >;
     }
     /// Packet capture.
     #[derive(Debug)]
@@ -1116,6 +1257,55 @@ pub mod capture_service_server {
                                 max_encoding_message_size,
                             );
                         let res = grpc.streaming(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/nodescope.v1.CaptureService/ListCaptureInterfaces" => {
+                    #[allow(non_camel_case_types)]
+                    struct ListCaptureInterfacesSvc<T: CaptureService>(pub Arc<T>);
+                    impl<
+                        T: CaptureService,
+                    > tonic::server::UnaryService<super::ListCaptureInterfacesRequest>
+                    for ListCaptureInterfacesSvc<T> {
+                        type Response = super::ListCaptureInterfacesResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::ListCaptureInterfacesRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as CaptureService>::list_capture_interfaces(
+                                        &inner,
+                                        request,
+                                    )
+                                    .await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = ListCaptureInterfacesSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
                         Ok(res)
                     };
                     Box::pin(fut)

@@ -1,0 +1,120 @@
+//! DNS messages, the first lines of HTTP/1, and the server name in a TLS ClientHello.
+
+use std::net::{Ipv4Addr, Ipv6Addr};
+
+use serde::Serialize;
+use simple_dns::{PacketFlag, QTYPE, RCODE, rdata::RData};
+
+use crate::output::text::from_bytes;
+
+/// Bounds the work and the output for one packet.
+const LONGEST_FIRST_LINE: usize = 8192;
+
+#[derive(Serialize)]
+pub struct Dns {
+    pub id: u16,
+    pub name: String,
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// `NOERROR`, `NXDOMAIN` and so on. A query has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub result: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub answers: Vec<String>,
+}
+
+impl Dns {
+    pub fn parse(payload: &[u8]) -> Option<Self> {
+        let message = simple_dns::Packet::parse(payload).ok()?;
+        let question = message.questions.first()?;
+        let result = message.has_flags(PacketFlag::RESPONSE).then(|| match message.rcode() {
+            RCODE::FormatError => "FORMERR".into(),
+            RCODE::ServerFailure => "SERVFAIL".into(),
+            RCODE::NameError => "NXDOMAIN".into(),
+            RCODE::NotImplemented => "NOTIMP".into(),
+            other => format!("{other:?}").to_uppercase(),
+        });
+        let answers = message.answers.iter().map(|record| match &record.rdata {
+            RData::A(a) => Ipv4Addr::from(a.address).to_string(),
+            RData::AAAA(aaaa) => Ipv6Addr::from(aaaa.address).to_string(),
+            RData::CNAME(name) => name.0.to_string(),
+            RData::PTR(name) => name.0.to_string(),
+            RData::SRV(service) => format!("{}:{}", service.target, service.port),
+            other => format!("{:?}", other.type_code()),
+        });
+        let kind = match question.qtype {
+            QTYPE::TYPE(kind) => format!("{kind:?}"),
+            other => format!("{other:?}"),
+        };
+        Some(Self { id: message.id(), name: question.qname.to_string(), kind, result, answers: answers.collect() })
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Http {
+    pub first_line: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<u16>,
+}
+
+impl Http {
+    pub fn parse(payload: &[u8]) -> Option<Self> {
+        let end = payload.iter().take(LONGEST_FIRST_LINE).position(|&byte| byte == b'\n')?;
+        let (line, mut headers) = (&payload[..=end], [httparse::EMPTY_HEADER; 32]);
+        // The headers may be cut short or too many, so only the fields that were reached count.
+        let (is_request, status) = {
+            let mut request = httparse::Request::new(&mut headers);
+            let _ = request.parse(payload);
+            let mut response = httparse::Response::new(&mut []);
+            let _ = response.parse(line);
+            (request.version.is_some(), response.code)
+        };
+        let host = headers.iter().find(|header| header.name.eq_ignore_ascii_case("host"));
+        ((is_request || status.is_some()) && !line.trim_ascii().is_empty()).then(|| Self {
+            first_line: from_bytes(line.trim_ascii_end()),
+            host: host.map(|host| from_bytes(host.value)),
+            status,
+        })
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Tls {
+    pub server_name: Option<String>,
+}
+
+impl Tls {
+    /// Reads by hand, because parsers want the whole message, and one with a post-quantum key fills two packets.
+    pub fn parse(payload: &[u8]) -> Option<Self> {
+        // A handshake record, and in it a ClientHello.
+        let [22, 3, _, _, _, 1, _, _, _, 3, hello @ ..] = payload else { return None };
+        Some(Self { server_name: server_name(hello).map(from_bytes) })
+    }
+}
+
+/// Splits off a field that starts with its length in `width` bytes.
+fn field(bytes: &[u8], width: usize) -> Option<(&[u8], &[u8])> {
+    let (length, rest) = bytes.split_at_checked(width)?;
+    rest.split_at_checked(length.iter().fold(0, |length, &byte| length << 8 | usize::from(byte)))
+}
+
+fn server_name(hello: &[u8]) -> Option<&[u8]> {
+    const MINOR_VERSION_AND_RANDOM: usize = 33;
+    // Past the session, the ciphers, the compression methods, and the length of the extensions.
+    let after_lists = [1, 2, 1]
+        .into_iter()
+        .try_fold(hello.get(MINOR_VERSION_AND_RANDOM..)?, |rest, width| Some(field(rest, width)?.1));
+    let mut extensions = after_lists?.get(2..)?;
+    loop {
+        let (kind, rest) = extensions.split_first_chunk()?;
+        let (body, rest) = field(rest, 2)?;
+        if *kind == [0, 0] {
+            return Some(field(body.get(3..)?, 2)?.0);
+        }
+        extensions = rest;
+    }
+}

@@ -1,0 +1,333 @@
+//! One run of `capture`: starts a source for each target, feeds the sink, and decides when it is over.
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use nodescope_proto::v1::{CaptureEnd, CaptureFinished, CaptureStart};
+use tokio::{
+    sync::{Semaphore, mpsc},
+    task::JoinSet,
+    time::{Instant, MissedTickBehavior, interval, sleep_until, timeout},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Capture,
+    batch::SourceId,
+    follow::{Plan, Readiness, Update},
+    merge::{self, Merge},
+    names,
+    report::{self, Reporter},
+    sink::{Item, Origin, Sink},
+    source::{Event, Source},
+};
+use crate::{
+    args::FAILED,
+    connect::{Agents, PARALLEL},
+    error::{Context, Error, Result},
+    output::units::count,
+    signals::Stops,
+    target::Target,
+};
+
+/// How long output waits for names. Packets are being kept meanwhile.
+const NAMES_PATIENCE: Duration = Duration::from_secs(1);
+/// A target that had less time than this to start is not at fault for missing the capture.
+const ANSWER_PATIENCE: Duration = Duration::from_secs(1);
+/// A quiet source delays the packets of the others by this much.
+const MERGE_PROGRESS_MS: u32 = 40;
+const COUNTER_PROGRESS_MS: u32 = 500;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    /// Being started.
+    Dialing,
+    /// Its agent waits for the pod's network.
+    Waiting,
+    Running,
+    Ended,
+    Failed,
+}
+
+struct Member {
+    key: String,
+    target: Target,
+    state: State,
+    stop: CancellationToken,
+    launched: Instant,
+    dropped: u64,
+}
+
+struct Session<'a> {
+    options: &'a Capture,
+    agents: Agents,
+    open_ended: bool,
+    merges: bool,
+    members: Vec<Member>,
+    /// The keys of pods that are on their way out.
+    leaving: HashSet<String>,
+    tasks: JoinSet<()>,
+    events: mpsc::UnboundedSender<(SourceId, Event)>,
+    dialing: Arc<Semaphore>,
+    stop: CancellationToken,
+    merge: Merge,
+    sink: Sink,
+    reporter: Reporter,
+    /// When the first source started. Until then no file is touched.
+    began: Option<Instant>,
+    announced: bool,
+    failures: usize,
+}
+
+impl Session<'_> {
+    fn in_state(&self, state: State) -> impl Iterator<Item = &Member> {
+        self.members.iter().filter(move |member| member.state == state)
+    }
+
+    fn is_idle(&self) -> bool {
+        self.members.iter().all(|member| matches!(member.state, State::Ended | State::Failed))
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        Some(self.began? + self.options.duration?)
+    }
+
+    fn fail(&mut self, error: &Error) {
+        self.failures += 1;
+        self.reporter.error(error);
+    }
+
+    fn launch(&mut self, key: String, target: Target, readiness: Readiness) {
+        let (id, stop) = (SourceId(self.members.len()), self.stop.child_token());
+        let time_left = self.deadline().map(|deadline| deadline - Instant::now()).or(self.options.duration);
+        let start = CaptureStart {
+            // The agent keeps the time as well, for a client that is held up.
+            duration_ms: time_left.map_or(0, |time| (time.as_millis() as u64).max(1)),
+            progress_interval_ms: if self.merges { MERGE_PROGRESS_MS } else { COUNTER_PROGRESS_MS },
+            wait_for_network: readiness == Readiness::Starting,
+            ..self.options.start()
+        };
+        let (agents, dialing, events) = (self.agents.clone(), self.dialing.clone(), self.events.clone());
+        while self.tasks.try_join_next().is_some() {}
+        self.tasks
+            .spawn(Source { id, agents, target: target.clone(), start, stop: stop.clone(), dialing, events }.run());
+        let state = if readiness == Readiness::Starting { State::Waiting } else { State::Dialing };
+        if state == State::Dialing {
+            self.merge.open(id);
+        }
+        self.members.push(Member { key, target, state, stop, launched: Instant::now(), dropped: 0 });
+    }
+
+    fn on_update(&mut self, update: Update) {
+        match update {
+            Update::Found { key, target, readiness } => {
+                self.leaving.remove(&key);
+                if self.members.iter().all(|member| member.key != key) && !self.stop.is_cancelled() {
+                    self.launch(key, target, readiness);
+                }
+            }
+            Update::Leaving(key) => {
+                // A running capture goes on until the pod's network is gone, so that it sees the pod's last packets.
+                for member in self.members.iter().filter(|member| member.key == key) {
+                    self.leaving.insert(key.clone());
+                    if member.state == State::Waiting {
+                        member.stop.cancel();
+                    }
+                }
+            }
+            Update::Failed(error) => self.fail(&error),
+            Update::Warning(text) => self.reporter.warning(text),
+        }
+    }
+
+    fn on_end(&mut self, id: SourceId, outcome: Result<Option<CaptureFinished>>) {
+        self.merge.close(id);
+        let Member { key, target, state: before, .. } = &self.members[id.0];
+        let (key, target, before) = (key.clone(), target.clone(), *before);
+        self.members[id.0].state = if outcome.is_ok() { State::Ended } else { State::Failed };
+        match outcome.context(format_args!("cannot capture in {target}")) {
+            Ok(Some(finished)) => {
+                self.set_dropped(id, finished.dropped);
+                if finished.reason() != CaptureEnd::TargetGone {
+                    return;
+                }
+                self.reporter.notice(format_args!("{target} is gone"));
+                // The kubelet gives a pod a new network when its sandbox dies.
+                if self.open_ended && !self.leaving.contains(&key) && !self.stop.is_cancelled() {
+                    self.launch(key, target, Readiness::Starting);
+                }
+            }
+            Ok(None) if before == State::Dialing && self.began.is_some() => {
+                let error = Error::new(format!("cannot capture in {target}: its agent had not answered by the end"));
+                if self.members[id.0].launched.elapsed() < ANSWER_PATIENCE {
+                    self.reporter.warning(error);
+                } else {
+                    self.fail(&error.hint("check the agent with: nodescope doctor"));
+                }
+            }
+            Ok(None) => {}
+            Err(error) if before != State::Running && self.leaving.contains(&key) => self.reporter.warning(error),
+            Err(error) => self.fail(&error),
+        }
+    }
+
+    fn set_dropped(&mut self, id: SourceId, dropped: u64) {
+        if std::mem::replace(&mut self.members[id.0].dropped, dropped) != dropped {
+            self.sink.send(Item::Dropped(id, dropped));
+        }
+    }
+
+    fn on_event(&mut self, id: SourceId, event: Event) {
+        match event {
+            Event::Started { node, started } => {
+                let member = &mut self.members[id.0];
+                member.state = State::Running;
+                self.began.get_or_insert_with(Instant::now);
+                self.merge.open(id);
+                if self.announced {
+                    self.reporter.notice(format_args!("also capturing in {}", member.target));
+                }
+                self.sink.send(Item::Source(id, Origin::new(member.target.label(), node, started)));
+            }
+            Event::Interface(interface) => self.sink.send(Item::Interface(id, interface)),
+            Event::Packets(batch) => self.merge.push(batch),
+            Event::Progress(progress) => {
+                self.merge.advance(id, progress.complete_until_ns);
+                self.set_dropped(id, progress.dropped);
+            }
+            Event::Notice(text) => self.reporter.notice(format_args!("{}: {text}", self.members[id.0].target)),
+            Event::Ended(outcome) => self.on_end(id, outcome),
+        }
+    }
+
+    /// Scripts wait for this line, so it comes when every target that exists has started or failed.
+    fn announce(&mut self) {
+        if self.announced || !self.sink.is_open() || self.in_state(State::Dialing).next().is_some() {
+            return;
+        }
+        self.announced = true;
+        match &self.in_state(State::Running).collect::<Vec<_>>()[..] {
+            [] => {}
+            [one] => self.reporter.notice(format_args!("capturing in {}; Ctrl-C stops", one.target)),
+            many => self.reporter.notice(format_args!("capturing in {}; Ctrl-C stops", count(many.len(), "target"))),
+        }
+    }
+
+    fn write_released(&mut self) {
+        let released = self.merge.release();
+        if !released.is_empty() {
+            self.sink.send(Item::Packets(released));
+        }
+    }
+
+    fn is_over(&self, more_may_come: bool) -> bool {
+        let any_ended = self.in_state(State::Ended).next().is_some();
+        // Waiting for more pods is no use if every one so far has failed.
+        let hopeless = self.failures > 0 && !any_ended;
+        self.is_idle() && (self.stop.is_cancelled() || !more_may_come || hopeless || any_ended && !self.open_ended)
+    }
+
+    async fn finish(mut self, stops: &mut Stops) -> Result<u8> {
+        self.tasks.abort_all();
+        self.merge.close_all();
+        self.write_released();
+        self.reporter.clear();
+        if self.began.is_none() {
+            return if self.failures > 0 {
+                Ok(FAILED)
+            } else {
+                Err(Error::new("stopped before any capture had begun"))
+            };
+        }
+        self.sink.open(self.options)?;
+        let outcome = tokio::select! {
+            outcome = self.sink.finish() => outcome,
+            _ = stops.next() => return Err(Error::new("stopped before the last packets were written")),
+        };
+        outcome.errors.iter().for_each(|error| self.fail(error));
+        let captured = self.sink.totals().packets;
+        if captured == 0 && self.failures == 0 {
+            self.reporter.warning("no packet matched; check the filter and the interface");
+        }
+        outcome.remarks.iter().for_each(|remark| self.reporter.notice(remark));
+        let place = |target: &Target| match target.wire.as_pod() {
+            Some(_) => format!("{target} on node {}", target.node),
+            None => target.to_string(),
+        };
+        let drops = self.members.iter().map(|member| (place(&member.target), member.dropped)).collect();
+        self.reporter.notice(report::last_line(captured, drops, self.failures));
+        Ok(if self.failures > 0 { FAILED } else { 0 })
+    }
+}
+
+pub async fn run(options: &Capture, plan: Plan) -> Result<u8> {
+    let Plan { agents, cluster, mut updates, open_ended } = plan;
+    let (events, mut from_sources) = mpsc::unbounded_channel();
+    let (found, mut found_names) = mpsc::unbounded_channel();
+    let looking_up = cluster.filter(|_| !options.no_names).map(|cluster| tokio::spawn(names::look_up(cluster, found)));
+    let mut names_listed = std::pin::pin!(timeout(NAMES_PATIENCE, futures::future::OptionFuture::from(looking_up)));
+    let (mut stops, stop) = (Stops::listen()?, CancellationToken::new());
+    let mut session = Session {
+        options,
+        agents,
+        open_ended,
+        merges: open_ended || updates.len() > 1 || options.selection.is_plural(),
+        members: Vec::new(),
+        leaving: HashSet::new(),
+        tasks: JoinSet::new(),
+        events,
+        dialing: Arc::new(Semaphore::new(PARALLEL)),
+        merge: Merge::default(),
+        sink: Sink::new(stop.clone()),
+        stop: stop.clone(),
+        reporter: Reporter::new(options.prints_lines()),
+        began: None,
+        announced: false,
+        failures: 0,
+    };
+    while let Ok(update) = updates.try_recv() {
+        session.on_update(update);
+    }
+    if session.failures == 0 && session.in_state(State::Dialing).next().is_none() {
+        session.reporter.notice("waiting for a pod to start; Ctrl-C stops");
+    }
+
+    let mut ticks = interval(merge::TICK);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let (mut more_may_come, mut has_names, mut interrupted) = (true, false, false);
+    while !session.is_over(more_may_come) {
+        let deadline = session.deadline().filter(|_| !stop.is_cancelled());
+        tokio::select! {
+            Some((id, event)) = from_sources.recv() => session.on_event(id, event),
+            update = updates.recv(), if more_may_come => match update {
+                Some(update) => session.on_update(update),
+                None => more_may_come = false,
+            },
+            _ = &mut names_listed, if !has_names => has_names = true,
+            () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => stop.cancel(),
+            _ = ticks.tick() => {
+                session.merge.tick();
+                let dropped = session.members.iter().map(|member| member.dropped).sum();
+                if session.announced {
+                    session.reporter.count(session.sink.totals(), dropped, session.in_state(State::Running).count());
+                }
+            }
+            _ = stops.next() => {
+                stop.cancel();
+                if std::mem::replace(&mut interrupted, true) {
+                    session.fail(&Error::new("stopped before the last packets had arrived"));
+                    break;
+                }
+            }
+        }
+        let names: Vec<_> = std::iter::from_fn(|| found_names.try_recv().ok()).collect();
+        if !names.is_empty() {
+            session.sink.send(Item::Names(names));
+        }
+        session.write_released();
+        if has_names && session.began.is_some() {
+            session.sink.open(options).inspect_err(|_| session.reporter.clear())?;
+        }
+        session.announce();
+    }
+    session.finish(&mut stops).await
+}

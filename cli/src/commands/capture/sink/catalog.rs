@@ -1,0 +1,76 @@
+//! What is known about a capture beside its packets: its sources, their interfaces, and the names of addresses.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use nodescope_proto::v1::{CaptureInterface, CaptureStarted};
+
+use crate::{
+    commands::capture::batch::SourceId,
+    error::{Error, Result},
+};
+
+/// A source that has started.
+pub struct Origin {
+    /// `node1`, or `shop/cart`.
+    pub label: String,
+    pub node: String,
+    pub snap_length: u32,
+    pub left_out: String,
+    pub dropped: u64,
+    interfaces: Vec<CaptureInterface>,
+}
+
+impl Origin {
+    pub fn new(label: String, node: String, started: CaptureStarted) -> Self {
+        let CaptureStarted { snap_length, left_out, .. } = started;
+        Self { label, node, snap_length, left_out, dropped: 0, interfaces: Vec::new() }
+    }
+}
+
+#[derive(Default)]
+pub struct Catalog {
+    pub sources: BTreeMap<SourceId, Origin>,
+    pub names: BTreeMap<IpAddr, String>,
+}
+
+impl Catalog {
+    pub fn add_interface(&mut self, source: SourceId, interface: CaptureInterface) {
+        self.sources.entry(source).and_modify(|origin| origin.interfaces.push(interface));
+    }
+
+    pub fn set_dropped(&mut self, source: SourceId, dropped: u64) {
+        self.sources.entry(source).and_modify(|origin| origin.dropped = dropped);
+    }
+
+    pub fn interface(&self, source: SourceId, id: u32) -> Result<(&Origin, &CaptureInterface)> {
+        let found = self.sources.get(&source).and_then(|origin| Some((origin, origin.interfaces.get(id as usize)?)));
+        found.ok_or_else(|| Error::new("an agent sent a packet from an interface that it had not announced"))
+    }
+
+    /// As `web.shop.pod:80`, or `10.0.0.1:80` if the address has no name.
+    pub fn endpoint(&self, address: IpAddr, port: Option<u16>) -> String {
+        match (self.names.get(&address), port) {
+            (Some(name), Some(port)) => format!("{name}:{port}"),
+            (Some(name), None) => name.clone(),
+            (None, Some(port)) => std::net::SocketAddr::new(address, port).to_string(),
+            (None, None) => address.to_string(),
+        }
+    }
+}
+
+#[cfg(test)]
+impl Catalog {
+    /// Pods `shop/pod0` and so on, each with one Ethernet interface.
+    pub fn of(sources: usize) -> Self {
+        let mut catalog = Self::default();
+        for source in 0..sources {
+            let started = CaptureStarted { snap_length: 262_144, ..Default::default() };
+            catalog.sources.insert(SourceId(source), Origin::new(format!("shop/pod{source}"), "node1".into(), started));
+            catalog.add_interface(
+                SourceId(source),
+                CaptureInterface { name: "eth0".into(), link_type: 1, ..Default::default() },
+            );
+        }
+        catalog
+    }
+}

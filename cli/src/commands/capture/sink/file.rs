@@ -1,0 +1,174 @@
+//! Writes a capture file, or a ring of them, within the limits on size.
+
+use std::{
+    collections::VecDeque,
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use super::{Consumer, catalog::Catalog, outlet::Outlet, pcap::Pcap, pcapng::Pcapng};
+use crate::{
+    commands::capture::{Capture, batch::Batch, names::Name, options::FileFormat},
+    error::{Context, Error, Result},
+};
+
+/// The format of one file. No call takes the file past `limit` bytes.
+pub trait Encoder: Send {
+    fn names(&mut self, _names: &[Name], _limit: u64, _out: &mut Outlet) -> Result<()> {
+        Ok(())
+    }
+
+    /// Returns how many bytes of the batch there was room for.
+    fn packets(&mut self, catalog: &Catalog, batch: &Batch, limit: u64, out: &mut Outlet) -> Result<usize>;
+
+    fn finish(&mut self, catalog: &Catalog, limit: u64, out: &mut Outlet) -> Result<()>;
+}
+
+struct Ring {
+    path: PathBuf,
+    most: usize,
+    made: u64,
+    kept: VecDeque<PathBuf>,
+}
+
+impl Ring {
+    /// `out.pcapng` gives `out-00001.pcapng` and so on. The oldest goes first, so there are never too many.
+    fn next(&mut self) -> Result<Outlet> {
+        if self.kept.len() == self.most
+            && let Some(oldest) = self.kept.pop_front()
+        {
+            match fs::remove_file(&oldest) {
+                // The user may have moved it to safety.
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                removed => removed.context(format_args!("cannot remove {}", oldest.display()))?,
+            }
+        }
+        self.made += 1;
+        let mut name = self.path.file_stem().unwrap_or_default().to_owned();
+        name.push(format!("-{:05}", self.made));
+        if let Some(extension) = self.path.extension() {
+            name.push(".");
+            name.push(extension);
+        }
+        let path = self.path.with_file_name(name);
+        self.kept.push_back(path.clone());
+        Outlet::create(&path)
+    }
+}
+
+pub struct CaptureFile {
+    out: Outlet,
+    encoder: Box<dyn Encoder>,
+    format: FileFormat,
+    filter: String,
+    limit: u64,
+    ring: Option<Ring>,
+}
+
+fn begin(format: FileFormat, filter: &str, catalog: &Catalog, out: &mut Outlet) -> Result<Box<dyn Encoder>> {
+    Ok(match format {
+        FileFormat::Pcapng => Box::new(Pcapng::begin(filter.into(), catalog, out)?),
+        FileFormat::Pcap => Box::new(Pcap::default()),
+    })
+}
+
+impl CaptureFile {
+    pub fn unlimited(mut out: Outlet, format: FileFormat, filter: String) -> Result<Self> {
+        let encoder = begin(format, &filter, &Catalog::default(), &mut out)?;
+        Ok(Self { out, encoder, format, filter, limit: u64::MAX, ring: None })
+    }
+
+    pub fn create(path: &Path, options: &Capture) -> Result<Self> {
+        let most = options.file_count.map_or(usize::MAX, |count| count as usize);
+        let mut ring = options.file_size.map(|_| Ring { path: path.into(), most, made: 0, kept: VecDeque::new() });
+        let out = match &mut ring {
+            Some(ring) => ring.next()?,
+            None if options.writes_stdout() => Outlet::stdout()?,
+            None => Outlet::create(path)?,
+        };
+        let limit = options.file_size.or(options.max_size).unwrap_or(u64::MAX);
+        Ok(Self { limit, ring, ..Self::unlimited(out, options.format, options.filter())? })
+    }
+
+    fn rotate(&mut self, catalog: &Catalog) -> Result<()> {
+        self.finish(catalog)?;
+        if let Some(ring) = &mut self.ring {
+            self.out = ring.next()?;
+        }
+        self.encoder = begin(self.format, &self.filter, catalog, &mut self.out)?;
+        self.names(&Vec::from_iter(catalog.names.clone()))
+    }
+}
+
+impl Consumer for CaptureFile {
+    fn names(&mut self, names: &[Name]) -> Result<()> {
+        self.encoder.names(names, self.limit, &mut self.out)
+    }
+
+    fn packets(&mut self, catalog: &Catalog, batch: &Batch) -> Result<usize> {
+        let mut taken = self.encoder.packets(catalog, batch, self.limit, &mut self.out)?;
+        while taken < batch.blocks.len() && self.ring.is_some() {
+            let rest = Batch { blocks: batch.blocks.slice(taken..), ..batch.clone() };
+            // Tried on nothing first, so that a packet that can never fit costs the ring no file.
+            let mut trial = Outlet::pipe(io::sink());
+            let mut encoder = begin(self.format, &self.filter, catalog, &mut trial)?;
+            if encoder.packets(catalog, &rest, self.limit - self.limit / 4, &mut trial)? == 0 {
+                self.finish(catalog)?;
+                let size = rest.packets().next().map_or(0, |packet| packet.data.len());
+                return Err(Error::new(format!("a packet of {size} bytes does not fit in a file of {}", self.limit))
+                    .hint("raise --file-size, or cut packets short with -s"));
+            }
+            self.rotate(catalog)?;
+            taken += self.encoder.packets(catalog, &rest, self.limit, &mut self.out)?;
+        }
+        Ok(taken)
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.out.flush()
+    }
+
+    fn finish(&mut self, catalog: &Catalog) -> Result<()> {
+        self.encoder.finish(catalog, self.limit, &mut self.out)?;
+        self.out.flush()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ring(folder: &Path, format: FileFormat, limit: u64) -> CaptureFile {
+        let mut ring = Ring { path: folder.join("a.b.cap"), most: 3, made: 0, kept: VecDeque::new() };
+        let file = CaptureFile::unlimited(ring.next().unwrap(), format, "udp".into()).unwrap();
+        CaptureFile { limit, ring: Some(ring), ..file }
+    }
+
+    #[test]
+    fn a_ring_never_passes_its_size_or_count() {
+        let mut catalog = Catalog::of(3);
+        catalog.names.extend((0..=255).map(|host| ([10, 0, 0, host].into(), format!("pod{host}.shop.pod"))));
+        for (format, limit) in (4096..4140).flat_map(|limit| [(FileFormat::Pcapng, limit), (FileFormat::Pcap, limit)]) {
+            let folder = tempfile::tempdir().unwrap();
+            let mut file = ring(folder.path(), format, limit);
+            for size in 0..200 {
+                let batch = Batch::of(size % 3, &[(1, &vec![0; size]), (2, b"x")]);
+                assert_eq!(file.packets(&catalog, &batch).unwrap(), batch.blocks.len());
+            }
+            file.finish(&catalog).unwrap();
+            let files: Vec<_> = fs::read_dir(folder.path()).unwrap().map(Result::unwrap).collect();
+            assert_eq!(files.len(), 3);
+            assert!(files.iter().all(|file| file.metadata().unwrap().len() <= limit));
+            assert!(files.iter().all(|file| file.file_name().to_str().unwrap().starts_with("a.b-000")));
+        }
+    }
+
+    #[test]
+    fn a_packet_larger_than_a_file_is_an_error_that_costs_no_file() {
+        let folder = tempfile::tempdir().unwrap();
+        let error =
+            ring(folder.path(), FileFormat::Pcapng, 4096).packets(&Catalog::of(1), &Batch::of(0, &[(1, &[0; 5000])]));
+        assert_eq!(error.unwrap_err().message, "a packet of 5000 bytes does not fit in a file of 4096");
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+    }
+}

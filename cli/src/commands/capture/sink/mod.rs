@@ -1,0 +1,224 @@
+//! Hands merged packets to their consumers on a thread of its own, so that a slow reader stalls neither
+//! signals nor heartbeats. The queue needs no bound: each source sends only as much as it has credit for.
+
+mod catalog;
+mod file;
+mod lines;
+mod outlet;
+mod pcap;
+mod pcapng;
+mod summary;
+mod wireshark;
+
+use std::{
+    sync::{Arc, Mutex, PoisonError, mpsc},
+    thread,
+};
+
+use catalog::Catalog;
+pub use catalog::Origin;
+use nodescope_proto::v1::CaptureInterface;
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Capture,
+    batch::{Batch, SourceId},
+    names::Name,
+};
+use crate::{
+    error::{Error, Result},
+    output::units,
+};
+
+/// Two processors of one node can disagree about order by a moment. More than this is worth telling.
+const ORDER_TOLERANCE_NS: u64 = 20_000_000;
+
+pub enum Item {
+    Source(SourceId, Origin),
+    Interface(SourceId, CaptureInterface),
+    Names(Vec<Name>),
+    Dropped(SourceId, u64),
+    Packets(Vec<Batch>),
+}
+
+/// One use of the packets. The catalog already holds whatever a call is about.
+trait Consumer: Send {
+    fn names(&mut self, _names: &[Name]) -> Result<()> {
+        Ok(())
+    }
+
+    /// Returns how many bytes of the batch it took. Fewer than all ends the capture there.
+    fn packets(&mut self, catalog: &Catalog, batch: &Batch) -> Result<usize>;
+
+    /// Called whenever nothing more is waiting.
+    fn flush(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    fn finish(&mut self, catalog: &Catalog) -> Result<()>;
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Totals {
+    pub packets: u64,
+    pub bytes: u64,
+}
+
+#[derive(Default)]
+pub struct Outcome {
+    pub errors: Vec<Error>,
+    pub remarks: Vec<String>,
+}
+
+struct Worker {
+    consumers: Vec<Box<dyn Consumer>>,
+    catalog: Catalog,
+    room: u64,
+    latest: u64,
+    out_of_order: u64,
+    totals: Arc<Mutex<Totals>>,
+    stop: CancellationToken,
+    outcome: Outcome,
+}
+
+impl Worker {
+    /// A consumer that fails ends the capture, and the others still get what is on its way.
+    fn each(&mut self, mut call: impl FnMut(&mut dyn Consumer, &Catalog) -> Result<()>) {
+        self.consumers.retain_mut(|consumer| {
+            let Err(error) = call(consumer.as_mut(), &self.catalog) else { return true };
+            self.stop.cancel();
+            self.outcome.errors.extend(Some(error).filter(|error| !error.is_closed_pipe()));
+            false
+        });
+    }
+
+    fn write(&mut self, mut batch: Batch) {
+        // A batch holds fewer packets than bytes.
+        if self.room < batch.blocks.len() as u64 {
+            let length = batch.packets().take(self.room as usize).map(|packet| packet.block.len()).sum();
+            batch.blocks.truncate(length);
+        }
+        let offered = batch.blocks.len();
+        self.each(|consumer, catalog| consumer.packets(catalog, &batch).map(|taken| batch.blocks.truncate(taken)));
+        if self.consumers.is_empty() {
+            return;
+        }
+        let mut totals = self.totals.lock().unwrap_or_else(PoisonError::into_inner);
+        for packet in batch.packets() {
+            self.room -= 1;
+            totals.packets += 1;
+            totals.bytes += packet.data.len() as u64;
+            self.out_of_order += u64::from(packet.nanoseconds.saturating_add(ORDER_TOLERANCE_NS) < self.latest);
+            self.latest = self.latest.max(packet.nanoseconds);
+        }
+        if batch.blocks.len() < offered {
+            self.room = 0;
+            self.outcome.remarks.push("the file has reached --max-size".into());
+        }
+        if self.room == 0 {
+            self.stop.cancel();
+        }
+    }
+
+    fn take(&mut self, item: Item) {
+        match item {
+            Item::Source(id, origin) => drop(self.catalog.sources.insert(id, origin)),
+            Item::Interface(id, interface) => self.catalog.add_interface(id, interface),
+            Item::Dropped(id, dropped) => self.catalog.set_dropped(id, dropped),
+            Item::Names(names) => {
+                self.catalog.names.extend(names.iter().cloned());
+                self.each(|consumer, _| consumer.names(&names));
+            }
+            Item::Packets(batches) => batches.into_iter().for_each(|batch| self.write(batch)),
+        }
+    }
+
+    fn run(mut self, items: mpsc::Receiver<Item>) -> Outcome {
+        while let Ok(first) = items.recv() {
+            std::iter::once(first).chain(items.try_iter()).for_each(|item| self.take(item));
+            self.each(|consumer, _| consumer.flush());
+        }
+        self.each(|consumer, catalog| consumer.finish(catalog));
+        if self.out_of_order > 0 {
+            let late = units::count(self.out_of_order, "packet");
+            self.outcome.remarks.push(format!("{late} came out of time order: a node stalled, or its clock is off"));
+        }
+        self.outcome
+    }
+}
+
+pub struct Sink {
+    queue: Option<mpsc::Sender<Item>>,
+    /// Items wait here until the sink is opened.
+    unopened: Option<mpsc::Receiver<Item>>,
+    outcome: Option<oneshot::Receiver<Outcome>>,
+    totals: Arc<Mutex<Totals>>,
+    stop: CancellationToken,
+}
+
+impl Sink {
+    /// It cancels `stop` when it wants no more packets.
+    pub fn new(stop: CancellationToken) -> Self {
+        let (queue, items) = mpsc::channel();
+        Self { queue: Some(queue), unopened: Some(items), outcome: None, totals: Arc::default(), stop }
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.unopened.is_none()
+    }
+
+    /// Creates the file, starts Wireshark and so on, unless that is done.
+    pub fn open(&mut self, options: &Capture) -> Result<()> {
+        let Some(items) = self.unopened.take() else { return Ok(()) };
+        let viewer = options.wireshark.then(|| wireshark::start(options, self.stop.clone())).transpose()?;
+        // The file is first, because the others get only the packets for which it has room.
+        let mut consumers: Vec<Box<dyn Consumer>> = Vec::new();
+        if let Some(path) = &options.write {
+            consumers.push(Box::new(file::CaptureFile::create(path, options)?));
+        }
+        if let Some(viewer) = viewer {
+            consumers.push(Box::new(viewer));
+        }
+        if options.summary {
+            consumers.push(Box::new(summary::Summary::new(options.output)));
+        }
+        if options.prints_lines() {
+            consumers.push(Box::new(lines::Lines::new(options)?));
+        }
+        let worker = Worker {
+            consumers,
+            catalog: Catalog::default(),
+            room: options.count.unwrap_or(u64::MAX),
+            latest: 0,
+            out_of_order: 0,
+            totals: self.totals.clone(),
+            stop: self.stop.clone(),
+            outcome: Outcome::default(),
+        };
+        let (done, outcome) = oneshot::channel();
+        // Should the thread die, the capture must not run on into nothing.
+        let guard = self.stop.clone().drop_guard();
+        thread::Builder::new().spawn(move || drop((done.send(worker.run(items)), guard)))?;
+        self.outcome = Some(outcome);
+        Ok(())
+    }
+
+    pub fn send(&self, item: Item) {
+        let _ = self.queue.as_ref().map(|queue| queue.send(item));
+    }
+
+    pub fn totals(&self) -> Totals {
+        *self.totals.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Waits until everything is written.
+    pub async fn finish(&mut self) -> Outcome {
+        self.queue = None;
+        let Some(outcome) = self.outcome.take() else { return Outcome::default() };
+        outcome.await.unwrap_or_else(|_| Outcome {
+            errors: vec![Error::new("writing the packets hit a bug")],
+            remarks: Vec::new(),
+        })
+    }
+}

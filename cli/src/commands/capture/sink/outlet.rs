@@ -1,0 +1,109 @@
+//! Buffers whole records on their way to a file or a pipe.
+
+use std::{
+    fs::File,
+    io::{self, Write},
+    path::Path,
+};
+
+use crate::{
+    error::{Context, Error, Result},
+    output::{self, write_failed},
+};
+
+const BUFFER_BYTES: usize = 64 << 10;
+
+enum Destination {
+    File { file: File, name: String },
+    Pipe(Box<dyn Write + Send>),
+}
+
+pub struct Outlet {
+    destination: Destination,
+    buffer: Vec<u8>,
+    written: u64,
+}
+
+/// Opening a named pipe waits for its reader, so that is left to the first write, on the sink's thread.
+#[cfg(unix)]
+struct NamedPipe(std::path::PathBuf, Option<File>);
+
+#[cfg(unix)]
+impl Write for NamedPipe {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match &mut self.1 {
+            Some(pipe) => pipe.write(bytes),
+            None => self.1.insert(File::options().write(true).open(&self.0)?).write(bytes),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Outlet {
+    pub fn create(path: &Path) -> Result<Self> {
+        #[cfg(unix)]
+        if path.metadata().is_ok_and(|found| std::os::unix::fs::FileTypeExt::is_fifo(&found.file_type())) {
+            return Ok(Self::pipe(NamedPipe(path.into(), None)));
+        }
+        let mut options = File::options();
+        // Packets hold whatever the workload sends, passwords included.
+        #[cfg(unix)]
+        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+        let name = path.display().to_string();
+        let file =
+            options.write(true).create(true).truncate(true).open(path).context(format_args!("cannot write {name}"))?;
+        Ok(Self { destination: Destination::File { file, name }, buffer: Vec::new(), written: 0 })
+    }
+
+    pub fn pipe(pipe: impl Write + Send + 'static) -> Self {
+        Self { destination: Destination::Pipe(Box::new(pipe)), buffer: Vec::new(), written: 0 }
+    }
+
+    pub fn stdout() -> Result<Self> {
+        output::raw_stdout().map(Self::pipe).map_err(write_failed)
+    }
+
+    /// The bytes taken so far.
+    pub fn length(&self) -> u64 {
+        self.written + self.buffer.len() as u64
+    }
+
+    fn send(&mut self, records: &[u8]) -> Result<()> {
+        match &mut self.destination {
+            Destination::Pipe(pipe) => output::write_all(pipe, records).map_err(write_failed)?,
+            Destination::File { file, name } => match file.write_all(records) {
+                Ok(()) => {}
+                Err(error) => {
+                    // Half a record would make readers call the file damaged.
+                    let _ = file.set_len(self.written);
+                    return Err(Error::new(format!("cannot write {name}: {error}")));
+                }
+            },
+        }
+        self.written += records.len() as u64;
+        Ok(())
+    }
+
+    /// `parts` together are whole records. A large one goes out without being copied.
+    pub fn write(&mut self, parts: &[&[u8]]) -> Result<()> {
+        if let [records] = parts
+            && records.len() >= BUFFER_BYTES
+        {
+            self.flush()?;
+            return self.send(records);
+        }
+        parts.iter().for_each(|part| self.buffer.extend_from_slice(part));
+        if self.buffer.len() >= BUFFER_BYTES { self.flush() } else { Ok(()) }
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        let mut buffer = std::mem::take(&mut self.buffer);
+        self.send(&buffer)?;
+        buffer.clear();
+        self.buffer = buffer;
+        Ok(())
+    }
+}

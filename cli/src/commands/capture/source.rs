@@ -1,0 +1,144 @@
+//! The capture call to one target's agent.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use nodescope_proto::v1::{
+    CaptureFinished, CaptureInterface, CaptureProgress, CaptureRequest, CaptureResponse, CaptureStart, CaptureStarted,
+    CaptureStop, PacketBatch, capture_request, capture_response::Event as Reply,
+    capture_service_client::CaptureServiceClient,
+};
+use tokio::sync::{Semaphore, mpsc};
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tokio_util::sync::CancellationToken;
+use tonic::Streaming;
+
+use super::batch::{self, Batch, SourceId};
+use crate::{
+    connect::Agents,
+    error::{Error, Result, connection_lost},
+    target::Target,
+};
+
+/// The most that one source has waiting to be merged and written. It is also the most that one batch may hold.
+const CREDIT_BYTES: usize = 4 << 20;
+
+pub enum Event {
+    Started {
+        node: String,
+        started: CaptureStarted,
+    },
+    Interface(CaptureInterface),
+    Packets(Batch),
+    Progress(CaptureProgress),
+    Notice(String),
+    /// `None` if it was called off before it began.
+    Ended(Result<Option<CaptureFinished>>),
+}
+
+pub struct Source {
+    pub id: SourceId,
+    pub agents: Agents,
+    pub target: Target,
+    pub start: CaptureStart,
+    pub stop: CancellationToken,
+    /// Bounds the connections that are being opened at once.
+    pub dialing: Arc<Semaphore>,
+    pub events: mpsc::UnboundedSender<(SourceId, Event)>,
+}
+
+/// The batch's blocks, once they are known to be whole.
+fn unpack(batch: PacketBatch) -> Result<Bytes> {
+    let damaged =
+        || Error::new("the agent sent packets that cannot be read").hint("compare versions with: nodescope version");
+    let blocks = match batch.decompressed_length as usize {
+        0 => batch.blocks,
+        length @ ..=CREDIT_BYTES => {
+            let mut blocks = Vec::with_capacity(length);
+            ruzstd::decoding::FrameDecoder::new()
+                .decode_all_to_vec(&batch.blocks, &mut blocks)
+                .map_err(|_| damaged())?;
+            blocks.into()
+        }
+        _ => return Err(damaged()),
+    };
+    let framed = batch::packets(&blocks).take_while(|packet| packet.block.ends_with(&packet.block[4..8]));
+    if framed.map(|packet| packet.block.len()).sum::<usize>() == blocks.len() { Ok(blocks) } else { Err(damaged()) }
+}
+
+impl Source {
+    fn tell(&self, event: Event) {
+        let _ = self.events.send((self.id, event));
+    }
+
+    async fn begin(&self, requests: mpsc::UnboundedReceiver<CaptureRequest>) -> Result<Streaming<CaptureResponse>> {
+        let turn = self.dialing.acquire().await;
+        let channel = self.agents.connect(&self.target).await?;
+        drop(turn);
+        let node = self.target.node_name(&channel).await?;
+        let mut replies =
+            CaptureServiceClient::new(channel).capture(UnboundedReceiverStream::new(requests)).await?.into_inner();
+        let Some(Reply::Started(started)) = replies.message().await?.and_then(|reply| reply.event) else {
+            return Err(connection_lost("it ended before the capture began"));
+        };
+        self.tell(Event::Started { node, started });
+        Ok(replies)
+    }
+
+    async fn relay(&self, mut replies: Streaming<CaptureResponse>) -> Result<CaptureFinished> {
+        let credit = Arc::new(Semaphore::new(CREDIT_BYTES));
+        while let Some(reply) = replies.message().await? {
+            match reply.event {
+                Some(Reply::Interface(interface)) => self.tell(Event::Interface(interface)),
+                Some(Reply::Packets(packets)) => {
+                    let blocks = unpack(packets)?;
+                    let credit = credit.clone().acquire_many_owned(blocks.len().min(CREDIT_BYTES) as u32).await;
+                    self.tell(Event::Packets(Batch { source: self.id, blocks, _credit: credit.ok().map(Arc::new) }));
+                }
+                Some(Reply::Progress(progress)) => self.tell(Event::Progress(progress)),
+                Some(Reply::Notice(text)) => self.tell(Event::Notice(text)),
+                Some(Reply::Finished(finished)) => return Ok(finished),
+                Some(Reply::Started(_)) | None => {}
+            }
+        }
+        Err(connection_lost("it ended before the capture did"))
+    }
+
+    async fn capture(&self) -> Result<Option<CaptureFinished>> {
+        let (requests, queued) = mpsc::unbounded_channel();
+        let request = |event| drop(requests.send(CaptureRequest { event: Some(event) }));
+        request(capture_request::Event::Start(CaptureStart {
+            target: Some(self.target.wire.clone()),
+            ..self.start.clone()
+        }));
+        let Some(replies) = self.stop.run_until_cancelled(self.begin(queued)).await else { return Ok(None) };
+        let pass_on_stop = async {
+            self.stop.cancelled().await;
+            request(capture_request::Event::Stop(CaptureStop {}));
+            std::future::pending().await
+        };
+        tokio::select! {
+            finished = self.relay(replies?) => finished.map(Some),
+            never = pass_on_stop => never,
+        }
+    }
+
+    pub async fn run(self) {
+        self.tell(Event::Ended(self.capture().await));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_damaged_or_oversized_batch_is_an_error() {
+        let blocks = Batch::of(0, &[(1, b"abc")]).blocks;
+        let batch = |blocks, decompressed_length| unpack(PacketBatch { blocks, count: 1, decompressed_length });
+        assert_eq!(batch(blocks.clone(), 0).unwrap(), blocks);
+        assert!(batch(blocks.slice(..40), 0).is_err());
+        assert!(batch(blocks.clone(), 100).is_err());
+        assert!(batch(blocks, u32::MAX).is_err());
+    }
+}
