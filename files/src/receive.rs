@@ -84,7 +84,9 @@ impl OpenFile {
         if at_top && !path.exists() && path.as_os_str().as_encoded_bytes().ends_with(b"/") {
             return Err(io::Error::new(io::ErrorKind::NotFound, "there is no such folder"));
         }
-        let old = path.symlink_metadata().ok().filter(|old| !old.is_symlink());
+        // /dev/stdout is a link that leads to a pipe, which has no path to resolve it to.
+        let special = path.metadata().ok().filter(|target| at_top && !target.is_file() && !target.is_dir());
+        let old = special.or_else(|| path.symlink_metadata().ok().filter(|old| !old.is_symlink()));
         entry.mode = entry.mode.or(old.as_ref().map(platform::mode_of));
         let (file, temporary) = match old {
             Some(old) if old.is_dir() => return Err(io::ErrorKind::IsADirectory.into()),

@@ -129,7 +129,7 @@ fn removing_a_binding_ends_that_users_streams_and_no_others() {
     let lab = Lab::shared();
     lab.pod("mine", BUSYBOX);
     let user = lab.user_with(&["exec", "capture"]);
-    let shell = |flags: &str| lab.nodescope(&format!("{flags} shell mine -- sh -c 'echo up; cat'")).spawn().until("up");
+    let shell = |flags: &str| lab.nodescope(&format!("shell mine {flags} -- sh -c 'echo up; cat'")).spawn().until("up");
     let (mut admins, theirs) = (shell(""), shell(&user));
     let capture = lab.nodescope(&format!("{user} capture mine -w out.pcapng")).spawn().until("capturing");
     // This user keeps the right on the pod, and loses the one on the node, which a rule with a name gave.

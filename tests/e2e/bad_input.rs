@@ -29,6 +29,7 @@ fn targets_that_do_not_exist_or_do_not_run() {
     each_command(&lab, "deploy/nobody", "there is no deployment nobody");
     each_command(&lab, "stuck -c other", "has no container \"other\"");
     each_command(&lab, "stuck", "is not running: it is Pending");
+    lab.nodescope("capture node/node1 udp -w out.pcapng").fails(2, "put -- before the filter");
     each_command(&lab, "secret/x", "not a kind of target");
     wait_until("the pod to finish", || lab.get("pod/done", ".status.phase") == "Succeeded");
     each_command(&lab, "done", "exited with status 0");

@@ -51,6 +51,10 @@ fn a_dash_is_standard_input_or_output() {
     lab.script("nodescope shell web -- chmod 600 /www/blob && echo new | nodescope cp - web:/www/blob").ok();
     assert_eq!(lab.nodescope("shell web -- stat -c %a:%s /www/blob").ok(), "600:4");
     lab.nodescope("cp - web:/etc/hosts").fails(2, "it is a mount");
+    assert_eq!(
+        lab.script("ln -s /proc/self/fd/1 out && nodescope cp web:/www/healthz out | cat && test -L out").ok(),
+        "ok"
+    );
     lab.nodescope("cp web:/www -").fails(2, "is a folder");
     lab.nodescope("cp - web:/dev/null").stdin("gone").ok();
     assert_eq!(lab.nodescope("shell web -- stat -c %F /dev/null").ok(), "character special file");

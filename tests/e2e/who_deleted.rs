@@ -40,6 +40,8 @@ fn files_need_no_cluster_and_the_status_says_whether_someone_was_named() {
     assert!(text.contains("\n      → the kubelet on node1 finished it\n") && text.contains("REQUEST"), "{text}");
     let piped = ask("deploy/cart -o json").arg("-").stdin(std::fs::read(FIXTURE).unwrap()).json();
     assert_eq!(piped["initiator"]["user"], "developer");
+    let filtered = ask("deploy cart --user guest").arg(FIXTURE).fails(1, "").text();
+    assert!(filtered.starts_with("No deletion of") && filtered.contains("filters: developer deleted"), "{filtered}");
     let list = ask("deployments --user developer -o json").arg(FIXTURE).json();
     assert_eq!(
         list["items"].as_array().unwrap().iter().map(|item| &item["object"]["name"]).collect::<Vec<_>>(),

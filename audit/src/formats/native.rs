@@ -149,7 +149,11 @@ pub fn event(value: &Value) -> Option<Event> {
         dry_run: is_dry_run(verb, uri, request),
         has_request: request.is_object()
             || matches!(text(&value["level"]), Some("Request" | "RequestResponse")) && response.is_object(),
-        touches_spec: touches_spec(request),
+        // With no body, these two commands are still known by the name that they give.
+        touches_spec: touches_spec(request).or_else(|| {
+            matches!(parameter(uri, "fieldManager").as_deref(), Some("kubectl-label" | "kubectl-annotate"))
+                .then_some(false)
+        }),
         removed_at_once: verb == Verb::Delete && [status, response].iter().any(|status| status["status"] == "Success"),
         selector: (!selectors.is_empty()).then(|| selectors.join(",")),
         uid: uids.into_iter().find_map(owned),

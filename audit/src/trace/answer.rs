@@ -171,7 +171,7 @@ impl Tracer<'_> {
         let objects = self.candidates(subject);
         let (mut deletions, mut attempts, mut history) = (Vec::new(), Vec::new(), Vec::new());
         for object in &objects {
-            deletions.extend(self.deletions_of(object).into_iter().filter(|deletion| filter.admits_deletion(deletion)));
+            deletions.extend(self.deletions_of(object));
             for life in self.lives(object).iter() {
                 attempts.extend(
                     life.events.iter().filter_map(|event| attempt(life, event)).filter(|it| filter.admits(&it.request)),
@@ -182,12 +182,18 @@ impl Tracer<'_> {
             }
         }
         deletions.sort_by_key(|deletion| deletion.time);
+        let excluded: Vec<_> = deletions.extract_if(.., |deletion| !filter.admits_deletion(deletion)).collect();
         attempts.sort_by_key(|attempt| attempt.request.time);
         history.sort_by_key(|write| write.request.time);
         let seen = objects.iter().find(|object| self.store.events.contains_key(object));
         let mut latest = deletions
             .pop()
             .unwrap_or_else(|| self.not_deleted(seen.cloned().unwrap_or(subject.guess()), &attempts, seen.is_some()));
+        if latest.verdict == Verdict::NotDeleted && !excluded.is_empty() {
+            latest.summary = format!("No deletion of {} matches the filters", latest.object);
+            latest.notes.clear();
+        }
+        latest.notes.extend(excluded.iter().map(|other| format!("Left out by the filters: {}.", other.summary)));
         self.browse(|| self.add_dependents(&mut latest));
         deletions.reverse();
         let coverage = self.store.tally.clone();

@@ -251,10 +251,12 @@ impl<'a> Tracer<'a> {
             "replication-controller" => self.owner_edited(life, event, "replicationcontrollers"),
             "statefulset-controller" => self.owner_edited(life, event, "statefulsets"),
             "daemon-set-controller" => self.owner_edited(life, event, "daemonsets"),
-            "job-controller" => or_own(
-                self.owner_edited(life, event, "jobs"),
-                "A job's pods are removed when it fails or passes its deadline.",
-            ),
+            "job-controller" => match self.owner_edited(life, event, "jobs") {
+                Cause::Missing { object, .. } => {
+                    Cause::Missing { what: "the suspension, failure or passed deadline of", object }
+                }
+                found => found,
+            },
             "cronjob-controller" => {
                 own("A cronjob removes the jobs past its history limit, and those that it replaces.")
             }

@@ -210,3 +210,31 @@ fn a_listing_is_filtered_by_kind_initiator_and_time() {
     let [since, until] = ["cm/borrowed", "cm/held"].map(|object| ask(FULL, object).latest.time);
     assert_eq!(names("configmaps", Filter { since, until, user: None }), ["borrowed", "swept-1", "held"]);
 }
+
+#[test]
+fn a_later_label_change_is_not_blamed_for_a_rollout() {
+    let is_rollout = |event: &Value| {
+        event["verb"] == "patch" && event["objectRef"]["name"] == "rolled" && event["user"]["username"] == "developer"
+    };
+    let mut log = events(METADATA);
+    let at = log.iter().rposition(is_rollout).unwrap();
+    let mut label = log[at].clone();
+    let time: jiff::Timestamp = label["requestReceivedTimestamp"].as_str().unwrap().parse().unwrap();
+    label["requestReceivedTimestamp"] = json!((time + jiff::SignedDuration::from_micros(1)).to_string());
+    label["requestURI"] = json!(format!(
+        "{}?fieldManager=kubectl-label",
+        label["requestURI"].as_str().unwrap().split('?').next().unwrap()
+    ));
+    (label["auditID"], label["user"]["username"]) = (json!("label"), json!("bystander"));
+    log.insert(at + 1, label);
+    assert_eq!(senders(&ask(to_log(log.iter()).as_bytes(), &pod_of(METADATA, "rolled")))[0], "developer");
+}
+
+#[test]
+fn a_job_controllers_deletion_with_no_cause_in_the_log_names_nobody() {
+    let event = json!({"kind": "Event", "apiVersion": "audit.k8s.io/v1", "level": "Metadata", "auditID": "1", "stage": "ResponseComplete",
+        "requestURI": "/api/v1/namespaces/shop/pods/sync-abcde", "verb": "delete", "responseStatus": {"code": 200},
+        "user": {"username": "system:serviceaccount:kube-system:job-controller"}, "requestReceivedTimestamp": "2030-01-01T00:00:00Z",
+        "objectRef": {"resource": "pods", "namespace": "shop", "name": "sync-abcde"}});
+    assert_eq!(ask(to_log([event].iter()).as_bytes(), "pod/sync-abcde").latest.verdict, Verdict::CauseNotInLog);
+}

@@ -58,6 +58,19 @@ impl<T: Serialize> List<T> {
     }
 }
 
+/// Opens a file for what may hold secrets. Only its owner can read it, also if it existed with a wider mode.
+pub fn open_private(options: &mut std::fs::OpenOptions, path: &std::path::Path) -> io::Result<std::fs::File> {
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(options, 0o600);
+    let file = options.open(path)?;
+    #[cfg(unix)]
+    if file.metadata()?.is_file() {
+        // Some filesystems have no modes.
+        let _ = file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o600));
+    }
+    Ok(file)
+}
+
 /// The error for a failed write of results.
 pub fn write_failed(error: io::Error) -> Error {
     let kind = if error.kind() == io::ErrorKind::BrokenPipe { Kind::ClosedPipe } else { Kind::Other };

@@ -79,6 +79,8 @@ fn a_damaged_recording_gives_its_line_and_everything_before_it() {
     }
     let text = recording().concat();
     assert_has(&replay("", &text[..text.len() - 9]).fails(0, "cut short at line 4").text(), &["1 → 2"]);
+    let appended = replay("", format!("{}{text}", &text[..text.len() - 9])).fails(0, "another follows it");
+    assert_has(&appended.text(), &["DELETED"]);
     replay("", text.replace("\"version\":1", "\"version\":2")).fails(2, "it is of version 2");
     replay("", "").fails(2, "it is empty");
     replay("", "kind: Pod\n").fails(2, "is not the start of a recording");
@@ -102,4 +104,12 @@ fn kubespys_array_replays_with_or_without_its_closing_bracket() {
     let line = array.lines().position(|line| line.contains("second")).unwrap() + 1;
     let damaged = replay("-o json", array.replace("\"second", "second")).fails(2, &format!("line {line} is damaged"));
     assert_eq!(happenings(&damaged), expected[..2]);
+}
+
+#[test]
+fn a_refused_recording_leaves_a_private_file_that_does_not_block_the_next() {
+    let lab = Lab::shared();
+    lab.script("touch out.jsonl && chmod 644 out.jsonl").ok();
+    lab.nodescope("record cm --as nobody -w out.jsonl").fails(2, "forbidden");
+    assert_eq!(lab.script("stat -c %a:%s out.jsonl").ok(), "600:0");
 }

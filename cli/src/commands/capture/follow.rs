@@ -134,6 +134,12 @@ impl Finder {
             let key = target.wire.as_pod().map_or_else(|| target.to_string(), |pod| pod.uid.clone());
             self.send(Update::Found { key, target, readiness: Readiness::Running });
         }
+        // A filter written without its `--` reads as more pods, and the capture would then keep everything.
+        if let Some(missing) =
+            resolved.failures.iter().find(|failure| failure.error.kind == Kind::NotFound && failure.node.is_empty())
+        {
+            return Err(missing.error.clone().hint("if that is part of a filter, put -- before the filter"));
+        }
         resolved.failures.into_iter().for_each(|failure| self.send(Update::Failed(failure.error)));
         Ok(())
     }

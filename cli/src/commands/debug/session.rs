@@ -39,7 +39,13 @@ fn container<'a>(pod: &'a Value, name: &str) -> &'a Value {
 /// The ephemeral containers that are running, oldest first.
 pub fn running_debuggers(pod: &Value) -> Vec<&str> {
     let names = items(&pod["spec"]["ephemeralContainers"]).iter().map(|container| text(&container["name"]));
-    names.filter(|name| start::state(pod, name) == State::Running).collect()
+    let mut running: Vec<_> = names.filter(|name| start::state(pod, name) == State::Running).collect();
+    // A patch may put a new container anywhere in the list.
+    running.sort_by_key(|name| {
+        let status = items(&pod["status"]["ephemeralContainerStatuses"]).iter().find(|status| status["name"] == *name);
+        status.map(|status| text(&status["state"]["running"]["startedAt"]))
+    });
+    running
 }
 
 impl Debugger<'_> {

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     args::Globals,
     error::{Error, Result},
-    output::{Pump, Stream, json_line},
+    output::{Pump, Stream, json_line, open_private},
 };
 
 #[derive(Args)]
@@ -36,10 +36,7 @@ pub struct Record {
 fn create(path: &Path) -> Result<File> {
     let mut options = OpenOptions::new();
     let holds_nothing = fs::metadata(path).is_ok_and(|existing| existing.len() == 0);
-    options.append(true).create_new(!holds_nothing);
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    options.open(path).map_err(|error| match error.kind() {
+    open_private(options.append(true).create_new(!holds_nothing), path).map_err(|error| match error.kind() {
         ErrorKind::AlreadyExists => Error::new(format!("{} already exists", path.display()))
             .hint("choose another name, or add to a recording with: nodescope record TARGET >> FILE"),
         _ => Error::new(format!("cannot create {}: {error}", path.display())).hint("choose another place with -w"),
@@ -49,8 +46,9 @@ fn create(path: &Path) -> Result<File> {
 impl Record {
     pub async fn run(self, globals: &Globals) -> Result<u8> {
         let session = self.live.resolve(globals).await?;
-        let pump = match self.write.filter(|path| path != Path::new("-")) {
-            Some(path) => Pump::to(create(&path)?)?,
+        let file = self.write.filter(|path| path != Path::new("-")).map(|path| create(&path)).transpose()?;
+        let pump = match &file {
+            Some(file) => Pump::to(file.try_clone()?)?,
             None => Pump::to_stdio()?,
         };
         let header = Header {
@@ -61,7 +59,12 @@ impl Record {
             selector: self.live.targets.selector.as_deref(),
             secrets_masked: !self.show_secrets,
         };
-        pump.write(Stream::Out, json_line(&header)?).await;
-        session.run(&Secrets::new(self.show_secrets)?, pump, recording::line).await
+        let header = json_line(&header)?;
+        pump.write(Stream::Out, header.clone()).await;
+        let outcome = session.run(&Secrets::new(self.show_secrets)?, pump, recording::line).await;
+        // With only its header, the file would stand in the way of the next try.
+        let is_bare = |file: &File| file.metadata().is_ok_and(|file| file.len() == header.len() as u64);
+        let _ = file.filter(|file| outcome.is_err() && is_bare(file)).map(|file| file.set_len(0));
+        outcome
     }
 }

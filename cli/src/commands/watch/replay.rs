@@ -56,6 +56,13 @@ fn cut_short(line: usize) {
     output::warning(format_args!("the recording was cut short at line {line}; everything before it has been shown"));
 }
 
+/// The header of a recording that was added to a file whose last line had been cut off.
+fn appended_header(line: &[u8]) -> Option<Value> {
+    const START: &[u8] = br#"{"format":"#;
+    let at = line.windows(START.len()).rposition(|window| window == START)?;
+    serde_json::from_slice(&line[at..]).ok().filter(|header: &Value| header["format"] == FORMAT)
+}
+
 fn is_named(object: &Value) -> bool {
     !object.name().is_empty() && !object["kind"].text().is_empty()
 }
@@ -103,7 +110,11 @@ impl Player {
                 }
                 Ok(entry) => self.show(&self.event(entry).map_err(|error| damaged(number, error))?)?,
                 Err(error) if error.is_eof() && !complete => cut_short(number),
-                Err(error) => return Err(damaged(number, error)),
+                Err(error) => {
+                    let header = appended_header(&line).ok_or_else(|| damaged(number, error))?;
+                    output::warning(format_args!("a recording was cut short at line {number}, and another follows it"));
+                    self.header(&header)?;
+                }
             }
         }
         if started {

@@ -27,6 +27,8 @@ pub struct WhoDeleted {
     /// The object, as in deploy/nginx. With only a kind, or nothing, deletions are listed
     #[arg(value_name = "KIND/NAME")]
     subject: Option<Subject>,
+    /// The name, when it is given apart from the kind, as kubectl allows
+    name: Option<String>,
     /// Audit logs to read: files, folders, or - for standard input [default: the control-plane nodes' logs]
     #[arg(long, value_name = "FILE", num_args = 1.., conflicts_with_all = ["node", "path"])]
     log: Vec<PathBuf>,
@@ -136,6 +138,11 @@ impl WhoDeleted {
 
     pub async fn run(self, globals: &Globals) -> Result<u8> {
         let mut subject = self.subject.clone().unwrap_or_default();
+        if let Some(name) = &self.name
+            && subject.name.replace(name.clone()).is_some()
+        {
+            return Err(Error::new("the object is named twice").hint("give KIND/NAME, or KIND NAME"));
+        }
         if self.history && subject.name.is_none() {
             return Err(Error::new("--history needs one object").hint("give it as KIND/NAME, such as deploy/nginx"));
         }

@@ -48,13 +48,13 @@ impl Outlet {
         if path.metadata().is_ok_and(|found| std::os::unix::fs::FileTypeExt::is_fifo(&found.file_type())) {
             return Ok(Self::pipe(NamedPipe(path.into(), None)));
         }
-        let mut options = File::options();
-        // Packets hold whatever the workload sends, passwords included.
-        #[cfg(unix)]
-        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
         let name = path.display().to_string();
-        let file =
-            options.write(true).create(true).truncate(true).open(path).context(format_args!("cannot write {name}"))?;
+        // Packets hold whatever the workload sends, passwords included.
+        let file = output::open_private(File::options().write(true).create(true).truncate(true), path);
+        let file = file.context(format_args!("cannot write {name}"))?;
+        if io::IsTerminal::is_terminal(&file) {
+            return Err(crate::error::Error::new(format!("{name} is a terminal, and a capture file is binary")));
+        }
         Ok(Self { destination: Destination::File { file, name }, buffer: Vec::new(), written: 0 })
     }
 

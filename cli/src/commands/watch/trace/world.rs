@@ -125,7 +125,7 @@ impl World {
             notes.extend(match (watch.objects.is_empty(), watch.deleted.map(clock)) {
                 (true, Some(time)) => Some(format!("{query} was deleted at {time}")),
                 (false, Some(time)) => Some(format!("{query} is a new object: the one before was deleted at {time}")),
-                (true, None) => Some(format!("{query}: none yet, waiting")),
+                (true, None) => Some(format!("{query}: none exists")),
                 (false, None) => None,
             });
         }
