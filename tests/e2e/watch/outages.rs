@@ -32,7 +32,7 @@ fn an_api_server_restart_is_marked_and_followed_by_the_net_changes() {
     }
     wait_until("the namespace's own map", || lab.kubectl("get cm kube-root-ca.crt").succeeds());
     let (running, recorder) = (watch(&lab, "changes cm -o json"), watch(&lab, "record cm -w cm.jsonl"));
-    let trace = lab.nodescope("trace deploy/late --until ready").spawn().until("none yet");
+    let trace = lab.nodescope("trace deploy/late --until ready").spawn().until("none exists");
     // Held still, so that they cannot be back before the changes are made.
     [&running, &recorder].iter().for_each(|it| it.signal(Signal::SIGSTOP));
     let pid = lab.tool("control pgrep -x kube-apiserver").ok();

@@ -12,7 +12,7 @@ fn ready(lab: &Lab, target: &str) -> String {
 #[test]
 fn a_rollout_is_followed_through_a_scale_up_a_failing_image_and_its_mending() {
     let lab = Lab::shared();
-    let running = lab.nodescope("trace deploy/web").spawn().until("none yet");
+    let running = lab.nodescope("trace deploy/web").spawn().until("none exists");
     lab.apply(workload("Deployment", "web"));
     assert_has(&ready(&lab, "deploy/web"), &["web: revision 1, 1/1 available"]);
     lab.kubectl("scale deploy/web --replicas 2").ok();
