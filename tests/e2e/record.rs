@@ -83,6 +83,10 @@ fn sessions_are_listed_and_ended_within_the_callers_rights() {
 #[test]
 fn an_idle_agent_makes_no_requests_and_a_command_makes_three() {
     let lab = Lab::exclusive();
+    // An agent that an earlier test cut off may still have requests on their way, so only a new one's are counted.
+    lab.kubectl(&format!("-n nodescope delete pod {}", lab.agent_pod(1))).ok();
+    wait_until("a new agent", || lab.nodescope("ps node/node1 --route proxy --no-fallback").succeeds());
+    let by_agent = format!("pod-name\":[\"{}\"]", lab.agent_pod(1));
     let ps =
         || lab.nodescope(&format!("ps node/node1 --route proxy --as {} --as-group system:masters", lab.namespace)).ok();
     let mark = |name: &str| lab.kubectl(&format!("get configmap {name}-{}", lab.namespace)).run();
@@ -99,11 +103,12 @@ fn an_idle_agent_makes_no_requests_and_a_command_makes_three() {
     ps();
     let requests = requests_after("busy", "\"userAgent\":\"nodescope/");
     assert!(requests.len() == 3 && requests[0].contains("spec.nodeName%3Dnode1"), "{requests:?}");
+    assert!(requests_after("busy", &by_agent).iter().any(|request| request.contains("subjectaccessreviews")));
 
     mark("idle");
     lab.kubectl(&format!("-n nodescope exec {} -- nodescope-agent ping", lab.agent_pod(1))).ok();
     wait_until("a kubelet to report twice", || requests_after("idle", "kube-node-lease/leases/node1").len() >= 2);
-    assert_eq!(requests_after("idle", "\"userAgent\":\"nodescope-agent/"), Vec::<String>::new());
+    assert_eq!(requests_after("idle", &by_agent), Vec::<String>::new());
 }
 
 #[test]
