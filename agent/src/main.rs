@@ -6,6 +6,8 @@ mod capture;
 mod cluster;
 mod disk;
 mod fault;
+#[allow(unsafe_code)]
+mod heap;
 mod inspect;
 mod logs;
 mod net;
@@ -32,6 +34,7 @@ use clap::Parser;
 use options::Command;
 
 fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    heap::tune();
     // Two workers whatever the node's size: the agent's CPU limit is two, and each thread costs memory.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let outcome = runtime.block_on(work);

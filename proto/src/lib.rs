@@ -25,5 +25,8 @@ pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// How much standard input an agent queues for a session.
 pub const STDIN_QUEUE_BYTES: usize = 1 << 20;
 
+/// The exit status of a command that ran out of time, as from `timeout`.
+pub const TIMED_OUT: u8 = 124;
+
 /// The largest gRPC message that an agent accepts.
 pub const MAX_REQUEST_BYTES: usize = 1 << 20;

@@ -9,6 +9,7 @@ use crate::measure::{median, median_seconds, milliseconds, row, time};
 
 const BULK_FILE_BYTES: usize = 64 << 20;
 const BULK_COPIES: usize = 16;
+const BULK_ROUNDS: usize = 7;
 
 fn compare(measure: &str, ours: f64, peer_name: &str, peer: f64, target: Option<f64>) {
     row(measure, &milliseconds(ours), &format!("`{peer_name}` {}", milliseconds(peer)), peer / ours, target);
@@ -47,16 +48,18 @@ fn bulk(lab: &Lab) {
     fs::write(Lab::state(&format!("node1{file}")), noise(1, BULK_FILE_BYTES)).unwrap();
     let cat = |root: &str| format!("cat{}", format!(" {root}{file}").repeat(BULK_COPIES));
     let checksum = lab.on_node(1, &format!("{} | cksum", cat(""))).ok();
-    let rate = |command: String| {
+    let rate = |command: &String| {
         (BULK_FILE_BYTES * BULK_COPIES) as f64
             / 1e6
-            / median_seconds(3, &checksum, || lab.script(&format!("{command} | cksum")))
+            / median_seconds(1, &checksum, || lab.script(&format!("{command} | cksum")))
     };
-    let peer = rate(format!("kubectl exec resident -- {}", cat("/host")));
-    for (measure, route, target) in
-        [("1 GiB of output", "proxy", Some(2.5)), ("The same, by port-forward", "portforward", None)]
+    let by = |route| format!("nodescope shell node/node1 --route {route} -- {}", cat(""));
+    let commands = [by("proxy"), format!("kubectl exec resident -- {}", cat("/host")), by("portforward")];
+    // In turns, because a shared machine's speed drifts.
+    let rounds = Vec::from_iter((0..BULK_ROUNDS).map(|_| commands.each_ref().map(rate)));
+    let [proxy, peer, forward] = [0, 1, 2].map(|index| median(rounds.iter().map(|round| round[index])));
+    for (measure, ours, target) in [("1 GiB of output", proxy, Some(2.5)), ("The same, by port-forward", forward, None)]
     {
-        let ours = rate(format!("nodescope shell node/node1 --route {route} -- {}", cat("")));
         row(measure, &format!("{ours:.0} MB/s"), &format!("`kubectl exec` {peer:.0} MB/s"), ours / peer, target);
     }
     lab.on_node(1, &format!("rm {file}")).ok();

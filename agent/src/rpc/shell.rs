@@ -6,11 +6,11 @@ use std::{
     time::Duration,
 };
 
-use nodescope_proto::STDIN_QUEUE_BYTES;
 use nodescope_proto::v1::{
     Entry, Exit, PodTarget, RunRequest, RunResponse, RunStart, RunStarted, run_request, run_response::Event as Reply,
     shell_service_server::ShellService,
 };
+use nodescope_proto::{STDIN_QUEUE_BYTES, TIMED_OUT};
 use tokio::sync::{Semaphore, mpsc};
 use tonic::{Request, Streaming};
 
@@ -25,8 +25,6 @@ use crate::{
     },
 };
 
-/// As `timeout` exits.
-const TIMED_OUT: u8 = 124;
 const QUEUED_INPUT_MESSAGES: usize = 4096;
 /// More words than this never fit in the record.
 const RECORDED_WORDS: usize = 8 << 10;

@@ -31,6 +31,7 @@ use crate::{
     },
     cluster::ApiServer,
     fault::{Fault, Kind},
+    heap,
     options::Serve,
 };
 
@@ -38,6 +39,9 @@ use crate::{
 const HELLO_DEADLINE: Duration = Duration::from_secs(10);
 /// For all of it, with the agent's requests to the API server.
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(20);
+
+/// By then the sessions of a closed connection have let go of their buffers.
+const SETTLING: Duration = Duration::from_secs(2);
 
 struct Door {
     notary: Notary,
@@ -129,8 +133,13 @@ pub async fn listen(options: &Serve, router: Router) -> anyhow::Result<()> {
             let admitted = admitted.await;
             let route = if ticket.source.is_loopback() { Route::Forwarded } else { Route::PodAddress };
             drop(ticket);
-            if let Some(Ok(Ok((stream, caller, _slot)))) = admitted {
+            if let Some(Ok(Ok((stream, caller, slot)))) = admitted {
                 router.agent.connections.track_future(connection::serve(stream, caller, route, router.clone())).await;
+                drop(slot);
+                tokio::time::sleep(SETTLING).await;
+                if router.agent.connections.is_empty() {
+                    heap::give_back();
+                }
             }
         });
     }

@@ -172,7 +172,7 @@ impl Output {
         let Some(stream) = &self.streams[index] else { return Ok(()) };
         match stream.try_read(&mut self.scratch).attempting("read the command's output")? {
             Some(bytes) if bytes.is_empty() => self.streams[index] = None,
-            Some(bytes) => self.queued.push_back(output_event(index, bytes.freeze())),
+            Some(bytes) => self.queued.push_back(output_event(index, bytes)),
             None => {}
         }
         Ok(())
@@ -181,7 +181,7 @@ impl Output {
     fn queue_leftovers(&mut self) {
         for (index, stream) in self.streams.iter().enumerate() {
             let reads = std::iter::from_fn(|| stream.as_ref()?.read_leftover(&mut self.scratch));
-            self.queued.extend(reads.take(MAX_LEFTOVER_READS).map(|bytes| output_event(index, bytes.freeze())));
+            self.queued.extend(reads.take(MAX_LEFTOVER_READS).map(|bytes| output_event(index, bytes)));
         }
     }
 

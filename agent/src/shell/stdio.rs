@@ -9,7 +9,7 @@ use std::{
     sync::Arc,
 };
 
-use bytes::BytesMut;
+use bytes::Bytes;
 use nodescope_proto::v1::WindowSize;
 use rustix::{
     fs::{Mode, OFlags, Uid, fchown, openat},
@@ -47,12 +47,14 @@ impl End {
         Ok(Self(Arc::new(readiness::watch(fd, Interest::READABLE | Interest::WRITABLE)?)))
     }
 
-    fn read_now(fd: impl AsFd, buffer: &mut Vec<u8>) -> io::Result<BytesMut> {
+    fn read_now(fd: impl AsFd, buffer: &mut Vec<u8>) -> io::Result<Bytes> {
         buffer.clear();
         buffer.reserve(CHUNK_BYTES);
         match rustix::io::read(fd, rustix::buffer::spare_capacity(buffer)) {
+            // A few bytes are copied, so that they do not hold a whole buffer while they wait.
+            Ok(length) if length >= CHUNK_BYTES / 4 => Ok(std::mem::take(buffer).into()),
             // A terminal whose last user has gone reports that as an error.
-            Ok(_) | Err(Errno::IO) => Ok(BytesMut::from(&buffer[..])),
+            Ok(_) | Err(Errno::IO) => Ok(Bytes::copy_from_slice(buffer)),
             Err(error) => Err(error.into()),
         }
     }
@@ -62,7 +64,7 @@ impl End {
     }
 
     /// What can be read at once: `None` if nothing yet, and empty at the end. `buffer` is scratch space.
-    pub fn try_read(&self, buffer: &mut Vec<u8>) -> io::Result<Option<BytesMut>> {
+    pub fn try_read(&self, buffer: &mut Vec<u8>) -> io::Result<Option<Bytes>> {
         // Through `try_io`, so that tokio learns when the stream has run dry.
         match self.0.try_io(Interest::READABLE, |fd| Self::read_now(fd, buffer)) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
@@ -71,7 +73,7 @@ impl End {
     }
 
     /// Like `try_read`, but asks the kernel even if tokio has not heard of new data yet.
-    pub fn read_leftover(&self, buffer: &mut Vec<u8>) -> Option<BytesMut> {
+    pub fn read_leftover(&self, buffer: &mut Vec<u8>) -> Option<Bytes> {
         Self::read_now(self.0.get_ref(), buffer).ok().filter(|bytes| !bytes.is_empty())
     }
 

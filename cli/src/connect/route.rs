@@ -10,7 +10,7 @@ use hyper_util::rt::TokioIo;
 use kube::client::Body;
 use nodescope_proto::{
     names::{AGENT_PORT, NAMESPACE},
-    tunnel::{Io, Opening, PORT_FORWARD_PROTOCOL, Tunnel, upgrade_request},
+    tunnel::{Io, Opening, PORT_FORWARD_PROTOCOL, PortForward, Tunnel, upgrade_request},
 };
 use tokio::time::timeout;
 
@@ -63,12 +63,12 @@ impl Route {
         let open = async {
             if self == Self::Proxy {
                 let request = upgrade_request(&format!("{pod}:{AGENT_PORT}/proxy{}", opening.path()));
-                return Ok(Tunnel::upgraded(upgrade(cluster, request).await?.0).await);
+                return Ok(Tunnel::upgraded(upgrade(cluster, request).await?.0));
             }
             let request = upgrade_request(&format!("{pod}/portforward?ports={AGENT_PORT}"));
             let (socket, _) =
                 upgrade(cluster, request.header(header::SEC_WEBSOCKET_PROTOCOL, PORT_FORWARD_PROTOCOL)).await?;
-            Ok(Tunnel::open(Box::new(Tunnel::port_forward(socket).await) as Box<dyn Io>, opening).await?)
+            Ok(Tunnel::open(Box::new(PortForward::over(socket).await) as Box<dyn Io>, opening).await?)
         };
         let link: Result<Link> =
             timeout(DEADLINE, open).await.unwrap_or_else(|_| Err(Error::new(format!("no answer within {DEADLINE:?}"))));

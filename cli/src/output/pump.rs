@@ -34,6 +34,12 @@ pub fn raw_stdout() -> io::Result<impl Write + Send> {
     return Ok(io::stdout());
 }
 
+/// glibc gives memory back to the kernel after each burst of messages, and faults it in again for the next.
+/// Once it has freed one large block, it keeps twice that much.
+fn keep_freed_memory() {
+    drop(std::hint::black_box(Vec::<u8>::with_capacity(8 << 20)));
+}
+
 pub fn write_all(writer: &mut dyn Write, mut bytes: &[u8]) -> io::Result<()> {
     while !bytes.is_empty() {
         match writer.write(bytes) {
@@ -55,6 +61,7 @@ impl Pump {
 
     /// `out` takes the place of standard output.
     pub fn to(mut out: impl Write + Send + 'static) -> Result<Self> {
+        keep_freed_memory();
         let (queue, mut chunks) = mpsc::channel::<(Stream, Bytes)>(QUEUED_CHUNKS);
         let (done, outcome) = oneshot::channel();
         thread::Builder::new().spawn(move || {
@@ -70,6 +77,16 @@ impl Pump {
     /// Waits while the reader is behind. Returns false once a write has failed: [`Pump::finish`] says why.
     pub async fn write(&self, stream: Stream, bytes: impl Into<Bytes>) -> bool {
         self.queue.send((stream, bytes.into())).await.is_ok()
+    }
+
+    /// Returns false, and takes nothing, if that would mean waiting.
+    pub fn write_now(&self, stream: Stream, bytes: Bytes) -> bool {
+        self.queue.try_send((stream, bytes)).is_ok()
+    }
+
+    /// Returns once a write would not wait.
+    pub async fn room(&self) {
+        let _ = self.queue.reserve().await;
     }
 
     /// Returns once a write has failed.

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use nodescope_proto::{
-    MAX_REQUEST_BYTES, STDIN_QUEUE_BYTES,
+    MAX_REQUEST_BYTES, STDIN_QUEUE_BYTES, TIMED_OUT,
     channel::Channel,
     v1::{
         RunRequest, RunResponse, RunStart, run_request, run_response::Event, shell_service_client::ShellServiceClient,
@@ -28,7 +28,6 @@ pub const INPUT_CHUNK_BYTES: usize = 128 << 10;
 
 /// After its time limit, a session whose agent is silent this long has timed out all the same.
 const TIMEOUT_GRACE: Duration = Duration::from_secs(4);
-const TIMED_OUT: u8 = 124;
 
 pub enum Reply {
     Output(Stream, Bytes),

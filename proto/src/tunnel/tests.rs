@@ -1,0 +1,126 @@
+use futures::{SinkExt, StreamExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
+use tokio_tungstenite::{
+    WebSocketStream,
+    tungstenite::{Message, protocol::frame::Frame},
+};
+
+use super::*;
+
+async fn pair(opening: Opening) -> (Tunnel<DuplexStream>, (Tunnel<DuplexStream>, Opening)) {
+    let (near, far) = duplex(4096);
+    tokio::try_join!(Tunnel::open(near, opening), Tunnel::accept(far)).unwrap()
+}
+
+#[tokio::test]
+async fn carries_more_than_one_message_holds() {
+    let (mut client, (mut agent, opening)) = pair(Opening::RenewKey).await;
+    assert_eq!(opening, Opening::RenewKey);
+    let sent: Vec<u8> = (0..3 * MAX_MESSAGE_BYTES).map(|i| (i % 251) as u8).collect();
+    let mut received = vec![0; sent.len()];
+    let write = async { client.write_all(&sent).await.and(client.flush().await) };
+    tokio::try_join!(write, agent.read_exact(&mut received)).unwrap();
+    assert!(sent == received);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_silent_peer_is_noticed_within_30_seconds() {
+    let (mut client, _frozen_agent) = pair(Opening::Normal).await;
+    let start = Instant::now();
+    assert_eq!(client.read_u8().await.unwrap_err().kind(), io::ErrorKind::TimedOut);
+    assert!((20..30).contains(&start.elapsed().as_secs()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_idle_link_stays_up() {
+    let (mut client, (mut agent, _)) = pair(Opening::Normal).await;
+    let idle = async { tokio::try_join!(client.read_u8(), agent.read_u8()) };
+    assert!(tokio::time::timeout(Duration::from_secs(600), idle).await.is_err());
+}
+
+#[tokio::test]
+async fn port_forwarding_strips_the_port_and_reports_the_error_channel() {
+    let (near, far) = duplex(4096);
+    let mut client = PortForward::over(near).await;
+    let mut runtime = WebSocketStream::from_raw_socket(far, Role::Server, None).await;
+    for message in [&b"\0\x0a\x28"[..], b"\x01\x0a\x28", b"\0hi", b"\x01connection refused"] {
+        runtime.send(Message::binary(message)).await.unwrap();
+    }
+    assert_eq!(client.read_u16().await.unwrap().to_be_bytes(), *b"hi");
+    assert_eq!(client.read_u8().await.unwrap_err().to_string(), "connection refused");
+}
+
+/// tungstenite's own socket is the other end, as a gateway's would be. Small pipes cut frames at every byte.
+#[tokio::test]
+async fn either_end_agrees_with_another_websocket_wherever_frames_are_cut() {
+    let sent: Vec<u8> = (0..70_000).map(|i| (i % 251) as u8).collect();
+    let roles = [(Role::Client, Role::Server), (Role::Server, Role::Client)];
+    for (pipe_bytes, (role, other)) in [1, 3, 7, 4096].into_iter().flat_map(|bytes| roles.map(|roles| (bytes, roles))) {
+        let (near, far) = duplex(pipe_bytes);
+        let (mut reader, mut writer) = tokio::io::split(Tunnel::new(near, role));
+        let (mut sink, mut stream) = WebSocketStream::from_raw_socket(far, other, None).await.split();
+        let fragment =
+            |bytes: &[u8], kind, last| Message::Frame(Frame::message(bytes.to_vec(), OpCode::Data(kind), last));
+        let send = async {
+            for message in [
+                Message::binary(Vec::new()),
+                fragment(&sent[..5], Data::Binary, false),
+                Message::Ping("there?".into()),
+                fragment(&sent[5..300], Data::Continue, true),
+                Message::binary(sent[300..].to_vec()),
+            ] {
+                sink.send(message).await.unwrap();
+            }
+        };
+        let echo = async {
+            let mut received = vec![0; sent.len()];
+            reader.read_exact(&mut received).await.unwrap();
+            writer.write_all(&received[..9]).await.unwrap();
+            writer.write_all(&received[9..]).await.unwrap();
+            writer.shutdown().await.unwrap();
+        };
+        let (mut echoed, mut pongs) = (Vec::new(), Vec::new());
+        let collect = async {
+            loop {
+                match stream.next().await.unwrap().unwrap() {
+                    Message::Binary(bytes) => echoed.extend(bytes),
+                    Message::Pong(bytes) => pongs.push(bytes),
+                    _ => break,
+                }
+            }
+        };
+        tokio::join!(send, echo, collect);
+        assert!(echoed == sent && pongs == ["there?"], "{role:?} over {pipe_bytes}: {pongs:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_cut_or_foreign_frame_is_an_error_and_only_a_close_is_the_end() {
+    let huge_ping = b"\x89\x7f\xff\xff\xff\xff\xff\xff\xff\xff";
+    for (bytes, ends_well) in [
+        (&b"\x82\x01a\x88\0"[..], true),
+        (b"\x82\x01a", false),
+        (b"\x82\x05a", false),
+        (b"\x81\x01a\x88\0", false),
+        (b"\xc2\x01a\x88\0", false),
+        (b"\x83\0\x88\0", false),
+        (huge_ping, false),
+    ] {
+        let mut tunnel = Tunnel::upgraded(tokio::io::join(bytes, tokio::io::sink()));
+        assert_eq!(tunnel.read_to_end(&mut Vec::new()).await.is_ok(), ends_well, "{bytes:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_message_that_takes_minutes_is_no_silence() {
+    let (near, mut far) = duplex(4096);
+    let trickle = async {
+        for byte in [0x82, 100].into_iter().chain([7; 100]) {
+            far.write_u8(byte).await.unwrap();
+            tokio::time::sleep(Duration::from_secs(3)).await;
+        }
+    };
+    let (mut tunnel, mut received) = (Tunnel::upgraded(near), [0; 100]);
+    tokio::join!(trickle, tunnel.read_exact(&mut received)).1.unwrap();
+    assert_eq!(received, [7; 100]);
+}
