@@ -40,20 +40,19 @@ async fn find_network(session: &Session) -> Result<Network> {
     Ok(Network { file: file.into(), pod: Some((pod, leader)), shares_node })
 }
 
-async fn permitted_network(session: &Session) -> Result<Network> {
-    let network = find_network(session).await?;
+async fn permitted(session: &Session, network: Network) -> Result<Network> {
     if network.shares_node {
         session.require_node("the pod shares the node's network").await?;
     }
     Ok(network)
 }
 
-/// A runtime's first process for a pod begins in the node's network, so that one does not count.
-async fn wait_for_own_network(session: &Session) -> Network {
+/// A runtime's first process for any pod begins in the node's network, so that counts only if it is expected.
+async fn wait_for_network(session: &Session, on_node_network: bool) -> Network {
     let began = tokio::time::Instant::now();
     loop {
         match find_network(session).await {
-            Ok(network) if !network.shares_node => return network,
+            Ok(network) if !network.shares_node || on_node_network => return network,
             _ => tokio::time::sleep((began.elapsed() / 50).clamp(NETWORK_CHECKS.0, NETWORK_CHECKS.1)).await,
         }
     }
@@ -104,13 +103,16 @@ async fn run(
         return Err(fault.hint("name none, and all are captured"));
     }
     let start = Arc::new(start);
-    let Network { file: network, pod: watched, shares_node } = if start.wait_for_network {
+    if start.wait_for_network || start.check_only {
         let settings = start.clone();
         compiling(move || capture::check(&settings)).await?;
-        wait_for_own_network(&session).await
-    } else {
-        permitted_network(&session).await?
+    }
+    let network = match *start {
+        CaptureStart { check_only: true, .. } => return reply(Reply::Finished(CaptureFinished::default())).await,
+        CaptureStart { wait_for_network: true, .. } => wait_for_network(&session, start.on_node_network).await,
+        _ => find_network(&session).await?,
     };
+    let Network { file: network, pod: watched, shares_node } = permitted(&session, network).await?;
 
     let (agent, inside, route, settings) = (session.agent().clone(), network.clone(), session.route(), start.clone());
     let (mut capture, left_out) = compiling(move || {
@@ -124,6 +126,7 @@ async fn run(
         session_id: session.entry.id.clone(),
         snap_length: capture.snap_length(),
         left_out: left_out.plain.join(" or "),
+        on_node_network: shares_node || watched.is_none(),
     }))
     .await?;
     if left_out.has_api_server {
@@ -196,7 +199,7 @@ impl CaptureService for Handlers {
         let session = call.authorize(request.into_inner().target, Vec::new()).await?;
         let mut listed = Vec::new();
         let list = async {
-            let network = permitted_network(&session).await?.file;
+            let network = permitted(&session, find_network(&session).await?).await?.file;
             listed = blocking(move || interfaces::list(&network)).await?;
             Ok(())
         };

@@ -76,6 +76,12 @@ impl Directory {
         self.all.get_or_try_init(|| self.list(ListParams::default())).await.context("cannot list the agents")
     }
 
+    /// One agent that has started, for a question that any can answer.
+    pub async fn any(&self) -> Result<Option<AgentPod>> {
+        let some = self.list(ListParams::default().limit(10)).await?;
+        Ok(some.into_values().find(|agent| agent.not_started.is_none()))
+    }
+
     pub async fn on_node(&self, node: &str) -> Result<AgentPod> {
         let agent = match self.all.get().and_then(|all| all.get(node)) {
             Some(known) => Some(known.clone()),

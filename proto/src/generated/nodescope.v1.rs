@@ -750,6 +750,12 @@ pub struct CaptureStart {
     /// For a pod that is starting: waits until it has a network namespace of its own, in place of failing.
     #[prost(bool, tag = "12")]
     pub wait_for_network: bool,
+    /// With `wait_for_network`: the pod is known to share the node's network, so that is the one to wait for.
+    #[prost(bool, tag = "13")]
+    pub on_node_network: bool,
+    /// Only checks the filter and the snap length, and answers with `finished` alone. The target need not exist.
+    #[prost(bool, tag = "14")]
+    pub check_only: bool,
 }
 /// Asks a capture to stop.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
@@ -798,6 +804,9 @@ pub struct CaptureStarted {
     /// A filter for the packets that are left out because they may carry this capture. Empty if there are none.
     #[prost(string, tag = "3")]
     pub left_out: ::prost::alloc::string::String,
+    /// Whether this is the node's own network, which a pod may share.
+    #[prost(bool, tag = "4")]
+    pub on_node_network: bool,
 }
 /// Lets a client merge several captures by time without waiting for a quiet one's next packet.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
@@ -918,7 +927,7 @@ impl CaptureDirection {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
 #[repr(i32)]
 pub enum CaptureEnd {
-    /// Never sent.
+    /// Nothing was captured, as with `check_only`.
     Unspecified = 0,
     /// The client asked.
     Stopped = 1,

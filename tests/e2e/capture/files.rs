@@ -81,8 +81,9 @@ fn a_full_disk_is_an_error_and_leaves_a_whole_file() {
     send(1, &address, 5, 1400);
     wait_until("the first packets", || frames(&fs::read(lab.file("small/out.pcapng")).unwrap()).len() == 5);
     send(1, &address, 2000, 1400);
-    capture.finish().fails(2, "cannot write small/out.pcapng: No space left on device");
-    assert!(lab.command("tcpdump", "-n -r small/out.pcapng").ok().lines().count() >= 5);
+    let outcome = capture.finish().fails(2, "cannot write small/out.pcapng: No space left on device");
+    let kept = lab.command("tcpdump", "-n -r small/out.pcapng").ok().lines().count();
+    assert!(kept >= 5 && outcome.stderr.contains(&format!("\n{kept} packets captured")), "{}", outcome.stderr);
 }
 
 #[test]

@@ -124,6 +124,9 @@ fn a_wrong_filter_or_interface_leaves_the_file_alone() {
     fs::write(lab.file("out.pcapng"), "earlier capture").unwrap();
     lab.nodescope("capture node/node1 -w out.pcapng -- tcp prot 80")
         .fails(2, "the filter \"tcp prot 80\" is not valid");
+    for absent in ["pod/later", "deploy/later", "-l app=later"] {
+        lab.nodescope(&format!("capture {absent} --wait -w out.pcapng -- tcp prot 80")).fails(2, "is not valid");
+    }
     lab.nodescope("capture node/node1 -w out.pcapng -i eth9").fails(2, "its interfaces: lo, eth0");
     assert_eq!(fs::read_to_string(lab.file("out.pcapng")).unwrap(), "earlier capture");
     lab.nodescope("capture node/node1 -w /dev/full").fails(2, "No space left on device");

@@ -3,7 +3,7 @@
 use std::fs;
 
 use nix::sys::signal::Signal;
-use nodescope_tests::{BUSYBOX, DISTROLESS, Lab, Undo, packets::frames, wait_until};
+use nodescope_tests::{BUSYBOX, DISTROLESS, Lab, Undo, packets::frames, wait_for, wait_until};
 use serde_json::json;
 
 use super::{send, start, stop, tshark};
@@ -84,6 +84,44 @@ fn a_pod_is_waited_for_and_outlasts_a_restart_but_not_its_deletion() {
     send(1, &address, 3, 100);
     lab.kubectl("delete pod web").ok();
     capture.finish().fails(0, "is gone\n5 packets captured, 0 dropped");
+}
+
+#[test]
+fn a_named_pod_is_followed_into_a_new_sandbox() {
+    let lab = Lab::shared();
+    let first = lab.pod("web", DISTROLESS);
+    let capture = start(&lab, "pod/web -w out.pcapng -- udp port 9");
+    send(1, &first, 2, 100);
+    let processes = lab.nodescope("ps web -o json").json();
+    let pause = processes["items"].as_array().unwrap().iter().find(|item| item["container"] != "app").unwrap();
+    lab.on_node(1, &format!("kill -KILL {}", pause["pid"])).ok();
+    let capture = capture.until("again; packets in between were not seen");
+    let second = wait_for("the new address", || {
+        Some(lab.get("pod/web", ".status.podIP")).filter(|address| ![&first[..], ""].contains(&&address[..]))
+    });
+    send(1, &second, 3, 100);
+    lab.kubectl("delete pod web").ok();
+    capture.finish().fails(0, "is gone\n5 packets captured, 0 dropped");
+}
+
+#[test]
+fn pods_that_share_a_nodes_network_give_each_packet_once_whichever_of_them_leaves() {
+    let lab = Lab::shared();
+    for name in ["a", "b"] {
+        lab.create_pod(name, BUSYBOX, json!({}), json!({"hostNetwork": true}));
+    }
+    lab.ready("a");
+    lab.ready("b");
+    let knock = || lab.script("echo >/dev/udp/198.18.0.11/4910").ok();
+    let capture = start(&lab, "a b -i eth0 -w out.pcapng -- udp dst port 4910");
+    assert!(capture.stderr().contains("which is captured once"), "{}", capture.stderr());
+    knock();
+    let (first, second) = if capture.stderr().contains("/a; Ctrl-C") { ("a", "b") } else { ("b", "a") };
+    lab.kubectl(&format!("delete pod {first}")).ok();
+    let capture = capture.until(&format!("/{second} again"));
+    knock();
+    lab.kubectl(&format!("delete pod {second}")).ok();
+    capture.finish().fails(0, "2 packets captured");
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Finds the targets of a capture: those that exist now, and the pods that join or leave later.
 
-use std::time::Duration;
+use std::{future::pending, time::Duration};
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::{ResourceExt, api::ListParams};
@@ -35,6 +35,10 @@ pub enum Readiness {
     Running,
     /// It has a node, whose agent can wait for its network. That catches packets from before it has a status.
     Starting,
+    /// It was captured before. The kubelet gives a pod a new network when its sandbox dies.
+    Returning {
+        on_node_network: bool,
+    },
 }
 
 pub struct Plan {
@@ -46,6 +50,23 @@ pub struct Plan {
     pub open_ended: bool,
 }
 
+fn is_leaving(pod: &Pod) -> bool {
+    let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
+    pod.metadata.deletion_timestamp.is_some() || matches!(phase, Some("Succeeded" | "Failed"))
+}
+
+/// Returns once a pod has finished, is being deleted, or has been replaced.
+pub async fn until_left(agents: &Agents, target: &Target) {
+    let (Agents::Remote(remote), Some(known)) = (agents, target.wire.as_pod()) else { return pending().await };
+    let is_same = |pod: &Pod| pod::target(pod, None).wire.as_pod().is_some_and(|found| found.uid == known.uid);
+    loop {
+        match remote.cluster.in_namespace::<Pod>(&known.namespace).get_opt(&known.name).await {
+            Ok(pod) if pod.as_ref().is_none_or(|pod| is_leaving(pod) || !is_same(pod)) => return,
+            _ => tokio::time::sleep(POLL).await,
+        }
+    }
+}
+
 fn update_for(change: Change<Pod>) -> Option<Update> {
     let pod = match change {
         Change::Present(pod) => pod,
@@ -53,7 +74,7 @@ fn update_for(change: Change<Pod>) -> Option<Update> {
     };
     let (key, target) = (pod.uid()?, pod::target(&pod, None));
     let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
-    if pod.metadata.deletion_timestamp.is_some() || matches!(phase, Some("Succeeded" | "Failed")) {
+    if is_leaving(&pod) {
         return Some(Update::Leaving(key));
     }
     let on_host_network = pod.spec.as_ref().is_some_and(|spec| spec.host_network == Some(true));

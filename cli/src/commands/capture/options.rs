@@ -152,6 +152,11 @@ impl Capture {
         self.filter.join(" ")
     }
 
+    /// Whether one side of a conversation may be left out.
+    pub fn is_narrowed(&self) -> bool {
+        !self.filter.is_empty() || !self.interface.is_empty() || self.direction != Direction::Inout
+    }
+
     /// Refuses what the definitions of the flags cannot.
     pub fn check(&self) -> Result<()> {
         let (fault, hint) = match self.writes_stdout() {

@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
-use nodescope_proto::v1::{CaptureEnd, CaptureFinished, CaptureStart};
+use nodescope_proto::v1::{CaptureEnd, CaptureFinished, CaptureStart, CaptureStarted};
 use tokio::{
     sync::{Semaphore, mpsc},
     task::JoinSet,
@@ -14,8 +14,9 @@ use super::{
     Capture,
     batch::SourceId,
     follow::{Plan, Readiness, Update},
+    member::{Member, State},
     merge::{self, Merge},
-    names,
+    names, precheck,
     report::{self, Reporter},
     sink::{Item, Origin, Sink},
     source::{Event, Source},
@@ -36,26 +37,6 @@ const ANSWER_PATIENCE: Duration = Duration::from_secs(1);
 /// A quiet source delays the packets of the others by this much.
 const MERGE_PROGRESS_MS: u32 = 40;
 const COUNTER_PROGRESS_MS: u32 = 500;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum State {
-    /// Being started.
-    Dialing,
-    /// Its agent waits for the pod's network.
-    Waiting,
-    Running,
-    Ended,
-    Failed,
-}
-
-struct Member {
-    key: String,
-    target: Target,
-    state: State,
-    stop: CancellationToken,
-    launched: Instant,
-    dropped: u64,
-}
 
 struct Session<'a> {
     options: &'a Capture,
@@ -84,7 +65,7 @@ impl Session<'_> {
     }
 
     fn is_idle(&self) -> bool {
-        self.members.iter().all(|member| matches!(member.state, State::Ended | State::Failed))
+        self.members.iter().all(|member| matches!(member.state, State::Standby | State::Ended | State::Failed))
     }
 
     fn deadline(&self) -> Option<Instant> {
@@ -98,23 +79,43 @@ impl Session<'_> {
 
     fn launch(&mut self, key: String, target: Target, readiness: Readiness) {
         let (id, stop) = (SourceId(self.members.len()), self.stop.child_token());
+        let member = Member::new(key, target.clone(), readiness, stop.clone());
         let time_left = self.deadline().map(|deadline| deadline - Instant::now()).or(self.options.duration);
         let start = CaptureStart {
             // The agent keeps the time as well, for a client that is held up.
             duration_ms: time_left.map_or(0, |time| (time.as_millis() as u64).max(1)),
             progress_interval_ms: if self.merges { MERGE_PROGRESS_MS } else { COUNTER_PROGRESS_MS },
-            wait_for_network: readiness == Readiness::Starting,
+            wait_for_network: member.state == State::Waiting,
+            on_node_network: member.on_node_network,
             ..self.options.start()
         };
         let (agents, dialing, events) = (self.agents.clone(), self.dialing.clone(), self.events.clone());
         while self.tasks.try_join_next().is_some() {}
-        self.tasks
-            .spawn(Source { id, agents, target: target.clone(), start, stop: stop.clone(), dialing, events }.run());
-        let state = if readiness == Readiness::Starting { State::Waiting } else { State::Dialing };
-        if state == State::Dialing {
+        self.tasks.spawn(Source { id, agents, target, start, returns: member.returns(), stop, dialing, events }.run());
+        if member.state == State::Dialing {
             self.merge.open(id);
         }
-        self.members.push(Member { key, target, state, stop, launched: Instant::now(), dropped: 0 });
+        self.members.push(member);
+    }
+
+    /// Captures in an ended member's target again, unless that is on its way out.
+    fn relaunch(&mut self, id: SourceId) {
+        let Member { key, target, on_node_network, .. } = &self.members[id.0];
+        if self.leaving.contains(key) {
+            self.reporter.notice(format_args!("{target} is gone"));
+        } else if !self.stop.is_cancelled() {
+            self.launch(key.clone(), target.clone(), Readiness::Returning { on_node_network: *on_node_network });
+        }
+    }
+
+    fn wake_standbys_of(&mut self, id: SourceId) {
+        for other in 0..self.members.len() {
+            let member = &self.members[other];
+            if member.state == State::Standby && member.shares_network_with(&self.members[id.0]) {
+                self.members[other].state = State::Ended;
+                self.relaunch(SourceId(other));
+            }
+        }
     }
 
     fn on_update(&mut self, update: Update) {
@@ -147,14 +148,13 @@ impl Session<'_> {
         match outcome.context(format_args!("cannot capture in {target}")) {
             Ok(Some(finished)) => {
                 self.set_dropped(id, finished.dropped);
-                if finished.reason() != CaptureEnd::TargetGone {
-                    return;
+                if finished.reason() == CaptureEnd::TargetGone {
+                    self.relaunch(id);
+                    self.wake_standbys_of(id);
                 }
+            }
+            Ok(None) if self.members[id.0].returns() && !self.stop.is_cancelled() => {
                 self.reporter.notice(format_args!("{target} is gone"));
-                // The kubelet gives a pod a new network when its sandbox dies.
-                if self.open_ended && !self.leaving.contains(&key) && !self.stop.is_cancelled() {
-                    self.launch(key, target, Readiness::Starting);
-                }
             }
             Ok(None) if before == State::Dialing && self.began.is_some() => {
                 let error = Error::new(format!("cannot capture in {target}: its agent had not answered by the end"));
@@ -166,8 +166,38 @@ impl Session<'_> {
             }
             Ok(None) => {}
             Err(error) if before != State::Running && self.leaving.contains(&key) => self.reporter.warning(error),
-            Err(error) => self.fail(&error),
+            Err(error) => {
+                self.fail(&error);
+                if before == State::Running {
+                    self.wake_standbys_of(id);
+                }
+            }
         }
+    }
+
+    fn on_start(&mut self, id: SourceId, node: String, started: CaptureStarted) {
+        self.members[id.0].on_node_network = started.on_node_network;
+        let member = &self.members[id.0];
+        let target = &member.target;
+        let twin = self.in_state(State::Running).find(|other| other.shares_network_with(member));
+        if let Some(twin) = twin {
+            if !member.returns() {
+                self.reporter
+                    .notice(format_args!("{target} has the network of {}, which is captured once", twin.target));
+            }
+            member.stop.cancel();
+            self.members[id.0].state = State::Standby;
+            return self.merge.close(id);
+        }
+        if member.returns() {
+            self.reporter.notice(format_args!("capturing in {target} again; packets in between were not seen"));
+        } else if self.announced {
+            self.reporter.notice(format_args!("also capturing in {target}"));
+        }
+        self.sink.send(Item::Source(id, Origin::new(target.label(), node, started)));
+        self.members[id.0].state = State::Running;
+        self.began.get_or_insert_with(Instant::now);
+        self.merge.open(id);
     }
 
     fn set_dropped(&mut self, id: SourceId, dropped: u64) {
@@ -178,16 +208,9 @@ impl Session<'_> {
 
     fn on_event(&mut self, id: SourceId, event: Event) {
         match event {
-            Event::Started { node, started } => {
-                let member = &mut self.members[id.0];
-                member.state = State::Running;
-                self.began.get_or_insert_with(Instant::now);
-                self.merge.open(id);
-                if self.announced {
-                    self.reporter.notice(format_args!("also capturing in {}", member.target));
-                }
-                self.sink.send(Item::Source(id, Origin::new(member.target.label(), node, started)));
-            }
+            // A standby's call is stopped, and what it still sends is in the file already.
+            _ if matches!(self.members[id.0].state, State::Standby | State::Ended) => {}
+            Event::Started { node, started } => self.on_start(id, node, started),
             Event::Interface(interface) => self.sink.send(Item::Interface(id, interface)),
             Event::Packets(batch) => self.merge.push(batch),
             Event::Progress(progress) => {
@@ -244,16 +267,12 @@ impl Session<'_> {
             _ = stops.next() => return Err(Error::new("stopped before the last packets were written")),
         };
         outcome.errors.iter().for_each(|error| self.fail(error));
-        let captured = self.sink.totals().packets;
+        let captured = outcome.kept.unwrap_or(self.sink.totals().packets);
         if captured == 0 && self.failures == 0 {
             self.reporter.warning("no packet matched; check the filter and the interface");
         }
         outcome.remarks.iter().for_each(|remark| self.reporter.notice(remark));
-        let place = |target: &Target| match target.wire.as_pod() {
-            Some(_) => format!("{target} on node {}", target.node),
-            None => target.to_string(),
-        };
-        let drops = self.members.iter().map(|member| (place(&member.target), member.dropped)).collect();
+        let drops = self.members.iter().map(|member| (member.place(), member.dropped)).collect();
         self.reporter.notice(report::last_line(captured, drops, self.failures));
         Ok(if self.failures > 0 { FAILED } else { 0 })
     }
@@ -288,6 +307,7 @@ pub async fn run(options: &Capture, plan: Plan) -> Result<u8> {
         session.on_update(update);
     }
     if session.failures == 0 && session.in_state(State::Dialing).next().is_none() {
+        precheck::filter(&session.agents, options).await?;
         session.reporter.notice("waiting for a pod to start; Ctrl-C stops");
     }
 

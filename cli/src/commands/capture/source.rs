@@ -13,7 +13,10 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_util::sync::CancellationToken;
 use tonic::Streaming;
 
-use super::batch::{self, Batch, SourceId};
+use super::{
+    batch::{self, Batch, SourceId},
+    follow::until_left,
+};
 use crate::{
     connect::Agents,
     error::{Error, Result, connection_lost},
@@ -32,7 +35,7 @@ pub enum Event {
     Packets(Batch),
     Progress(CaptureProgress),
     Notice(String),
-    /// `None` if it was called off before it began.
+    /// `None` if it was called off before it began, or its pod did not return.
     Ended(Result<Option<CaptureFinished>>),
 }
 
@@ -41,6 +44,8 @@ pub struct Source {
     pub agents: Agents,
     pub target: Target,
     pub start: CaptureStart,
+    /// Whether it waits for a pod to come back, which it may never do.
+    pub returns: bool,
     pub stop: CancellationToken,
     /// Bounds the connections that are being opened at once.
     pub dialing: Arc<Semaphore>,
@@ -111,7 +116,12 @@ impl Source {
             target: Some(self.target.wire.clone()),
             ..self.start.clone()
         }));
-        let Some(replies) = self.stop.run_until_cancelled(self.begin(queued)).await else { return Ok(None) };
+        let replies = tokio::select! {
+            biased;
+            () = self.stop.cancelled() => return Ok(None),
+            () = until_left(&self.agents, &self.target), if self.returns => return Ok(None),
+            replies = self.begin(queued) => replies,
+        };
         let pass_on_stop = async {
             self.stop.cancelled().await;
             request(capture_request::Event::Stop(CaptureStop {}));

@@ -9,6 +9,10 @@ use crate::output::text::from_bytes;
 
 /// Bounds the work and the output for one packet.
 const LONGEST_FIRST_LINE: usize = 8192;
+/// With the header before it.
+const LONGEST_DNS_QUESTION: usize = 272;
+/// Where the header says how many answers and other records follow the question.
+const DNS_RECORD_COUNTS: std::ops::Range<usize> = 6..12;
 
 #[derive(Serialize)]
 pub struct Dns {
@@ -24,7 +28,16 @@ pub struct Dns {
 }
 
 impl Dns {
+    /// A message that is cut short is read as far as its question.
     pub fn parse(payload: &[u8]) -> Option<Self> {
+        Self::parse_whole(payload).or_else(|| {
+            let mut question_only = payload[..payload.len().min(LONGEST_DNS_QUESTION)].to_vec();
+            question_only.get_mut(DNS_RECORD_COUNTS)?.fill(0);
+            Self::parse_whole(&question_only)
+        })
+    }
+
+    fn parse_whole(payload: &[u8]) -> Option<Self> {
         let message = simple_dns::Packet::parse(payload).ok()?;
         let question = message.questions.first()?;
         let result = message.has_flags(PacketFlag::RESPONSE).then(|| match message.rcode() {

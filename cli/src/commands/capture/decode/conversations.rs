@@ -82,11 +82,13 @@ pub struct Conversations {
     /// By client, id, name and type: the error, or `None` while there is no answer. A success is forgotten.
     lookups: HashMap<(Endpoint, u16, String, String), Option<String>>,
     pub untracked: u64,
+    pub saw_dns_answer: bool,
 }
 
 impl Conversations {
     fn add_dns(&mut self, from: Endpoint, to: Endpoint, dns: &Dns) {
         let key = (if dns.result.is_some() { to } else { from }, dns.id, dns.name.clone(), dns.kind.clone());
+        self.saw_dns_answer |= dns.result.is_some();
         if dns.result.as_deref() == Some("NOERROR") {
             self.lookups.remove(&key);
         } else if self.lookups.len() < MOST_TRACKED || self.lookups.contains_key(&key) {

@@ -147,6 +147,12 @@ fn faults_are_counted_once_and_across_the_wrap_of_sequence_numbers() {
 }
 
 #[test]
+fn an_answer_that_is_cut_short_still_answers() {
+    let answer = dns(1, Some(0));
+    assert_eq!(tally(&[dns(1, None), answer[..answer.len() - 5].to_vec()]).failed_lookups().len(), 0);
+}
+
+#[test]
 fn lookups_fail_by_an_error_or_by_silence() {
     let failed = tally(&[
         dns(1, None),

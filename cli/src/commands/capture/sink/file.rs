@@ -32,7 +32,32 @@ struct Ring {
 }
 
 impl Ring {
-    /// `out.pcapng` gives `out-00001.pcapng` and so on. The oldest goes first, so there are never too many.
+    /// Numbers go on from those of an earlier run, whose files are neither overwritten nor removed.
+    fn new(path: &Path, most: usize) -> Self {
+        let mut ring = Self { path: path.into(), most, made: 0, kept: VecDeque::new() };
+        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let numbers = fs::read_dir(folder).into_iter().flatten().flatten().filter_map(|entry| {
+            let name = entry.file_name();
+            let stem = if path.extension().is_some() { Path::new(&name).file_stem()? } else { &name };
+            let number: u32 = stem.to_string_lossy().rsplit_once('-')?.1.parse().ok()?;
+            (ring.file(number.into()).file_name() == Some(&name)).then_some(number)
+        });
+        ring.made = numbers.max().unwrap_or(0).into();
+        ring
+    }
+
+    /// `out.pcapng` gives `out-00001.pcapng` and so on.
+    fn file(&self, number: u64) -> PathBuf {
+        let mut name = self.path.file_stem().unwrap_or_default().to_owned();
+        name.push(format!("-{number:05}"));
+        if let Some(extension) = self.path.extension() {
+            name.push(".");
+            name.push(extension);
+        }
+        self.path.with_file_name(name)
+    }
+
+    /// The oldest goes first, so there are never too many.
     fn next(&mut self) -> Result<Outlet> {
         if self.kept.len() == self.most
             && let Some(oldest) = self.kept.pop_front()
@@ -44,13 +69,7 @@ impl Ring {
             }
         }
         self.made += 1;
-        let mut name = self.path.file_stem().unwrap_or_default().to_owned();
-        name.push(format!("-{:05}", self.made));
-        if let Some(extension) = self.path.extension() {
-            name.push(".");
-            name.push(extension);
-        }
-        let path = self.path.with_file_name(name);
+        let path = self.file(self.made);
         self.kept.push_back(path.clone());
         Outlet::create(&path)
     }
@@ -63,6 +82,8 @@ pub struct CaptureFile {
     filter: String,
     limit: u64,
     ring: Option<Ring>,
+    /// The packets in the ring's earlier files.
+    rotated_packets: u64,
 }
 
 fn begin(format: FileFormat, filter: &str, catalog: &Catalog, out: &mut Outlet) -> Result<Box<dyn Encoder>> {
@@ -75,12 +96,12 @@ fn begin(format: FileFormat, filter: &str, catalog: &Catalog, out: &mut Outlet) 
 impl CaptureFile {
     pub fn unlimited(mut out: Outlet, format: FileFormat, filter: String) -> Result<Self> {
         let encoder = begin(format, &filter, &Catalog::default(), &mut out)?;
-        Ok(Self { out, encoder, format, filter, limit: u64::MAX, ring: None })
+        Ok(Self { out, encoder, format, filter, limit: u64::MAX, ring: None, rotated_packets: 0 })
     }
 
     pub fn create(path: &Path, options: &Capture) -> Result<Self> {
         let most = options.file_count.map_or(usize::MAX, |count| count as usize);
-        let mut ring = options.file_size.map(|_| Ring { path: path.into(), most, made: 0, kept: VecDeque::new() });
+        let mut ring = options.file_size.map(|_| Ring::new(path, most));
         let out = match &mut ring {
             Some(ring) => ring.next()?,
             None if options.writes_stdout() => Outlet::stdout()?,
@@ -93,7 +114,7 @@ impl CaptureFile {
     fn rotate(&mut self, catalog: &Catalog) -> Result<()> {
         self.finish(catalog)?;
         if let Some(ring) = &mut self.ring {
-            self.out = ring.next()?;
+            self.rotated_packets += std::mem::replace(&mut self.out, ring.next()?).packets_written();
         }
         self.encoder = begin(self.format, &self.filter, catalog, &mut self.out)?;
         self.names(&Vec::from_iter(catalog.names.clone()))
@@ -128,6 +149,10 @@ impl Consumer for CaptureFile {
         self.out.flush()
     }
 
+    fn packets_kept(&self) -> Option<u64> {
+        self.out.is_file().then(|| self.rotated_packets + self.out.packets_written())
+    }
+
     fn finish(&mut self, catalog: &Catalog) -> Result<()> {
         self.encoder.finish(catalog, self.limit, &mut self.out)?;
         self.out.flush()
@@ -139,7 +164,7 @@ mod tests {
     use super::*;
 
     fn ring(folder: &Path, format: FileFormat, limit: u64) -> CaptureFile {
-        let mut ring = Ring { path: folder.join("a.b.cap"), most: 3, made: 0, kept: VecDeque::new() };
+        let mut ring = Ring::new(&folder.join("a.b.cap"), 3);
         let file = CaptureFile::unlimited(ring.next().unwrap(), format, "udp".into()).unwrap();
         CaptureFile { limit, ring: Some(ring), ..file }
     }
@@ -161,6 +186,17 @@ mod tests {
             assert!(files.iter().all(|file| file.metadata().unwrap().len() <= limit));
             assert!(files.iter().all(|file| file.file_name().to_str().unwrap().starts_with("a.b-000")));
         }
+    }
+
+    #[test]
+    fn a_ring_goes_on_after_the_files_of_an_earlier_run() {
+        let folder = tempfile::tempdir().unwrap();
+        for name in ["a.b-00002.cap", "a.b-00007.cap", "a.b-00009.txt", "c-00011.cap", "a.b-12.cap"] {
+            fs::write(folder.path().join(name), "earlier").unwrap();
+        }
+        ring(folder.path(), FileFormat::Pcapng, 4096);
+        assert!(folder.path().join("a.b-00008.cap").exists());
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 6);
     }
 
     #[test]

@@ -125,7 +125,7 @@ impl Consumer for Lines {
                 hex: (json && self.hex).then(|| hex::encode(packet.data)),
             };
             let line = if json { output::json_line(&record)? } else { self.text(catalog, &record) };
-            self.out.write(&[line.as_bytes()])?;
+            self.out.write(line.as_bytes())?;
         }
         Ok(batch.blocks.len())
     }

@@ -57,6 +57,11 @@ trait Consumer: Send {
     }
 
     fn finish(&mut self, catalog: &Catalog) -> Result<()>;
+
+    /// After a failure, how many of the packets are in a file.
+    fn packets_kept(&self) -> Option<u64> {
+        None
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -69,6 +74,8 @@ pub struct Totals {
 pub struct Outcome {
     pub errors: Vec<Error>,
     pub remarks: Vec<String>,
+    /// The packets in a file that could not take them all.
+    pub kept: Option<u64>,
 }
 
 struct Worker {
@@ -88,6 +95,7 @@ impl Worker {
         self.consumers.retain_mut(|consumer| {
             let Err(error) = call(consumer.as_mut(), &self.catalog) else { return true };
             self.stop.cancel();
+            self.outcome.kept = self.outcome.kept.or(consumer.packets_kept());
             self.outcome.errors.extend(Some(error).filter(|error| !error.is_closed_pipe()));
             false
         });
@@ -181,7 +189,7 @@ impl Sink {
             consumers.push(Box::new(viewer));
         }
         if options.summary {
-            consumers.push(Box::new(summary::Summary::new(options.output)));
+            consumers.push(Box::new(summary::Summary::new(options)));
         }
         if options.prints_lines() {
             consumers.push(Box::new(lines::Lines::new(options)?));
@@ -218,7 +226,7 @@ impl Sink {
         let Some(outcome) = self.outcome.take() else { return Outcome::default() };
         outcome.await.unwrap_or_else(|_| Outcome {
             errors: vec![Error::new("writing the packets hit a bug")],
-            remarks: Vec::new(),
+            ..Outcome::default()
         })
     }
 }

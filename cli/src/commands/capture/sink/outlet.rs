@@ -22,6 +22,8 @@ pub struct Outlet {
     destination: Destination,
     buffer: Vec<u8>,
     written: u64,
+    packets_buffered: u64,
+    packets_written: u64,
 }
 
 /// Opening a named pipe waits for its reader, so that is left to the first write, on the sink's thread.
@@ -43,6 +45,10 @@ impl Write for NamedPipe {
 }
 
 impl Outlet {
+    fn to(destination: Destination) -> Self {
+        Self { destination, buffer: Vec::new(), written: 0, packets_buffered: 0, packets_written: 0 }
+    }
+
     pub fn create(path: &Path) -> Result<Self> {
         #[cfg(unix)]
         if path.metadata().is_ok_and(|found| std::os::unix::fs::FileTypeExt::is_fifo(&found.file_type())) {
@@ -53,13 +59,13 @@ impl Outlet {
         let file = output::open_private(File::options().write(true).create(true).truncate(true), path);
         let file = file.context(format_args!("cannot write {name}"))?;
         if io::IsTerminal::is_terminal(&file) {
-            return Err(crate::error::Error::new(format!("{name} is a terminal, and a capture file is binary")));
+            return Err(Error::new(format!("{name} is a terminal, and a capture file is binary")));
         }
-        Ok(Self { destination: Destination::File { file, name }, buffer: Vec::new(), written: 0 })
+        Ok(Self::to(Destination::File { file, name }))
     }
 
     pub fn pipe(pipe: impl Write + Send + 'static) -> Self {
-        Self { destination: Destination::Pipe(Box::new(pipe)), buffer: Vec::new(), written: 0 }
+        Self::to(Destination::Pipe(Box::new(pipe)))
     }
 
     pub fn stdout() -> Result<Self> {
@@ -71,7 +77,15 @@ impl Outlet {
         self.written + self.buffer.len() as u64
     }
 
-    fn send(&mut self, records: &[u8]) -> Result<()> {
+    pub fn is_file(&self) -> bool {
+        matches!(self.destination, Destination::File { .. })
+    }
+
+    pub fn packets_written(&self) -> u64 {
+        self.packets_written
+    }
+
+    fn send(&mut self, records: &[u8], packets: u64) -> Result<()> {
         match &mut self.destination {
             Destination::Pipe(pipe) => output::write_all(pipe, records).map_err(write_failed)?,
             Destination::File { file, name } => match file.write_all(records) {
@@ -84,24 +98,31 @@ impl Outlet {
             },
         }
         self.written += records.len() as u64;
+        self.packets_written += packets;
         Ok(())
     }
 
+    /// Writes a record that is no packet.
+    pub fn write(&mut self, record: &[u8]) -> Result<()> {
+        self.write_packets(0, &[record])
+    }
+
     /// `parts` together are whole records. A large one goes out without being copied.
-    pub fn write(&mut self, parts: &[&[u8]]) -> Result<()> {
+    pub fn write_packets(&mut self, packets: u64, parts: &[&[u8]]) -> Result<()> {
         if let [records] = parts
             && records.len() >= BUFFER_BYTES
         {
             self.flush()?;
-            return self.send(records);
+            return self.send(records, packets);
         }
         parts.iter().for_each(|part| self.buffer.extend_from_slice(part));
+        self.packets_buffered += packets;
         if self.buffer.len() >= BUFFER_BYTES { self.flush() } else { Ok(()) }
     }
 
     pub fn flush(&mut self) -> Result<()> {
-        let mut buffer = std::mem::take(&mut self.buffer);
-        self.send(&buffer)?;
+        let (mut buffer, packets) = (std::mem::take(&mut self.buffer), std::mem::take(&mut self.packets_buffered));
+        self.send(&buffer, packets)?;
         buffer.clear();
         self.buffer = buffer;
         Ok(())

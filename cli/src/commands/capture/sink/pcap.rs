@@ -19,7 +19,7 @@ pub struct Pcap {
 impl Pcap {
     fn begin(&mut self, link_type: u32, snap_length: u32, out: &mut Outlet) -> Result<()> {
         self.link_type = Some(link_type);
-        out.write(&[[MAGIC, VERSION_2_4, 0, 0, snap_length, link_type].map(u32::to_le_bytes).as_flattened()])
+        out.write([MAGIC, VERSION_2_4, 0, 0, snap_length, link_type].map(u32::to_le_bytes).as_flattened())
     }
 }
 
@@ -45,7 +45,7 @@ impl Encoder for Pcap {
             }
             let (seconds, microseconds) = (packet.nanoseconds / 1_000_000_000, packet.nanoseconds / 1000 % 1_000_000);
             let header = [seconds as u32, microseconds as u32, packet.data.len() as u32, packet.wire_length];
-            out.write(&[header.map(u32::to_le_bytes).as_flattened(), packet.data])?;
+            out.write_packets(1, &[header.map(u32::to_le_bytes).as_flattened(), packet.data])?;
             taken += packet.block.len();
         }
         Ok(taken)

@@ -81,7 +81,7 @@ impl Pcapng {
     pub fn begin(filter: String, catalog: &Catalog, out: &mut Outlet) -> Result<Self> {
         // Version 1.0, and a section of unknown length.
         let fields = [BYTE_ORDER_MAGIC, 1, u32::MAX, u32::MAX];
-        out.write(&[&block(SECTION_HEADER, &fields, &[(APPLICATION, format!("nodescope {VERSION}").as_bytes())])])?;
+        out.write(&block(SECTION_HEADER, &fields, &[(APPLICATION, format!("nodescope {VERSION}").as_bytes())]))?;
         let dropped_before = catalog.sources.iter().map(|(&id, origin)| (id, origin.dropped)).collect();
         Ok(Self { filter, declared: BTreeMap::new(), link_type: ETHERNET, name_bytes: 0, latest: 0, dropped_before })
     }
@@ -113,7 +113,7 @@ impl Pcapng {
 
     fn declare(&mut self, key: (SourceId, u32), description: &[u8], out: &mut Outlet) -> Result<()> {
         self.declared.insert(key, Declared { id: self.declared.len() as u32, packets: 0 });
-        out.write(&[description])
+        out.write(description)
     }
 }
 
@@ -123,7 +123,7 @@ impl Encoder for Pcapng {
         for block in names.chunks(NAMES_IN_A_BLOCK).map(name_block) {
             if self.name_bytes + block.len() as u64 <= limit / 4 && self.has_room(block.len(), limit, out) {
                 self.name_bytes += block.len() as u64;
-                out.write(&[&block])?;
+                out.write(&block)?;
             }
         }
         Ok(())
@@ -131,7 +131,7 @@ impl Encoder for Pcapng {
 
     fn packets(&mut self, catalog: &Catalog, batch: &Batch, limit: u64, out: &mut Outlet) -> Result<usize> {
         // The packets in this range are taken, need no change, and are not written yet.
-        let mut pending = 0..0;
+        let (mut pending, mut pending_packets) = (0..0, 0);
         for packet in batch.packets() {
             let (key, needed) = ((batch.source, packet.interface), pending.len() + packet.block.len());
             if !self.declared.contains_key(&key) {
@@ -150,14 +150,15 @@ impl Encoder for Pcapng {
             self.latest = packet.nanoseconds;
             let end = pending.end + packet.block.len();
             if declared.id == packet.interface {
-                pending.end = end;
+                (pending.end, pending_packets) = (end, pending_packets + 1);
             } else {
-                out.write(&[&batch.blocks[std::mem::replace(&mut pending, end..end)]])?;
+                let unchanged = &batch.blocks[std::mem::replace(&mut pending, end..end)];
+                out.write_packets(std::mem::take(&mut pending_packets), &[unchanged])?;
                 let (before, after) = (&packet.block[..INTERFACE_FIELD.start], &packet.block[INTERFACE_FIELD.end..]);
-                out.write(&[before, &declared.id.to_le_bytes(), after])?;
+                out.write_packets(1, &[before, &declared.id.to_le_bytes(), after])?;
             }
         }
-        out.write(&[&batch.blocks[pending.clone()]])?;
+        out.write_packets(pending_packets, &[&batch.blocks[pending.clone()]])?;
         Ok(pending.end)
     }
 
@@ -183,7 +184,7 @@ impl Encoder for Pcapng {
                 (RECEIVED, &declared.packets.saturating_add(dropped).to_le_bytes()[..]),
                 (DROPPED, &dropped.to_le_bytes()),
             ];
-            out.write(&[&block(INTERFACE_STATISTICS, &[declared.id, (time >> 32) as u32, time as u32], &counts)])?;
+            out.write(&block(INTERFACE_STATISTICS, &[declared.id, (time >> 32) as u32, time as u32], &counts))?;
         }
         Ok(())
     }

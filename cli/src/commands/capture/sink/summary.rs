@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::{Consumer, catalog::Catalog};
 use crate::{
     commands::capture::{
+        Capture,
         batch::Batch,
         decode::{
             conversations::{Conversations, Counts, Endpoint, FailedLookup, MOST_TRACKED},
@@ -44,16 +45,19 @@ struct Report<'a> {
     conversations: Vec<Row<'a>>,
     failed_dns_lookups: Vec<FailedLookup>,
     untracked_packets: u64,
+    /// The capture was narrowed, and has lookups but not one answer.
+    dns_answers_may_be_hidden: bool,
 }
 
 pub struct Summary {
     format: Format,
+    is_narrowed: bool,
     conversations: Conversations,
 }
 
 impl Summary {
-    pub fn new(format: Format) -> Self {
-        Self { format, conversations: Conversations::default() }
+    pub fn new(options: &Capture) -> Self {
+        Self { format: options.output, is_narrowed: options.is_narrowed(), conversations: Conversations::default() }
     }
 }
 
@@ -90,6 +94,9 @@ fn text(report: &Report, catalog: &Catalog) -> String {
         let table = Table::new(&["FAILED-DNS-LOOKUP", "TYPE", "RESULT", "CLIENT", "COUNT"]).rows(rows);
         text += &format!("\n{table}{}", more(report.failed_dns_lookups.len()));
     }
+    if report.dns_answers_may_be_hidden {
+        text += "no DNS answer was captured at all: check that the filter, -i and -Q let answers through\n";
+    }
     if report.untracked_packets > 0 {
         let packets = units::count(report.untracked_packets, "packet");
         text += &format!("\n{packets} went uncounted, past the limit of {MOST_TRACKED} conversations or lookups\n");
@@ -114,6 +121,8 @@ impl Consumer for Summary {
     fn finish(&mut self, catalog: &Catalog) -> Result<()> {
         let peer = |(address, port): Endpoint| Peer { address, port, name: catalog.names.get(&address) };
         let rows = self.conversations.worst_first().into_iter();
+        let failed_dns_lookups = self.conversations.failed_lookups();
+        let only_queries = !failed_dns_lookups.is_empty() && !self.conversations.saw_dns_answer;
         let report = Report {
             conversations: rows
                 .map(|((protocol, client, server), counts)| Row {
@@ -123,7 +132,8 @@ impl Consumer for Summary {
                     counts,
                 })
                 .collect(),
-            failed_dns_lookups: self.conversations.failed_lookups(),
+            failed_dns_lookups,
+            dns_answers_may_be_hidden: self.is_narrowed && only_queries,
             untracked_packets: self.conversations.untracked,
         };
         match self.format {
