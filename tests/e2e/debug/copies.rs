@@ -8,14 +8,15 @@ use super::{debug, pod_names};
 #[test]
 fn a_crashing_container_is_held_open_in_a_copy() {
     let lab = Lab::shared();
-    let app = json!({"command": ["false"], "env": [{"name": "OWN", "value": "1"}]});
+    let app = json!({"command": ["false"], "env": [{"name": "OWN", "value": "1"}],
+        "lifecycle": {"postStart": {"exec": {"command": ["false"]}}}});
     lab.create_pod("web", BUSYBOX, app, json!({}));
     wait_until("a crash", || !lab.get("pod/web", ".status.containerStatuses[0].lastState.terminated").is_empty());
     let session = debug(&lab, "web --copy-to open --container app --env NEW=2 -i -- sh").stdin("echo $OWN$NEW");
     assert_eq!(session.ok(), "12");
     assert_eq!(lab.nodescope("shell open -- sh -c 'echo $NEW'").ok(), "2");
     debug(&lab, "web --copy-to open --container app -- sh").fails(125, "already exists");
-    debug(&lab, "web --copy-to new --replace --container app -- sleep 1000").ok();
+    debug(&lab, "web --copy-to new --replace --container app -- sleep 1000").fails(0, "deleted the original");
     assert_eq!(pod_names(&lab), "new open");
 }
 
@@ -35,11 +36,12 @@ fn a_copy_gets_no_traffic_and_no_controller_without_a_warning() {
     lab.kubectl("create service clusterip web --tcp 80").ok();
     wait_until("its pod", || !pod_names(&lab).is_empty());
 
-    let flags = format!("--copy-to copy --set-image '*={BUSYBOX}' --image-pull-secret pull");
+    let flags = format!("--copy-to copy --set-image '*={BUSYBOX}' --image-pull-secret pull --image-pull-policy Never");
     debug(&lab, &format!("-f - {flags}")).stdin(deployment.to_string()).fails(0, "using pod web-");
     let copy = lab.kubectl("get pod copy -o json").json();
     assert!(copy["metadata"]["labels"]["app"].is_null() && !copy["spec"].to_string().contains("Probe"), "{copy}");
     assert_eq!(copy["spec"]["imagePullSecrets"], json!([{"name": "pull"}]));
+    assert_eq!(copy["spec"]["containers"][0]["imagePullPolicy"], "Never");
     let kept = debug(&lab, "deploy/web --copy-to kept --keep-labels --no-wait").fails(0, "service web will send");
     assert!(kept.stderr.contains("replicaset web-"), "{}", kept.stderr);
 }

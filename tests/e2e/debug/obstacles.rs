@@ -55,6 +55,10 @@ fn what_cannot_start_says_why_and_what_can_be_known_adds_nothing() {
         ("node/node1 -i --image 127.0.0.1:1/missing:1", "127.0.0.1:1/missing:1"),
         ("web -i --image absent --image-pull-policy Never", "ErrImageNeverPull"),
         ("stuck --copy-to late --rm -i --timeout 1s", "did not start within 1s"),
+        (
+            "node/node1 --attach --no-stdin --deadline 3s -- sh -c 'trap \"exit 9\" TERM; while :; do sleep 1; done'",
+            "at its deadline of 3s",
+        ),
     ];
     for (run, message) in runs.map(|(flags, message)| (debug(&lab, flags).spawn(), message)) {
         run.finish().fails(125, message);
@@ -63,6 +67,8 @@ fn what_cannot_start_says_why_and_what_can_be_known_adds_nothing() {
     waiting.signal(nix::sys::signal::Signal::SIGINT);
     waiting.finish().fails(130, "");
     assert_eq!(pod_names(&lab), "stuck web");
+    debug(&lab, "stuck -- true").fails(125, "it has no sandbox yet");
+    assert_eq!(ephemeral_names(&lab, "stuck"), "");
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! Input, output and the exit status, by each way of streaming.
 
+use std::io::Write;
+
 use nix::sys::signal::Signal;
 use nodescope_tests::{BUSYBOX, DISTROLESS, Lab, Terminal, noise, wait_until};
 
@@ -63,6 +65,34 @@ fn a_user_who_may_not_use_the_agent_attaches() {
     // A refused upgrade shows the server's own words.
     debug(&lab, "web -c idle -- sleep 1000").ok();
     debug(&lab, &format!("{user} web -c idle --attach -- true")).fails(125, "resource \"pods/exec\"");
+
+    grant("exec", "--verb get,create --resource pods/exec");
+    wait_until("the right", || lab.kubectl(&format!("{user} auth can-i create pods --subresource exec")).succeeds());
+    let exact = debug(&lab, &format!("{user} web -qi -- sh -c 'cat; echo apart >&2'")).stdin("a\r\n").fails(0, "apart");
+    assert_eq!(exact.stdout, b"a\r\n");
+    debug(&lab, "web -c idle --attach --no-stdin --env A=1 -- true").fails(0, "--env has no effect");
+}
+
+#[test]
+fn by_attach_a_stalled_reader_loses_nothing_to_the_logs_rotation() {
+    let lab = Lab::shared();
+    lab.pod("web", DISTROLESS);
+    // Each line of input brings a log file's worth of output.
+    let script = "while read -r _; do yes $(seq -s, 270) | head -12000; done";
+    let mut run = debug(&lab, "web -qi -c loud --streams attach -- sh -c").arg(script);
+    let (mut unread, writer) = std::io::pipe().unwrap();
+    run.command.stdout(writer);
+    let mut run = run.spawn();
+    let logs = format!("/var/log/pods/{}_web_*/loud/0.log.*", lab.namespace);
+    for rotations in 1..=2 {
+        run.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
+        let rotated = || lab.on_node(1, &format!("ls {logs} | grep -vc tmp")).run().text();
+        wait_until("the log's rotation", || rotated() == rotations.to_string());
+    }
+    run.stdin = None;
+    let reader = std::thread::spawn(move || std::io::read_to_string(&mut unread).unwrap().lines().count());
+    run.finish().fails(0, "rotate the log");
+    assert_eq!(reader.join().unwrap(), 24_000);
 }
 
 #[test]

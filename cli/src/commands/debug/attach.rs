@@ -9,11 +9,11 @@ use http_body_util::BodyExt;
 use kube::client::Body;
 use tokio::time::timeout;
 
-use super::{options::Session, relay};
+use super::{options::Session, relay, spool::Spool};
 use crate::{
     cluster,
     error::{Context, Error, Result, root_cause},
-    output::{Pump, Stream},
+    output::{self, Pump, Stream},
     pods::{
         remote_command::{Output, Outputs, Reply, Request},
         start::Wait,
@@ -25,6 +25,8 @@ const REPORT_DEADLINE: Duration = Duration::from_secs(30);
 /// How long output that is already in the log may take to arrive by attach.
 const CATCH_UP: Duration = Duration::from_millis(200);
 const MAX_BACKLOG_BYTES: usize = 1 << 20;
+/// The kubelet's default size for one file of a log.
+const ROTATION_BYTES: usize = 10 << 20;
 
 /// The part of a terminal's log that came before `attached`. The log has lost its carriage returns.
 fn missed<'a>(log: &'a [u8], attached: &[u8]) -> &'a [u8] {
@@ -36,6 +38,27 @@ fn missed<'a>(log: &'a [u8], attached: &[u8]) -> &'a [u8] {
     }
     let overlap = (0..=log.len().min(seen.len())).rev().find(|&length| log.ends_with(&seen[..length]));
     &log[..log.len() - overlap.unwrap_or(0)]
+}
+
+fn cut_off(cause: &str) -> Error {
+    Error::new(format!("its output was cut off: {cause}")).hint("the agent and --streams exec do not depend on the log")
+}
+
+/// What has come from the log.
+#[derive(Default)]
+struct Seen {
+    total: usize,
+    last: Vec<u8>,
+}
+
+impl Seen {
+    fn add(&mut self, bytes: &[u8]) {
+        self.total += bytes.len();
+        self.last.extend_from_slice(bytes);
+        if self.last.len() > 2 * MAX_BACKLOG_BYTES {
+            self.last.drain(..self.last.len() - MAX_BACKLOG_BYTES);
+        }
+    }
 }
 
 pub struct Attach<'a> {
@@ -64,11 +87,35 @@ impl Attach<'_> {
 
     async fn follow_log(&self, pump: &Pump) -> Result<u8> {
         let mut log = self.log(if self.from_start { "follow=true" } else { "follow=true&tailLines=0" }).await?;
-        while let Some(frame) = log.frame().await {
-            let frame = frame.map_err(|error| Error::new(format!("its output was cut off: {}", root_cause(&error))))?;
-            pump.write(Stream::Out, frame.into_data().unwrap_or_default()).await;
+        let (mut spool, mut seen, mut open) = (Spool::default(), Seen::default(), true);
+        // The kubelet skips the files that it rotates away meanwhile, so the log is read whether or not our reader keeps up.
+        while open || !spool.is_empty() {
+            tokio::select! {
+                frame = log.frame(), if open && !spool.is_full() => {
+                    let frame = frame.transpose().map_err(|error| cut_off(&root_cause(&error)))?;
+                    open = frame.is_some();
+                    let bytes = frame.and_then(|frame| frame.into_data().ok()).unwrap_or_default();
+                    seen.add(&bytes);
+                    if !(spool.is_empty() && pump.write_now(Stream::Out, bytes.clone())) {
+                        spool.push(&bytes).context("cannot keep the output that is not read yet")?;
+                    }
+                }
+                () = pump.room(), if !spool.is_empty() => {
+                    pump.write(Stream::Out, spool.pop()?).await;
+                }
+            }
         }
-        self.status().await
+        let status = self.status().await?;
+        let last_line = self.log("tailLines=1").await?.collect_bytes().await?;
+        if self.from_start && !seen.last.ends_with(&last_line) {
+            return Err(cut_off("the kubelet rotated the log"));
+        }
+        if seen.total > ROTATION_BYTES {
+            output::warning(
+                "this much output makes the kubelet rotate the log, and skip parts if the link is slower than the command; --streams exec is exact",
+            );
+        }
+        Ok(status)
     }
 
     /// Shows what the log has from before the attach, and then what has come since. Returns whether attach has ended.

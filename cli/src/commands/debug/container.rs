@@ -28,7 +28,8 @@ impl Planner<'_> {
             (false, true) => container["args"] = words.collect(),
             (false, false) => {
                 container["command"] = words.collect();
-                unset(container, "args");
+                // Hooks are written for the program that is replaced, and a failing one ends the container.
+                ["args", "lifecycle"].iter().for_each(|field| unset(container, field));
             }
         }
         // With `stdinOnce`, the end of piped input reaches the command.

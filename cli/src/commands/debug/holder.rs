@@ -56,7 +56,7 @@ fn termination_log(container: &Value) -> &str {
 pub fn install(container: &mut Value, leased: bool) {
     let (script, file) = if leased { (LEASED, termination_log(container)) } else { (LASTING, "/dev/null") };
     container["command"] = ["sh", "-c", script, NAME, file].map(verbatim).into();
-    ["args", "stdin", "stdinOnce", "tty"].iter().for_each(|field| unset(container, field));
+    ["args", "lifecycle", "stdin", "stdinOnce", "tty"].iter().for_each(|field| unset(container, field));
 }
 
 pub fn is_in(container: &Value) -> bool {

@@ -11,6 +11,8 @@ mod plan;
 mod profile;
 mod relay;
 mod session;
+mod spool;
+mod streams;
 mod subjects;
 mod submit;
 mod values;

@@ -3,6 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, ValueEnum};
+use serde_json::Value;
 
 use super::{profile::Profile, values};
 use crate::{
@@ -15,7 +16,7 @@ pub const DEFAULT_IMAGE: &str = "docker.io/library/busybox:1.37";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Streams {
-    /// The agent where it can be used, or else attach
+    /// The first of the others that can be used
     Auto,
     /// Through the node's agent: exact, fast and recorded
     Agent,
@@ -210,6 +211,20 @@ impl Debug {
     pub fn only_sets_images(&self) -> bool {
         let wants_debugger = self.image.is_some() || self.container.is_some() || !self.command.is_empty();
         !(self.set_image.is_empty() || wants_debugger || on(self.stdin) || on(self.tty) || on(self.attach))
+    }
+
+    /// The flags that ask for something that a running container may not have.
+    pub fn shaping_flags(&self, container: &Value) -> impl Iterator<Item = &'static str> {
+        let differs = |given: &Option<String>, field| given.as_ref().is_some_and(|given| container[field] != *given);
+        let flags = [
+            ("--image", differs(&self.image, "image")),
+            ("--target", differs(&self.target, "targetContainerName")),
+            ("--profile", self.profile.is_some()),
+            ("--env", !self.env.is_empty()),
+            ("--custom", self.custom.is_some()),
+            ("--inherit", self.inherit.is_some()),
+        ];
+        flags.into_iter().filter_map(|(flag, given)| given.then_some(flag))
     }
 
     pub fn session(&self, stdin_is_terminal: bool) -> Session {

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    pods::{items, marks::Purpose, named, push, random_name, text, unset},
+    pods::{PodRef, items, marks::Purpose, named, push, random_name, text, unset},
 };
 
 /// For a pod that is to be removed, in case this program is killed first.
@@ -113,6 +113,13 @@ impl Planner<'_> {
             _ if pod["spec"]["nodeName"].is_null() => Some("it has no node yet"),
             _ => None,
         };
+        let lacks_sandbox =
+            |condition: &Value| condition["type"] == "PodReadyToStartContainers" && condition["status"] == "False";
+        if obstacle.is_none() && items(&pod["status"]["conditions"]).iter().any(lacks_sandbox) {
+            let PodRef { namespace, name, .. } = PodRef::of(pod);
+            return Err(Error::new("it has no sandbox yet, so an ephemeral container could only wait")
+                .hint(format!("try again once it has started, or see: nodescope -n {namespace} why {name}")));
+        }
         if let Some(obstacle) = obstacle {
             return Err(Error::new(format!("{obstacle}, so an ephemeral container would never start")).hint(copy));
         }
@@ -222,6 +229,9 @@ impl Planner<'_> {
                     image_for(text(&container["name"])).or(image_for("*").filter(|_| list == "containers"))
                 {
                     container["image"] = image.as_str().into();
+                    if let Some(policy) = &options.image_pull_policy {
+                        container["imagePullPolicy"] = policy.as_str().into();
+                    }
                 }
             }
         }

@@ -1,23 +1,20 @@
 //! One target, from the checks to the exit status.
 
-use k8s_openapi::api::authorization::v1::ResourceAttributes;
-use nodescope_proto::{
-    right::{Permission, Right, Scope},
-    v1::PodTarget,
-};
+use std::time::{Duration, Instant};
+
 use serde_json::Value;
 
 use super::{
     attach::Attach,
     exposure,
-    holder::{self, Held, Way},
+    holder::{self, Held},
     inherit::containers,
     options::{Session, Streams, on},
     plan::{Choice, Mode, Planner},
 };
 use crate::{
     args::SESSION_FAILED,
-    connect::{self, Remote},
+    connect::Remote,
     error::{Context, Error, Result},
     output,
     pods::{
@@ -26,6 +23,9 @@ use crate::{
         text,
     },
 };
+
+/// The kubelet stops a pod first, and says why afterwards.
+const REPORT_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Debugger<'a> {
     pub remote: &'a Remote,
@@ -49,81 +49,6 @@ pub fn running_debuggers(pod: &Value) -> Vec<&str> {
 }
 
 impl Debugger<'_> {
-    async fn may(&self, attributes: ResourceAttributes) -> bool {
-        // If the question cannot be asked, the request itself will tell.
-        self.remote.cluster.can_i(attributes).await.unwrap_or(true)
-    }
-
-    async fn require(&self, pod: &Value, verb: &str, subresource: &str) -> Result<()> {
-        let PodRef { namespace, name, .. } = PodRef::of(pod);
-        let lack =
-            format!("you lack {verb} on pods/{subresource} in namespace {namespace}, so there would be no session");
-        let attributes = ResourceAttributes {
-            verb: Some(verb.into()),
-            resource: Some("pods".into()),
-            subresource: Some(subresource.into()),
-            namespace: Some(namespace),
-            name: Some(name),
-            ..Default::default()
-        };
-        if self.may(attributes).await {
-            Ok(())
-        } else {
-            Err(Error::new(lack).hint("ask for it, or give --attach=false"))
-        }
-    }
-
-    /// Fails unless an agent will run a command in this pod, as far as can be told before the container exists.
-    async fn check_agent(&self, pod: &Value) -> Result<()> {
-        let (PodRef { namespace, name, .. }, spec) = (PodRef::of(pod), &pod["spec"]);
-        let node = text(&spec["nodeName"]);
-        if ["gvisor", "runsc", "kata"].iter().any(|sandbox| text(&spec["runtimeClassName"]).contains(sandbox)) {
-            return Err(Error::new("the pod's runtime is a sandbox"));
-        }
-        let shares_node = ["hostNetwork", "hostPID", "hostIPC"].iter().any(|namespace| spec[namespace] == true);
-        for scope in
-            [Scope::Pod { namespace, name }].into_iter().chain(shares_node.then(|| Scope::Node { name: node.into() }))
-        {
-            let permission = Permission { right: Right::Exec, scope };
-            if !self.may(permission.attributes()).await {
-                return Err(Error::new(format!("you lack {permission}")));
-            }
-        }
-        match node {
-            "" if self.remote.agents.all().await?.is_empty() => Err(Error::new("no agent is installed")),
-            "" => Ok(()),
-            node => self.remote.installed_stream(node).await.map(drop),
-        }
-    }
-
-    /// Decides whether the command runs beside a holder, and checks the rights that its way needs.
-    async fn uses_holder(&self, pod: &Value, container: &Value) -> Result<bool> {
-        let Planner { options, default_image, .. } = self.planner;
-        // Only the runtime knows an image's entrypoint, but that of the default image is a shell.
-        let is_shell =
-            container["image"] == default_image && container["command"].is_null() && container["args"].is_null();
-        let known = if options.command.is_empty() {
-            is_shell
-        } else {
-            !on(options.arguments_only) && container["args"].is_null()
-        };
-        match options.streams {
-            Streams::Agent | Streams::Exec if !known => {
-                Err(Error::new("only attach can run an image's own entrypoint").hint("put the whole command after --"))
-            }
-            Streams::Agent => self.check_agent(pod).await.context("cannot use the agent").map(|()| true),
-            Streams::Exec => self.require(pod, "get", "exec").await.map(|()| true),
-            Streams::Auto if known && self.check_agent(pod).await.is_ok() => Ok(true),
-            Streams::Auto | Streams::Attach => {
-                self.require(pod, "get", "log").await?;
-                if self.planner.session.stdin {
-                    self.require(pod, "get", "attach").await?;
-                }
-                Ok(false)
-            }
-        }
-    }
-
     async fn started(&self, pod: &PodRef, container: &str) -> Result<(Value, Option<End>)> {
         let (options, mode) = (self.planner.options, self.planner.mode());
         let hint = |obstacle| match (obstacle, mode) {
@@ -142,15 +67,6 @@ impl Debugger<'_> {
         Wait { cluster: &self.remote.cluster, pod, container }
             .until_started(options.timeout, on(options.quiet), hint)
             .await
-    }
-
-    async fn way(&self, pod: &Value, container: &str) -> Result<Way> {
-        if self.planner.options.streams == Streams::Exec {
-            return Ok(Way::Exec);
-        }
-        let channel = connect::channel(self.remote.installed_stream(text(&pod["spec"]["nodeName"])).await?).await?;
-        let PodRef { namespace, name, uid } = PodRef::of(pod);
-        Ok(Way::Agent(channel, PodTarget { namespace, name, uid, container: container.into() }.into()))
     }
 
     /// The inner error says why the holder is of no use. The command has not been started then.
@@ -206,18 +122,16 @@ impl Debugger<'_> {
         let (object, cluster) = (self.planner.original(), &self.remote.cluster);
         let (pod, container) = (&PodRef::of(object), container(object, name));
         options.say(format_args!("joining container {name} of {pod}, which runs {}", text(&container["image"])));
+        for flag in options.shaping_flags(container) {
+            output::warning(format_args!("{flag} has no effect on a container that runs already"));
+        }
         if options.command.is_empty() && !holder::is_in(container) {
             let stdin = container["stdin"] == true && !options.no_stdin;
             return self
                 .run_attached(pod, name, Session { attach: true, stdin, tty: stdin && container["tty"] == true }, false)
                 .await;
         }
-        let way = match (options.streams, self.check_agent(object).await) {
-            (Streams::Agent, Err(error)) => return Err(error),
-            (_, Err(_)) => Way::Exec,
-            (_, Ok(())) => self.way(object, name).await?,
-        };
-        Held { cluster, pod, container, way }.run(&options.command, session).await
+        Held { cluster, pod, container, way: self.way(object, name).await? }.run(&options.command, session).await
     }
 
     async fn create(&self, choice: Choice<'_>) -> Result<PodRef> {
@@ -235,6 +149,7 @@ impl Debugger<'_> {
                 .delete(cluster)
                 .await
                 .context(format_args!("the copy exists, but {original} cannot be deleted"))?;
+            options.say(format_args!("deleted the original {original}, for --replace"));
         }
         Ok(pod)
     }
@@ -276,11 +191,37 @@ impl Debugger<'_> {
             return self.leave_running(&self.create(choice).await?, &names).await;
         }
         choice.held = self.uses_holder(&plan.pod, &plan.container).await?;
-        let (mut pod, mut name) = (self.create(choice).await?, choice.name.to_owned());
+        let (created, mut pod) = (Instant::now(), self.create(choice).await?);
+        let outcome = self.run_session(&mut pod, choice).await;
+        let deadline = plan.pod["spec"]["activeDeadlineSeconds"].as_u64().map(Duration::from_secs);
+        match deadline.filter(|deadline| planner.mode() != Mode::Ephemeral && created.elapsed() >= *deadline) {
+            Some(deadline) if !matches!(outcome, Ok(0)) && self.ended_by_deadline(&pod).await => {
+                let time = humantime::format_duration(deadline);
+                Err(Error::new(format!("the kubelet ended {pod} at its deadline of {time}")).hint("raise --deadline"))
+            }
+            _ => outcome,
+        }
+    }
+
+    async fn ended_by_deadline(&self, pod: &PodRef) -> bool {
+        let asked = Instant::now();
+        while let Ok(object) = pod.read(&self.remote.cluster).await {
+            if object["status"]["reason"].is_string() || asked.elapsed() >= REPORT_PATIENCE {
+                return object["status"]["reason"] == "DeadlineExceeded";
+            }
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+        false
+    }
+
+    /// Replaces `pod` if it has to be made again.
+    async fn run_session(&self, pod: &mut PodRef, choice: Choice<'_>) -> Result<u8> {
+        let (planner, cluster, options) = (&self.planner, &self.remote.cluster, self.planner.options);
+        let mut name = choice.name.to_owned();
         if choice.held {
-            match self.run_held(&pod, &name).await? {
+            match self.run_held(pod, &name).await? {
                 Err(cause) if options.streams == Streams::Auto => {
-                    options.say(format_args!("starting again, to attach without the agent: {cause}"));
+                    options.say(format_args!("starting again, to go by attach: {cause}"));
                 }
                 outcome => return outcome,
             }
@@ -288,8 +229,28 @@ impl Debugger<'_> {
                 Mode::Ephemeral => name = planner.unused_name()?,
                 Mode::Copy | Mode::Node => pod.delete(cluster).await?,
             }
-            pod = self.create(Choice { name: &name, held: false, ..choice }).await?;
+            *pod = self.create(Choice { name: &name, held: false, ..choice }).await?;
         }
-        self.run_attached(&pod, &name, planner.session, true).await
+        self.run_attached(pod, &name, planner.session, true).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_newest_debugger_is_the_last_to_have_started_wherever_it_is_listed() {
+        let running = |name, time| json!({"name": name, "state": {"running": {"startedAt": time}}});
+        let pod = json!({
+            "spec": {"ephemeralContainers": [{"name": "new"}, {"name": "ended"}, {"name": "old"}]},
+            "status": {"ephemeralContainerStatuses": [
+                running("new", "2025-01-01T10:00:09Z"),
+                running("old", "2025-01-01T10:00:01Z"),
+                {"name": "ended", "state": {"terminated": {"exitCode": 0}}}]},
+        });
+        assert_eq!(running_debuggers(&pod), ["old", "new"]);
     }
 }

@@ -1,0 +1,121 @@
+//! Chooses how a session's input and output travel, and checks the rights for that before anything is created.
+
+use k8s_openapi::api::authorization::v1::ResourceAttributes;
+use nodescope_proto::{
+    right::{Permission, Right, Scope},
+    v1::PodTarget,
+};
+use serde_json::Value;
+
+use super::{
+    holder::Way,
+    options::{Streams, on},
+    plan::Planner,
+    session::Debugger,
+};
+use crate::{
+    connect,
+    error::{Context, Error, Result},
+    pods::{PodRef, text},
+};
+
+impl Debugger<'_> {
+    async fn may(&self, attributes: ResourceAttributes) -> bool {
+        // If the question cannot be asked, the request itself will tell.
+        self.remote.cluster.can_i(attributes).await.unwrap_or(true)
+    }
+
+    async fn require(&self, pod: &Value, verb: &str, subresource: &str) -> Result<()> {
+        let PodRef { namespace, name, .. } = PodRef::of(pod);
+        let lack =
+            format!("you lack {verb} on pods/{subresource} in namespace {namespace}, so there would be no session");
+        let attributes = ResourceAttributes {
+            verb: Some(verb.into()),
+            resource: Some("pods".into()),
+            subresource: Some(subresource.into()),
+            namespace: Some(namespace),
+            name: Some(name),
+            ..Default::default()
+        };
+        if self.may(attributes).await {
+            Ok(())
+        } else {
+            Err(Error::new(lack).hint("ask for it, or give --attach=false"))
+        }
+    }
+
+    async fn may_exec(&self, pod: &Value) -> bool {
+        tokio::try_join!(self.require(pod, "get", "exec"), self.require(pod, "create", "exec")).is_ok()
+    }
+
+    async fn check_agent_rights(&self, pod: &Value) -> Result<()> {
+        let (PodRef { namespace, name, .. }, spec) = (PodRef::of(pod), &pod["spec"]);
+        let node = text(&spec["nodeName"]);
+        if ["gvisor", "runsc", "kata"].iter().any(|sandbox| text(&spec["runtimeClassName"]).contains(sandbox)) {
+            return Err(Error::new("the pod's runtime is a sandbox"));
+        }
+        let shares_node = ["hostNetwork", "hostPID", "hostIPC"].iter().any(|namespace| spec[namespace] == true);
+        for scope in
+            [Scope::Pod { namespace, name }].into_iter().chain(shares_node.then(|| Scope::Node { name: node.into() }))
+        {
+            let permission = Permission { right: Right::Exec, scope };
+            if !self.may(permission.attributes()).await {
+                return Err(Error::new(format!("you lack {permission}")));
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails unless an agent will run a command in this pod, as far as can be told before the container exists.
+    async fn check_agent(&self, pod: &Value) -> Result<()> {
+        self.check_agent_rights(pod).await?;
+        match text(&pod["spec"]["nodeName"]) {
+            "" if self.remote.agents.all().await?.is_empty() => Err(Error::new("no agent is installed")),
+            "" => Ok(()),
+            node => self.remote.installed_stream(node).await.map(drop),
+        }
+    }
+
+    /// Decides whether the command runs beside a holder, and checks the rights that its way needs.
+    pub async fn uses_holder(&self, pod: &Value, container: &Value) -> Result<bool> {
+        let Planner { options, default_image, .. } = self.planner;
+        // Only the runtime knows an image's entrypoint, but that of the default image is a shell.
+        let is_shell =
+            container["image"] == default_image && container["command"].is_null() && container["args"].is_null();
+        let known = if options.command.is_empty() {
+            is_shell
+        } else {
+            !on(options.arguments_only) && container["args"].is_null()
+        };
+        match options.streams {
+            Streams::Agent | Streams::Exec if !known => {
+                Err(Error::new("only attach can run an image's own entrypoint").hint("put the whole command after --"))
+            }
+            Streams::Agent => self.check_agent(pod).await.context("cannot use the agent").map(|()| true),
+            Streams::Exec => self.require(pod, "get", "exec").await.map(|()| true),
+            Streams::Auto if known && (self.may_exec(pod).await || self.check_agent(pod).await.is_ok()) => Ok(true),
+            Streams::Auto | Streams::Attach => {
+                self.require(pod, "get", "log").await?;
+                if self.planner.session.stdin {
+                    self.require(pod, "get", "attach").await?;
+                }
+                Ok(false)
+            }
+        }
+    }
+
+    /// The way into a container that is running: the agent where it can be used, or else `pods/exec`.
+    pub async fn way(&self, pod: &Value, container: &str) -> Result<Way> {
+        let by_agent = async {
+            self.check_agent_rights(pod).await?;
+            let channel = connect::channel(self.remote.installed_stream(text(&pod["spec"]["nodeName"])).await?).await?;
+            let PodRef { namespace, name, uid } = PodRef::of(pod);
+            Ok(Way::Agent(channel, PodTarget { namespace, name, uid, container: container.into() }.into()))
+        };
+        match self.planner.options.streams {
+            Streams::Exec => Ok(Way::Exec),
+            Streams::Agent => by_agent.await,
+            Streams::Auto | Streams::Attach => Ok(by_agent.await.unwrap_or(Way::Exec)),
+        }
+    }
+}
