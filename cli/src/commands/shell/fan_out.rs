@@ -5,15 +5,12 @@ use std::{
     collections::{BTreeMap, HashSet},
 };
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use futures::{
     FutureExt, StreamExt,
     future::{LocalBoxFuture, Shared},
 };
 use nodescope_proto::{channel::Channel, v1::run_request::Event};
-use ring::digest::{Context as Digest, SHA256};
-use serde::Serialize;
 use tokio::{io::AsyncReadExt, sync::SetOnce};
 
 use super::{
@@ -21,12 +18,13 @@ use super::{
     attached::SIGNAL_GRACE,
     call::{Call, INPUT_CHUNK_BYTES, Reply, Requests},
     failure_on,
+    outcomes::{Groups, Line, Outcome, summary, take_lines},
 };
 use crate::{
     args::{Globals, SESSION_FAILED},
     connect::Agents,
     error::{Context, Error, Result},
-    output::{self, Format, Pump, Stream, units::count},
+    output::{self, Format, Pump, Stream},
     signals::{Stop, Stops},
     target::{Need, Resolved, Target},
 };
@@ -35,45 +33,6 @@ use crate::{
 const MAX_INPUT_BYTES: usize = 64 << 20;
 /// So is each target's output, for `--group` and `-o json`.
 const MAX_HELD_BYTES: usize = 16 << 20;
-/// A longer line is broken, so that one target cannot hold the others' output back.
-const MAX_LINE_BYTES: usize = 1 << 20;
-
-#[derive(Default)]
-struct Outcome {
-    status: u8,
-    timed_out: bool,
-    /// Standard output and standard error, if they are held.
-    output: [Vec<u8>; 2],
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Line<'a> {
-    target: &'a str,
-    node: &'a str,
-    exit_status: u8,
-    timed_out: bool,
-    stdout: String,
-    stderr: String,
-    /// The exact bytes, when they are not UTF-8.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    stdout_base64: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    stderr_base64: Option<String>,
-    error: Option<&'a Error>,
-}
-
-/// Takes the whole lines out of `pending`, each with `prefix` before it.
-fn take_lines(pending: &mut Vec<u8>, prefix: &str, at_end: bool) -> Vec<u8> {
-    let whole = pending.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1);
-    let end = if at_end || pending.len() - whole >= MAX_LINE_BYTES { pending.len() } else { whole };
-    let mut lines = Vec::new();
-    for line in pending[..end].split_inclusive(|&byte| byte == b'\n') {
-        lines.extend([prefix.as_bytes(), line, if line.ends_with(b"\n") { b"" } else { b"\n" }].concat());
-    }
-    pending.drain(..end);
-    lines
-}
 
 struct FanOut<'a> {
     shell: &'a Shell,
@@ -146,26 +105,11 @@ impl FanOut<'_> {
     /// Notes one target's end, and prints what is printed at that point.
     async fn report(&self, label: &str, node: &str, outcome: &Result<Outcome>) -> Result<()> {
         let failed = Outcome { status: SESSION_FAILED, ..Outcome::default() };
-        let Outcome { status, timed_out, output } = outcome.as_ref().unwrap_or(&failed);
-        self.statuses.borrow_mut().entry(*status).or_default().push(label.into());
+        let ended = outcome.as_ref().unwrap_or(&failed);
+        self.statuses.borrow_mut().entry(ended.status).or_default().push(label.into());
         outcome.as_ref().err().into_iter().for_each(output::error);
         if self.shell.output == Format::Json {
-            let [stdout, stderr] = output.each_ref().map(|bytes| String::from_utf8_lossy(bytes).into_owned());
-            let [stdout_base64, stderr_base64] = output
-                .each_ref()
-                .map(|bytes| std::str::from_utf8(bytes).is_err().then(|| BASE64_STANDARD.encode(bytes)));
-            let (exit_status, timed_out, error) = (*status, *timed_out, outcome.as_ref().err());
-            let line = Line {
-                target: label,
-                node,
-                exit_status,
-                timed_out,
-                stdout,
-                stderr,
-                stdout_base64,
-                stderr_base64,
-                error,
-            };
+            let line = Line::new(label, node, ended, outcome.as_ref().err());
             self.pump.write(Stream::Out, output::json_line(&line)?).await;
         }
         Ok(())
@@ -188,37 +132,6 @@ impl FanOut<'_> {
     }
 }
 
-/// Targets that gave the same output and status, by a digest of those.
-#[derive(Default)]
-struct Groups(BTreeMap<Vec<u8>, (Vec<String>, Outcome)>);
-
-impl Groups {
-    fn add(&mut self, label: String, outcome: Outcome) {
-        let mut digest = Digest::new(&SHA256);
-        for part in
-            [&[outcome.status][..], &outcome.output[0].len().to_le_bytes(), &outcome.output[0], &outcome.output[1]]
-        {
-            digest.update(part);
-        }
-        self.0.entry(digest.finish().as_ref().into()).or_insert((Vec::new(), outcome)).0.push(label);
-    }
-
-    /// The largest group first, so that the odd ones out are what stays on the screen.
-    async fn print(self, pump: &Pump) {
-        let mut groups: Vec<_> = self.0.into_values().collect();
-        groups.iter_mut().for_each(|(labels, _)| labels.sort());
-        groups.sort_by(|(one, _), (other, _)| other.len().cmp(&one.len()).then(one.cmp(other)));
-        for (labels, Outcome { status, output, .. }) in groups {
-            let status = if status == 0 { String::new() } else { format!(", exit status {status}") };
-            pump.write(Stream::Out, format!("== {} ({}{status})\n", labels.join(", "), count(labels.len(), "target")))
-                .await;
-            for (stream, mut bytes) in [Stream::Out, Stream::Err].into_iter().zip(output) {
-                pump.write(stream, take_lines(&mut bytes, "", true)).await;
-            }
-        }
-    }
-}
-
 async fn read_input() -> Result<Bytes> {
     let mut input = Vec::new();
     tokio::io::stdin()
@@ -232,20 +145,6 @@ async fn read_input() -> Result<Bytes> {
     } else {
         Ok(input.into())
     }
-}
-
-fn summary(statuses: &BTreeMap<u8, Vec<String>>) -> String {
-    let part = |(&status, labels): (&u8, &Vec<String>)| {
-        let named =
-            format!("{}{}", labels[..labels.len().min(10)].join(", "), if labels.len() > 10 { ", …" } else { "" });
-        match status {
-            0 => format!("{} succeeded", labels.len()),
-            SESSION_FAILED => format!("{} failed ({named})", labels.len()),
-            _ => format!("{} exited {status} ({named})", labels.len()),
-        }
-    };
-    let total = count(statuses.values().map(Vec::len).sum::<usize>(), "target");
-    format!("{total}: {}", statuses.iter().map(part).collect::<Vec<_>>().join("; "))
 }
 
 pub async fn run(shell: &Shell, globals: &Globals, need: Need) -> Result<u8> {
@@ -285,17 +184,4 @@ pub async fn run(shell: &Shell, globals: &Globals, need: Need) -> Result<u8> {
     }
     output::notice(summary(&statuses));
     Ok(statuses.into_keys().max().unwrap_or(0))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_line_split_between_messages_gets_one_prefix() {
-        let mut pending = b"one\ntw".to_vec();
-        assert_eq!(take_lines(&mut pending, "n: ", false), b"n: one\n");
-        pending.extend(b"o\n\nend");
-        assert_eq!(take_lines(&mut pending, "n: ", true), b"n: two\nn: \nn: end\n");
-    }
 }

@@ -1,0 +1,121 @@
+//! Shows what many targets gave: as prefixed lines, as groups, as JSON and as a summary.
+
+use std::collections::BTreeMap;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use ring::digest::{Context as Digest, SHA256};
+use serde::Serialize;
+
+use crate::{
+    args::SESSION_FAILED,
+    error::Error,
+    output::{Pump, Stream, units::count},
+};
+
+/// A longer line is broken, so that one target cannot hold the others' output back.
+const MAX_LINE_BYTES: usize = 1 << 20;
+
+#[derive(Default)]
+pub struct Outcome {
+    pub status: u8,
+    pub timed_out: bool,
+    /// Standard output and standard error, if they are held.
+    pub output: [Vec<u8>; 2],
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Line<'a> {
+    target: &'a str,
+    node: &'a str,
+    exit_status: u8,
+    timed_out: bool,
+    stdout: String,
+    stderr: String,
+    /// The exact bytes, when they are not UTF-8.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stdout_base64: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stderr_base64: Option<String>,
+    error: Option<&'a Error>,
+}
+
+impl<'a> Line<'a> {
+    pub fn new(target: &'a str, node: &'a str, outcome: &Outcome, error: Option<&'a Error>) -> Self {
+        let Outcome { status: exit_status, timed_out, ref output } = *outcome;
+        let [stdout, stderr] = output.each_ref().map(|bytes| String::from_utf8_lossy(bytes).into_owned());
+        let [stdout_base64, stderr_base64] =
+            output.each_ref().map(|bytes| str::from_utf8(bytes).is_err().then(|| BASE64_STANDARD.encode(bytes)));
+        Self { target, node, exit_status, timed_out, stdout, stderr, stdout_base64, stderr_base64, error }
+    }
+}
+
+/// Takes the whole lines out of `pending`, each with `prefix` before it.
+pub fn take_lines(pending: &mut Vec<u8>, prefix: &str, at_end: bool) -> Vec<u8> {
+    let whole = pending.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1);
+    let end = if at_end || pending.len() - whole >= MAX_LINE_BYTES { pending.len() } else { whole };
+    let mut lines = Vec::new();
+    for line in pending[..end].split_inclusive(|&byte| byte == b'\n') {
+        lines.extend([prefix.as_bytes(), line, if line.ends_with(b"\n") { b"" } else { b"\n" }].concat());
+    }
+    pending.drain(..end);
+    lines
+}
+
+/// Targets that gave the same output and status, by a digest of those.
+#[derive(Default)]
+pub struct Groups(BTreeMap<Vec<u8>, (Vec<String>, Outcome)>);
+
+impl Groups {
+    pub fn add(&mut self, label: String, outcome: Outcome) {
+        let mut digest = Digest::new(&SHA256);
+        for part in
+            [&[outcome.status][..], &outcome.output[0].len().to_le_bytes(), &outcome.output[0], &outcome.output[1]]
+        {
+            digest.update(part);
+        }
+        self.0.entry(digest.finish().as_ref().into()).or_insert((Vec::new(), outcome)).0.push(label);
+    }
+
+    /// The largest group first, so that the odd ones out are what stays on the screen.
+    pub async fn print(self, pump: &Pump) {
+        let mut groups: Vec<_> = self.0.into_values().collect();
+        groups.iter_mut().for_each(|(labels, _)| labels.sort());
+        groups.sort_by(|(one, _), (other, _)| other.len().cmp(&one.len()).then(one.cmp(other)));
+        for (labels, Outcome { status, output, .. }) in groups {
+            let status = if status == 0 { String::new() } else { format!(", exit status {status}") };
+            pump.write(Stream::Out, format!("== {} ({}{status})\n", labels.join(", "), count(labels.len(), "target")))
+                .await;
+            for (stream, mut bytes) in [Stream::Out, Stream::Err].into_iter().zip(output) {
+                pump.write(stream, take_lines(&mut bytes, "", true)).await;
+            }
+        }
+    }
+}
+
+pub fn summary(statuses: &BTreeMap<u8, Vec<String>>) -> String {
+    let part = |(&status, labels): (&u8, &Vec<String>)| {
+        let named =
+            format!("{}{}", labels[..labels.len().min(10)].join(", "), if labels.len() > 10 { ", …" } else { "" });
+        match status {
+            0 => format!("{} succeeded", labels.len()),
+            SESSION_FAILED => format!("{} failed ({named})", labels.len()),
+            _ => format!("{} exited {status} ({named})", labels.len()),
+        }
+    };
+    let total = count(statuses.values().map(Vec::len).sum::<usize>(), "target");
+    format!("{total}: {}", statuses.iter().map(part).collect::<Vec<_>>().join("; "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_split_between_messages_gets_one_prefix() {
+        let mut pending = b"one\ntw".to_vec();
+        assert_eq!(take_lines(&mut pending, "n: ", false), b"n: one\n");
+        pending.extend(b"o\n\nend");
+        assert_eq!(take_lines(&mut pending, "n: ", true), b"n: two\nn: \nn: end\n");
+    }
+}
