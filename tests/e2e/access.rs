@@ -132,6 +132,9 @@ fn removing_a_binding_ends_that_users_streams_and_no_others() {
     let shell = |flags: &str| lab.nodescope(&format!("shell mine {flags} -- sh -c 'echo up; cat'")).spawn().until("up");
     let (mut admins, theirs) = (shell(""), shell(&user));
     let capture = lab.nodescope(&format!("{user} capture mine -w out.pcapng")).spawn().until("capturing");
+    lab.create_pod("loud", BUSYBOX, json!({"command": ["sh", "-c", "echo up; exec sleep 1000"]}), json!({}));
+    lab.ready("loud");
+    let log = lab.nodescope(&format!("{user} logs loud -f")).spawn().until("up");
     // This user keeps the right on the pod, and loses the one on the node, which a rule with a name gave.
     let name = &lab.namespace;
     let _remove = Undo::by(lab.kubectl("delete clusterrole").arg(name));
@@ -146,7 +149,8 @@ fn removing_a_binding_ends_that_users_streams_and_no_others() {
     lab.nodescope(&format!("{raised_user} shell node/node2 -- true")).fails(125, "you lack");
     let raised = shell(&format!("{raised_user} --user 5"));
 
-    lab.kubectl(&format!("delete clusterrolebinding/{name} rolebinding/{name}-exec-capture.nodescope-exec rolebinding/{name}-exec-capture.nodescope-capture")).ok();
+    lab.kubectl(&format!("delete clusterrolebinding/{name} rolebinding/{name}-exec-capture.nodescope-exec rolebinding/{name}-exec-capture.nodescope-capture rolebinding/{name}-exec-capture.view")).ok();
+    log.finish().fails(2, "the session was ended: you lack \"get\" on pods/log");
     raised.finish().fails(125, "the session was ended: you lack \"exec\" on nodes");
     theirs.finish().fails(125, "the session was ended: you lack \"exec\"");
     capture.finish().fails(2, "the session was ended: you lack \"capture\"");

@@ -1,11 +1,12 @@
 //! Says how full each mount is, and what fills it.
 
+mod deleted;
 mod places;
 mod scan;
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, HashMap},
+    collections::BTreeMap,
     io,
     os::fd::AsFd,
     path::Path,
@@ -13,15 +14,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use nodescope_proto::{
-    json::from_bytes,
-    v1::{
-        DeletedFile, DescribeDiskRequest, DiskReport, FileHolder, LargePath, MountUse, Owner, PodStorage, StorageKind,
-    },
-};
+use nodescope_proto::v1::{DescribeDiskRequest, DiskReport, LargePath, MountUse, Owner, PodStorage, StorageKind};
 use places::Place;
-use rustix::fs::{AtFlags, FileType, fstatvfs};
-use scan::{Scan, cached_stat};
+use rustix::fs::fstatvfs;
+use scan::Scan;
+pub use scan::{cached_stat, device};
 
 use crate::{
     fault::{Attempt, Kind, Result},
@@ -34,8 +31,6 @@ use crate::{
 
 /// These have no size. Looking at an autofs would also mount it.
 const VIRTUAL: [&str; 8] = ["autofs", "cgroup", "cgroup2", "devpts", "mqueue", "nsfs", "proc", "sysfs"];
-const MAX_DELETED_FILES: usize = 1000;
-const MAX_HOLDERS: usize = 20;
 
 fn mount_use(processes: &[(&Held, Option<Owner>)]) -> Vec<MountUse> {
     let (mut rows, mut jobs) = (Vec::new(), Vec::new());
@@ -72,34 +67,6 @@ fn mount_use(processes: &[(&Held, Option<Owner>)]) -> Vec<MountUse> {
         }),
     });
     filled.collect()
-}
-
-fn deleted_files(view: &View, sink: &mut dyn Sink<DiskReport>) -> Result<Vec<DeletedFile>> {
-    let mut files = HashMap::<_, DeletedFile>::new();
-    for process in view.processes()? {
-        for (fd, link) in process.descriptors() {
-            let Some(path) = link.strip_suffix(b" (deleted)").filter(|path| !path.starts_with(b"/memfd:")) else {
-                continue;
-            };
-            let Ok(stat) = cached_stat(process.folder(), format!("fd/{fd}"), AtFlags::empty()) else { continue };
-            // A file may simply have a name that ends that way.
-            if stat.stx_nlink == 0 && FileType::from_raw_mode(stat.stx_mode.into()) == FileType::RegularFile {
-                let new = || DeletedFile { path: from_bytes(path), bytes: stat.stx_blocks * 512, holders: Vec::new() };
-                let holders = &mut files.entry((scan::device(&stat), stat.stx_ino)).or_insert_with(new).holders;
-                if holders.len() < MAX_HOLDERS {
-                    let command = process.name().unwrap_or_default();
-                    holders.push(FileHolder { pid: process.pid, fd, command, owner: view.owner(&process) });
-                }
-            }
-        }
-    }
-    let mut files: Vec<_> = files.into_values().collect();
-    files.sort_by_key(|file| Reverse(file.bytes));
-    if files.len() > MAX_DELETED_FILES {
-        sink.notice(format!("only the largest {MAX_DELETED_FILES} of {} deleted files are listed", files.len()));
-        files.truncate(MAX_DELETED_FILES);
-    }
-    Ok(files)
 }
 
 fn add_up(
@@ -177,6 +144,6 @@ pub fn describe(
         (mounts.and_then(|thread| thread.join().map_err(|_| io::Error::other("a thread panicked"))), sizes)
     });
     let owner = view.pod.as_ref().and(view.pods()?.first()).map(|pod| view.pod_owner(&pod.uid));
-    let deleted = deleted_files(view, sink)?;
+    let deleted = deleted::list(view, sink)?;
     sink.item(DiskReport { owner, mounts: mounts.attempting("read the mounts")?, deleted, ..sizes? })
 }

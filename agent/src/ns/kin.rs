@@ -22,6 +22,14 @@ pub fn is_namespace(file: impl std::os::fd::AsFd) -> bool {
     nix::sys::statfs::fstatfs(file).is_ok_and(|stat| stat.filesystem_type() == nix::sys::statfs::NSFS_MAGIC)
 }
 
+/// The namespace's `CLONE_NEW*` flag.
+pub fn flag_of(namespace: &File) -> Option<libc::c_int> {
+    const NS_GET_NSTYPE: u8 = 3;
+    // SAFETY: on a namespace, this request takes no argument and touches no memory.
+    is_namespace(namespace)
+        .then(|| unsafe { libc::ioctl(namespace.as_raw_fd(), nix::request_code_none!(0xb7, NS_GET_NSTYPE)) })
+}
+
 /// The relative's inode. `None` if there is none, or if it lies outside the agent's own namespaces.
 pub fn inode_of(relative: Relative, namespace: &File) -> Option<u64> {
     if !is_namespace(namespace) {

@@ -1,5 +1,6 @@
 //! Lists namespaces, with the pods that share each.
 
+mod holders;
 #[allow(unsafe_code)]
 mod kin;
 
@@ -22,6 +23,8 @@ use crate::{
         root::reopen,
     },
 };
+
+const MAX_HOLDERS: usize = 20;
 
 /// Each kind, with its name in /proc.
 pub const KINDS: [(NamespaceKind, &str); 8] = [
@@ -77,6 +80,13 @@ pub fn list(view: &View, sink: &mut dyn Sink<LinuxNamespace>) -> Result<()> {
                 namespace.members.extend(view.owner(&process));
             }
         }
+        for (kind, inode, file) in view.pod.is_none().then(|| holders::held_by(&process)).into_iter().flatten() {
+            let holders =
+                &mut found.entry((kind, inode)).or_insert_with(|| describe(kind, inode, Some(file))).holder_pids;
+            if holders.len() < MAX_HOLDERS && holders.last() != Some(&process.pid) {
+                holders.push(process.pid);
+            }
+        }
         // A pod's mounts may include the node's, and with them the namespaces of other pods.
         if view.pod.is_none() && process.namespace("mnt").is_some_and(|table| tables_read.insert(table)) {
             for (kind, inode, mount) in mounted(&process) {
@@ -92,6 +102,7 @@ pub fn list(view: &View, sink: &mut dyn Sink<LinuxNamespace>) -> Result<()> {
         }
     }
     let own: Vec<_> = KINDS.iter().filter_map(|(_, name)| host.namespace(name)).collect();
+    found.values_mut().filter(|it| it.processes > 0).for_each(|it| it.holder_pids.clear());
     found.into_values().try_for_each(|it| sink.item(LinuxNamespace { host: own.contains(&it.inode), ..it }))
 }
 

@@ -75,7 +75,7 @@ fn holders(file: &DeletedFile) -> impl Iterator<Item = [Cell; 7]> {
         [
             Cell::maybe((index == 0).then(|| bytes(file.bytes))),
             Cell::new(holder.pid),
-            Cell::new(holder.fd),
+            holder.fd.map_or(Cell::new("mapped"), Cell::new),
             Cell::new(&holder.command),
             Cell::maybe(report::pod_name(&holder.owner)),
             report::container(&holder.owner),

@@ -29,7 +29,9 @@ pub struct Ns {
 
 fn users(namespace: &LinuxNamespace) -> Cell {
     if namespace.processes == 0 {
-        return Cell::styled(format_args!("held only by {}", namespace.mounts.join(", ")), WARNING);
+        let holders =
+            namespace.mounts.iter().cloned().chain(namespace.holder_pids.iter().map(|pid| format!("pid {pid}")));
+        return Cell::styled(format_args!("held only by {}", Vec::from_iter(holders).join(", ")), WARNING);
     }
     let mut pods = BTreeMap::<_, Vec<&str>>::new();
     for member in &namespace.members {

@@ -2403,9 +2403,9 @@ pub struct FileHolder {
     /// Its id on the node.
     #[prost(uint32, tag = "1")]
     pub pid: u32,
-    /// The descriptor.
-    #[prost(uint32, tag = "2")]
-    pub fd: u32,
+    /// The descriptor. Absent if it has only mapped the file.
+    #[prost(uint32, optional, tag = "2")]
+    pub fd: ::core::option::Option<u32>,
     /// Its short name.
     #[prost(string, tag = "3")]
     pub command: ::prost::alloc::string::String,
@@ -2870,6 +2870,9 @@ pub struct LinuxNamespace {
     /// Where it is mounted. A mount keeps it alive with no process.
     #[prost(string, repeated, tag = "10")]
     pub mounts: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    /// For one with no process in it: the processes that keep it alive by a descriptor or by one thread.
+    #[prost(uint32, repeated, tag = "11")]
+    pub holder_pids: ::prost::alloc::vec::Vec<u32>,
 }
 /// The kinds of namespace, by their names in /proc/PID/ns.
 #[derive(serde::Serialize)]

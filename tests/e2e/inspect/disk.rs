@@ -1,4 +1,4 @@
-use nodescope_tests::{Lab, Undo};
+use nodescope_tests::{Lab, Undo, wait_for};
 use serde_json::json;
 
 use super::{find, items, list, node, number, on_node, start};
@@ -42,6 +42,18 @@ fn space_is_tied_to_its_pod_and_agrees_with_df() {
         );
     }
     lab.nodescope(&format!("disk node/{} --path /nowhere", node())).fails(2, "/nowhere: No such file");
+}
+
+#[test]
+fn a_deleted_file_that_is_only_mapped_is_found() {
+    let lab = Lab::shared();
+    let script = "mkdir /data/bin; cp /bin/busybox /data/bin/sleep; /data/bin/sleep 100000 &
+        until [ $(readlink /proc/$!/exe) = /data/bin/sleep ]; do sleep 0.1; done; rm /data/bin/sleep";
+    let volumes = json!({"volumes": [{"name": "scratch", "emptyDir": {}}]});
+    start(&lab, "web", script, json!({"volumeMounts": [{"name": "scratch", "mountPath": "/data"}]}), volumes);
+    let deleted = wait_for("the file", || list(&items(lab.nodescope("disk web"))[0]["deleted"]).first().cloned());
+    assert_eq!((&deleted["path"], list(&deleted["holders"]).len()), (&json!("/data/bin/sleep"), 1));
+    find(list(&deleted["holders"]), json!({"fd": null, "command": "sleep", "pod": "web"}));
 }
 
 #[test]

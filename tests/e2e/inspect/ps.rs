@@ -117,6 +117,39 @@ fn namespaces_agree_with_lsns_and_a_leaked_one_shows() {
 }
 
 #[test]
+fn a_namespace_that_only_a_descriptor_holds_shows_with_its_holder() {
+    let lab = Lab::shared();
+    let script = format!(
+        "ip netns add {0}; exec 7</run/netns/{0}; ip netns delete {0}
+        coproc exec unshare --uts sh -c 'echo; read _'; read -u $COPROC; exec 8</proc/$COPROC_PID/ns/uts; echo >&${{COPROC[1]}}; wait
+        echo $$ $(stat -Lc %i /proc/$$/fd/[78]) held; read _",
+        lab.namespace
+    );
+    let holder = on_node(&lab, &script).spawn().until("held");
+    let numbers = Vec::from_iter(holder.stdout().split(' ').map_while(|word| word.parse::<u64>().ok()));
+    let all = items(lab.nodescope(&format!("ns node/{}", node())));
+    for (kind, inode) in [("net", numbers[1]), ("uts", numbers[2])] {
+        find(&all, json!({"kind": kind, "inode": inode, "processes": 0, "holderPids": [numbers[0]]}));
+    }
+}
+
+#[test]
+fn a_reused_pid_is_not_its_former_pods() {
+    // It turns the node's pid counter back.
+    let lab = Lab::exclusive();
+    start(&lab, "web", "sh -c 'sleep 99998; exit' &", json!({}), json!({}));
+    let child = || items(lab.nodescope("ps web")).into_iter().find(|it| it["command"] == "sleep 99998");
+    let pid = wait_for("the child", child)["pid"].clone();
+    let script = format!(
+        "kill {pid}; until [ \"$!\" = {pid} ]; do kill $! 2>/dev/null; echo $(({pid} - 1)) >/proc/sys/kernel/ns_last_pid; cat <&0 & done
+        echo reused; wait"
+    );
+    let _successor = on_node(&lab, &script).spawn().until("reused");
+    find(&items(lab.nodescope(&format!("ps node/{}", node()))), json!({"pid": pid, "pod": null}));
+    lab.nodescope(&format!("inspect web --pid {pid}")).fails(2, &format!("it has no process {pid}"));
+}
+
+#[test]
 fn one_process_shows_what_confines_it() {
     let lab = Lab::shared();
     let security = json!({"capabilities": {"drop": ["ALL"], "add": ["NET_RAW"]}, "allowPrivilegeEscalation": false,
