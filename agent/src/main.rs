@@ -14,7 +14,9 @@ mod net;
 mod node;
 mod ns;
 mod options;
+mod probe;
 mod ps;
+mod reach;
 #[allow(unsafe_code)]
 mod readiness;
 mod rpc;

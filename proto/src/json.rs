@@ -9,6 +9,14 @@ pub fn name<E: TryFrom<i32> + Serialize, S: Serializer>(number: &i32, serializer
     E::try_from(*number).ok().serialize(serializer)
 }
 
+/// The same, for a value that may be absent.
+pub fn optional_name<E: TryFrom<i32> + Serialize, S: Serializer>(
+    number: &Option<i32>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    number.and_then(|number| E::try_from(number).ok()).serialize(serializer)
+}
+
 /// An owner's keys are there, as nulls, even where there is no owner.
 pub fn owner<S: Serializer>(owner: &Option<Owner>, serializer: S) -> Result<S::Ok, S::Error> {
     owner.as_ref().unwrap_or(&Owner::default()).serialize(serializer)

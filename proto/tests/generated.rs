@@ -13,7 +13,7 @@ use protox::{
 use tonic_prost_build::Builder;
 
 /// The files whose items the CLI prints as JSON just as they are.
-const REPORTS: [&str; 7] = ["disk", "inspect", "logs", "net", "ns", "sockets", "top"];
+const REPORTS: [&str; 9] = ["disk", "inspect", "logs", "net", "ns", "probe", "reach", "sockets", "top"];
 
 fn with_json(mut generator: Builder, descriptors: &FileDescriptorSet) -> Builder {
     let derive = |case| format!("#[derive(serde::Serialize)] #[serde(rename_all = \"{case}\")]");
@@ -28,6 +28,9 @@ fn with_json(mut generator: Builder, descriptors: &FileDescriptorSet) -> Builder
             generator = generator.type_attribute(&path, derive("camelCase"));
             for field in message.field.iter().filter(|field| field.label() != Label::Repeated) {
                 let attribute = match (field.r#type(), field.type_name().trim_start_matches(".nodescope.v1.")) {
+                    (Type::Enum, kind) if field.proto3_optional() => {
+                        format!("#[serde(serialize_with = \"crate::json::optional_name::<{kind}, _>\")]")
+                    }
                     (Type::Enum, kind) => format!("#[serde(serialize_with = \"crate::json::name::<{kind}, _>\")]"),
                     (_, "Owner") => "#[serde(flatten, serialize_with = \"crate::json::owner\")]".into(),
                     _ => continue,

@@ -12,6 +12,8 @@ mod handshake;
 mod inspect;
 mod install;
 mod login;
+mod probe;
+mod reach;
 mod record;
 mod shell;
 mod sick_nodes;

@@ -4,6 +4,7 @@ mod lab;
 pub mod packets;
 mod relay;
 mod run;
+pub mod server;
 mod terminal;
 mod turn;
 

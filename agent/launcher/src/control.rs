@@ -24,6 +24,8 @@ pub struct Job {
     pub terminal: bool,
     /// Whether to give up the agent's protection from the OOM killer.
     pub reset_oom_score: bool,
+    /// Whether to start the command just as a container runtime would: with no toolbox, and nothing added.
+    pub bare: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -36,6 +38,8 @@ pub enum Order {
 pub enum Report {
     /// The target has no program of this name, so the toolbox's runs.
     FromToolbox(String),
+    /// A bare job's program was found, and has been started.
+    Started,
     /// The session could not be set up.
     Failed(String),
     /// The command ended with this shell status. `alone` says that it left no process behind.

@@ -110,6 +110,21 @@ fn start(job: &Job, toolbox: Option<&Path>, control: &UnixStream) -> io::Result<
     Ok(Pid::from_child(&child))
 }
 
+/// As runc does, this has two ways to fail: before the start for a file that is missing or not executable,
+/// and after it for one that the kernel cannot load.
+fn start_bare(job: &Job, control: &UnixStream) -> io::Result<Pid> {
+    let name = job.command.first().ok_or(io::ErrorKind::InvalidInput)?;
+    let file = program::find(name, &env::var_os("PATH").unwrap_or_default())?;
+    if !program::is_runnable(&file) {
+        return Err(file.metadata().err().unwrap_or(Errno::EACCES.into()));
+    }
+    let mut command = Command::new(&file);
+    sys::lead_session(&mut command, false, false);
+    sys::exec_without_shell(&mut command, &file, &job.command)?;
+    control::send(control, &Report::Started)?;
+    Ok(Pid::from_child(&command.spawn()?))
+}
+
 fn supervise(command: Pid, waiter: &Waiter, control: &UnixStream) -> io::Result<()> {
     let mut running = true;
     loop {
@@ -138,7 +153,8 @@ pub fn run(control: &UnixStream, toolbox: Option<&OwnedFd>) -> io::Result<()> {
     let waiter = Waiter::new()?;
     // The command reaches the toolbox through this process, and inherits no descriptor for it.
     let toolbox = toolbox.map(|folder| PathBuf::from(format!("/proc/{}/fd/{}", process::id(), folder.as_raw_fd())));
-    let command = match start(&job, toolbox.as_deref(), control) {
+    let started = if job.bare { start_bare(&job, control) } else { start(&job, toolbox.as_deref(), control) };
+    let command = match started {
         Ok(command) => command,
         Err(error) => {
             complain(format_args!("{:?}: {error}", job.command.first().map_or("sh".as_ref(), OsString::as_os_str)));

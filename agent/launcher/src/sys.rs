@@ -1,11 +1,13 @@
-//! The two things that a session's processes cannot do in safe Rust.
+//! The few things that a session's processes cannot do in safe Rust.
 
 use std::{
+    ffi::{CString, OsString},
     io,
     os::{
         fd::{FromRawFd, OwnedFd, RawFd},
-        unix::process::CommandExt,
+        unix::{ffi::OsStrExt, process::CommandExt},
     },
+    path::Path,
     process::Command,
 };
 
@@ -44,4 +46,17 @@ pub fn lead_session(command: &mut Command, terminal: bool, reset_oom_score: bool
     };
     // SAFETY: the closure only makes system calls. It neither allocates nor takes a lock.
     unsafe { command.pre_exec(prepare) };
+}
+
+/// Makes `command` run `file` by execv. Its own execvp would hand a file that the kernel cannot load to a shell.
+/// Call it last, and only in a process with one thread.
+pub fn exec_without_shell(command: &mut Command, file: &Path, arguments: &[OsString]) -> io::Result<()> {
+    let file = CString::new(file.as_os_str().as_bytes())?;
+    let arguments = arguments.iter().map(|word| CString::new(word.as_bytes())).collect::<Result<Vec<_>, _>>()?;
+    let exec = move || match nix::unistd::execv(&file, &arguments) {
+        Err(error) => Err(error.into()),
+    };
+    // SAFETY: the closure allocates, which is sound after a fork because no other thread can have held a lock.
+    unsafe { command.pre_exec(exec) };
+    Ok(())
 }

@@ -16,12 +16,18 @@ pub struct Activity {
     /// Its name in the log and in `nodescope sessions`.
     pub name: &'static str,
     pub right: Right,
+    /// Another right that will do as well.
+    pub or_right: Option<Right>,
     /// The reason of the Kubernetes Event that notes it, if one does.
     pub event: Option<&'static str>,
 }
 
 const fn needs(right: Right, name: &'static str, event: Option<&'static str>) -> Rule {
-    Rule::OnTarget(Activity { name, right, event })
+    Rule::OnTarget(Activity { name, right, or_right: None, event })
+}
+
+const fn needs_either(right: Right, other: Right, name: &'static str) -> Rule {
+    Rule::OnTarget(Activity { name, right, or_right: Some(other), event: None })
 }
 
 const RULES: &[(&str, Rule)] = &[
@@ -41,6 +47,13 @@ const RULES: &[(&str, Rule)] = &[
     ("/nodescope.v1.InspectService/InspectProcess", needs(Right::Inspect, "inspect", None)),
     ("/nodescope.v1.LogsService/ReadNodeLog", needs(Right::Exec, "logs", None)),
     ("/nodescope.v1.LogsService/ReadPodLog", needs(Right::PodLog, "logs", None)),
+    // Only a probe that runs a command posts its Event.
+    ("/nodescope.v1.ProbeService/RunProbe", needs(Right::Exec, "probe", Some("NodescopeProbe"))),
+    ("/nodescope.v1.ReachService/ResolveName", needs(Right::Exec, "reach-dns", None)),
+    ("/nodescope.v1.ReachService/DialPeers", needs(Right::Exec, "reach", None)),
+    ("/nodescope.v1.ReachService/MeasurePath", needs(Right::Exec, "reach-mtu", None)),
+    // This shows no more than `net` does.
+    ("/nodescope.v1.ReachService/CountDrops", needs_either(Right::Exec, Right::Inspect, "reach-firewall")),
     ("/nodescope.v1.AgentService/GetInfo", Rule::Identity),
     // For other users' sessions, these two ask for `inspect` and `exec` on the node.
     ("/nodescope.v1.SessionService/ListSessions", Rule::Identity),

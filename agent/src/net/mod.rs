@@ -1,7 +1,10 @@
-//! Describes the network of a node or a pod.
+//! Describes the network of a node or a pod, and opens sockets in it.
 
-mod firewall;
-mod route;
+pub mod dial;
+pub mod dns;
+pub mod firewall;
+pub mod resolve;
+pub mod route;
 
 use std::{
     collections::HashMap,
@@ -42,13 +45,18 @@ fn parse_resolver(file: &str) -> ResolverConfig {
 }
 
 fn resolver(view: &View) -> Result<Option<ResolverConfig>> {
+    Ok(read_own(view, "/etc/resolv.conf", MAX_RESOLVER_BYTES)?.map(|file| parse_resolver(&file)))
+}
+
+/// The start of a file of the node, or of the first container in view that has it.
+fn read_own(view: &View, path: &'static str, limit: u64) -> Result<Option<String>> {
     let read = |(pid, root): (u32, Root)| {
         let read = move || {
             let mut bytes = Vec::new();
-            root.file("/etc/resolv.conf").ok()?.take(MAX_RESOLVER_BYTES).read_to_end(&mut bytes).ok()?;
-            Some(parse_resolver(&from_bytes(&bytes)))
+            root.file(path).ok()?.take(limit).read_to_end(&mut bytes).ok()?;
+            Some(from_bytes(&bytes))
         };
-        patient::one(format!("resolv.conf of {pid}"), read)?
+        patient::one(format!("{path} of {pid}"), read)?
     };
     if view.pod.is_none() {
         return Ok(Root::of_node(&view.host).ok().and_then(|root| read((0, root))));

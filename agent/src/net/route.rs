@@ -1,6 +1,6 @@
 //! Interfaces, addresses, routes and neighbours, as `linux/rtnetlink.h` lays them out.
 
-use std::{fs::File, io, os::fd::AsRawFd};
+use std::{fs::File, io, net::IpAddr, os::fd::AsRawFd};
 
 use nix::libc::{self, RTM_GETADDR, RTM_GETLINK, RTM_GETNEIGH, RTM_GETNSID, RTM_GETROUTE};
 use nodescope_proto::v1::{LinkCounters, NetLink, NetNeighbour, NetRoute, NextHop, VethPeer};
@@ -80,7 +80,7 @@ fn route(answer: Fields, name_of: &impl Fn(u32) -> Option<String>) -> Option<Net
         libc::AF_INET6 => "::",
         _ => return None,
     };
-    let table = attribute(libc::RTA_TABLE)?.u32(0).filter(|&table| table != u32::from(libc::RT_TABLE_LOCAL))?;
+    let table = attribute(libc::RTA_TABLE)?.u32(0)?;
     let hop = |fields: Fields, at, interface: Option<u32>| {
         let via = || Some(Fields(fields.attribute(at, RTA_VIA)?.0.get(2..)?));
         let gateway = fields.attribute(at, libc::RTA_GATEWAY).or_else(via).and_then(address);
@@ -117,7 +117,20 @@ impl Routing {
     }
 
     pub fn routes(&self, name_of: &impl Fn(u32) -> Option<String>) -> io::Result<Vec<NetRoute>> {
-        self.0.list(RTM_GETROUTE, &[0; ROUTE], |answer| route(answer, name_of))
+        let is_shown = |route: &NetRoute| route.table != u32::from(libc::RT_TABLE_LOCAL);
+        self.0.list(RTM_GETROUTE, &[0; ROUTE], |answer| route(answer, name_of).filter(is_shown))
+    }
+
+    /// The route that the kernel picks for an address, as `ip route get` finds it.
+    pub fn route_to(&self, address: IpAddr, name_of: &impl Fn(u32) -> Option<String>) -> Option<NetRoute> {
+        let (family, bytes) = match address {
+            IpAddr::V4(address) => (libc::AF_INET, address.octets().to_vec()),
+            IpAddr::V6(address) => (libc::AF_INET6, address.octets().to_vec()),
+        };
+        let mut fixed = [0; ROUTE];
+        (fixed[0], fixed[1]) = (family as u8, 8 * bytes.len() as u8);
+        let header = [4 + bytes.len() as u16, libc::RTA_DST].map(u16::to_ne_bytes).concat();
+        self.0.get(RTM_GETROUTE, &[&fixed[..], &header, &bytes].concat(), |answer| route(answer, name_of))
     }
 
     pub fn neighbours(&self, name_of: &impl Fn(u32) -> Option<String>) -> io::Result<Vec<NetNeighbour>> {

@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeSet,
+    net::IpAddr,
     path::{Path, PathBuf},
     sync::{Mutex, PoisonError},
     time::{Duration, Instant},
@@ -32,6 +33,9 @@ const DEADLINE: Duration = Duration::from_secs(1);
 /// How long after a timeout calls skip the runtime.
 const SILENCE: Duration = Duration::from_secs(5);
 const MAX_ANSWER_BYTES: usize = 16 << 20;
+const LIST_SANDBOXES: &str = "/runtime.v1.RuntimeService/ListPodSandbox";
+/// For a call that nothing can stand in for.
+const LONG_DEADLINE: Duration = Duration::from_secs(3);
 
 // The few fields of `runtime.v1` that the agent reads.
 
@@ -47,6 +51,9 @@ struct Sandbox {
     id: String,
     #[prost(message, required, tag = "2")]
     metadata: SandboxMetadata,
+    /// 0 is ready.
+    #[prost(int32, tag = "3")]
+    state: i32,
     #[prost(string, tag = "7")]
     runtime_handler: String,
 }
@@ -83,22 +90,62 @@ struct ContainerMetadata {
     name: String,
 }
 
-async fn list<T: Message + Default + 'static>(channel: &Channel, method: &'static str) -> Option<T> {
+#[derive(Message)]
+struct SandboxStatusAnswer {
+    #[prost(message, required, tag = "1")]
+    status: SandboxStatus,
+}
+
+#[derive(Message)]
+struct SandboxStatus {
+    #[prost(message, required, tag = "5")]
+    network: SandboxNetwork,
+}
+
+#[derive(Message)]
+struct SandboxNetwork {
+    #[prost(string, tag = "1")]
+    ip: String,
+    /// Each is a message whose first field is the address.
+    #[prost(message, repeated, tag = "2")]
+    additional_ips: Vec<String>,
+}
+
+async fn call<T: Message + Default + 'static>(
+    channel: &Channel,
+    method: &'static str,
+    request: impl Message + 'static,
+) -> Option<T> {
     let mut grpc = Grpc::new(channel.clone()).max_decoding_message_size(MAX_ANSWER_BYTES);
     grpc.ready().await.ok()?;
-    let answer = grpc.unary(Request::new(()), PathAndQuery::from_static(method), tonic_prost::ProstCodec::default());
+    let answer =
+        grpc.unary(Request::new(request), PathAndQuery::from_static(method), tonic_prost::ProstCodec::default());
     Some(answer.await.ok()?.into_inner())
+}
+
+async fn connect(socket: &Path) -> Option<Channel> {
+    Channel::over(UnixStream::connect(socket).await.ok()?).await.ok()
+}
+
+/// The addresses of a pod's live sandbox. Those of a stopped one may have gone to another pod.
+async fn ask_addresses(socket: &Path, pod_uid: &str) -> Option<Vec<IpAddr>> {
+    let channel = connect(socket).await?;
+    let sandboxes: Sandboxes = call(&channel, LIST_SANDBOXES, ()).await?;
+    let sandbox = sandboxes.items.into_iter().find(|it| it.metadata.uid == pod_uid && it.state == 0)?;
+    let answer: SandboxStatusAnswer = call(&channel, "/runtime.v1.RuntimeService/PodSandboxStatus", sandbox.id).await?;
+    let SandboxNetwork { ip, additional_ips } = answer.status.network;
+    Some([ip].into_iter().chain(additional_ips).filter_map(|address| address.parse().ok()).collect())
 }
 
 /// `None` if nothing listens there, or what listens is not a CRI runtime.
 async fn ask(socket: &Path) -> Option<Inventory> {
-    let channel = Channel::over(UnixStream::connect(socket).await.ok()?).await.ok()?;
+    let channel = connect(socket).await?;
     let (sandboxes, containers) = tokio::join!(
-        list::<Sandboxes>(&channel, "/runtime.v1.RuntimeService/ListPodSandbox"),
-        list::<Containers>(&channel, "/runtime.v1.RuntimeService/ListContainers"),
+        call::<Sandboxes>(&channel, LIST_SANDBOXES, ()),
+        call::<Containers>(&channel, "/runtime.v1.RuntimeService/ListContainers", ()),
     );
     let (mut inventory, containers) = (Inventory::default(), containers?.items);
-    for Sandbox { id, metadata, runtime_handler } in sandboxes?.items {
+    for Sandbox { id, metadata, runtime_handler, .. } in sandboxes?.items {
         let own = containers.iter().filter(|container| container.sandbox_id == id);
         let own = own.map(|container| Container { id: container.id.clone(), name: container.metadata.name.clone() });
         let pod = inventory.add(&metadata.uid, &metadata.namespace, &metadata.name);
@@ -131,6 +178,15 @@ impl Runtimes {
             Some(rustix::net::sockopt::socket_peercred(stream).ok()?.pid.as_raw_pid())
         };
         Self::present_sockets(&self.host, &self.sockets).into_iter().filter_map(listener).collect()
+    }
+
+    /// The addresses that a pod was given, or `None` if no runtime says.
+    /// Those on its interfaces prove nothing: with NET_ADMIN it can add any.
+    pub async fn addresses_of(&self, pod_uid: &str) -> Result<Option<Vec<IpAddr>>> {
+        let (host, sockets) = (self.host.clone(), self.sockets.clone());
+        let sockets = blocking(move || Ok(Self::present_sockets(&host, &sockets))).await?;
+        let answers = join_all(sockets.iter().map(|socket| timeout(LONG_DEADLINE, ask_addresses(socket, pod_uid))));
+        Ok(answers.await.into_iter().find_map(|answer| answer.ok()?))
     }
 
     /// The pods of every runtime that answers, and whether that can be taken for all pods.
@@ -180,7 +236,7 @@ mod tests {
         let answer = move |request: http::Request<_>| async move {
             let metadata = SandboxMetadata { name: pod.into(), uid: format!("uid-{pod}"), namespace: "shop".into() };
             let sandboxes =
-                Sandboxes { items: vec![Sandbox { id: "s".into(), metadata, runtime_handler: pod.into() }] }
+                Sandboxes { items: vec![Sandbox { id: "s".into(), metadata, state: 0, runtime_handler: pod.into() }] }
                     .encode_to_vec();
             let body = if request.uri().path().ends_with("ListPodSandbox") { sandboxes } else { vec![] };
             let frame = Bytes::from([&[0], &(body.len() as u32).to_be_bytes()[..], &body].concat());

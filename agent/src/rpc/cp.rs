@@ -52,7 +52,7 @@ async fn relay(session: &Session, mut output: Output, to: Option<&Sender<Downloa
         match output.next().await? {
             Event::Stdout(bytes) => pending.extend_from_slice(&bytes),
             Event::Stderr(bytes) if complaint.is_empty() => complaint = String::from_utf8_lossy(&bytes).into_owned(),
-            Event::Stderr(_) | Event::Notice(_) => {}
+            Event::Started | Event::Stderr(_) | Event::Notice(_) => {}
             Event::Exit(0) => return Ok(()),
             Event::Exit(status) if complaint.is_empty() => {
                 return Err(Kind::Unsuitable.because(format!("the copying process ended with status {status}")));

@@ -9,14 +9,16 @@ mod inspect;
 mod logs;
 mod net;
 mod ns;
+mod probe;
 mod ps;
+mod reach;
 mod report;
 mod sessions;
 mod shell;
 mod sockets;
 mod top;
 
-use std::{sync::Arc, time::Duration};
+use std::{ops::RangeInclusive, sync::Arc, time::Duration};
 
 use nodescope_proto::{hint::Hinted, v1::PodTarget};
 use tokio::sync::mpsc;
@@ -66,6 +68,13 @@ fn from_gate<T: Clone + Send + Sync + 'static>(request: &mut Request<impl Sized>
 async fn first_message<T>(requests: &mut Streaming<T>) -> std::result::Result<Option<T>, Status> {
     let message = tokio::time::timeout(FIRST_MESSAGE_DEADLINE, requests.message()).await;
     message.map_err(|_| Status::deadline_exceeded("the call sent no first message"))?
+}
+
+/// A time from a request, if it is in the range that the agent allows.
+fn within(what: &str, milliseconds: u32, range: RangeInclusive<Duration>) -> Result<Duration> {
+    Some(Duration::from_millis(milliseconds.into()))
+        .filter(|time| range.contains(time))
+        .ok_or_else(|| Kind::Invalid.because(format!("{what} must be from {:?} to {:?}", range.start(), range.end())))
 }
 
 fn no_start() -> Status {

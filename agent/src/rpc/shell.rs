@@ -165,6 +165,7 @@ async fn relay(
                 Event::Stdout(bytes) => Reply::Stdout(bytes),
                 Event::Stderr(bytes) => Reply::Stderr(bytes),
                 Event::Notice(text) => Reply::Notice(text),
+                Event::Started => continue,
                 Event::Exit(status) => return Ok(status),
             };
             sender.send(RunResponse { event: Some(reply) }).await?;

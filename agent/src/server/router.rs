@@ -63,6 +63,8 @@ impl Router {
             v1::shell_service_server::ShellServiceServer::new(handlers()) => MAX_REQUEST_BYTES,
             v1::cp_service_server::CpServiceServer::new(handlers()) => MAX_REQUEST_BYTES,
             v1::capture_service_server::CaptureServiceServer::new(handlers()) => MAX_REQUEST_BYTES,
+            v1::probe_service_server::ProbeServiceServer::new(handlers()) => MAX_REQUEST_BYTES,
+            v1::reach_service_server::ReachServiceServer::new(handlers()) => SMALL_REQUEST_BYTES,
             v1::ps_service_server::PsServiceServer::new(handlers()) => SMALL_REQUEST_BYTES,
             v1::ns_service_server::NsServiceServer::new(handlers()) => SMALL_REQUEST_BYTES,
             v1::inspect_service_server::InspectServiceServer::new(handlers()) => SMALL_REQUEST_BYTES,

@@ -93,12 +93,17 @@ impl Call {
 
     /// Checks the caller's right on `target`, before anything reveals whether it exists.
     /// `detail` is the command line or the filter.
-    pub async fn authorize(self, target: Option<Target>, detail: Vec<String>) -> Result<Session> {
+    pub async fn authorize(mut self, target: Option<Target>, detail: Vec<String>) -> Result<Session> {
         let target = normalize(target, &self.agent.node.name)?;
         let entry = Entry::new(self.caller.name(), self.activity.name, target, detail)?;
         let entry = Arc::new(entry.with_options(&self.options));
-        let permission = Permission { right: self.activity.right, scope: scope_of(&entry.target, &self.agent) };
-        self.caller.require(&permission).await.inspect_err(|fault| entry.log_refusal(fault))?;
+        let mut permission = Permission { right: self.activity.right, scope: scope_of(&entry.target, &self.agent) };
+        let mut decision = self.caller.require(&permission).await;
+        if let (Err(Fault { kind: Kind::Denied, .. }), Some(right)) = (&decision, self.activity.or_right) {
+            (permission.right, self.activity.right) = (right, right);
+            decision = self.caller.require(&permission).await;
+        }
+        decision.inspect_err(|fault| entry.log_refusal(fault))?;
         let _slot = self.agent.session_quota.take(self.caller.name()).inspect_err(|fault| entry.log_refusal(fault))?;
         entry.log_start();
         self.agent.sessions.insert(entry.clone());
@@ -146,6 +151,9 @@ impl Session {
     }
 
     async fn require(&self, permission: Permission, because: &str) -> Result<()> {
+        if self.permissions.lock().unwrap_or_else(PoisonError::into_inner).contains(&permission) {
+            return Ok(());
+        }
         let explain = |fault: Fault| Fault { message: format!("{because}, and {}", fault.message), ..fault };
         self.call
             .caller

@@ -127,6 +127,7 @@ impl Destination {
                 Launch { plan, job: container_job(command), namespace: Some(runtime_mounts), terminals, notice: None }
             }
         };
+        launch.job.bare = program == Program::Bare;
         if let Some(Terminal { term, .. }) = terminal {
             let plausible = !term.is_empty() && term.bytes().all(|byte| byte.is_ascii_graphic());
             launch.job.environment.push(("TERM".into(), if plausible { term.into() } else { "xterm".into() }));

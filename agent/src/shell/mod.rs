@@ -34,6 +34,8 @@ use crate::{
 pub enum Program {
     /// The first word of the command.
     First,
+    /// The same, with no toolbox, as the container's runtime would start it.
+    Bare,
     /// The launcher, with the whole command for its arguments.
     Launcher,
 }
@@ -51,6 +53,7 @@ pub async fn start(host: &Host, request: Request) -> Result<(Input, Output)> {
     let host = host.clone();
     let keeper_gone = CancellationToken::new();
     let when_keeper_exits = keeper_gone.clone().drop_guard();
+    let bare = request.program == Program::Bare;
     let (control, orders, streams, notice) = blocking(move || {
         let launch = request.destination.prepare(
             &host,
@@ -94,5 +97,5 @@ pub async fn start(host: &Host, request: Request) -> Result<(Input, Output)> {
         tokio::net::UnixStream::from_std(control).attempting("use the control socket")?.into_split();
     // If the keeper has failed already, its report says why.
     let _ = sender.write_all(&orders).await;
-    Ok(running::split(streams, reports, Arc::new(sender), keeper_gone, notice))
+    Ok(running::split(streams, reports, Arc::new(sender), keeper_gone, notice, bare))
 }

@@ -28,6 +28,8 @@ const MAX_LEFTOVER_READS: usize = 64;
 const CTRL_D: u8 = 4;
 
 pub enum Event {
+    /// Only for a bare program.
+    Started,
     Stdout(Bytes),
     Stderr(Bytes),
     Notice(String),
@@ -49,7 +51,8 @@ pub struct Control(Arc<OwnedWriteHalf>);
 pub struct Output {
     /// Standard output and standard error, until each ends.
     streams: [Option<End>; 2],
-    terminal: bool,
+    /// Whether what the command leaves in the background ends with it.
+    ends_at_once: bool,
     reports: FramedRead<OwnedReadHalf, LengthDelimitedCodec>,
     control: Control,
     phase: Phase,
@@ -78,6 +81,7 @@ pub fn split(
     orders: Arc<OwnedWriteHalf>,
     keeper_gone: CancellationToken,
     notice: Option<String>,
+    bare: bool,
 ) -> (Input, Output) {
     let (control, terminal) = (Control(orders), streams.stderr.is_none());
     let input = Input {
@@ -89,7 +93,7 @@ pub fn split(
     };
     let output = Output {
         streams: [Some(streams.stdout), streams.stderr],
-        terminal,
+        ends_at_once: terminal || bare,
         reports: LengthDelimitedCodec::builder().max_frame_length(MAX_REPORT_BYTES).new_read(reports),
         control,
         phase: Phase::Running,
@@ -199,11 +203,12 @@ impl Output {
 
     fn hear(&mut self, report: Option<Report>) -> Result<()> {
         match (report, self.phase) {
+            (Some(Report::Started), Phase::Running) => self.queued.push_back(Event::Started),
             (Some(Report::FromToolbox(name)), _) => {
                 self.queued.push_back(Event::Notice(format!("the target has no {name:?}, so the toolbox's runs")));
             }
             (Some(Report::Exited { status, alone: true }), Phase::Running) => self.finish(status),
-            (Some(Report::Exited { status, .. }), Phase::Running) if self.terminal => self.end_the_rest(status),
+            (Some(Report::Exited { status, .. }), Phase::Running) if self.ends_at_once => self.end_the_rest(status),
             (Some(Report::Exited { status, .. }), Phase::Running) => self.phase = Phase::Lingering { status },
             (None, Phase::Lingering { status } | Phase::Ending { status, .. }) => self.finish(status),
             (failure, Phase::Running) => {

@@ -12,8 +12,10 @@ mod install;
 mod logs;
 mod net;
 mod ns;
+mod probe;
 mod proxy;
 mod ps;
+mod reach;
 mod report;
 mod sessions;
 mod shell;
@@ -51,6 +53,10 @@ pub enum Command {
     Disk(disk::Disk),
     /// Read a node's kernel, journal or file logs, or a pod's from disk
     Logs(logs::Logs),
+    /// Run a pod's startup, readiness and liveness probes as the kubelet does
+    Probe(probe::Probe),
+    /// Test a connection from a pod or a node, and name the step that fails
+    Reach(reach::Reach),
     /// Capture packets in a pod or on a node
     Capture(capture::Capture),
     /// Show each change to an object's status, live
@@ -97,6 +103,8 @@ impl Command {
             Self::Top(command) => command.run(globals).await,
             Self::Disk(command) => command.run(globals).await,
             Self::Logs(command) => command.run(globals).await,
+            Self::Probe(command) => command.run(globals).await,
+            Self::Reach(command) => command.run(globals).await,
             Self::Capture(command) => command.run(globals).await,
             Self::Status(command) => command.run(globals, watch::Scope::Status).await,
             Self::Changes(command) => command.run(globals, watch::Scope::Whole).await,

@@ -25,6 +25,15 @@ pub fn age(time: Duration) -> String {
     }
 }
 
+/// A measured time: `0.4ms`, `35ms`, `1.20s`.
+pub fn microseconds(count: u64) -> String {
+    match count {
+        ..9_950 => format!("{:.1}ms", count as f64 / 1e3),
+        9_950..999_500 => format!("{:.0}ms", count as f64 / 1e3),
+        _ => format!("{:.2}s", count as f64 / 1e6),
+    }
+}
+
 /// `1 packet`, `2 packets`.
 pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     let number = number.try_into().unwrap_or(u64::MAX);

@@ -7,7 +7,7 @@ mod resolve;
 use std::fmt;
 
 use clap::Args;
-pub use name::{TargetName, node_name};
+pub use name::{TargetName, Workload, node_name};
 use nodescope_proto::{channel::Channel, v1};
 pub use resolve::{Need, Resolved, get, pods_of_workload, workload_selector};
 

@@ -39,7 +39,7 @@ pub fn default_container(pod: &Pod) -> Option<&str> {
     annotated.filter(|name| names.contains(name)).or(names.first().copied())
 }
 
-fn statuses(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
+pub fn statuses(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
     let lists = pod.status.iter().flat_map(|status| {
         [&status.init_container_statuses, &status.container_statuses, &status.ephemeral_container_statuses]
     });

@@ -5703,6 +5703,1504 @@ pub mod net_service_server {
         const NAME: &'static str = SERVICE_NAME;
     }
 }
+/// A probe, with its port's name and its variables already resolved.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct RunProbeRequest {
+    /// A pod, with a container's name.
+    #[prost(message, optional, tag = "1")]
+    pub target: ::core::option::Option<Target>,
+    /// The pod's primary address, which an action with no host dials.
+    #[prost(string, tag = "6")]
+    pub pod_ip: ::prost::alloc::string::String,
+    /// The probe's timeout, at most ten minutes.
+    #[prost(uint32, tag = "7")]
+    pub timeout_ms: u32,
+    /// How much longer to wait for an answer that the kubelet would miss, at most a minute.
+    #[prost(uint32, tag = "8")]
+    pub overtime_ms: u32,
+    /// Whether a run that ends in an error is tried three times, as by the kubelet.
+    #[prost(bool, tag = "9")]
+    pub retry_errors: bool,
+    /// Whether to try from inside the pod also when the probe passes.
+    #[prost(bool, tag = "10")]
+    pub always_inside: bool,
+    /// How many runs, from 1 to 10,000.
+    #[prost(uint32, tag = "11")]
+    pub runs: u32,
+    /// The time from the start of one run to the next, from 100 ms to ten minutes. Runs never overlap.
+    #[prost(uint32, tag = "12")]
+    pub interval_ms: u32,
+    /// The kubelet's User-Agent.
+    #[prost(string, tag = "13")]
+    pub user_agent: ::prost::alloc::string::String,
+    /// What the probe does.
+    #[prost(oneof = "run_probe_request::Action", tags = "2, 3, 4, 5")]
+    pub action: ::core::option::Option<run_probe_request::Action>,
+}
+/// Nested message and enum types in `RunProbeRequest`.
+pub mod run_probe_request {
+    /// What the probe does.
+    #[derive(Clone, PartialEq, ::prost::Oneof)]
+    pub enum Action {
+        /// Runs a command in the container.
+        #[prost(message, tag = "2")]
+        Exec(super::ExecAction),
+        /// Sends a GET request.
+        #[prost(message, tag = "3")]
+        Http(super::HttpAction),
+        /// Opens a connection.
+        #[prost(message, tag = "4")]
+        Tcp(super::TcpAction),
+        /// Calls the gRPC health service.
+        #[prost(message, tag = "5")]
+        Grpc(super::GrpcAction),
+    }
+}
+/// A command, which no shell parses.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ExecAction {
+    /// The program and its arguments.
+    #[prost(string, repeated, tag = "1")]
+    pub command: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
+/// A GET request.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct HttpAction {
+    /// A name or an address. Empty means the pod's.
+    #[prost(string, tag = "1")]
+    pub host: ::prost::alloc::string::String,
+    /// The port.
+    #[prost(uint32, tag = "2")]
+    pub port: u32,
+    /// The path, with any query, as the pod's spec has it.
+    #[prost(string, tag = "3")]
+    pub path: ::prost::alloc::string::String,
+    /// Whether to use HTTPS.
+    #[prost(bool, tag = "4")]
+    pub tls: bool,
+    /// The spec's headers, in order.
+    #[prost(message, repeated, tag = "5")]
+    pub headers: ::prost::alloc::vec::Vec<HttpHeader>,
+    /// Whether to speak HTTP/2 without TLS.
+    #[prost(bool, tag = "6")]
+    pub cleartext_http2: bool,
+}
+/// One header of a request.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct HttpHeader {
+    /// Its name.
+    #[prost(string, tag = "1")]
+    pub name: ::prost::alloc::string::String,
+    /// Its value.
+    #[prost(string, tag = "2")]
+    pub value: ::prost::alloc::string::String,
+}
+/// A TCP handshake.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct TcpAction {
+    /// A name or an address. Empty means the pod's.
+    #[prost(string, tag = "1")]
+    pub host: ::prost::alloc::string::String,
+    /// The port.
+    #[prost(uint32, tag = "2")]
+    pub port: u32,
+}
+/// A call of grpc.health.v1.Health/Check at the pod's address.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct GrpcAction {
+    /// The port.
+    #[prost(uint32, tag = "1")]
+    pub port: u32,
+    /// The service to ask about.
+    #[prost(string, tag = "2")]
+    pub service: ::prost::alloc::string::String,
+    /// Whether to use TLS.
+    #[prost(bool, tag = "3")]
+    pub tls: bool,
+}
+/// One run.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct RunProbeResponse {
+    /// What the kubelet would have seen.
+    #[prost(message, optional, tag = "1")]
+    pub attempt: ::core::option::Option<ProbeAttempt>,
+    /// After a timeout, how the same attempt ended, if it did so within the overtime.
+    #[prost(message, optional, tag = "2")]
+    pub late: ::core::option::Option<ProbeAttempt>,
+    /// The same request from the pod's network namespace: to its primary address, and until one
+    /// accepts the connection, to its other addresses and to loopback.
+    #[prost(message, repeated, tag = "3")]
+    pub inside: ::prost::alloc::vec::Vec<ProbeAttempt>,
+}
+/// One attempt.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ProbeAttempt {
+    /// The verdict.
+    #[prost(enumeration = "ProbeOutcome", tag = "1")]
+    #[serde(serialize_with = "crate::json::name::<ProbeOutcome, _>")]
+    pub outcome: i32,
+    /// What lies behind it.
+    #[prost(enumeration = "ProbeCause", optional, tag = "2")]
+    #[serde(serialize_with = "crate::json::optional_name::<ProbeCause, _>")]
+    pub cause: ::core::option::Option<i32>,
+    /// The same in words, close to those of the kubelet's event.
+    #[prost(string, tag = "3")]
+    pub message: ::prost::alloc::string::String,
+    /// The address and port that were dialled last.
+    #[prost(string, optional, tag = "4")]
+    pub address: ::core::option::Option<::prost::alloc::string::String>,
+    /// How long it took. For a command, that is from its start.
+    #[prost(uint64, tag = "5")]
+    pub elapsed_microseconds: u64,
+    /// When the first connection was made, if one was.
+    #[prost(uint64, optional, tag = "6")]
+    pub connect_microseconds: ::core::option::Option<u64>,
+    /// The last HTTP status.
+    #[prost(uint32, optional, tag = "7")]
+    pub http_status: ::core::option::Option<u32>,
+    /// The serving status, such as NOT_SERVING, or the call's error code, such as Unimplemented.
+    #[prost(string, optional, tag = "8")]
+    pub grpc_status: ::core::option::Option<::prost::alloc::string::String>,
+    /// The command's exit status, 128+N after signal N.
+    #[prost(uint32, optional, tag = "9")]
+    pub exit_status: ::core::option::Option<u32>,
+    /// Each redirect's URL, whether it was followed or not.
+    #[prost(string, repeated, tag = "10")]
+    pub redirects: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    /// The first 10,240 bytes of the body, or of standard output followed by standard error.
+    #[prost(string, tag = "11")]
+    pub output: ::prost::alloc::string::String,
+    /// Whether the output reached that limit.
+    #[prost(bool, tag = "12")]
+    pub output_truncated: bool,
+    /// How many tries it took.
+    #[prost(uint32, tag = "13")]
+    pub tries: u32,
+}
+/// What the kubelet makes of an attempt.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum ProbeOutcome {
+    /// Not known to this version.
+    Unspecified = 0,
+    /// It counts as a success.
+    Success = 1,
+    /// It counts as a failure.
+    Failure = 2,
+    /// It is thrown away, and counts as neither.
+    Error = 3,
+    /// There was no attempt, and so there is no verdict.
+    NotRun = 4,
+}
+impl ProbeOutcome {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "PROBE_OUTCOME_UNSPECIFIED",
+            Self::Success => "PROBE_OUTCOME_SUCCESS",
+            Self::Failure => "PROBE_OUTCOME_FAILURE",
+            Self::Error => "PROBE_OUTCOME_ERROR",
+            Self::NotRun => "PROBE_OUTCOME_NOT_RUN",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "PROBE_OUTCOME_UNSPECIFIED" => Some(Self::Unspecified),
+            "PROBE_OUTCOME_SUCCESS" => Some(Self::Success),
+            "PROBE_OUTCOME_FAILURE" => Some(Self::Failure),
+            "PROBE_OUTCOME_ERROR" => Some(Self::Error),
+            "PROBE_OUTCOME_NOT_RUN" => Some(Self::NotRun),
+            _ => None,
+        }
+    }
+}
+/// Why an attempt was not a plain success.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum ProbeCause {
+    /// It was a plain success.
+    Unspecified = 0,
+    /// The host's name did not resolve.
+    Dns = 1,
+    /// The connection was refused.
+    Refused = 2,
+    /// The address could not be reached.
+    Unreachable = 3,
+    /// The time ran out. `connect_microseconds` tells whether a connection was made.
+    Timeout = 4,
+    /// TLS failed.
+    Tls = 5,
+    /// The server closed the connection, or speaks another protocol.
+    Protocol = 6,
+    /// The HTTP status, gRPC status or exit status says so.
+    Status = 7,
+    /// A redirect was not followed, which passes with a warning, or could not be.
+    Redirect = 8,
+    /// The body broke off.
+    Body = 9,
+    /// The command could not be started.
+    CannotStart = 10,
+    /// The probe's own definition cannot be used, such as a port name that the container lacks.
+    Definition = 11,
+    /// The container is not running. A probe that was not run for no cause is one that nodescope could not run.
+    NotRunning = 12,
+}
+impl ProbeCause {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "PROBE_CAUSE_UNSPECIFIED",
+            Self::Dns => "PROBE_CAUSE_DNS",
+            Self::Refused => "PROBE_CAUSE_REFUSED",
+            Self::Unreachable => "PROBE_CAUSE_UNREACHABLE",
+            Self::Timeout => "PROBE_CAUSE_TIMEOUT",
+            Self::Tls => "PROBE_CAUSE_TLS",
+            Self::Protocol => "PROBE_CAUSE_PROTOCOL",
+            Self::Status => "PROBE_CAUSE_STATUS",
+            Self::Redirect => "PROBE_CAUSE_REDIRECT",
+            Self::Body => "PROBE_CAUSE_BODY",
+            Self::CannotStart => "PROBE_CAUSE_CANNOT_START",
+            Self::Definition => "PROBE_CAUSE_DEFINITION",
+            Self::NotRunning => "PROBE_CAUSE_NOT_RUNNING",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "PROBE_CAUSE_UNSPECIFIED" => Some(Self::Unspecified),
+            "PROBE_CAUSE_DNS" => Some(Self::Dns),
+            "PROBE_CAUSE_REFUSED" => Some(Self::Refused),
+            "PROBE_CAUSE_UNREACHABLE" => Some(Self::Unreachable),
+            "PROBE_CAUSE_TIMEOUT" => Some(Self::Timeout),
+            "PROBE_CAUSE_TLS" => Some(Self::Tls),
+            "PROBE_CAUSE_PROTOCOL" => Some(Self::Protocol),
+            "PROBE_CAUSE_STATUS" => Some(Self::Status),
+            "PROBE_CAUSE_REDIRECT" => Some(Self::Redirect),
+            "PROBE_CAUSE_BODY" => Some(Self::Body),
+            "PROBE_CAUSE_CANNOT_START" => Some(Self::CannotStart),
+            "PROBE_CAUSE_DEFINITION" => Some(Self::Definition),
+            "PROBE_CAUSE_NOT_RUNNING" => Some(Self::NotRunning),
+            _ => None,
+        }
+    }
+}
+/// Generated client implementations.
+pub mod probe_service_client {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    use tonic::codegen::http::Uri;
+    /// A container's probes, run as the kubelet runs them.
+    #[derive(Debug, Clone)]
+    pub struct ProbeServiceClient<T> {
+        inner: tonic::client::Grpc<T>,
+    }
+    impl<T> ProbeServiceClient<T>
+    where
+        T: tonic::client::GrpcService<tonic::body::Body>,
+        T::Error: Into<StdError>,
+        T::ResponseBody: Body<Data = Bytes> + std::marker::Send + 'static,
+        <T::ResponseBody as Body>::Error: Into<StdError> + std::marker::Send,
+    {
+        pub fn new(inner: T) -> Self {
+            let inner = tonic::client::Grpc::new(inner);
+            Self { inner }
+        }
+        pub fn with_origin(inner: T, origin: Uri) -> Self {
+            let inner = tonic::client::Grpc::with_origin(inner, origin);
+            Self { inner }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> ProbeServiceClient<InterceptedService<T, F>>
+        where
+            F: tonic::service::Interceptor,
+            T::ResponseBody: Default,
+            T: tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+                Response = http::Response<
+                    <T as tonic::client::GrpcService<tonic::body::Body>>::ResponseBody,
+                >,
+            >,
+            <T as tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+            >>::Error: Into<StdError> + std::marker::Send + std::marker::Sync,
+        {
+            ProbeServiceClient::new(InterceptedService::new(inner, interceptor))
+        }
+        /// Compress requests with the given encoding.
+        ///
+        /// This requires the server to support it otherwise it might respond with an
+        /// error.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.send_compressed(encoding);
+            self
+        }
+        /// Enable decompressing responses.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.accept_compressed(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_decoding_message_size(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_encoding_message_size(limit);
+            self
+        }
+        /// Runs one probe, and answers once for each run. Needs `exec` on the target.
+        ///
+        /// It needs `exec` on the node as well to dial anything but the addresses that the container runtime gave the pod,
+        /// and for a pod that shares the node's network. No run starts after ten minutes: call again for more.
+        pub async fn run_probe(
+            &mut self,
+            request: impl tonic::IntoRequest<super::RunProbeRequest>,
+        ) -> std::result::Result<
+            tonic::Response<tonic::codec::Streaming<super::RunProbeResponse>>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/nodescope.v1.ProbeService/RunProbe",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("nodescope.v1.ProbeService", "RunProbe"));
+            self.inner.server_streaming(req, path, codec).await
+        }
+    }
+}
+/// Generated server implementations.
+pub mod probe_service_server {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    /// Generated trait containing gRPC methods that should be implemented for use with ProbeServiceServer.
+    #[async_trait]
+    pub trait ProbeService: std::marker::Send + std::marker::Sync + 'static {
+        /// Server streaming response type for the RunProbe method.
+        type RunProbeStream: tonic::codegen::tokio_stream::Stream<
+                Item = std::result::Result<super::RunProbeResponse, tonic::Status>,
+            >
+            + std::marker::Send
+            + 'static;
+        /// Runs one probe, and answers once for each run. Needs `exec` on the target.
+        ///
+        /// It needs `exec` on the node as well to dial anything but the addresses that the container runtime gave the pod,
+        /// and for a pod that shares the node's network. No run starts after ten minutes: call again for more.
+        async fn run_probe(
+            &self,
+            request: tonic::Request<super::RunProbeRequest>,
+        ) -> std::result::Result<tonic::Response<Self::RunProbeStream>, tonic::Status>;
+    }
+    /// A container's probes, run as the kubelet runs them.
+    #[derive(Debug)]
+    pub struct ProbeServiceServer<T> {
+        inner: Arc<T>,
+        accept_compression_encodings: EnabledCompressionEncodings,
+        send_compression_encodings: EnabledCompressionEncodings,
+        max_decoding_message_size: Option<usize>,
+        max_encoding_message_size: Option<usize>,
+    }
+    impl<T> ProbeServiceServer<T> {
+        pub fn new(inner: T) -> Self {
+            Self::from_arc(Arc::new(inner))
+        }
+        pub fn from_arc(inner: Arc<T>) -> Self {
+            Self {
+                inner,
+                accept_compression_encodings: Default::default(),
+                send_compression_encodings: Default::default(),
+                max_decoding_message_size: None,
+                max_encoding_message_size: None,
+            }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> InterceptedService<Self, F>
+        where
+            F: tonic::service::Interceptor,
+        {
+            InterceptedService::new(Self::new(inner), interceptor)
+        }
+        /// Enable decompressing requests with the given encoding.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.accept_compression_encodings.enable(encoding);
+            self
+        }
+        /// Compress responses with the given encoding, if the client supports it.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.send_compression_encodings.enable(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.max_decoding_message_size = Some(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.max_encoding_message_size = Some(limit);
+            self
+        }
+    }
+    impl<T, B> tonic::codegen::Service<http::Request<B>> for ProbeServiceServer<T>
+    where
+        T: ProbeService,
+        B: Body + std::marker::Send + 'static,
+        B::Error: Into<StdError> + std::marker::Send + 'static,
+    {
+        type Response = http::Response<tonic::body::Body>;
+        type Error = std::convert::Infallible;
+        type Future = BoxFuture<Self::Response, Self::Error>;
+        fn poll_ready(
+            &mut self,
+            _cx: &mut Context<'_>,
+        ) -> Poll<std::result::Result<(), Self::Error>> {
+            Poll::Ready(Ok(()))
+        }
+        fn call(&mut self, req: http::Request<B>) -> Self::Future {
+            match req.uri().path() {
+                "/nodescope.v1.ProbeService/RunProbe" => {
+                    #[allow(non_camel_case_types)]
+                    struct RunProbeSvc<T: ProbeService>(pub Arc<T>);
+                    impl<
+                        T: ProbeService,
+                    > tonic::server::ServerStreamingService<super::RunProbeRequest>
+                    for RunProbeSvc<T> {
+                        type Response = super::RunProbeResponse;
+                        type ResponseStream = T::RunProbeStream;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::ResponseStream>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::RunProbeRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as ProbeService>::run_probe(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = RunProbeSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.server_streaming(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                _ => {
+                    Box::pin(async move {
+                        let mut response = http::Response::new(
+                            tonic::body::Body::default(),
+                        );
+                        let headers = response.headers_mut();
+                        headers
+                            .insert(
+                                tonic::Status::GRPC_STATUS,
+                                (tonic::Code::Unimplemented as i32).into(),
+                            );
+                        headers
+                            .insert(
+                                http::header::CONTENT_TYPE,
+                                tonic::metadata::GRPC_CONTENT_TYPE,
+                            );
+                        Ok(response)
+                    })
+                }
+            }
+        }
+    }
+    impl<T> Clone for ProbeServiceServer<T> {
+        fn clone(&self) -> Self {
+            let inner = self.inner.clone();
+            Self {
+                inner,
+                accept_compression_encodings: self.accept_compression_encodings,
+                send_compression_encodings: self.send_compression_encodings,
+                max_decoding_message_size: self.max_decoding_message_size,
+                max_encoding_message_size: self.max_encoding_message_size,
+            }
+        }
+    }
+    /// Generated gRPC service name
+    pub const SERVICE_NAME: &str = "nodescope.v1.ProbeService";
+    impl<T> tonic::server::NamedService for ProbeServiceServer<T> {
+        const NAME: &'static str = SERVICE_NAME;
+    }
+}
+/// A name to resolve.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ResolveNameRequest {
+    /// A node, a pod or one container.
+    #[prost(message, optional, tag = "1")]
+    pub target: ::core::option::Option<Target>,
+    /// The name.
+    #[prost(string, tag = "2")]
+    pub name: ::prost::alloc::string::String,
+    /// How long each query may take, at most 30 seconds. No query starts after a minute.
+    #[prost(uint32, tag = "3")]
+    pub timeout_ms: u32,
+}
+/// The answer.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct ResolveNameResponse {
+    /// What happened.
+    #[prost(message, optional, tag = "1")]
+    pub lookup: ::core::option::Option<NameLookup>,
+}
+/// Every step of resolving one name.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct NameLookup {
+    /// The target's resolv.conf, if it has one.
+    #[prost(message, optional, tag = "1")]
+    pub resolver: ::core::option::Option<ResolverConfig>,
+    /// Whether the hosts file had the name, so that nothing was asked.
+    #[prost(bool, tag = "2")]
+    pub from_hosts_file: bool,
+    /// The queries, in order.
+    #[prost(message, repeated, tag = "3")]
+    pub queries: ::prost::alloc::vec::Vec<DnsQuery>,
+    /// The full name that had addresses.
+    #[prost(string, optional, tag = "4")]
+    pub name: ::core::option::Option<::prost::alloc::string::String>,
+    /// Those addresses, IPv4 first.
+    #[prost(string, repeated, tag = "5")]
+    pub addresses: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
+/// One question to one server.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct DnsQuery {
+    /// The name, with its search domain.
+    #[prost(string, tag = "1")]
+    pub name: ::prost::alloc::string::String,
+    /// A or AAAA.
+    #[prost(string, tag = "2")]
+    pub record: ::prost::alloc::string::String,
+    /// The server's address.
+    #[prost(string, tag = "3")]
+    pub server: ::prost::alloc::string::String,
+    /// Whether it went over TCP.
+    #[prost(bool, tag = "4")]
+    pub tcp: bool,
+    /// How it ended.
+    #[prost(enumeration = "DnsResult", tag = "5")]
+    #[serde(serialize_with = "crate::json::name::<DnsResult, _>")]
+    pub result: i32,
+    /// The system's error, if there was one.
+    #[prost(string, optional, tag = "6")]
+    pub error: ::core::option::Option<::prost::alloc::string::String>,
+    /// The first 64 addresses.
+    #[prost(string, repeated, tag = "7")]
+    pub addresses: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    /// How long it took.
+    #[prost(uint64, tag = "8")]
+    pub elapsed_microseconds: u64,
+}
+/// Peers to try, all at once.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct DialPeersRequest {
+    /// A node, a pod or one container.
+    #[prost(message, optional, tag = "1")]
+    pub target: ::core::option::Option<Target>,
+    /// How.
+    #[prost(enumeration = "DialProtocol", tag = "2")]
+    pub protocol: i32,
+    /// At most 64, each as ADDRESS:PORT or \[ADDRESS\]:PORT. ICMP ignores the port.
+    #[prost(string, repeated, tag = "3")]
+    pub peers: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    /// How long each may take, at most 30 seconds.
+    #[prost(uint32, tag = "4")]
+    pub timeout_ms: u32,
+}
+/// The answer.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct DialPeersResponse {
+    /// One for each peer, in order.
+    #[prost(message, repeated, tag = "1")]
+    pub dials: ::prost::alloc::vec::Vec<Dial>,
+}
+/// One try of one peer.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct Dial {
+    /// The peer's address.
+    #[prost(string, tag = "1")]
+    pub address: ::prost::alloc::string::String,
+    /// Its port. Absent for ICMP.
+    #[prost(uint32, optional, tag = "2")]
+    pub port: ::core::option::Option<u32>,
+    /// How it ended.
+    #[prost(enumeration = "DialResult", tag = "3")]
+    #[serde(serialize_with = "crate::json::name::<DialResult, _>")]
+    pub result: i32,
+    /// The system's error, if there was one.
+    #[prost(string, optional, tag = "4")]
+    pub error: ::core::option::Option<::prost::alloc::string::String>,
+    /// How long it took.
+    #[prost(uint64, tag = "5")]
+    pub elapsed_microseconds: u64,
+    /// The route that the kernel picks, if it has one.
+    #[prost(message, optional, tag = "6")]
+    pub route: ::core::option::Option<NetRoute>,
+    /// After a failure, the neighbour entry of the next hop, if there is one.
+    #[prost(message, optional, tag = "7")]
+    pub neighbour: ::core::option::Option<NetNeighbour>,
+}
+/// An address to send echo requests to, which must not be fragmented. At most 64 are sent.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct MeasurePathRequest {
+    /// A node, a pod or one container.
+    #[prost(message, optional, tag = "1")]
+    pub target: ::core::option::Option<Target>,
+    /// The address.
+    #[prost(string, tag = "2")]
+    pub address: ::prost::alloc::string::String,
+    /// How long the first reply may take, at most 30 seconds.
+    #[prost(uint32, tag = "3")]
+    pub timeout_ms: u32,
+}
+/// The answer.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct MeasurePathResponse {
+    /// What was found.
+    #[prost(message, optional, tag = "1")]
+    pub path: ::core::option::Option<PathMtu>,
+}
+/// The sizes of packet that a path carries, with their IP headers.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct PathMtu {
+    /// The address.
+    #[prost(string, tag = "1")]
+    pub address: ::prost::alloc::string::String,
+    /// The largest that the target would send there, before the test.
+    #[prost(uint32, tag = "2")]
+    pub local_mtu: u32,
+    /// The largest that was answered. Absent if not even a small one was.
+    #[prost(uint32, optional, tag = "3")]
+    pub path_mtu: ::core::option::Option<u32>,
+    /// Whether larger ones vanish, with no "fragmentation needed" to tell the sender.
+    #[prost(bool, tag = "4")]
+    pub black_hole: bool,
+}
+/// The first message says where to count. A second, whatever it holds, stops the count.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct CountDropsRequest {
+    /// A node, a pod or one container.
+    #[prost(message, optional, tag = "1")]
+    pub target: ::core::option::Option<Target>,
+}
+/// The first is empty. The second has the result.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct CountDropsResponse {
+    /// The rules whose counters rose, and had stood still for half a second before.
+    #[prost(message, repeated, tag = "1")]
+    pub drops: ::prost::alloc::vec::Vec<FirewallDrop>,
+    /// Those that were rising already.
+    #[prost(message, repeated, tag = "2")]
+    pub busy_drops: ::prost::alloc::vec::Vec<FirewallDrop>,
+    /// What could not be read.
+    #[prost(string, repeated, tag = "3")]
+    pub notices: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
+/// How a query ended.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum DnsResult {
+    /// Not known to this version.
+    Unspecified = 0,
+    /// With addresses.
+    Answered = 1,
+    /// The name exists, with no address of this type.
+    NoData = 2,
+    /// The name does not exist.
+    Nxdomain = 3,
+    /// The server could not find out.
+    Servfail = 4,
+    /// The server would not answer, by any other code.
+    Refused = 5,
+    /// Nothing came back.
+    Timeout = 6,
+    /// The server could not be reached, or nothing listens there.
+    Unreachable = 7,
+    /// What came back was no DNS answer.
+    Malformed = 8,
+}
+impl DnsResult {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "DNS_RESULT_UNSPECIFIED",
+            Self::Answered => "DNS_RESULT_ANSWERED",
+            Self::NoData => "DNS_RESULT_NO_DATA",
+            Self::Nxdomain => "DNS_RESULT_NXDOMAIN",
+            Self::Servfail => "DNS_RESULT_SERVFAIL",
+            Self::Refused => "DNS_RESULT_REFUSED",
+            Self::Timeout => "DNS_RESULT_TIMEOUT",
+            Self::Unreachable => "DNS_RESULT_UNREACHABLE",
+            Self::Malformed => "DNS_RESULT_MALFORMED",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "DNS_RESULT_UNSPECIFIED" => Some(Self::Unspecified),
+            "DNS_RESULT_ANSWERED" => Some(Self::Answered),
+            "DNS_RESULT_NO_DATA" => Some(Self::NoData),
+            "DNS_RESULT_NXDOMAIN" => Some(Self::Nxdomain),
+            "DNS_RESULT_SERVFAIL" => Some(Self::Servfail),
+            "DNS_RESULT_REFUSED" => Some(Self::Refused),
+            "DNS_RESULT_TIMEOUT" => Some(Self::Timeout),
+            "DNS_RESULT_UNREACHABLE" => Some(Self::Unreachable),
+            "DNS_RESULT_MALFORMED" => Some(Self::Malformed),
+            _ => None,
+        }
+    }
+}
+/// How to try a peer.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum DialProtocol {
+    /// Not known to this version.
+    Unspecified = 0,
+    /// A handshake.
+    Tcp = 1,
+    /// One datagram: a DNS query to port 53, and an empty one to any other.
+    Udp = 2,
+    /// An echo request.
+    Icmp = 3,
+}
+impl DialProtocol {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "DIAL_PROTOCOL_UNSPECIFIED",
+            Self::Tcp => "DIAL_PROTOCOL_TCP",
+            Self::Udp => "DIAL_PROTOCOL_UDP",
+            Self::Icmp => "DIAL_PROTOCOL_ICMP",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "DIAL_PROTOCOL_UNSPECIFIED" => Some(Self::Unspecified),
+            "DIAL_PROTOCOL_TCP" => Some(Self::Tcp),
+            "DIAL_PROTOCOL_UDP" => Some(Self::Udp),
+            "DIAL_PROTOCOL_ICMP" => Some(Self::Icmp),
+            _ => None,
+        }
+    }
+}
+/// How trying a peer ended.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum DialResult {
+    /// Not known to this version.
+    Unspecified = 0,
+    /// It accepted the connection, or replied.
+    Answered = 1,
+    /// It, or something on the way, said that the port is closed.
+    Refused = 2,
+    /// Nothing came back.
+    Timeout = 3,
+    /// The next hop did not answer, or a router said that it cannot get there.
+    Unreachable = 4,
+    /// The target has no route there.
+    NoRoute = 5,
+    /// Any other error, such as the target's own firewall refusing to send.
+    Failed = 6,
+}
+impl DialResult {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "DIAL_RESULT_UNSPECIFIED",
+            Self::Answered => "DIAL_RESULT_ANSWERED",
+            Self::Refused => "DIAL_RESULT_REFUSED",
+            Self::Timeout => "DIAL_RESULT_TIMEOUT",
+            Self::Unreachable => "DIAL_RESULT_UNREACHABLE",
+            Self::NoRoute => "DIAL_RESULT_NO_ROUTE",
+            Self::Failed => "DIAL_RESULT_FAILED",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "DIAL_RESULT_UNSPECIFIED" => Some(Self::Unspecified),
+            "DIAL_RESULT_ANSWERED" => Some(Self::Answered),
+            "DIAL_RESULT_REFUSED" => Some(Self::Refused),
+            "DIAL_RESULT_TIMEOUT" => Some(Self::Timeout),
+            "DIAL_RESULT_UNREACHABLE" => Some(Self::Unreachable),
+            "DIAL_RESULT_NO_ROUTE" => Some(Self::NoRoute),
+            "DIAL_RESULT_FAILED" => Some(Self::Failed),
+            _ => None,
+        }
+    }
+}
+/// Generated client implementations.
+pub mod reach_service_client {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    use tonic::codegen::http::Uri;
+    /// The steps of a connection, each tried from a target's network namespace.
+    /// Each method needs `exec` on the target, and on the node for a pod that shares its network.
+    #[derive(Debug, Clone)]
+    pub struct ReachServiceClient<T> {
+        inner: tonic::client::Grpc<T>,
+    }
+    impl<T> ReachServiceClient<T>
+    where
+        T: tonic::client::GrpcService<tonic::body::Body>,
+        T::Error: Into<StdError>,
+        T::ResponseBody: Body<Data = Bytes> + std::marker::Send + 'static,
+        <T::ResponseBody as Body>::Error: Into<StdError> + std::marker::Send,
+    {
+        pub fn new(inner: T) -> Self {
+            let inner = tonic::client::Grpc::new(inner);
+            Self { inner }
+        }
+        pub fn with_origin(inner: T, origin: Uri) -> Self {
+            let inner = tonic::client::Grpc::with_origin(inner, origin);
+            Self { inner }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> ReachServiceClient<InterceptedService<T, F>>
+        where
+            F: tonic::service::Interceptor,
+            T::ResponseBody: Default,
+            T: tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+                Response = http::Response<
+                    <T as tonic::client::GrpcService<tonic::body::Body>>::ResponseBody,
+                >,
+            >,
+            <T as tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+            >>::Error: Into<StdError> + std::marker::Send + std::marker::Sync,
+        {
+            ReachServiceClient::new(InterceptedService::new(inner, interceptor))
+        }
+        /// Compress requests with the given encoding.
+        ///
+        /// This requires the server to support it otherwise it might respond with an
+        /// error.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.send_compressed(encoding);
+            self
+        }
+        /// Enable decompressing responses.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.accept_compressed(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_decoding_message_size(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_encoding_message_size(limit);
+            self
+        }
+        /// Resolves a name by the target's own hosts file and resolv.conf. Answers once.
+        pub async fn resolve_name(
+            &mut self,
+            request: impl tonic::IntoRequest<super::ResolveNameRequest>,
+        ) -> std::result::Result<
+            tonic::Response<tonic::codec::Streaming<super::ResolveNameResponse>>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/nodescope.v1.ReachService/ResolveName",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("nodescope.v1.ReachService", "ResolveName"));
+            self.inner.server_streaming(req, path, codec).await
+        }
+        /// Tries each peer. Answers once.
+        pub async fn dial_peers(
+            &mut self,
+            request: impl tonic::IntoRequest<super::DialPeersRequest>,
+        ) -> std::result::Result<
+            tonic::Response<tonic::codec::Streaming<super::DialPeersResponse>>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/nodescope.v1.ReachService/DialPeers",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("nodescope.v1.ReachService", "DialPeers"));
+            self.inner.server_streaming(req, path, codec).await
+        }
+        /// Finds the largest packet that reaches an address and comes back. Answers once.
+        pub async fn measure_path(
+            &mut self,
+            request: impl tonic::IntoRequest<super::MeasurePathRequest>,
+        ) -> std::result::Result<
+            tonic::Response<tonic::codec::Streaming<super::MeasurePathResponse>>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/nodescope.v1.ReachService/MeasurePath",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("nodescope.v1.ReachService", "MeasurePath"));
+            self.inner.server_streaming(req, path, codec).await
+        }
+        /// Finds the firewall rules that discard packets while the client tries something. `inspect` will do as well.
+        ///
+        /// The first answer says that counting has begun. The second follows the client's second message, or comes
+        /// after two minutes.
+        pub async fn count_drops(
+            &mut self,
+            request: impl tonic::IntoStreamingRequest<Message = super::CountDropsRequest>,
+        ) -> std::result::Result<
+            tonic::Response<tonic::codec::Streaming<super::CountDropsResponse>>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/nodescope.v1.ReachService/CountDrops",
+            );
+            let mut req = request.into_streaming_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("nodescope.v1.ReachService", "CountDrops"));
+            self.inner.streaming(req, path, codec).await
+        }
+    }
+}
+/// Generated server implementations.
+pub mod reach_service_server {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    /// Generated trait containing gRPC methods that should be implemented for use with ReachServiceServer.
+    #[async_trait]
+    pub trait ReachService: std::marker::Send + std::marker::Sync + 'static {
+        /// Server streaming response type for the ResolveName method.
+        type ResolveNameStream: tonic::codegen::tokio_stream::Stream<
+                Item = std::result::Result<super::ResolveNameResponse, tonic::Status>,
+            >
+            + std::marker::Send
+            + 'static;
+        /// Resolves a name by the target's own hosts file and resolv.conf. Answers once.
+        async fn resolve_name(
+            &self,
+            request: tonic::Request<super::ResolveNameRequest>,
+        ) -> std::result::Result<
+            tonic::Response<Self::ResolveNameStream>,
+            tonic::Status,
+        >;
+        /// Server streaming response type for the DialPeers method.
+        type DialPeersStream: tonic::codegen::tokio_stream::Stream<
+                Item = std::result::Result<super::DialPeersResponse, tonic::Status>,
+            >
+            + std::marker::Send
+            + 'static;
+        /// Tries each peer. Answers once.
+        async fn dial_peers(
+            &self,
+            request: tonic::Request<super::DialPeersRequest>,
+        ) -> std::result::Result<tonic::Response<Self::DialPeersStream>, tonic::Status>;
+        /// Server streaming response type for the MeasurePath method.
+        type MeasurePathStream: tonic::codegen::tokio_stream::Stream<
+                Item = std::result::Result<super::MeasurePathResponse, tonic::Status>,
+            >
+            + std::marker::Send
+            + 'static;
+        /// Finds the largest packet that reaches an address and comes back. Answers once.
+        async fn measure_path(
+            &self,
+            request: tonic::Request<super::MeasurePathRequest>,
+        ) -> std::result::Result<
+            tonic::Response<Self::MeasurePathStream>,
+            tonic::Status,
+        >;
+        /// Server streaming response type for the CountDrops method.
+        type CountDropsStream: tonic::codegen::tokio_stream::Stream<
+                Item = std::result::Result<super::CountDropsResponse, tonic::Status>,
+            >
+            + std::marker::Send
+            + 'static;
+        /// Finds the firewall rules that discard packets while the client tries something. `inspect` will do as well.
+        ///
+        /// The first answer says that counting has begun. The second follows the client's second message, or comes
+        /// after two minutes.
+        async fn count_drops(
+            &self,
+            request: tonic::Request<tonic::Streaming<super::CountDropsRequest>>,
+        ) -> std::result::Result<tonic::Response<Self::CountDropsStream>, tonic::Status>;
+    }
+    /// The steps of a connection, each tried from a target's network namespace.
+    /// Each method needs `exec` on the target, and on the node for a pod that shares its network.
+    #[derive(Debug)]
+    pub struct ReachServiceServer<T> {
+        inner: Arc<T>,
+        accept_compression_encodings: EnabledCompressionEncodings,
+        send_compression_encodings: EnabledCompressionEncodings,
+        max_decoding_message_size: Option<usize>,
+        max_encoding_message_size: Option<usize>,
+    }
+    impl<T> ReachServiceServer<T> {
+        pub fn new(inner: T) -> Self {
+            Self::from_arc(Arc::new(inner))
+        }
+        pub fn from_arc(inner: Arc<T>) -> Self {
+            Self {
+                inner,
+                accept_compression_encodings: Default::default(),
+                send_compression_encodings: Default::default(),
+                max_decoding_message_size: None,
+                max_encoding_message_size: None,
+            }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> InterceptedService<Self, F>
+        where
+            F: tonic::service::Interceptor,
+        {
+            InterceptedService::new(Self::new(inner), interceptor)
+        }
+        /// Enable decompressing requests with the given encoding.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.accept_compression_encodings.enable(encoding);
+            self
+        }
+        /// Compress responses with the given encoding, if the client supports it.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.send_compression_encodings.enable(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.max_decoding_message_size = Some(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.max_encoding_message_size = Some(limit);
+            self
+        }
+    }
+    impl<T, B> tonic::codegen::Service<http::Request<B>> for ReachServiceServer<T>
+    where
+        T: ReachService,
+        B: Body + std::marker::Send + 'static,
+        B::Error: Into<StdError> + std::marker::Send + 'static,
+    {
+        type Response = http::Response<tonic::body::Body>;
+        type Error = std::convert::Infallible;
+        type Future = BoxFuture<Self::Response, Self::Error>;
+        fn poll_ready(
+            &mut self,
+            _cx: &mut Context<'_>,
+        ) -> Poll<std::result::Result<(), Self::Error>> {
+            Poll::Ready(Ok(()))
+        }
+        fn call(&mut self, req: http::Request<B>) -> Self::Future {
+            match req.uri().path() {
+                "/nodescope.v1.ReachService/ResolveName" => {
+                    #[allow(non_camel_case_types)]
+                    struct ResolveNameSvc<T: ReachService>(pub Arc<T>);
+                    impl<
+                        T: ReachService,
+                    > tonic::server::ServerStreamingService<super::ResolveNameRequest>
+                    for ResolveNameSvc<T> {
+                        type Response = super::ResolveNameResponse;
+                        type ResponseStream = T::ResolveNameStream;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::ResponseStream>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::ResolveNameRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as ReachService>::resolve_name(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = ResolveNameSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.server_streaming(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/nodescope.v1.ReachService/DialPeers" => {
+                    #[allow(non_camel_case_types)]
+                    struct DialPeersSvc<T: ReachService>(pub Arc<T>);
+                    impl<
+                        T: ReachService,
+                    > tonic::server::ServerStreamingService<super::DialPeersRequest>
+                    for DialPeersSvc<T> {
+                        type Response = super::DialPeersResponse;
+                        type ResponseStream = T::DialPeersStream;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::ResponseStream>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::DialPeersRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as ReachService>::dial_peers(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = DialPeersSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.server_streaming(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/nodescope.v1.ReachService/MeasurePath" => {
+                    #[allow(non_camel_case_types)]
+                    struct MeasurePathSvc<T: ReachService>(pub Arc<T>);
+                    impl<
+                        T: ReachService,
+                    > tonic::server::ServerStreamingService<super::MeasurePathRequest>
+                    for MeasurePathSvc<T> {
+                        type Response = super::MeasurePathResponse;
+                        type ResponseStream = T::MeasurePathStream;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::ResponseStream>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::MeasurePathRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as ReachService>::measure_path(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = MeasurePathSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.server_streaming(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/nodescope.v1.ReachService/CountDrops" => {
+                    #[allow(non_camel_case_types)]
+                    struct CountDropsSvc<T: ReachService>(pub Arc<T>);
+                    impl<
+                        T: ReachService,
+                    > tonic::server::StreamingService<super::CountDropsRequest>
+                    for CountDropsSvc<T> {
+                        type Response = super::CountDropsResponse;
+                        type ResponseStream = T::CountDropsStream;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::ResponseStream>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<
+                                tonic::Streaming<super::CountDropsRequest>,
+                            >,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as ReachService>::count_drops(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = CountDropsSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.streaming(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                _ => {
+                    Box::pin(async move {
+                        let mut response = http::Response::new(
+                            tonic::body::Body::default(),
+                        );
+                        let headers = response.headers_mut();
+                        headers
+                            .insert(
+                                tonic::Status::GRPC_STATUS,
+                                (tonic::Code::Unimplemented as i32).into(),
+                            );
+                        headers
+                            .insert(
+                                http::header::CONTENT_TYPE,
+                                tonic::metadata::GRPC_CONTENT_TYPE,
+                            );
+                        Ok(response)
+                    })
+                }
+            }
+        }
+    }
+    impl<T> Clone for ReachServiceServer<T> {
+        fn clone(&self) -> Self {
+            let inner = self.inner.clone();
+            Self {
+                inner,
+                accept_compression_encodings: self.accept_compression_encodings,
+                send_compression_encodings: self.send_compression_encodings,
+                max_decoding_message_size: self.max_decoding_message_size,
+                max_encoding_message_size: self.max_encoding_message_size,
+            }
+        }
+    }
+    /// Generated gRPC service name
+    pub const SERVICE_NAME: &str = "nodescope.v1.ReachService";
+    impl<T> tonic::server::NamedService for ReachServiceServer<T> {
+        const NAME: &'static str = SERVICE_NAME;
+    }
+}
 /// Asks for the live sessions.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct ListSessionsRequest {}

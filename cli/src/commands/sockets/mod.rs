@@ -1,4 +1,4 @@
-mod peers;
+pub mod peers;
 
 use std::collections::HashMap;
 

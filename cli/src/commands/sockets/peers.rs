@@ -25,7 +25,7 @@ pub fn canonical(address: &str) -> Option<IpAddr> {
 }
 
 /// From the whole cluster, or else from the user's namespace.
-async fn list<K>(cluster: &Cluster, fields: String) -> kube::Result<Vec<K>>
+pub async fn list<K>(cluster: &Cluster, fields: String) -> kube::Result<Vec<K>>
 where
     K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
         + Clone
@@ -42,7 +42,7 @@ where
     .map(|list| list.items)
 }
 
-fn names(pods: Vec<Pod>, services: Vec<Service>) -> HashMap<IpAddr, String> {
+pub fn names(pods: Vec<Pod>, services: Vec<Service>) -> HashMap<IpAddr, String> {
     let mut names = HashMap::new();
     // A pod on the node's network has no address of its own, and a finished pod's may have been given to another.
     for pod in pods.iter().filter(|pod| pod.spec.as_ref().is_some_and(|spec| spec.host_network != Some(true))) {

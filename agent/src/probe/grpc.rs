@@ -1,0 +1,109 @@
+//! A grpc probe. Whatever goes wrong is a failure, and never an error.
+
+use std::{error::Error, time::Duration};
+
+use http::{HeaderValue, Request, Uri, header};
+use hyper::client::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use nodescope_proto::{
+    tunnel::Io,
+    v1::{GrpcAction, ProbeCause},
+};
+use tokio_util::task::AbortOnDropHandle;
+use tonic::{Code, Status, body::Body};
+use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient};
+
+use super::{
+    attempt::{Notes, Verdict},
+    http::root_cause,
+    tls, url,
+    wire::{self, Greeting, Peer},
+};
+
+/// The kubelet's client dials until the timeout, and each pause is this many times the one before.
+const BACKOFF: f64 = 1.6;
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const MAX_ANSWER_BYTES: usize = 64 << 10;
+const SETTINGS_FRAME: u8 = 4;
+
+pub struct Check<'a> {
+    pub peer: &'a Peer<'a>,
+    pub host: &'a str,
+    pub port: u16,
+    pub action: &'a GrpcAction,
+    pub user_agent: &'a str,
+    pub notes: &'a Notes,
+}
+
+fn speaks_http2(greeting: &Greeting) -> bool {
+    greeting.bytes().get(3) == Some(&SETTINGS_FRAME)
+}
+
+impl Check<'_> {
+    fn judge(&self, answer: Result<ServingStatus, Status>) -> Verdict {
+        let name = answer.as_ref().map_or_else(|status| format!("{:?}", status.code()), |it| it.as_str_name().into());
+        self.notes.with(|facts| facts.attempt.grpc_status = Some(name.clone()));
+        let message = match answer {
+            Ok(ServingStatus::Serving) => return Verdict::success(name),
+            Ok(_) => format!("service unhealthy (responded with {name:?})"),
+            Err(status) if status.code() == Code::Unimplemented => format!(
+                "error: this server does not implement the grpc health protocol (grpc.health.v1.Health): {}",
+                status.message()
+            ),
+            Err(status) => format!("error: health rpc probe failed: code = {name} desc = {}", status.message()),
+        };
+        Verdict::failure(ProbeCause::Status, message)
+    }
+
+    /// An `Err` says that no gRPC connection was made.
+    async fn call(&self) -> Result<Verdict, Verdict> {
+        let broken = |error: &(dyn Error + 'static)| Verdict::failure(ProbeCause::Protocol, root_cause(error));
+        let stream = self.peer.connect(self.port, self.notes).await?;
+        self.notes.waiting(format!("timeout: health rpc did not complete within {:?}", self.notes.limits.timeout));
+        let (stream, scheme): (Box<dyn Io>, _) = match self.action.tls {
+            true => (tls::start(stream, self.host).await?.0, "https"),
+            false => (Box::new(stream), "http"),
+        };
+        let (stream, greeting) = wire::watch(stream);
+        let handshake = http2::handshake(TokioExecutor::new(), TokioIo::new(stream));
+        let (sender, connection) = handshake.await.map_err(|error| broken(&error))?;
+        let _connection = AbortOnDropHandle::new(tokio::spawn(connection));
+        let user_agent = HeaderValue::from_str(self.user_agent).ok();
+        let service = tower::service_fn(move |mut request: Request<Body>| {
+            request.headers_mut().extend(user_agent.clone().map(|value| (header::USER_AGENT, value)));
+            sender.clone().send_request(request)
+        });
+        let origin = Uri::try_from(format!("{scheme}://{}", url::authority(self.host, self.port)));
+        let mut client = HealthClient::with_origin(service, origin.map_err(|error| broken(&error))?)
+            .max_decoding_message_size(MAX_ANSWER_BYTES);
+        match client.check(HealthCheckRequest { service: self.action.service.clone() }).await {
+            Err(_) if !speaks_http2(&greeting) => {
+                let sent = greeting.bytes().escape_ascii();
+                Err(Verdict::failure(
+                    ProbeCause::Protocol,
+                    format!("the server does not speak HTTP/2: it sent \"{sent}\""),
+                ))
+            }
+            answer => Ok(self.judge(answer.map(|answer| answer.into_inner().status()))),
+        }
+    }
+
+    /// With `redial`, as the kubelet does. This does not sit out a timeout within which no further dial would come.
+    pub async fn run(&self, redial: bool) -> Result<Verdict, Verdict> {
+        let (timeout, mut pause) = (self.notes.limits.timeout, FIRST_PAUSE);
+        loop {
+            let failure = match self.call().await {
+                Ok(verdict) => return Ok(verdict),
+                Err(failure) => failure,
+            };
+            if !redial || self.notes.elapsed() + pause >= timeout {
+                let service = url::authority(self.host, self.port);
+                let message =
+                    format!("timeout: failed to connect service {service:?} within {timeout:?}: {}", failure.message);
+                return Err(Verdict { message, ..failure });
+            }
+            tokio::time::sleep(pause).await;
+            pause = pause.mul_f64(BACKOFF);
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! What the attempts of one run say when they are put side by side.
+
+use std::net::SocketAddr;
+
+use nodescope_proto::v1::{ProbeAttempt, ProbeCause, ProbeOutcome};
+
+use super::Replay;
+use crate::output::units::microseconds;
+
+fn address(attempt: &ProbeAttempt) -> Option<SocketAddr> {
+    attempt.address.as_ref()?.parse().ok()
+}
+
+/// For an attempt from the node that made no connection.
+fn unconnected(replay: &Replay) -> Option<String> {
+    let (own, last) = (address(replay.inside.first()?)?, replay.inside.last()?);
+    let (answered, dialled) = (address(last)?, address(&replay.attempt));
+    Some(match last.connect_microseconds {
+        None if replay.inside[0].cause() != ProbeCause::Refused => return None,
+        None => {
+            format!("nothing in the pod listens on port {}: compare with `nodescope sockets --listening`", own.port())
+        }
+        Some(_) if dialled != Some(own) => {
+            format!(
+                "the pod answers on {answered}, but `host` sends the kubelet elsewhere, from the node: leave `host` out"
+            )
+        }
+        Some(_) if answered == own => {
+            "the pod accepts this connection from inside, so the node's route or a firewall is in the way".into()
+        }
+        Some(_) if answered.ip().is_loopback() => {
+            format!("the app listens on {answered} only, and the kubelet dials {own}: have it listen on every address")
+        }
+        Some(_) => format!("the app listens on {answered}, and the kubelet dials only the primary address, {own}"),
+    })
+}
+
+/// One sentence, where the run shows more than the kubelet's message would.
+pub fn explanation(replay: &Replay) -> Option<String> {
+    let Replay { attempt, late, settings, .. } = replay;
+    let timeout = settings.timeout_seconds;
+    if let Some(late) = late.as_ref().filter(|late| late.outcome() == ProbeOutcome::Success) {
+        let took = microseconds(late.elapsed_microseconds);
+        return Some(format!(
+            "it passes after {took}, but the timeout is {timeout}s: raise timeoutSeconds, or find what slows it"
+        ));
+    }
+    let near_timeout = attempt.elapsed_microseconds > timeout.saturating_mul(800_000);
+    match (attempt.outcome(), attempt.cause()) {
+        (ProbeOutcome::Success, ProbeCause::Redirect) if !attempt.redirects.is_empty() => {
+            Some("the kubelet does not follow a redirect to another host, and passes whatever is behind it".into())
+        }
+        (ProbeOutcome::Success, _) if near_timeout && replay.handler != "grpc" => {
+            Some("it used over 80% of its timeout, so a little more load will fail it".into())
+        }
+        (_, ProbeCause::Dns) => Some("the kubelet resolves `host` by the node's DNS, which knows no Services".into()),
+        (ProbeOutcome::Failure, _) if attempt.connect_microseconds.is_none() => unconnected(replay),
+        (ProbeOutcome::Failure, ProbeCause::Refused) if !attempt.redirects.is_empty() => {
+            Some("the kubelet follows a redirect on the same host, even to a port where nothing listens".into())
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,206 @@
+//! From a container's spec to what the kubelet would do.
+
+use std::{collections::HashMap, fmt};
+
+use clap::ValueEnum;
+use k8s_openapi::{
+    api::core::v1::{Container, Pod, Probe},
+    apimachinery::pkg::util::intstr::IntOrString,
+};
+use nodescope_proto::v1::{ExecAction, GrpcAction, HttpAction, HttpHeader, TcpAction, run_probe_request::Action};
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::output::text;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum ProbeKind {
+    Startup,
+    Readiness,
+    Liveness,
+}
+
+impl ProbeKind {
+    pub const ALL: [Self; 3] = [Self::Startup, Self::Readiness, Self::Liveness];
+
+    pub fn of(self, container: &Container) -> Option<&Probe> {
+        match self {
+            Self::Startup => container.startup_probe.as_ref(),
+            Self::Readiness => container.readiness_probe.as_ref(),
+            Self::Liveness => container.liveness_probe.as_ref(),
+        }
+    }
+
+    /// What the kubelet assumes of a container that has no such probe.
+    pub fn when_absent(self) -> &'static str {
+        match self {
+            Self::Startup => "counts as started as soon as it runs",
+            Self::Readiness => "counts as ready once it has started, whether or not it serves",
+            Self::Liveness => "counts as alive until it exits, even if it hangs",
+        }
+    }
+}
+
+impl fmt::Display for ProbeKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// The containers that may have probes: the ordinary ones, then sidecars.
+pub fn containers(pod: &Pod) -> impl Iterator<Item = &Container> {
+    pod.spec.iter().flat_map(|spec| {
+        let init = spec.init_containers.iter().flatten();
+        spec.containers.iter().chain(init.filter(|container| container.restart_policy.as_deref() == Some("Always")))
+    })
+}
+
+/// Expands `$(NAME)` and `$$`, once.
+fn expand(mut rest: &str, variables: &HashMap<&str, &str>) -> String {
+    let mut expanded = String::new();
+    while let Some((before, after)) = rest.split_once('$') {
+        expanded += before;
+        rest = match after.strip_prefix('(').and_then(|inside| inside.split_once(')')) {
+            Some((name, after)) => {
+                expanded += &variables.get(name).map_or(format!("$({name})"), ToString::to_string);
+                after
+            }
+            None => {
+                expanded.push('$');
+                after.strip_prefix('$').unwrap_or(after)
+            }
+        };
+    }
+    expanded + rest
+}
+
+fn port(port: &IntOrString, container: &Container) -> Result<u32, String> {
+    let number = match port {
+        IntOrString::Int(number) => *number,
+        IntOrString::String(name) => {
+            let declared = container.ports.iter().flatten().find(|port| port.name.as_ref() == Some(name));
+            declared.map(|port| port.container_port).or(name.parse().ok()).ok_or_else(|| {
+                format!("strconv.Atoi: parsing {name:?}: invalid syntax (the container has no port of that name)")
+            })?
+        }
+    };
+    u32::try_from(number).ok().filter(|port| (1..65536).contains(port)).ok_or(format!("invalid port number: {number}"))
+}
+
+/// `Err` is the error that the kubelet gets before it tries anything.
+pub fn action(probe: &Probe, container: &Container) -> Result<Action, String> {
+    if let Some(exec) = &probe.exec {
+        // A variable that is set by `valueFrom` has no value here, and so expands to nothing.
+        let env = container.env.iter().flatten();
+        let variables = env.map(|it| (it.name.as_str(), it.value.as_deref().unwrap_or_default())).collect();
+        let command = exec.command.iter().flatten().map(|word| expand(word, &variables)).collect();
+        return Ok(Action::Exec(ExecAction { command }));
+    }
+    if let Some(http) = &probe.http_get {
+        let headers = http.http_headers.iter().flatten();
+        return Ok(Action::Http(HttpAction {
+            host: http.host.clone().unwrap_or_default(),
+            port: port(&http.port, container)?,
+            path: http.path.clone().unwrap_or_default(),
+            tls: http.scheme.as_deref() == Some("HTTPS"),
+            headers: headers.map(|it| HttpHeader { name: it.name.clone(), value: it.value.clone() }).collect(),
+            cleartext_http2: false,
+        }));
+    }
+    if let Some(tcp) = &probe.tcp_socket {
+        return Ok(Action::Tcp(TcpAction {
+            host: tcp.host.clone().unwrap_or_default(),
+            port: port(&tcp.port, container)?,
+        }));
+    }
+    let grpc = probe.grpc.as_ref().ok_or("missing probe handler")?;
+    let service = grpc.service.clone().unwrap_or_default();
+    Ok(Action::Grpc(GrpcAction { port: port(&IntOrString::Int(grpc.port), container)?, service, tls: false }))
+}
+
+/// Applies `protocol` and `mode`, which Kubernetes 1.37 adds. `spec` is the pod's.
+pub fn with_newer_fields(mut action: Action, spec: &Value, container: &Container, kind: ProbeKind) -> Action {
+    let mut all = ["containers", "initContainers"].into_iter().filter_map(|list| spec[list].as_array()).flatten();
+    let probe = all.find(|it| it["name"] == *container.name).map_or(&Value::Null, |it| &it[format!("{kind}Probe")]);
+    match &mut action {
+        Action::Http(http) => http.cleartext_http2 = probe["httpGet"]["protocol"] == "HTTP2",
+        Action::Grpc(grpc) => grpc.tls = probe["grpc"]["mode"] == "TLS",
+        Action::Exec(_) | Action::Tcp(_) => {}
+    }
+    action
+}
+
+/// The field of the probe that is set.
+pub fn handler(probe: &Probe) -> &'static str {
+    match probe {
+        Probe { exec: Some(_), .. } => "exec",
+        Probe { http_get: Some(_), .. } => "httpGet",
+        Probe { tcp_socket: Some(_), .. } => "tcpSocket",
+        Probe { grpc: Some(_), .. } => "grpc",
+        _ => "unknown",
+    }
+}
+
+/// The command line, the URL or the address.
+pub fn describe(action: &Action, pod_ip: &str) -> String {
+    let at = |host: &str, port: u32| match if host.is_empty() { pod_ip } else { host } {
+        host if host.contains(':') => format!("[{host}]:{port}"),
+        host => format!("{host}:{port}"),
+    };
+    match action {
+        Action::Exec(exec) => text::command_line(&exec.command),
+        Action::Http(http) => {
+            let scheme = if http.tls { "https" } else { "http" };
+            format!("{scheme}://{}/{}", at(&http.host, http.port), http.path.strip_prefix('/').unwrap_or(&http.path))
+        }
+        Action::Tcp(tcp) => at(&tcp.host, tcp.port),
+        Action::Grpc(grpc) if grpc.service.is_empty() => at("", grpc.port),
+        Action::Grpc(grpc) => format!("{} service {:?}", at("", grpc.port), grpc.service),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn planned(probe: serde_json::Value) -> Result<String, String> {
+        let container = json!({"name": "app", "ports": [{"name": "web", "containerPort": 81}], "livenessProbe": probe,
+            "env": [{"name": "A", "value": "old"}, {"name": "A", "value": "$(B)"}, {"name": "B", "valueFrom": {}}]});
+        let container: Container = serde_json::from_value(container).unwrap();
+        action(ProbeKind::Liveness.of(&container).unwrap(), &container).map(|action| match action {
+            Action::Exec(exec) => exec.command.join(" "),
+            action => describe(&action, "::1"),
+        })
+    }
+
+    #[test]
+    fn arguments_expand_once_and_only_from_literal_values() {
+        let command = ["$(A)", "<$(B)>", "$(C)", "$$(A)", "$$$(A)", "$A ${A}", "$(A$$", "$()", "é$"];
+        assert_eq!(
+            planned(json!({"exec": {"command": command}})).unwrap(),
+            "$(B) <> $(C) $(A) $$(B) $A ${A} $(A$ $() é$"
+        );
+    }
+
+    #[test]
+    fn newer_fields_are_read_from_the_right_probe() {
+        let spec = json!({"initContainers": [{"name": "app", "livenessProbe": {"grpc": {"mode": "TLS"}}}]});
+        let container = Container { name: "app".into(), ..Default::default() };
+        let has_tls = |kind| {
+            let action = with_newer_fields(Action::Grpc(GrpcAction::default()), &spec, &container, kind);
+            matches!(action, Action::Grpc(GrpcAction { tls: true, .. }))
+        };
+        assert_eq!(ProbeKind::ALL.map(has_tls), [false, false, true]);
+    }
+
+    #[test]
+    fn a_port_is_a_name_of_this_container_or_a_number() {
+        assert_eq!(planned(json!({"httpGet": {"port": "web", "scheme": "HTTPS"}})).unwrap(), "https://[::1]:81/");
+        assert_eq!(planned(json!({"tcpSocket": {"port": "82", "host": "db"}})).unwrap(), "db:82");
+        assert!(planned(json!({"tcpSocket": {"port": "http"}})).unwrap_err().starts_with("strconv.Atoi"));
+        assert_eq!(planned(json!({"grpc": {"port": 70000}})).unwrap_err(), "invalid port number: 70000");
+    }
+}

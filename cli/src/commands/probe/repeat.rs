@@ -1,0 +1,169 @@
+//! `--count` and `--watch`: each probe runs again and again, and each run is printed as it ends.
+
+use std::{
+    cell::RefCell,
+    time::{Duration, Instant},
+};
+
+use futures::future::try_join_all;
+use k8s_openapi::api::core::v1::{Container, Pod};
+use kube::ResourceExt;
+use nodescope_proto::v1::{ProbeOutcome, RunProbeRequest};
+
+use super::{
+    ProbeKind, Replay, Settings, Subject,
+    item::Item,
+    plan,
+    replay::{self, Prepared},
+    tally::{HEADINGS, Tally},
+};
+use crate::{
+    args::FOUND_FAULT,
+    commands::report::milliseconds,
+    error::{Context, Error, Result},
+    output::{self, Cell, Format, Table},
+    signals::Stops,
+};
+
+/// How many runs one call asks for. Between calls the pod is read again.
+const RUNS_PER_CALL: u64 = 600;
+
+pub struct Repeat<'a> {
+    pub subject: &'a Subject,
+    pub format: Format,
+    pub runs: u64,
+    pub interval: Duration,
+}
+
+/// One probe's runs so far.
+struct Series<'a> {
+    container: &'a Container,
+    kind: ProbeKind,
+    settings: Settings,
+    tally: Tally,
+    runs: u64,
+    last: Option<ProbeOutcome>,
+    found_fault: bool,
+}
+
+impl Repeat<'_> {
+    fn report(&self, pod: &Pod, series: &RefCell<Series>, replay: Replay) -> Result<()> {
+        let series = &mut *series.borrow_mut();
+        series.tally.add(&replay.attempt, Instant::now());
+        series.runs += 1;
+        let changed = series.last.replace(replay.attempt.outcome()) != series.last;
+        let item = Item::new(pod, series.container, series.kind, Some(replay));
+        series.found_fault |= item.is_fault();
+        output::print(match self.format {
+            Format::Json => output::json_line(&item)?,
+            Format::Text if changed && item.is_fault() => item.line() + &item.details(),
+            Format::Text => item.line(),
+        })
+    }
+
+    /// The pod as it is now: its containers restart, and its address can change.
+    async fn reread(&self) -> Result<Pod> {
+        let Subject { pod, cluster, .. } = self.subject;
+        let now = cluster.in_namespace::<Pod>(&pod.namespace().unwrap_or_default()).get_opt(&pod.name_any()).await?;
+        now.filter(|now| now.uid() == pod.uid()).ok_or_else(|| Error::new("the pod was deleted"))
+    }
+
+    async fn follow(&self, series: &RefCell<Series<'_>>, delay: Duration) -> Result<()> {
+        let (container, kind) = (series.borrow().container, series.borrow().kind);
+        let mut pod = self.subject.pod.clone();
+        tokio::time::sleep(delay).await;
+        while let Some(prepared) = self.subject.prepare(&pod, container, kind) {
+            match &prepared.request {
+                Err(attempt) => self.report(&pod, series, prepared.with_attempt((**attempt).clone()))?,
+                Ok(request) => self.call(&pod, series, &prepared, request).await?,
+            }
+            if series.borrow().runs >= self.runs {
+                break;
+            }
+            tokio::time::sleep(self.interval).await;
+            pod = self.reread().await?;
+        }
+        Ok(())
+    }
+
+    async fn call(
+        &self,
+        pod: &Pod,
+        series: &RefCell<Series<'_>>,
+        prepared: &Prepared,
+        request: &RunProbeRequest,
+    ) -> Result<()> {
+        let runs = (self.runs - series.borrow().runs).min(RUNS_PER_CALL) as u32;
+        let request =
+            RunProbeRequest { runs, interval_ms: milliseconds(self.interval), always_inside: false, ..request.clone() };
+        let mut responses = replay::start(self.subject.connect().await?, request).await?;
+        let mut pod = pod.clone();
+        while let Some(response) = responses.message().await? {
+            let replay = prepared.with_response(response);
+            let outcome = replay.attempt.outcome();
+            // The forecast needs the container's present age and state.
+            if series.borrow().last.is_some_and(|last| last != outcome) {
+                pod = self.reread().await?;
+            }
+            self.report(&pod, series, replay)?;
+            // The next container may have another address.
+            if outcome == ProbeOutcome::NotRun {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn run(&self, probes: &[(&Container, ProbeKind)]) -> Result<u8> {
+        let (pod, mut all) = (&self.subject.pod, Vec::new());
+        for &(container, kind) in probes {
+            if let Some(probe) = kind.of(container) {
+                let (settings, tally) = (Settings::of(probe, pod), Tally::default());
+                all.push(RefCell::new(Series {
+                    container,
+                    kind,
+                    settings,
+                    tally,
+                    runs: 0,
+                    last: None,
+                    found_fault: false,
+                }));
+                output::notice(format_args!(
+                    "{} {kind}: {} every {:?}",
+                    container.name,
+                    plan::handler(probe),
+                    self.interval
+                ));
+                continue;
+            }
+            let absent = Item::new(pod, container, kind, None);
+            output::print(if self.format == Format::Json { output::json_line(&absent)? } else { absent.line() })?;
+        }
+        // Spread out, so that the probes do not slow each other.
+        let step = self.interval.min(Duration::from_secs(1)) / all.len().max(1) as u32;
+        let follow = (0..).zip(&all).map(async |(turn, series)| {
+            let doing = self.subject.doing(series.borrow().container, series.borrow().kind);
+            self.follow(series, step * turn).await.context(doing)
+        });
+        let mut stops = Stops::listen()?;
+        let outcome = tokio::select! {
+            outcome = try_join_all(follow) => outcome.map(drop),
+            _ = stops.next() => Ok(()),
+        };
+        let all: Vec<_> = all.into_iter().map(RefCell::into_inner).filter(|series| series.runs > 0).collect();
+        let row = |it: &Series| {
+            [Cell::new(&it.container.name), Cell::new(it.kind)]
+                .into_iter()
+                .chain(it.tally.cells(&it.settings))
+                .collect::<Vec<_>>()
+        };
+        match self.format {
+            Format::Text if all.is_empty() => {}
+            Format::Text => output::print(format_args!("\n{}", Table::new(&HEADINGS).rows(all.iter().map(row))))?,
+            Format::Json => all.iter().for_each(|it| {
+                output::notice(format_args!("{} {}: {}", it.container.name, it.kind, it.tally.verdict(&it.settings)));
+            }),
+        }
+        outcome.map(|()| if all.iter().any(|series| series.found_fault) { FOUND_FAULT } else { 0 })
+    }
+}

@@ -1,0 +1,214 @@
+//! Has an agent run one probe of one container.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::{Container, Node, Pod};
+use kube::{
+    Api, ResourceExt,
+    api::{ApiResource, DynamicObject},
+};
+use nodescope_proto::{
+    channel::Channel,
+    v1::{
+        ProbeAttempt, ProbeCause, ProbeOutcome, RunProbeRequest, RunProbeResponse,
+        probe_service_client::ProbeServiceClient,
+    },
+};
+use serde::Serialize;
+use serde_json::Value;
+use tonic::Streaming;
+
+use super::{ProbeKind, Settings, plan};
+use crate::{
+    cluster::Cluster,
+    commands::report::milliseconds,
+    error::{Error, Result, connection_lost},
+    target::{self, Need},
+};
+
+/// The longest that an agent waits.
+const MAX_TIMEOUT: Duration = Duration::from_secs(600);
+
+/// One run of one probe.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Replay {
+    /// `exec`, `httpGet`, `tcpSocket` or `grpc`.
+    pub handler: &'static str,
+    /// The command line, the URL or the address, with variables and the port's name resolved. Empty if that failed.
+    pub action: String,
+    #[serde(flatten)]
+    pub settings: Settings,
+    /// What the kubelet would have seen: `outcome()`, `cause()`, the time taken, the status and the capped output.
+    #[serde(flatten)]
+    pub attempt: ProbeAttempt,
+    /// After a timeout, how the attempt ended, if it did so within [`Manner::overtime`].
+    pub late: Option<ProbeAttempt>,
+    /// For a network probe, the same from the pod's own network namespace. It is tried at the pod's addresses and
+    /// then at loopback until one accepts the connection, so the last is the one that got furthest.
+    pub inside: Vec<ProbeAttempt>,
+}
+
+/// How to run a probe. The default costs the least time: at most the probe's timeout, and a fifth of a second.
+#[derive(Clone, Debug, Default)]
+pub struct Manner {
+    /// As in `v1.34.3`, for the User-Agent.
+    pub kubelet_version: String,
+    /// The pod's spec as JSON, where it may have fields that are newer than this program's types.
+    pub whole_spec: Value,
+    /// How much longer than its timeout to wait, to learn how long a slow probe takes.
+    pub overtime: Duration,
+    /// Whether to try three times after an error, as the kubelet does.
+    pub retry_errors: bool,
+}
+
+/// A probe that is ready to be sent.
+pub struct Prepared {
+    /// All but the result.
+    blank: Replay,
+    /// `Err` is the result, if that is plain without asking the node.
+    pub request: Result<RunProbeRequest, Box<ProbeAttempt>>,
+}
+
+impl Replay {
+    /// Fails if it was nodescope, and not the pod, that kept the probe from running.
+    pub(super) fn unless_impossible(self) -> Result<Self> {
+        match (self.attempt.outcome(), self.attempt.cause) {
+            (ProbeOutcome::NotRun, None) => Err(Error::new(self.attempt.message)),
+            _ => Ok(self),
+        }
+    }
+}
+
+/// The first release whose probes have fields that the typed `Pod` lacks.
+const NEWER_FIELDS_SINCE: u32 = 37;
+
+impl Manner {
+    /// The manner of the pod's own kubelet, with no overtime and no retries. It never fails: a user who may not
+    /// read nodes gets the API server's version.
+    pub async fn of(cluster: &Cluster, pod: &Pod) -> Self {
+        let node = cluster.all::<Node>().get(&target::pod::target(pod, None).node).await.ok();
+        let kubelet_version = match node.and_then(|node| node.status?.node_info) {
+            Some(info) => info.kubelet_version,
+            None => cluster.client.apiserver_version().await.map(|info| info.git_version).unwrap_or_default(),
+        };
+        let mut whole_spec = Value::Null;
+        if kubelet_version.split('.').nth(1).and_then(|minor| minor.parse().ok()) >= Some(NEWER_FIELDS_SINCE) {
+            let (namespace, kind) = (pod.namespace().unwrap_or_default(), ApiResource::erase::<Pod>(&()));
+            let pods = Api::<DynamicObject>::namespaced_with(cluster.client.clone(), &namespace, &kind);
+            whole_spec = pods.get(&pod.name_any()).await.map(|pod| pod.data["spec"].clone()).unwrap_or_default();
+        }
+        Self { kubelet_version, whole_spec, ..Self::default() }
+    }
+}
+
+fn user_agent(version: &str) -> String {
+    let numbers: Vec<_> = version.trim_start_matches('v').split('.').take(2).collect();
+    format!("kube-probe/{}", if numbers.len() == 2 { numbers.join(".") } else { "1.0".into() })
+}
+
+fn not_run(message: impl Into<String>) -> ProbeAttempt {
+    ProbeAttempt {
+        outcome: ProbeOutcome::NotRun.into(),
+        cause: Some(ProbeCause::NotRunning.into()),
+        message: message.into(),
+        ..Default::default()
+    }
+}
+
+impl Prepared {
+    /// `None` if the container has no such probe.
+    pub fn new(pod: &Pod, container: &Container, kind: ProbeKind, manner: &Manner) -> Option<Self> {
+        let probe = kind.of(container)?;
+        let settings = Settings::of(probe, pod);
+        let action =
+            plan::action(probe, container).map(|it| plan::with_newer_fields(it, &manner.whole_spec, container, kind));
+        let pod_ip = pod.status.as_ref().and_then(|status| status.pod_ip.clone()).unwrap_or_default();
+        let blank = Replay {
+            handler: plan::handler(probe),
+            action: action.as_ref().map(|action| plan::describe(action, &pod_ip)).unwrap_or_default(),
+            settings,
+            attempt: ProbeAttempt::default(),
+            late: None,
+            inside: Vec::new(),
+        };
+        let request = match (action, target::pod::running_target(pod, Some(&container.name), Need::Container)) {
+            (Err(message), _) => {
+                let (outcome, cause) = (ProbeOutcome::Error.into(), Some(ProbeCause::Definition.into()));
+                Err(ProbeAttempt { outcome, cause, message, ..Default::default() })
+            }
+            (_, Err(error)) => Err(not_run(error.message)),
+            _ if pod_ip.is_empty() && probe.exec.is_none() => Err(not_run("the pod has no address yet")),
+            (Ok(action), Ok(target)) => Ok(RunProbeRequest {
+                target: Some(target.wire),
+                action: Some(action),
+                pod_ip,
+                timeout_ms: milliseconds(Duration::from_secs(settings.timeout_seconds).min(MAX_TIMEOUT)),
+                overtime_ms: milliseconds(manner.overtime),
+                retry_errors: manner.retry_errors,
+                always_inside: true,
+                runs: 1,
+                interval_ms: 0,
+                user_agent: user_agent(&manner.kubelet_version),
+            }),
+        };
+        Some(Self { blank, request: request.map_err(Box::new) })
+    }
+
+    pub fn with_attempt(&self, attempt: ProbeAttempt) -> Replay {
+        Replay { attempt, ..self.blank.clone() }
+    }
+
+    pub fn with_response(&self, RunProbeResponse { attempt, late, inside }: RunProbeResponse) -> Replay {
+        Replay { late, inside, ..self.with_attempt(attempt.unwrap_or_default()) }
+    }
+
+    /// The result, if that is plain without asking the node.
+    pub fn foregone(self) -> Option<Replay> {
+        Some(Replay { attempt: *self.request.err()?, ..self.blank })
+    }
+
+    async fn run_once(&self, channel: Channel) -> Result<Replay> {
+        match &self.request {
+            Err(attempt) => Ok(self.with_attempt((**attempt).clone())),
+            Ok(request) => {
+                let mut runs = start(channel, request.clone()).await?;
+                let response = runs.message().await?.ok_or_else(|| connection_lost("it sent no result"))?;
+                // Leaving before the end would be recorded as abandoning the call.
+                runs.message().await?;
+                Ok(self.with_response(response))
+            }
+        }
+    }
+}
+
+pub async fn start(channel: Channel, request: RunProbeRequest) -> Result<Streaming<RunProbeResponse>> {
+    Ok(ProbeServiceClient::new(channel).run_probe(request).await?.into_inner())
+}
+
+/// Runs one probe of a container once, as the kubelet would, through the agent of the pod's node.
+///
+/// It gives `None` if the container has no such probe, and the outcome `NotRun` if the container is not running.
+/// `manner` comes from [`Manner::of`], or is the default.
+/// It fails with `Kind::Forbidden` if the caller lacks `exec` on the pod, or lacks it on the node where the probe's
+/// `host` is not the pod's or the pod shares a namespace with the node.
+pub async fn replay(
+    channel: Channel,
+    pod: &Pod,
+    container: &Container,
+    kind: ProbeKind,
+    manner: &Manner,
+) -> Result<Option<Replay>> {
+    match Prepared::new(pod, container, kind, manner) {
+        Some(prepared) => prepared.run_once(channel).await.map(Some),
+        None => Ok(None),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_user_agent_has_the_kubelets_minor_version() {
+        assert_eq!(["v1.34.3-eks-1", ""].map(super::user_agent), ["kube-probe/1.34", "kube-probe/1.0"]);
+    }
+}

@@ -1,0 +1,215 @@
+//! Tries each step, and judges none.
+
+use std::{
+    collections::HashMap,
+    net::{IpAddr, SocketAddr},
+};
+
+use k8s_openapi::api::{
+    core::v1::{Pod, Service},
+    discovery::v1::EndpointSlice,
+};
+use kube::{ResourceExt, api::ListParams};
+use nodescope_proto::v1::{Dial, DialProtocol, DialResult, NameLookup, PathMtu};
+use serde::Serialize;
+
+use super::{
+    destination::{Destination, Host, Port},
+    firewall::Discard,
+    service::{self, Endpoint, ServiceFacts},
+    source::Source,
+};
+use crate::{
+    cluster::Cluster,
+    commands::sockets::peers,
+    error::{Error, Kind, Result},
+    output, target,
+};
+
+const MAX_ADDRESSES: usize = 16;
+const MAX_ENDPOINTS: usize = 512;
+
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Evidence {
+    pub protocol: DialProtocol,
+    /// The name that was resolved.
+    pub name: Option<String>,
+    pub dns: Option<NameLookup>,
+    /// The destination's own addresses: for a Service, not those of its endpoints.
+    pub dials: Vec<Dial>,
+    pub service: Option<ServiceFacts>,
+    /// Absent if there is no Service, or they could not be listed.
+    pub endpoints: Option<Vec<Endpoint>>,
+    pub path: Option<PathMtu>,
+    pub firewall: Vec<Discard>,
+    #[serde(skip)]
+    pub node: String,
+    /// For a bare name that is no Service here, the namespaces that do have one of that name.
+    #[serde(skip)]
+    pub namesakes: Vec<String>,
+    #[serde(skip)]
+    pub names: HashMap<IpAddr, String>,
+}
+
+pub struct Collector<'a> {
+    pub source: &'a Source,
+    /// Absent for `--local`.
+    pub cluster: Option<&'a Cluster>,
+    pub destination: &'a Destination,
+    pub udp: bool,
+}
+
+fn parsed<'a>(addresses: impl IntoIterator<Item = &'a String>) -> Vec<IpAddr> {
+    addresses.into_iter().filter_map(|address| address.parse().ok()).collect()
+}
+
+impl Collector<'_> {
+    fn cluster(&self) -> Result<&Cluster> {
+        self.cluster.ok_or_else(|| Error::new("--local knows no pods or Services").hint("give a name or an address"))
+    }
+
+    async fn services(&self) -> Vec<Service> {
+        let Some(cluster) = self.cluster else { return Vec::new() };
+        peers::list(cluster, String::new()).await.unwrap_or_else(|error| {
+            output::notice(format_args!("Services are not recognised: {}", Error::from(error)));
+            Vec::new()
+        })
+    }
+
+    async fn by_name(&self, name: &str, services: &[Service], evidence: &mut Evidence) -> Result<Located> {
+        let lookup = self.source.resolve(name).await?;
+        let namespace = self.source.target.wire.as_pod().map_or("", |pod| &pod.namespace);
+        let addresses = parsed(&lookup.addresses);
+        let service = match addresses.first() {
+            Some(address) => service::by_address(services, *address, self.destination.port.as_ref()).or_else(|| {
+                let full_name = lookup.name.as_ref().filter(|name| name.contains(".svc."))?;
+                service::by_name(services, full_name, namespace).filter(|it| service::cluster_addresses(it).is_empty())
+            }),
+            // The later steps then show whether DNS is all that is broken.
+            None => service::by_name(services, name, namespace),
+        };
+        let namesakes = services.iter().filter(|it| service.is_none() && it.name_any() == name);
+        evidence.namesakes = namesakes.filter_map(ResourceExt::namespace).collect();
+        (evidence.name, evidence.dns) = (Some(name.into()), Some(lookup));
+        let addresses = service.filter(|_| addresses.is_empty()).map_or(addresses, service::cluster_addresses);
+        Ok((addresses, service.cloned()))
+    }
+
+    async fn locate(&self, services: &[Service], evidence: &mut Evidence) -> Result<Located> {
+        match &self.destination.host {
+            Host::Address(address) => {
+                Ok((vec![*address], service::by_address(services, *address, self.destination.port.as_ref()).cloned()))
+            }
+            Host::Name(name) => self.by_name(name, services, evidence).await,
+            Host::Service(name) => {
+                let service: Service = target::get(self.cluster()?, name).await?;
+                match service::external_name(&service) {
+                    Some(external) => self.by_name(external, services, evidence).await,
+                    None => Ok((service::cluster_addresses(&service), Some(service))),
+                }
+            }
+            Host::Pod(name) => {
+                let pod: Pod = target::get(self.cluster()?, name).await?;
+                target::pod::running_target(&pod, None, target::Need::Network)?;
+                let addresses = parsed(pod.status.iter().flat_map(|status| &status.pod_ip));
+                let none = || Error::new(format!("pod {name} has no address yet")).hint("try again in a moment");
+                Ok((vec![*addresses.first().ok_or_else(none)?], None))
+            }
+        }
+    }
+
+    async fn slices(&self, facts: &ServiceFacts) -> Result<Option<Vec<EndpointSlice>>> {
+        let of_service = ListParams::default().labels(&format!("kubernetes.io/service-name={}", facts.name));
+        match self.cluster()?.in_namespace(&facts.namespace).list(&of_service).await.map_err(Error::from) {
+            Err(error) if error.kind == Kind::Forbidden => {
+                output::notice(format_args!("the endpoints are left out: {error}"));
+                Ok(None)
+            }
+            listed => Ok(Some(listed?.items)),
+        }
+    }
+
+    /// Picks the protocol and the port, and lists a Service's endpoints. `None` leaves nothing to dial.
+    async fn aim(&self, service: Option<&Service>, evidence: &mut Evidence) -> Result<Option<u16>> {
+        let wanted = self.destination.port.as_ref();
+        let number = if let Some(Port::Number(number)) = wanted { Some(*number) } else { None };
+        evidence.protocol = if self.udp { DialProtocol::Udp } else { DialProtocol::Tcp };
+        let Some(service) = service else {
+            let unresolved = evidence.dns.as_ref().is_some_and(|lookup| lookup.addresses.is_empty());
+            return match wanted {
+                _ if unresolved => Ok(None),
+                Some(Port::Name(name)) => {
+                    Err(Error::new(format!("only a Service has a port named {name}")).hint("give its number"))
+                }
+                None if self.udp => Err(Error::new("--udp needs a port").hint("give DEST:PORT")),
+                None => {
+                    evidence.protocol = DialProtocol::Icmp;
+                    Ok(Some(0))
+                }
+                Some(Port::Number(_)) => Ok(number),
+            };
+        };
+        let port = service::port(service, wanted, self.udp);
+        evidence.protocol = port.and_then(service::protocol).unwrap_or(evidence.protocol);
+        let mut facts = service::facts(service, wanted, port);
+        facts.port = facts.port.or(number.filter(|_| facts.headless));
+        if let Some(number) = facts.port {
+            if wanted.is_none() && facts.ports.len() > 1 {
+                output::notice(format_args!("using port {number}; the Service has {}", facts.ports.join(", ")));
+            }
+            let name = port.and_then(|port| port.name.as_deref()).unwrap_or_default();
+            let slices = self.slices(&facts).await?;
+            evidence.endpoints =
+                slices.map(|slices| service::endpoints(&slices, name, facts.headless.then_some(number)));
+        }
+        Ok(evidence.service.insert(facts).port)
+    }
+
+    async fn dial(&self, mut addresses: Vec<IpAddr>, port: u16, evidence: &mut Evidence) -> Result<()> {
+        if evidence.endpoints.is_some() && evidence.service.as_ref().is_some_and(|service| service.headless) {
+            addresses.clear();
+        }
+        let own: Vec<_> = addresses.iter().take(MAX_ADDRESSES).map(|address| SocketAddr::new(*address, port)).collect();
+        let endpoints = evidence.endpoints.iter().flatten().take(MAX_ENDPOINTS);
+        let peers: Vec<_> =
+            own.iter().copied().chain(endpoints.map(|it| SocketAddr::new(it.address, it.port))).collect();
+        let mut dials = self.source.dial(evidence.protocol, &peers).await?.into_iter();
+        evidence.dials = dials.by_ref().take(own.len()).collect();
+        evidence.endpoints.iter_mut().flatten().zip(dials).for_each(|(endpoint, dial)| endpoint.dial = Some(dial));
+        Ok(())
+    }
+
+    pub async fn collect(&self, node: String) -> Result<Evidence> {
+        let (services, mut evidence) = (self.services().await, Evidence { node, ..Default::default() });
+        let (addresses, service) = self.locate(&services, &mut evidence).await?;
+        if let Some(port) = self.aim(service.as_ref(), &mut evidence).await? {
+            self.dial(addresses, port, &mut evidence).await?;
+        }
+        if let Some(address) = evidence.farthest() {
+            match self.source.measure(address).await {
+                Ok(path) => evidence.path = Some(path),
+                Err(error) => output::notice(format_args!("the path's MTU is left out: {error}")),
+            }
+        }
+        evidence.names = peers::names(Vec::new(), services);
+        Ok(evidence)
+    }
+}
+
+/// The destination's addresses, and the Service that it is.
+type Located = (Vec<IpAddr>, Option<Service>);
+
+impl Evidence {
+    /// Where to measure the path to. A Service's address answers no ping, and a tunnel is met only between nodes.
+    fn farthest(&self) -> Option<&str> {
+        let may_answer = |dial: &&Dial| match dial.result() {
+            DialResult::Timeout => self.protocol == DialProtocol::Udp,
+            result => result == DialResult::Answered,
+        };
+        let mut endpoints: Vec<_> = self.endpoints.iter().flatten().collect();
+        endpoints.sort_by_key(|endpoint| endpoint.node.as_ref() == Some(&self.node));
+        let own = self.dials.iter().filter(|_| self.service.as_ref().is_none_or(|service| service.headless));
+        endpoints.iter().filter_map(|it| it.dial.as_ref()).chain(own).find(may_answer).map(|dial| dial.address.as_str())
+    }
+}

@@ -1,0 +1,141 @@
+//! Tries the failed step again while agents count what their firewalls discard.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    time::Duration,
+};
+
+use futures::future::join_all;
+use k8s_openapi::api::core::v1::Pod;
+use nodescope_proto::v1::{
+    CountDropsRequest, CountDropsResponse, DialProtocol, FirewallDrop, reach_service_client::ReachServiceClient,
+};
+use serde::Serialize;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::Streaming;
+
+use super::source::{self, Source};
+use crate::{
+    commands::sockets::peers,
+    connect::{self, Remote},
+    error::{Error, Result},
+    output,
+    target::{self, Target},
+};
+
+/// Of the addresses that failed, how many are tried again and have their own node looked at.
+const MAX_PEERS: usize = 4;
+/// For an agent to answer and list its rules.
+const DEADLINE: Duration = Duration::from_secs(30);
+
+/// What failed.
+#[derive(Debug, PartialEq)]
+pub enum Retry {
+    /// A name, and the servers that were asked.
+    Resolve(String, Vec<IpAddr>),
+    Dial(DialProtocol, Vec<SocketAddr>),
+    Measure(IpAddr),
+}
+
+/// A rule whose counter rose.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Discard {
+    pub node: String,
+    /// `NAMESPACE/NAME`, for a rule in a pod's own network namespace.
+    pub pod: Option<String>,
+    #[serde(flatten)]
+    pub rule: FirewallDrop,
+    /// Whether it was rising already, so that it may have nothing to do with this connection.
+    pub busy: bool,
+}
+
+struct Count {
+    place: Target,
+    stop: mpsc::UnboundedSender<CountDropsRequest>,
+    answers: Streaming<CountDropsResponse>,
+}
+
+impl Retry {
+    fn addresses(&self) -> Vec<IpAddr> {
+        match self {
+            Self::Resolve(_, servers) => servers.clone(),
+            Self::Dial(_, peers) => peers.iter().map(SocketAddr::ip).take(MAX_PEERS).collect(),
+            Self::Measure(address) => vec![*address],
+        }
+    }
+
+    async fn run(&self, source: &Source) -> Result<()> {
+        match self {
+            Self::Resolve(name, _) => source.resolve(name).await.map(drop),
+            Self::Dial(protocol, peers) => source.dial(*protocol, &peers[..peers.len().min(MAX_PEERS)]).await.map(drop),
+            Self::Measure(address) => source.measure(&address.to_string()).await.map(drop),
+        }
+    }
+}
+
+/// The network namespaces on the way, in order: the target, its node, and the node and pod of each address.
+async fn places(source: &Source, remote: Option<&Remote>, retry: &Retry) -> Vec<Target> {
+    let mut places = vec![source.target.clone(), Target::node(&source.target.node)];
+    if let Some(remote) = remote {
+        let list =
+            |address| peers::list::<Pod>(&remote.cluster, format!("status.podIP={address},status.phase=Running"));
+        let addresses = retry.addresses().into_iter().filter(|address| !address.is_loopback());
+        for pod in join_all(addresses.map(list)).await.into_iter().filter_map(|pods| pods.ok()?.pop()) {
+            let target = target::pod::target(&pod, None);
+            places.push(Target::node(&target.node));
+            places.extend(pod.spec.is_some_and(|spec| spec.host_network != Some(true)).then_some(target));
+        }
+    }
+    places.iter().enumerate().filter(|(at, place)| !places[..*at].contains(place)).map(|(_, it)| it.clone()).collect()
+}
+
+impl Count {
+    /// Returns once the agent is counting. It never starts a pod on another node.
+    async fn start(source: &Source, remote: Option<&Remote>, place: &Target) -> Result<Self> {
+        let channel = match remote.filter(|_| place.node != source.target.node) {
+            Some(remote) => connect::channel(remote.installed_stream(&place.node).await?).await?,
+            None => source.channel.clone(),
+        };
+        let (stop, requests) = mpsc::unbounded_channel();
+        let _ = stop.send(CountDropsRequest { target: Some(place.wire.clone()) });
+        let call = ReachServiceClient::new(channel).count_drops(UnboundedReceiverStream::new(requests)).await;
+        let mut answers = call?.into_inner();
+        answers.message().await?;
+        Ok(Self { place: place.clone(), stop, answers })
+    }
+
+    async fn finish(self) -> Vec<Discard> {
+        let _ = self.stop.send(CountDropsRequest::default());
+        let answer = or_notice(&self.place, source::last(self.answers)).await.unwrap_or_default();
+        answer.notices.iter().for_each(|notice| output::notice(format_args!("firewall of {}: {notice}", self.place)));
+        let pod = self.place.wire.as_pod().map(|_| self.place.label());
+        let rules = answer.drops.into_iter().map(|rule| (rule, false));
+        let rules = rules.chain(answer.busy_drops.into_iter().map(|rule| (rule, true)));
+        rules.map(|(rule, busy)| Discard { node: self.place.node.clone(), pod: pod.clone(), rule, busy }).collect()
+    }
+}
+
+async fn or_notice<T>(place: &Target, work: impl Future<Output = Result<T>>) -> Option<T> {
+    let outcome =
+        tokio::time::timeout(DEADLINE, work).await.unwrap_or_else(|_| Err(Error::new("its agent is too slow")));
+    outcome.inspect_err(|error| output::notice(format_args!("the firewall of {place} is left out: {error}"))).ok()
+}
+
+/// The rules that rose, those that only did so during the retry first.
+pub async fn discards(source: &Source, remote: Option<&Remote>, retry: &Retry) -> Result<Vec<Discard>> {
+    let places = places(source, remote, retry).await;
+    let counts = join_all(places.iter().map(|place| or_notice(place, Count::start(source, remote, place)))).await;
+    if counts.iter().any(Option::is_some) {
+        retry.run(source).await?;
+    }
+    let mut all: Vec<_> =
+        join_all(counts.into_iter().flatten().map(Count::finish)).await.into_iter().flatten().collect();
+    // A pod on the node's network shows the node's rules a second time.
+    let key = |it: &Discard| (it.node.clone(), it.rule.tool.clone(), it.rule.chain.clone(), it.rule.rule.clone());
+    let of_nodes: Vec<_> = all.iter().filter(|it| it.pod.is_none()).map(key).collect();
+    all.retain(|it| it.pod.is_none() || !of_nodes.contains(&key(it)));
+    all.sort_by_key(|discard| discard.busy);
+    Ok(all)
+}

@@ -1,0 +1,53 @@
+//! Pods that run `lab-server`, or any other program of this machine.
+
+use std::{fs, sync::Once};
+
+use serde_json::{Value, json};
+
+use crate::{BUSYBOX, Lab, program};
+
+/// Answers by path: see `tests/server/main.rs`. The same port echoes UDP.
+pub const HTTP: u16 = 18_400;
+pub const LOOPBACK_ONLY: u16 = 18_401;
+pub const HTTPS_2: u16 = 18_402;
+pub const HTTPS_TLS_12: u16 = 18_403;
+pub const WANTS_CERTIFICATE: u16 = 18_404;
+/// Its service `sick` is not serving.
+pub const GRPC: u16 = 18_405;
+pub const GRPC_WITHOUT_HEALTH: u16 = 18_406;
+/// Accepts, and then does nothing.
+pub const HUNG: u16 = 18_407;
+/// Answers before it is asked, as `nc -l` does.
+pub const EAGER: u16 = 18_408;
+/// Opened last.
+pub const LAST: u16 = 18_409;
+pub const CLOSED: u16 = 18_410;
+
+/// The `volumes` of a pod with a [`container`].
+pub fn volumes() -> Value {
+    static COPIED: Once = Once::new();
+    COPIED.call_once(|| {
+        for node in ["node1", "node2"] {
+            let path = Lab::state(&format!("{node}/opt/lab-server"));
+            let _ = fs::remove_file(&path);
+            fs::copy(program("lab-server"), path).unwrap();
+        }
+    });
+    json!([{"name": "usr", "hostPath": {"path": "/usr"}}, {"name": "server", "hostPath": {"path": "/opt/lab-server"}}])
+}
+
+/// A busybox container that also has this machine's programs, and `/lab-server`.
+pub fn container(name: &str, command: &[&str]) -> Value {
+    let mount = |path: &str, part: &str| json!({"name": "usr", "mountPath": path, "subPath": part, "readOnly": true});
+    let mut mounts =
+        vec![mount("/usr", ""), mount("/lib", "lib"), json!({"name": "server", "mountPath": "/lab-server"})];
+    mounts.extend(fs::exists("/usr/lib64").unwrap().then(|| mount("/lib64", "lib64")));
+    json!({"name": name, "image": BUSYBOX, "command": command, "volumeMounts": mounts})
+}
+
+/// The server, which counts as started once all its ports are open.
+pub fn server(name: &str) -> Value {
+    let mut server = container(name, &["/lab-server"]);
+    server["startupProbe"] = json!({"tcpSocket": {"port": LAST}, "periodSeconds": 1, "failureThreshold": 1000});
+    server
+}
