@@ -89,7 +89,7 @@ impl<'a> Reader<'a> {
             pid: process.pid,
             parent_pid: stat.parent_pid,
             // The second level, if there is one, is the container's. Deeper ones are of its own making.
-            container_pid: in_container.then(|| numbers(&status, "NSpid:").take(2).last()).flatten(),
+            container_pid: in_container.then(|| numbers(&status, "NStgid:").take(2).last()).flatten(),
             uid,
             container_uid: in_container.then(|| id_inside(&id_map(process, "uid_map"), uid)).flatten(),
             user: self.user_names.get(&uid).filter(|_| !in_container).cloned().unwrap_or_default(),
@@ -108,7 +108,11 @@ impl<'a> Reader<'a> {
 
 pub fn list(view: &View, sink: &mut dyn Sink<Process>) -> Result<()> {
     let mut reader = Reader::new(view);
-    view.processes()?.filter_map(|process| reader.read(&process)).try_for_each(|process| sink.item(process))
+    view.processes()?.filter_map(|process| reader.read(&process)).try_for_each(|process| sink.item(process))?;
+    if reader.impatient {
+        sink.notice("a blocked process did not give its command line, so some show only their [name]".into());
+    }
+    Ok(())
 }
 
 #[cfg(test)]

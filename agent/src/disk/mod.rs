@@ -8,22 +8,23 @@ use std::{
     cmp::Reverse,
     collections::BTreeMap,
     io,
-    os::fd::AsFd,
+    os::fd::{AsFd, AsRawFd},
     path::Path,
-    sync::Arc,
+    sync::{Arc, mpsc},
     time::{Duration, Instant},
 };
 
 use nodescope_proto::v1::{DescribeDiskRequest, DiskReport, LargePath, MountUse, Owner, PodStorage, StorageKind};
 use places::Place;
-use rustix::fs::fstatvfs;
+use rustix::fs::{Mode, OFlags, StatVfs, fstatvfs, openat};
 use scan::Scan;
 pub use scan::{cached_stat, device};
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     fault::{Attempt, Kind, Result},
     node::{
-        Held, Root, Sink, View,
+        Held, Root, Sink, View, held,
         mounts::{self, path_text},
         patient::{self, PATIENCE},
     },
@@ -50,7 +51,7 @@ fn mount_use(processes: &[(&Held, Option<Owner>)]) -> Vec<MountUse> {
                 source: mount.source,
                 ..Default::default()
             });
-            jobs.push((key, move || io::Result::Ok(fstatvfs(root.handle(mount.path)?)?)));
+            jobs.push((key, move || measure(&root, &mount.path, &mount.id)));
         }
     }
     let filled = rows.into_iter().zip(patient::all(PATIENCE, jobs)).filter_map(|(row, answer)| match answer {
@@ -69,6 +70,16 @@ fn mount_use(processes: &[(&Held, Option<Owner>)]) -> Vec<MountUse> {
     filled.collect()
 }
 
+/// A mount that a later one hides is not found: its path leads into the other.
+fn measure(root: &Root, path: &Path, mount_id: &str) -> io::Result<StatVfs> {
+    let handle = root.handle(path)?;
+    let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", handle.as_raw_fd()))?;
+    if held::field(&info, "mnt_id:").is_some_and(|id| id != mount_id) {
+        return Err(io::ErrorKind::NotFound.into());
+    }
+    Ok(fstatvfs(handle)?)
+}
+
 fn add_up(
     view: &View,
     places: Vec<Place>,
@@ -77,12 +88,28 @@ fn add_up(
 ) -> Result<DiskReport> {
     let root = Arc::new(Root::of_node(&view.host).attempting("open the node's root")?);
     let (time, keep) = (Duration::from_millis(request.scan_ms.into()), request.largest as usize);
+    let abandoned = CancellationToken::new();
     let jobs = places.iter().map(|place| {
-        let (root, path) = (root.clone(), place.path.clone());
-        let scan = move || io::Result::Ok(Scan::of(root.handle(path.join("."))?.as_fd(), keep, Instant::now() + time));
+        let (root, path, abandoned) = (root.clone(), place.path.clone(), abandoned.clone());
+        let scan = move || {
+            let folder = openat(root.handle(path)?, ".", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+            io::Result::Ok(Scan::of(folder.as_fd(), keep, Instant::now() + time, abandoned))
+        };
         (format!("scan of {}", place.path.display()), scan)
     });
-    let (scans, mut report) = (patient::all(time + PATIENCE / 2, jobs), DiskReport::default());
+    let (done, scans) = mpsc::channel();
+    let scans = std::thread::scope(|scope| {
+        let _stop_scanning = abandoned.clone().drop_guard();
+        let scan = move || done.send(patient::all(time + PATIENCE / 2, jobs)).is_ok();
+        std::thread::Builder::new().spawn_scoped(scope, scan).attempting("start the scan")?;
+        loop {
+            match scans.recv_timeout(PATIENCE / 4) {
+                Err(mpsc::RecvTimeoutError::Timeout) => sink.flush()?,
+                scans => return scans.map_err(io::Error::other).attempting("scan"),
+            }
+        }
+    })?;
+    let mut report = DiskReport::default();
     let pod_logs_counted = places.iter().any(|place| place.kind == StorageKind::Logs) && request.path.is_empty();
     for (Place { owner, kind, volume, path }, scan) in places.into_iter().zip(scans) {
         let asked_for = kind == StorageKind::Node && !request.path.is_empty();
@@ -99,7 +126,7 @@ fn add_up(
         }
         if asked_for || request.path.is_empty() {
             let prefix = if kind == StorageKind::Node { path_text(&path) } else { String::new() };
-            for Reverse((bytes, inner)) in scan.into_iter().flat_map(|scan| scan.largest) {
+            for Reverse((bytes, inner, complete)) in scan.into_iter().flat_map(|scan| scan.largest) {
                 let path = prefix.trim_end_matches('/').to_owned() + &inner;
                 if !(pod_logs_counted && owner.is_none() && path.starts_with("/var/log/pods/")) {
                     report.largest.push(LargePath {
@@ -108,6 +135,7 @@ fn add_up(
                         volume: volume.clone(),
                         path,
                         bytes,
+                        complete,
                     });
                 }
             }
@@ -129,7 +157,7 @@ pub fn describe(
     request: &DescribeDiskRequest,
     sink: &mut dyn Sink<DiskReport>,
 ) -> Result<()> {
-    let (host, mut places) = (view.host_process()?, places::of_pods(view, leaders)?);
+    let (host, mut places) = (view.host_process()?, places::of_pods(view, leaders, sink)?);
     let mut seen_from: Vec<_> = leaders.iter().map(|leader| (leader, view.owner(leader))).collect();
     seen_from.retain(|(_, owner)| owner.as_ref().is_some_and(|owner| !owner.container.is_empty()));
     if view.pod.is_none() {

@@ -13,6 +13,7 @@ use rustix::{
     fs::{AtFlags, Dir, FileType, Mode, OFlags, Statx, StatxAttributes, StatxFlags, openat, statx},
     io::Errno,
 };
+use tokio_util::sync::CancellationToken;
 
 /// Each level holds a descriptor and a frame of the stack.
 const MAX_DEPTH: usize = 128;
@@ -22,9 +23,11 @@ pub struct Scan {
     pub bytes: u64,
     pub inodes: u64,
     pub complete: bool,
-    pub largest: BinaryHeap<Reverse<(u64, String)>>,
+    /// Bytes, the path, and whether all of it was counted.
+    pub largest: BinaryHeap<Reverse<(u64, String, bool)>>,
     keep: usize,
     deadline: Instant,
+    abandoned: CancellationToken,
     linked: HashSet<u64>,
 }
 
@@ -39,9 +42,9 @@ pub fn device(stat: &Statx) -> (u32, u32) {
 
 impl Scan {
     /// Keeps the `keep` largest paths.
-    pub fn of(folder: BorrowedFd, keep: usize, deadline: Instant) -> Self {
+    pub fn of(folder: BorrowedFd, keep: usize, deadline: Instant, abandoned: CancellationToken) -> Self {
         let (largest, linked) = Default::default();
-        let mut scan = Self { bytes: 0, inodes: 1, complete: true, largest, keep, deadline, linked };
+        let mut scan = Self { bytes: 0, inodes: 1, complete: true, largest, keep, deadline, abandoned, linked };
         match cached_stat(folder, "", AtFlags::EMPTY_PATH) {
             Ok(stat) => scan.bytes = scan.folder(folder, c".", &stat, "/", 0),
             Err(_) => scan.complete = false,
@@ -49,9 +52,9 @@ impl Scan {
         scan
     }
 
-    fn offer(&mut self, bytes: u64, path: impl FnOnce() -> String) {
+    fn offer(&mut self, bytes: u64, complete: bool, path: impl FnOnce() -> String) {
         if bytes > 0 && (self.largest.len() < self.keep || self.largest.peek().is_some_and(|least| least.0.0 < bytes)) {
-            self.largest.push(Reverse((bytes, path())));
+            self.largest.push(Reverse((bytes, path(), complete)));
             if self.largest.len() > self.keep {
                 self.largest.pop();
             }
@@ -68,8 +71,10 @@ impl Scan {
                 return own.stx_blocks * 512;
             }
         };
+        let complete_before = std::mem::replace(&mut self.complete, true);
         while let Some(entry) = entries.read() {
-            let (Ok(entry), Ok(folder), true) = (entry, entries.fd(), Instant::now() < self.deadline) else {
+            let goes_on = Instant::now() < self.deadline && !self.abandoned.is_cancelled();
+            let (Ok(entry), Ok(folder), true) = (entry, entries.fd(), goes_on) else {
                 self.complete = false;
                 break;
             };
@@ -90,7 +95,7 @@ impl Scan {
             if is_folder {
                 bytes = self.folder(folder, name, &stat, &(inner() + "/"), depth + 1);
             } else {
-                self.offer(bytes, inner);
+                self.offer(bytes, true, inner);
             }
             (total, biggest, self.inodes) = (total + bytes, biggest.max(bytes), self.inodes + 1);
         }
@@ -98,8 +103,9 @@ impl Scan {
         let spread = biggest * 2 <= total && total > 0;
         total += own.stx_blocks * 512;
         if spread {
-            self.offer(total, || path.into());
+            self.offer(total, self.complete, || path.into());
         }
+        self.complete &= complete_before;
         total
     }
 }
@@ -120,7 +126,7 @@ mod tests {
         (0..20).for_each(|n| fs::write(at(&format!("a/many/{n}")), [1; 8192]).unwrap());
         symlink("/usr", at("out")).unwrap();
         let folder = fs::File::open(top.path()).unwrap();
-        let scan = Scan::of(folder.as_fd(), 2, Instant::now() + Duration::from_secs(600));
+        let scan = Scan::of(folder.as_fd(), 2, Instant::now() + Duration::from_secs(600), CancellationToken::new());
         let du = String::from_utf8(Command::new("du").arg("-sB1").arg(top.path()).output().unwrap().stdout).unwrap();
         assert_eq!(
             (scan.bytes, scan.inodes, scan.complete),
@@ -128,6 +134,9 @@ mod tests {
         );
         let paths: Vec<_> = scan.largest.into_sorted_vec().into_iter().map(|path| path.0.1).collect();
         assert!(paths[0].starts_with("/a/big") && paths[1] == "/a/many/", "{paths:?}");
-        assert!(!Scan::of(folder.as_fd(), 2, Instant::now()).complete);
+        let abandoned = CancellationToken::new();
+        assert!(!Scan::of(folder.as_fd(), 2, Instant::now(), abandoned.clone()).complete);
+        abandoned.cancel();
+        assert_eq!(Scan::of(folder.as_fd(), 2, Instant::now() + Duration::from_secs(600), abandoned).inodes, 1);
     }
 }

@@ -118,13 +118,14 @@ impl Log for ContainerLog<'_> {
 
 /// The container's log folder, and whose it is.
 fn locate(host: &Host, target: &PodTarget) -> Result<(String, Owner)> {
-    let inventory = kubelet_files::inventory(host);
+    let inventory = kubelet_files::inventory(host)?;
     let made = |pod: &&crate::node::Pod| fs::metadata(host.path(pod.log_folder())).and_then(|is| is.modified()).ok();
     let pod = inventory.matching(target).unwrap_or_default().into_iter().max_by_key(made);
     let pod = pod.ok_or_else(|| Kind::NotFound.because("the node has no logs of that pod"))?;
     let container = match (&target.container, &names_in(host, &pod.log_folder())[..]) {
         (named, [only]) if named.is_empty() => only.clone(),
         (named, all) if all.contains(named) => named.clone(),
+        (_, []) => return Err(Kind::NotFound.because("none of its containers has started, so it has no log")),
         (_, all) => {
             let fault = Kind::NotFound.because("the node has no log of that container");
             return Err(fault.hint(format!("the containers that have started: {}", all.join(", "))));

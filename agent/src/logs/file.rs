@@ -33,6 +33,10 @@ fn time_of(line: &str) -> Option<Timestamp> {
 }
 
 impl Log for TextFile<'_> {
+    fn look_back(&mut self, before: &[u8]) {
+        self.latest = before.rsplit(|&byte| byte == b'\n').find_map(|line| time_of(&from_bytes(line)));
+    }
+
     fn line(&mut self, line: &[u8], sink: &mut dyn Sink<LogLine>) -> Result<()> {
         let message = from_bytes(line.strip_suffix(b"\r").unwrap_or(line));
         let time = time_of(&message);

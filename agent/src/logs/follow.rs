@@ -26,6 +26,9 @@ pub trait Log {
         true
     }
 
+    /// Shows what comes just before a tail.
+    fn look_back(&mut self, _before: &[u8]) {}
+
     fn line(&mut self, line: &[u8], sink: &mut dyn Sink<LogLine>) -> Result<()>;
 
     /// Called at the end of what was there when the reading began.
@@ -66,11 +69,17 @@ fn start_of_tail(file: &File, wanted: &mut usize, log: &impl Log) -> io::Result<
 struct Lines {
     file: BufReader<File>,
     unfinished: Vec<u8>,
+    /// The last bytes read. If the file no longer has them there, it has been rewritten.
+    last_read: Vec<u8>,
 }
 
 impl Lines {
     fn new(file: File) -> Self {
-        Self { file: BufReader::with_capacity(BLOCK_BYTES as usize, file), unfinished: Vec::new() }
+        Self {
+            file: BufReader::with_capacity(BLOCK_BYTES as usize, file),
+            unfinished: Vec::new(),
+            last_read: Vec::new(),
+        }
     }
 
     /// Passes on the whole lines up to the present end.
@@ -87,7 +96,15 @@ impl Lines {
                 sink.flush()?;
             }
         }
+        self.last_read = self.bytes_before_position().attempting("read the log")?;
         Ok(())
+    }
+
+    fn bytes_before_position(&mut self) -> io::Result<Vec<u8>> {
+        let (end, mut bytes) = (self.file.stream_position()?, [0; HEAD_BYTES]);
+        let start = end.saturating_sub(HEAD_BYTES as u64);
+        let length = self.file.get_ref().read_at(&mut bytes[..(end - start) as usize], start)?;
+        Ok(bytes[..length].into())
     }
 
     fn finish(&mut self, log: &mut impl Log, sink: &mut dyn Sink<LogLine>) -> Result<()> {
@@ -104,7 +121,8 @@ impl Lines {
     }
 
     fn rewind_if_truncated(&mut self) -> io::Result<()> {
-        if self.file.get_ref().metadata()?.len() < self.file.stream_position()? {
+        let is_shorter = self.file.get_ref().metadata()?.len() < self.file.stream_position()?;
+        if is_shorter || self.bytes_before_position()? != self.last_read {
             self.file.rewind()?;
         }
         Ok(())
@@ -117,6 +135,10 @@ pub fn read(mut files: Vec<File>, range: Range, log: &mut impl Log, sink: &mut d
         for index in (0..files.len()).rev() {
             if let Some(start) = start_of_tail(&files[index], &mut wanted, log).attempting("read the log")? {
                 files[index].seek(SeekFrom::Start(start)).attempting("read the log")?;
+                let mut before = vec![0; start.min(MAX_LINE_BYTES as u64) as usize];
+                let from = start - before.len() as u64;
+                files[index].read_exact_at(&mut before, from).attempting("read the log")?;
+                log.look_back(&before);
                 files.drain(..index);
                 break;
             }
@@ -134,16 +156,21 @@ pub fn read(mut files: Vec<File>, range: Range, log: &mut impl Log, sink: &mut d
         return log.caught_up(sink);
     }
     log.caught_up(sink)?;
+    // A program goes on writing to a rotated file until it is told to reopen its log.
+    let mut rotated: Option<Lines> = None;
     loop {
         sink.flush()?;
         // Looking before the wait gives the writer time to finish with the old file.
         let (successor, over) = (log.current().filter(|file| !lines.is_same_file(file)), log.is_over());
         thread::sleep(POLL);
+        rotated.iter_mut().try_for_each(|old| old.drain(log, sink))?;
+        // Holding a deleted file open would keep its space in use.
+        rotated.take_if(|old| old.file.get_ref().metadata().is_ok_and(|is| is.nlink() == 0));
         lines.rewind_if_truncated().attempting("read the log")?;
         lines.drain(log, sink)?;
         if let Some(successor) = successor {
             lines.finish(log, sink)?;
-            lines = Lines::new(successor);
+            rotated = Some(std::mem::replace(&mut lines, Lines::new(successor)));
             lines.drain(log, sink)?;
         } else if over {
             return lines.finish(log, sink);

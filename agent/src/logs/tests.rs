@@ -76,6 +76,9 @@ fn a_line_with_no_time_goes_with_the_one_before() {
     file::read(&host, "/log", Range { since: "2030-01-02T00:00:00Z".parse().ok(), ..Default::default() }, &mut read)
         .unwrap();
     assert_eq!(read, ["time=\"2030-01-02T00:00:00.5Z\" new", " at b"]);
+    let range = Range { since: "2030-01-02T00:00:00Z".parse().ok(), tail: Some(1), follow: false };
+    file::read(&host, "/log", range, &mut read).unwrap();
+    assert_eq!(read[2..], [" at b"]);
 }
 
 #[test]

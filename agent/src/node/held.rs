@@ -8,7 +8,10 @@ use std::{
 };
 
 use nodescope_proto::json::from_bytes;
-use rustix::fs::{Dir, Mode, OFlags, openat, readlinkat};
+use rustix::{
+    fs::{Dir, Mode, OFlags, openat, readlinkat},
+    io::Errno,
+};
 
 use super::{Placement, Root};
 
@@ -18,6 +21,8 @@ pub struct Held {
     pub pid: u32,
     pub placement: Option<Placement>,
     folder: OwnedFd,
+    /// The folder of a live thread, if the first has ended. The first's then shows no files, mounts or namespaces.
+    survivor: Option<OwnedFd>,
 }
 
 /// The fields of a `stat` file that the agent uses.
@@ -67,17 +72,27 @@ impl Held {
     /// `None` if there is no such process. So do the other methods answer once it has ended.
     pub fn open(pid: u32) -> Option<Self> {
         let folder = rustix::fs::open(format!("/proc/{pid}"), FOLDER | OFlags::PATH, Mode::empty()).ok()?;
-        let mut held = Self { pid, placement: None, folder };
+        let mut held = Self { pid, placement: None, folder, survivor: None };
+        let has_ended = |folder: &OwnedFd| readlinkat(folder, "ns/mnt", Vec::new()) == Err(Errno::NOENT);
+        if has_ended(&held.folder) {
+            let open = |tid| openat(&held.folder, format!("task/{tid}"), FOLDER | OFlags::PATH, Mode::empty()).ok();
+            held.survivor = held.entries("task").filter_map(open).find(|thread| !has_ended(thread));
+        }
         held.placement = Placement::parse(&held.text("cgroup")?);
         Some(held)
     }
 
     pub fn folder(&self) -> BorrowedFd<'_> {
-        self.folder.as_fd()
+        self.survivor.as_ref().unwrap_or(&self.folder).as_fd()
+    }
+
+    /// The folder with an entry. Some entries are of the whole process.
+    fn folder_of(&self, name: &str) -> BorrowedFd<'_> {
+        if name.starts_with("task") || ["stat", "comm"].contains(&name) { self.folder.as_fd() } else { self.folder() }
     }
 
     pub fn file(&self, name: &str) -> Option<File> {
-        openat(&self.folder, name, OFlags::CLOEXEC, Mode::empty()).ok().map(File::from)
+        openat(self.folder_of(name), name, OFlags::CLOEXEC, Mode::empty()).ok().map(File::from)
     }
 
     /// Reads a file that the kernel makes in one piece, so that a short read is its end.
@@ -96,7 +111,9 @@ impl Held {
     }
 
     pub fn stat(&self) -> Option<Stat> {
-        Stat::parse(&self.read("stat")?)
+        let stat = Stat::parse(&self.read("stat")?)?;
+        let state = self.survivor.as_ref().and_then(|_| field(&self.text("status")?, "State:")?.chars().next());
+        Some(Stat { state: state.unwrap_or(stat.state), ..stat })
     }
 
     pub fn name(&self) -> Option<String> {
@@ -105,7 +122,7 @@ impl Held {
     }
 
     pub fn link(&self, name: &str) -> Option<Vec<u8>> {
-        readlinkat(&self.folder, name, Vec::new()).ok().map(|target| target.into_bytes())
+        readlinkat(self.folder_of(name), name, Vec::new()).ok().map(|target| target.into_bytes())
     }
 
     /// The inode of its namespace of a kind such as `net`.
@@ -114,18 +131,19 @@ impl Held {
     }
 
     pub fn root(&self) -> Option<Root> {
-        openat(&self.folder, "root", FOLDER | OFlags::PATH, Mode::empty()).ok().map(Root::from)
+        openat(self.folder(), "root", FOLDER | OFlags::PATH, Mode::empty()).ok().map(Root::from)
     }
 
     /// The numbers in `fd` or `task`.
     pub fn entries(&self, name: &str) -> impl Iterator<Item = u32> + use<> {
-        let entries = openat(&self.folder, name, FOLDER, Mode::empty()).and_then(Dir::new).into_iter().flatten();
+        let entries =
+            openat(self.folder_of(name), name, FOLDER, Mode::empty()).and_then(Dir::new).into_iter().flatten();
         entries.map_while(Result::ok).filter_map(|entry| entry.file_name().to_str().ok()?.parse().ok())
     }
 
     /// Each descriptor, with what it refers to. This touches none of the files.
     pub fn descriptors(&self) -> impl Iterator<Item = (u32, Vec<u8>)> + use<> {
-        let folder = openat(&self.folder, "fd", FOLDER | OFlags::PATH, Mode::empty()).ok();
+        let folder = openat(self.folder(), "fd", FOLDER | OFlags::PATH, Mode::empty()).ok();
         self.entries("fd").filter_map(move |fd| {
             let target = readlinkat(folder.as_ref()?, rustix::path::DecInt::new(fd), Vec::new()).ok()?;
             Some((fd, target.into_bytes()))

@@ -2,7 +2,11 @@
 
 use std::{fs, path::Path};
 
-use super::{Container, Host, Inventory, Pod};
+use super::{
+    Container, Host, Inventory, Pod,
+    patient::{self, PATIENCE},
+};
+use crate::fault::{Kind, Result};
 
 /// Adds the pod of a folder named `NAMESPACE_NAME_UID`.
 fn add_pod<'a>(inventory: &'a mut Inventory, folder: &Path) -> Option<&'a mut Pod> {
@@ -22,7 +26,13 @@ fn add_container(inventory: &mut Inventory, link: &Path) -> Option<()> {
     Some(())
 }
 
-pub fn inventory(host: &Host) -> Inventory {
+pub fn inventory(host: &Host) -> Result<Inventory> {
+    let host = host.clone();
+    let found = patient::all(2 * PATIENCE, [("the kubelet's logs".into(), move || read(&host))]).pop().flatten();
+    found.ok_or_else(|| Kind::Unavailable.because("the node's /var/log does not answer"))
+}
+
+fn read(host: &Host) -> Inventory {
     let entries = |folder| fs::read_dir(host.path(folder)).into_iter().flatten().flatten().map(|entry| entry.path());
     let mut inventory = Inventory::default();
     for folder in entries("/var/log/pods") {

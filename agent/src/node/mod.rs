@@ -48,7 +48,8 @@ impl Node {
         let (mut inventory, complete) = self.runtimes.inventory().await?;
         if !complete {
             let host = self.host.clone();
-            inventory.fill_in(blocking(move || Ok(kubelet_files::inventory(&host))).await?);
+            // With no names at all, a node's processes are still worth showing.
+            inventory.fill_in(blocking(move || kubelet_files::inventory(&host)).await.unwrap_or_default());
         }
         Ok(inventory)
     }

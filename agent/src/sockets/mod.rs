@@ -14,9 +14,12 @@ use crate::{
 
 pub const PROTOCOLS: [SocketProtocol; 3] = [SocketProtocol::Tcp, SocketProtocol::Udp, SocketProtocol::Unix];
 
+const MAX_OTHER_HOLDERS: usize = 20;
+
 fn passes(filter: &ListSocketsRequest, socket: &Socket) -> bool {
     let waits = match socket.protocol() {
         SocketProtocol::Udp => socket.state() == SocketState::Unconnected,
+        SocketProtocol::Unix if socket.state() == SocketState::Unconnected => socket.local_address.is_some(),
         _ => socket.state() == SocketState::Listen,
     };
     let has_port = |port: &u32| [socket.local_port, socket.peer_port].contains(&Some(*port));
@@ -32,11 +35,16 @@ pub fn list(
     filter: &ListSocketsRequest,
     sink: &mut dyn Sink<Socket>,
 ) -> Result<()> {
-    let (mut holders, mut holder_of) = (Vec::new(), HashMap::new());
+    let (mut holders, mut holders_of) = (Vec::new(), HashMap::<_, Vec<_>>::new());
     for process in view.processes()? {
         let mut inodes = process.descriptors().filter_map(|(_, link)| inode_in(&link, "socket")).peekable();
         if inodes.peek().is_some() {
-            inodes.for_each(|inode| _ = holder_of.entry(inode).or_insert(holders.len()));
+            for inode in inodes {
+                let known = holders_of.entry(inode).or_default();
+                if known.len() <= MAX_OTHER_HOLDERS && known.last() != Some(&holders.len()) {
+                    known.push(holders.len());
+                }
+            }
             holders.push((process.pid, process.name(), view.owner(&process)));
         }
     }
@@ -51,7 +59,8 @@ pub fn list(
     for network in network.map_or_else(|| Network::all(view), |network| Ok(vec![network]))? {
         for protocol in PROTOCOLS.into_iter().filter(wanted) {
             let dumped = diag::dump(&network.file, protocol, |mut socket| {
-                let holder = holder_of.get(&socket.inode).map(|&index| &holders[index]);
+                let all = holders_of.get(&socket.inode).into_iter().flatten().map(|&index| &holders[index]);
+                let holder = all.clone().min_by_key(|(pid, ..)| *pid == 1);
                 if !passes(filter, &socket) || only_held && holder.is_none() {
                     return true;
                 }
@@ -60,6 +69,7 @@ pub fn list(
                     Some((pid, name, owner)) => (Some(*pid), name.clone(), owner.clone()),
                     None => (None, None, network.pod.clone()),
                 };
+                socket.other_pids = all.map(|(pid, ..)| *pid).filter(|&pid| Some(pid) != socket.pid).collect();
                 sink.item(socket).is_ok()
             });
             if let Err(error) = dumped {

@@ -87,8 +87,9 @@ fn holders(file: &DeletedFile) -> impl Iterator<Item = [Cell; 7]> {
 fn text(OnNode { node, item: disk }: &OnNode<DiskReport>, all_mounts: bool) -> String {
     let mounts =
         Table::new(&["CONTAINER", "TYPE", "SIZE", "USED", "FREE", "USE%", "INODES", "INODE%", "SOURCE", "PATH"]);
+    let at_least = |complete| if complete { "" } else { ">" };
     let usage = disk.usage.iter().map(|it| {
-        let at_least = if it.complete { "" } else { ">" };
+        let at_least = at_least(it.complete);
         let (size, inodes) = (
             Cell::new(format_args!("{at_least}{}", bytes(it.bytes))),
             Cell::new(format_args!("{at_least}{}", it.inodes)),
@@ -97,7 +98,7 @@ fn text(OnNode { node, item: disk }: &OnNode<DiskReport>, all_mounts: bool) -> S
     });
     let largest = disk.largest.iter().map(|it| {
         [
-            Cell::new(bytes(it.bytes)),
+            Cell::new(format_args!("{}{}", at_least(it.complete), bytes(it.bytes))),
             Cell::maybe(report::pod_name(&it.owner)),
             place(it.kind(), &it.owner, &it.volume),
             Cell::new(&it.path),

@@ -1,7 +1,7 @@
-use std::{io::IsTerminal, pin::pin};
+use std::{future::pending, io::IsTerminal, pin::pin, time::Duration};
 
 use clap::Args;
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use nodescope_proto::{
@@ -12,6 +12,7 @@ use nodescope_proto::{
         logs_service_client::LogsServiceClient,
     },
 };
+use tokio::time::sleep;
 use tonic::Streaming;
 
 use super::report::{self, OnNode};
@@ -22,6 +23,10 @@ use crate::{
     output::{self, BAD, Format, Pump, Stream, text},
     target::{Need, Selection, Target, pod},
 };
+
+const POD_CHECK: Duration = Duration::from_secs(3);
+/// After this much silence, a finished pod's last lines have come.
+const LAST_LINES: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
 pub struct Logs {
@@ -70,6 +75,18 @@ fn is_between_runs(pod: &Pod, container: &str) -> bool {
     })
 }
 
+/// Never returns without a pod.
+async fn until_finished(agents: &Agents, target: Option<&PodTarget>) {
+    let (Agents::Remote(remote), Some(target)) = (agents, target) else { return pending().await };
+    let pods = remote.cluster.in_namespace::<Pod>(&target.namespace);
+    loop {
+        sleep(POD_CHECK).await;
+        if pods.get_opt(&target.name).await.is_ok_and(|pod| pod.as_ref().is_some_and(pod::has_finished)) {
+            return;
+        }
+    }
+}
+
 /// Where lines go, and how those of one target are marked.
 struct Printer<'a> {
     pump: &'a Pump,
@@ -100,9 +117,22 @@ impl Logs {
         format!("{time}{style}[pod {}]{style:#} {message}\n", text::escape(&(report::name_of(victim) + &container)))
     }
 
-    async fn print(&self, mut batches: Streaming<impl Batch<Item = LogLine>>, to: Printer<'_>) -> Result<()> {
+    /// `over` says when nothing more will be written, which the node cannot tell from a pause between runs.
+    async fn print(
+        &self,
+        mut batches: Streaming<impl Batch<Item = LogLine>>,
+        to: Printer<'_>,
+        over: impl Future<Output = ()>,
+    ) -> Result<()> {
         let prefix = if to.prefixed { format!("{}: ", to.target.label()) } else { String::new() };
-        while let Some(batch) = batches.message().await? {
+        let over = over.shared();
+        loop {
+            let batch = tokio::select! {
+                biased;
+                batch = batches.message() => batch?,
+                () = over.clone().then(|()| sleep(LAST_LINES)) => None,
+            };
+            let Some(batch) = batch else { break };
             let mut chunk = String::new();
             for item in report::unpack(batch, to.target) {
                 match self.output {
@@ -119,7 +149,7 @@ impl Logs {
     async fn pod_request(&self, agents: &Agents, target: &PodTarget, range: LogRange) -> Result<ReadPodLogRequest> {
         let (mut target, mut previous, mut range) = (target.clone(), self.previous, range);
         if let Agents::Remote(remote) = agents
-            && (previous || target.container.is_empty())
+            && (previous || range.follow || target.container.is_empty())
         {
             let pod: Pod = remote.cluster.in_namespace(&target.namespace).get(&target.name).await?;
             if target.container.is_empty() {
@@ -132,7 +162,7 @@ impl Logs {
                     ));
                 }
             }
-            range.follow &= !previous;
+            range.follow &= !previous && !pod::has_finished(&pod);
             previous &= !is_between_runs(&pod, &target.container);
         }
         Ok(ReadPodLogRequest { target: Some(target.into()), range: Some(range), previous })
@@ -145,8 +175,10 @@ impl Logs {
             (LogRange { since_unix_ms, tail, follow: self.follow }, LogsServiceClient::new(channel));
         match (to.target.wire.as_pod(), self.node_log()) {
             (Some(pod), None) => {
-                self.print(client.read_pod_log(self.pod_request(agents, pod, range).await?).await?.into_inner(), to)
-                    .await
+                let request = self.pod_request(agents, pod, range).await?;
+                let over =
+                    until_finished(agents, Some(pod).filter(|_| request.range.is_some_and(|range| range.follow)));
+                self.print(client.read_pod_log(request).await?.into_inner(), to, over).await
             }
             (None, Some((log, name))) => {
                 let request = ReadNodeLogRequest {
@@ -155,7 +187,7 @@ impl Logs {
                     log: log.into(),
                     name,
                 };
-                self.print(client.read_node_log(request).await?.into_inner(), to).await
+                self.print(client.read_node_log(request).await?.into_inner(), to, pending()).await
             }
             (Some(_), Some(_)) => Err(Error::new("--kernel, --unit and --file are for nodes")
                 .hint(format!("name its node: node/{}", to.node))),

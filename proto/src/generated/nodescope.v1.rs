@@ -2379,6 +2379,9 @@ pub struct LargePath {
     /// The space that it takes.
     #[prost(uint64, tag = "5")]
     pub bytes: u64,
+    /// False for a folder whose scan was cut short, so that `bytes` is a lower bound.
+    #[prost(bool, tag = "6")]
+    pub complete: bool,
 }
 /// A file that has no name, and takes space until it is closed.
 #[derive(serde::Serialize)]
@@ -3312,7 +3315,7 @@ pub struct Socket {
     /// The inode of its network namespace.
     #[prost(uint64, tag = "14")]
     pub network_namespace: u64,
-    /// The lowest pid that has it open.
+    /// The lowest pid that has it open. Pid 1 counts only if no other has, since it may merely have passed the socket on.
     #[prost(uint32, optional, tag = "15")]
     pub pid: ::core::option::Option<u32>,
     /// The short name of that process.
@@ -3322,6 +3325,9 @@ pub struct Socket {
     #[prost(message, optional, tag = "17")]
     #[serde(flatten, serialize_with = "crate::json::owner")]
     pub owner: ::core::option::Option<Owner>,
+    /// Up to 20 more processes that have it open.
+    #[prost(uint32, repeated, tag = "18")]
+    pub other_pids: ::prost::alloc::vec::Vec<u32>,
 }
 /// What a socket speaks.
 #[derive(serde::Serialize)]

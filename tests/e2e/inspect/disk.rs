@@ -42,6 +42,7 @@ fn space_is_tied_to_its_pod_and_agrees_with_df() {
         );
     }
     lab.nodescope(&format!("disk node/{} --path /nowhere", node())).fails(2, "/nowhere: No such file");
+    lab.nodescope(&format!("disk node/{} --path /etc/hostname", node())).fails(2, "Not a directory");
 }
 
 #[test]
@@ -60,8 +61,10 @@ fn a_deleted_file_that_is_only_mapped_is_found() {
 fn a_hung_mount_is_named_and_hangs_nothing() {
     // While it is mounted, anything else that lists the node's mounts might wait on it.
     let lab = Lab::exclusive();
+    start(&lab, "web", "", json!({}), json!({}));
     let path = format!("/mnt/{}", lab.namespace);
-    let _removed = Undo::by(on_node(&lab, &format!("umount -l {path}; rmdir {path}")));
+    let volumes = format!("/var/lib/kubelet/pods/{}/volumes", lab.get("pod/web", ".metadata.uid"));
+    let _removed = Undo::by(on_node(&lab, &format!("umount -cl {volumes}; umount -cl {path}; rmdir {path}")));
     // A FUSE mount whose server never answers.
     let script = format!(
         "modprobe -q fuse; test -e /dev/fuse || mknod /dev/fuse c 10 229; mkdir -p {path}; exec 3<>/dev/fuse
@@ -73,4 +76,18 @@ fn a_hung_mount_is_named_and_hangs_nothing() {
         find(list(&disk["mounts"]), json!({"path": path, "error": "hung: it does not answer"}));
         find(list(&disk["mounts"]), json!({"path": "/", "error": null}));
     }
+    on_node(&lab, &format!("mount -c --bind {path} {volumes}")).ok();
+    lab.nodescope("disk web").fails(0, "the kubelet's folder does not answer");
+}
+
+#[test]
+fn a_mount_that_another_hides_is_left_out_as_df_leaves_it_out() {
+    let lab = Lab::shared();
+    let path = format!("/media/{}", lab.namespace);
+    let _removed = Undo::by(on_node(&lab, &format!("umount {path}; umount {path}/inner; rm -r {path}")));
+    let mount = |at: &str| format!("mkdir -p {path}/inner && mount -t tmpfs tmpfs {path}{at}");
+    on_node(&lab, &format!("{} && {} && mkdir {path}/inner", mount("/inner"), mount(""))).ok();
+    let disk = items(lab.nodescope(&format!("disk node/{}", node()))).remove(0);
+    let paths = list(&disk["mounts"]).iter().map(|mount| mount["path"].as_str().unwrap());
+    assert_eq!(Vec::from_iter(paths.filter(|it| it.starts_with(&path))), [&path]);
 }

@@ -46,6 +46,20 @@ fn following_goes_on_across_a_restart_and_the_previous_run_stays_readable() {
 }
 
 #[test]
+fn following_ends_when_the_pod_has_finished() {
+    let lab = Lab::shared();
+    let container =
+        json!({"command": ["sh", "-c", "echo first; until [ -e /tmp/end ]; do sleep 0.2; done; echo last"]});
+    lab.create_pod("job", BUSYBOX, container, json!({"nodeName": node(), "restartPolicy": "Never"}));
+    lab.ready("job");
+    let following = lab.nodescope("logs job -f").spawn().until("first");
+    lab.kubectl("exec job -- touch /tmp/end").run();
+    assert_eq!(following.finish().ok(), "first\nlast");
+    assert_eq!(lab.nodescope("logs job -f").ok(), "first\nlast");
+    lab.nodescope("disk job").fails(0, "stopped containers are not counted: app");
+}
+
+#[test]
 fn a_nodes_file_is_followed_across_rotation_and_truncation() {
     let lab = Lab::shared();
     let path = format!("/var/log/{}.log", lab.namespace);
@@ -54,11 +68,16 @@ fn a_nodes_file_is_followed_across_rotation_and_truncation() {
     let logs = |options: &str| lab.nodescope(&format!("logs node/{} {options}", node()));
     logs(&format!("--file {path} --since 1h")).fails(2, "use --tail");
     let mut following = logs(&format!("--file {path} -f --tail 2")).spawn().until("100");
-    for (script, last) in [("echo late >>F; mv F F.1; echo rotated-anew >F", "anew"), ("echo cut >F", "cut")] {
+    for (script, last) in [
+        ("echo late >>F; mv F F.1; echo rotated-anew >F", "anew"),
+        ("echo straggler >>F.1", "straggler"),
+        ("echo cut >F", "cut"),
+        ("echo rewritten-longer >F", "longer"),
+    ] {
         on_node(&lab, &script.replace('F', &path)).ok();
         following = following.until(last);
     }
-    assert_eq!(following.stdout(), "99\n100\nlate\nrotated-anew\ncut\n");
+    assert_eq!(following.stdout(), "99\n100\nlate\nrotated-anew\nstraggler\ncut\nrewritten-longer\n");
     logs("--file /dev/zero").fails(2, "not a regular file");
     logs("").fails(2, "add --kernel");
     assert!(lab.nodescope("logs --all-nodes --file /etc/hostname").ok().contains(&format!("{0}: {0}", node())));

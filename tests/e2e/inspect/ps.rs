@@ -134,6 +134,26 @@ fn a_namespace_that_only_a_descriptor_holds_shows_with_its_holder() {
 }
 
 #[test]
+fn a_process_whose_first_thread_has_ended_is_alive_and_shares_its_socket() {
+    let lab = Lab::shared();
+    let exit_thread = if cfg!(target_arch = "x86_64") { 60 } else { 93 };
+    let script = format!(
+        r#"use threads; use IO::Socket::INET; $| = 1; my $socket = IO::Socket::INET->new(Listen => 1, LocalAddr => "127.0.0.1");
+        my $child = fork or exit !<STDIN>; threads->create(sub {{ <STDIN>; kill 9, $$ }});
+        print $$, " $child ", $socket->sockport, " up\n"; syscall({exit_thread}, 0)"#
+    );
+    let server = lab.tool(&format!("node {} perl -e", super::number())).arg(script).spawn().until("up");
+    let numbers = Vec::from_iter(server.stdout().split(' ').map_while(|word| word.parse::<u64>().ok()));
+    let [pid, child, port] = numbers[..] else { panic!("{numbers:?}") };
+    wait_until("ps to call it a zombie", || on_node(&lab, &format!("ps -o stat= -p {pid}")).ok().starts_with('Z'));
+    let sockets = items(lab.nodescope(&format!("sockets node/{} --listening --port {port}", node())));
+    find(&sockets, json!({"pid": pid.min(child), "otherPids": [pid.max(child)]}));
+    let it = lab.nodescope(&format!("inspect node/{} --pid {pid} -o json", node())).json();
+    assert_ne!(it["state"], "Z");
+    find(list(&it["sockets"]), json!({"localPort": port}));
+}
+
+#[test]
 fn a_reused_pid_is_not_its_former_pods() {
     // It turns the node's pid counter back.
     let lab = Lab::exclusive();

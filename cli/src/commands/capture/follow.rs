@@ -51,8 +51,7 @@ pub struct Plan {
 }
 
 fn is_leaving(pod: &Pod) -> bool {
-    let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
-    pod.metadata.deletion_timestamp.is_some() || matches!(phase, Some("Succeeded" | "Failed"))
+    pod.metadata.deletion_timestamp.is_some() || pod::has_finished(pod)
 }
 
 /// Returns once a pod has finished, is being deleted, or has been replaced.

@@ -31,7 +31,7 @@ pub struct Sockets {
     /// Unix sockets
     #[arg(short = 'x', long)]
     unix: bool,
-    /// Only listeners, and UDP sockets that are not connected
+    /// Only listeners, and datagram sockets that are bound but not connected
     #[arg(long)]
     listening: bool,
     /// Only these states, such as established or close-wait
@@ -94,7 +94,10 @@ fn table(items: &[OnNode<Item>]) -> Table {
     let row = |OnNode { node, item: Item { socket, peer_name } }: &OnNode<Item>| {
         let holder = [
             Cell::maybe(peer_name.as_ref()),
-            Cell::maybe(socket.pid),
+            match socket.other_pids.len() {
+                0 => Cell::maybe(socket.pid),
+                others => Cell::new(format_args!("{}+{others}", socket.pid())),
+            },
             Cell::maybe(socket.command.as_ref()),
             Cell::maybe(report::pod_name(&socket.owner)),
             report::container(&socket.owner),
