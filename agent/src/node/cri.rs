@@ -15,7 +15,7 @@ use prost::Message;
 use tokio::{net::UnixStream, time::timeout};
 use tonic::{Request, client::Grpc};
 
-use super::{Container, Host, Inventory};
+use super::{Container, Host, Inventory, sandbox};
 use crate::fault::{Result, blocking};
 
 /// containerd; k3s and RKE2; k0s; MicroK8s; CRI-O; cri-dockerd; older Bottlerocket and EKS images.
@@ -34,6 +34,7 @@ const DEADLINE: Duration = Duration::from_secs(1);
 const SILENCE: Duration = Duration::from_secs(5);
 const MAX_ANSWER_BYTES: usize = 16 << 20;
 const LIST_SANDBOXES: &str = "/runtime.v1.RuntimeService/ListPodSandbox";
+pub(super) const SANDBOX_STATUS: &str = "/runtime.v1.RuntimeService/PodSandboxStatus";
 /// For a call that nothing can stand in for.
 const LONG_DEADLINE: Duration = Duration::from_secs(3);
 
@@ -54,6 +55,8 @@ struct Sandbox {
     /// 0 is ready.
     #[prost(int32, tag = "3")]
     state: i32,
+    #[prost(int64, tag = "4")]
+    created_at: i64,
     #[prost(string, tag = "7")]
     runtime_handler: String,
 }
@@ -111,7 +114,7 @@ struct SandboxNetwork {
     additional_ips: Vec<String>,
 }
 
-async fn call<T: Message + Default + 'static>(
+pub(super) async fn call<T: Message + Default + 'static>(
     channel: &Channel,
     method: &'static str,
     request: impl Message + 'static,
@@ -123,7 +126,7 @@ async fn call<T: Message + Default + 'static>(
     Some(answer.await.ok()?.into_inner())
 }
 
-async fn connect(socket: &Path) -> Option<Channel> {
+pub(super) async fn connect(socket: &Path) -> Option<Channel> {
     Channel::over(UnixStream::connect(socket).await.ok()?).await.ok()
 }
 
@@ -132,7 +135,7 @@ async fn ask_addresses(socket: &Path, pod_uid: &str) -> Option<Vec<IpAddr>> {
     let channel = connect(socket).await?;
     let sandboxes: Sandboxes = call(&channel, LIST_SANDBOXES, ()).await?;
     let sandbox = sandboxes.items.into_iter().find(|it| it.metadata.uid == pod_uid && it.state == 0)?;
-    let answer: SandboxStatusAnswer = call(&channel, "/runtime.v1.RuntimeService/PodSandboxStatus", sandbox.id).await?;
+    let answer: SandboxStatusAnswer = call(&channel, SANDBOX_STATUS, sandbox.id).await?;
     let SandboxNetwork { ip, additional_ips } = answer.status.network;
     Some([ip].into_iter().chain(additional_ips).filter_map(|address| address.parse().ok()).collect())
 }
@@ -145,12 +148,15 @@ async fn ask(socket: &Path) -> Option<Inventory> {
         call::<Containers>(&channel, "/runtime.v1.RuntimeService/ListContainers", ()),
     );
     let (mut inventory, containers) = (Inventory::default(), containers?.items);
-    for Sandbox { id, metadata, runtime_handler, .. } in sandboxes?.items {
+    for Sandbox { id, metadata, state, created_at, runtime_handler } in sandboxes?.items {
         let own = containers.iter().filter(|container| container.sandbox_id == id);
         let own = own.map(|container| Container { id: container.id.clone(), name: container.metadata.name.clone() });
         let pod = inventory.add(&metadata.uid, &metadata.namespace, &metadata.name);
         pod.containers.extend(own);
         pod.runtime_handler = runtime_handler;
+        if pod.sandbox.as_ref().is_none_or(|other| other.created_at < created_at) {
+            pod.sandbox = Some(sandbox::Sandbox { socket: socket.into(), id, is_ready: state == 0, created_at });
+        }
     }
     Some(inventory)
 }
@@ -235,9 +241,10 @@ mod tests {
     fn serve(listener: UnixListener, pod: &'static str) {
         let answer = move |request: http::Request<_>| async move {
             let metadata = SandboxMetadata { name: pod.into(), uid: format!("uid-{pod}"), namespace: "shop".into() };
-            let sandboxes =
-                Sandboxes { items: vec![Sandbox { id: "s".into(), metadata, state: 0, runtime_handler: pod.into() }] }
-                    .encode_to_vec();
+            let sandboxes = Sandboxes {
+                items: vec![Sandbox { id: "s".into(), metadata, runtime_handler: pod.into(), ..Default::default() }],
+            }
+            .encode_to_vec();
             let body = if request.uri().path().ends_with("ListPodSandbox") { sandboxes } else { vec![] };
             let frame = Bytes::from([&[0], &(body.len() as u32).to_be_bytes()[..], &body].concat());
             let trailers = async { Some(Ok([("grpc-status".parse().unwrap(), 0.into())].into_iter().collect())) };

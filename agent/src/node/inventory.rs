@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use nodescope_proto::v1::{Owner, PodTarget};
 
-use super::Placement;
+use super::{Placement, sandbox::Sandbox};
 use crate::fault::{Kind, Result};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -16,6 +16,10 @@ pub struct Pod {
     pub containers: Vec<Container>,
     /// The handler of its RuntimeClass. Empty for the default, and if the runtime was silent.
     pub runtime_handler: String,
+    /// Its newest, if the runtime answered.
+    pub sandbox: Option<Sandbox>,
+    /// The inodes of its namespaces, if it has no process and someone has asked.
+    pub idle_namespaces: Vec<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -64,6 +68,14 @@ impl Inventory {
 
     pub fn pods(&self) -> impl Iterator<Item = &Pod> {
         self.by_uid.values()
+    }
+
+    pub fn pods_mut(&mut self) -> impl Iterator<Item = &mut Pod> {
+        self.by_uid.values_mut()
+    }
+
+    pub fn sandbox(&self, target: &PodTarget) -> Option<&Sandbox> {
+        self.matching(target).ok()?.into_iter().filter_map(|pod| pod.sandbox.as_ref()).max_by_key(|it| it.created_at)
     }
 
     /// Adds the pods that only `other` has.

@@ -12,6 +12,7 @@ mod placement;
 pub mod process;
 pub mod program;
 pub mod root;
+pub mod sandbox;
 pub mod users;
 mod view;
 

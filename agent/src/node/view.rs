@@ -80,6 +80,11 @@ impl View {
         self.inventory.owner(&Placement { pod_uid: uid.into(), container_id: None })
     }
 
+    /// The pod with no process whose namespace this is.
+    pub fn idle_owner(&self, inode: u64) -> Option<Owner> {
+        self.inventory.pods().find(|pod| pod.idle_namespaces.contains(&inode)).map(|pod| self.pod_owner(&pod.uid))
+    }
+
     /// What the node cannot see of the pods in view.
     pub fn blind_spots(&self) -> Vec<String> {
         self.pods().unwrap_or_default().into_iter().filter_map(Pod::blind_spot).collect()

@@ -102,7 +102,12 @@ pub fn list(view: &View, sink: &mut dyn Sink<LinuxNamespace>) -> Result<()> {
         }
     }
     let own: Vec<_> = KINDS.iter().filter_map(|(_, name)| host.namespace(name)).collect();
-    found.values_mut().filter(|it| it.processes > 0).for_each(|it| it.holder_pids.clear());
+    for namespace in found.values_mut() {
+        match namespace.processes {
+            0 => namespace.members.extend(view.idle_owner(namespace.inode)),
+            _ => namespace.holder_pids.clear(),
+        }
+    }
     found.into_values().try_for_each(|it| sink.item(LinuxNamespace { host: own.contains(&it.inode), ..it }))
 }
 
@@ -115,7 +120,7 @@ pub struct Network {
 }
 
 impl Network {
-    fn new(file: File, pod: Option<Owner>) -> Option<Self> {
+    pub fn new(file: File, pod: Option<Owner>) -> Option<Self> {
         Some(Self { inode: file.metadata().ok()?.ino(), file, pod })
     }
 
@@ -147,7 +152,10 @@ impl Network {
             }
         }
         all.extend(
-            pinned.into_iter().filter(|(inode, _)| !seen.contains(inode)).filter_map(|(_, file)| Self::new(file, None)),
+            pinned
+                .into_iter()
+                .filter(|(inode, _)| !seen.contains(inode))
+                .filter_map(|(inode, file)| Self::new(file, view.idle_owner(inode))),
         );
         Ok(all)
     }

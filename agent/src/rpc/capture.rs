@@ -1,4 +1,4 @@
-use std::{fs::File, future::pending, sync::Arc, time::Duration};
+use std::{fs::File, future::pending, os::unix::fs::MetadataExt, sync::Arc, time::Duration};
 
 use nodescope_proto::v1::{
     CaptureEnd, CaptureFinished, CaptureRequest, CaptureResponse, CaptureStart, CaptureStarted,
@@ -7,7 +7,7 @@ use nodescope_proto::v1::{
 };
 use tonic::{Request, Response, Streaming};
 
-use super::{Answer, Handlers, Replies, Sender, first_message, from_gate, leader, no_start, stream};
+use super::{Answer, Handlers, Replies, Sender, first_message, from_gate, no_start, stream};
 use crate::{
     capture::{self, Capture, Output, compress::Compressor, interfaces, transport},
     fault::{Attempt, Kind, Result, blocking},
@@ -23,7 +23,8 @@ const TARGET_CHECK: Duration = Duration::from_secs(1);
 /// A target's network namespace.
 struct Network {
     file: Arc<File>,
-    pod: Option<(PodTarget, Leader)>,
+    /// A process of the pod, if it has one.
+    leader: Option<Leader>,
     shares_node: bool,
 }
 
@@ -31,13 +32,19 @@ async fn find_network(session: &Session) -> Result<Network> {
     let host = &session.agent().node.host;
     let Some(pod) = session.pod() else {
         let file = Namespace::Net.open(host.pid()).attempting("open the node's network namespace")?;
-        return Ok(Network { file: file.into(), pod: None, shares_node: false });
+        return Ok(Network { file: file.into(), leader: None, shares_node: false });
     };
     // A container's restart does not change its pod's network.
     let pod = PodTarget { container: String::new(), ..pod.clone() };
-    let leader = leader(session, &pod).await?;
-    let (file, shares_node) = leader.shared_namespace(Namespace::Net, host)?;
-    Ok(Network { file: file.into(), pod: Some((pod, leader)), shares_node })
+    let inventory = session.agent().node.inventory().await?;
+    let sandbox = inventory.sandbox(&pod).filter(|sandbox| sandbox.is_ready).cloned();
+    let (file, leader) = match (blocking(move || Leader::find(&inventory, &pod)).await, sandbox) {
+        (Ok(leader), _) => (leader.namespace(Namespace::Net)?, Some(leader)),
+        (Err(fault), Some(sandbox)) => (sandbox.network(host).await.ok_or(fault)?, None),
+        (Err(fault), None) => return Err(fault),
+    };
+    let shares_node = Namespace::Net.holds(&file, host.pid()).attempting("read the node's namespaces")?;
+    Ok(Network { file: file.into(), leader, shares_node })
 }
 
 async fn permitted(session: &Session, network: Network) -> Result<Network> {
@@ -65,18 +72,20 @@ async fn compiling<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 
     tokio::time::timeout(Capture::OPEN_DEADLINE, blocking(work)).await.map_err(|_| slow())?
 }
 
-/// Returns once no process of the pod is in `network` any more. An open socket would keep that namespace alive.
-async fn target_gone(session: &Session, watched: Option<(PodTarget, Leader)>, network: &File) {
-    let Some((pod, mut current)) = watched else { return pending().await };
-    let is_there = |leader: &Leader| {
-        leader.process.is_alive() && Namespace::Net.holds(network, leader.process.pid).unwrap_or(false)
-    };
-    while is_there(&current) {
+/// Returns once `network` is no longer the pod's. An open socket would keep that namespace alive.
+async fn target_gone(session: &Session, Network { file, mut leader, .. }: Network) {
+    if session.pod().is_none() {
+        return pending().await;
+    }
+    let is_in = |it: &Leader| it.process.is_alive() && Namespace::Net.holds(&file, it.process.pid).unwrap_or(false);
+    let inode = |file: &File| file.metadata().ok().map(|is| is.ino());
+    loop {
         tokio::time::sleep(TARGET_CHECK).await;
-        if !is_there(&current)
-            && let Ok(successor) = leader(session, &pod).await
-        {
-            current = successor;
+        if !leader.as_ref().is_some_and(is_in) {
+            match find_network(session).await {
+                Ok(found) if inode(&found.file) == inode(&file) => leader = found.leader,
+                _ => return,
+            }
         }
     }
 }
@@ -112,9 +121,11 @@ async fn run(
         CaptureStart { wait_for_network: true, .. } => wait_for_network(&session, start.on_node_network).await,
         _ => find_network(&session).await?,
     };
-    let Network { file: network, pod: watched, shares_node } = permitted(&session, network).await?;
+    let network = permitted(&session, network).await?;
+    let shares_node = network.shares_node;
 
-    let (agent, inside, route, settings) = (session.agent().clone(), network.clone(), session.route(), start.clone());
+    let (agent, inside, route, settings) =
+        (session.agent().clone(), network.file.clone(), session.route(), start.clone());
     let (mut capture, left_out) = compiling(move || {
         let left_out = transport::find(&agent.node, &agent.addresses, route, &inside);
         Ok((Capture::open(&inside, &settings, left_out.filter().as_deref(), &agent.capture_buffers)?, left_out))
@@ -126,7 +137,7 @@ async fn run(
         session_id: session.entry.id.clone(),
         snap_length: capture.snap_length(),
         left_out: left_out.plain.join(" or "),
-        on_node_network: shares_node || watched.is_none(),
+        on_node_network: shares_node || session.pod().is_none(),
     }))
     .await?;
     if left_out.has_api_server {
@@ -142,7 +153,7 @@ async fn run(
         reason = tokio::select! {
             () = stop_requested(requests) => CaptureEnd::Stopped,
             () = tokio::time::sleep(Duration::from_millis(start.duration_ms)), if start.duration_ms > 0 => CaptureEnd::Duration,
-            () = target_gone(&session, watched, &network) => CaptureEnd::TargetGone,
+            () = target_gone(&session, network) => CaptureEnd::TargetGone,
         };
         // Stopping does not wait for a slow client, so the capture covers the time that was asked for.
         stopper.stop()?;

@@ -24,7 +24,7 @@ impl NetService for Handlers {
             if window > MAX_WINDOW {
                 return Err(Kind::Invalid.because("the window can be at most a minute"));
             }
-            let view = report::view_with_notices(&session, &sender).await?;
+            let view = report::view_of_namespaces(&session, &sender).await?;
             let network = report::pod_network(&session, &view).await?;
             report::send(session, sender, move |sink| net::describe(&view, network, window, sink)).await
         })

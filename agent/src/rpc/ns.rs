@@ -13,7 +13,7 @@ impl NsService for Handlers {
         let request = request.into_inner();
         let session = call.authorize(request.target.clone(), Vec::new()).await?;
         stream(session, |session, sender| async move {
-            let view = report::view_with_notices(&session, &sender).await?;
+            let view = report::view_of_namespaces(&session, &sender).await?;
             report::send(session, sender, move |sink| ns::list(&view, sink)).await
         })
     }

@@ -7,8 +7,8 @@ use prost::Message;
 
 use super::{Sender, client_gone};
 use crate::{
-    fault::{Fault, Result, blocking},
-    node::{Held, Sink, View},
+    fault::{Result, blocking},
+    node::{Held, Sink, View, sandbox},
     ns::Network,
     session::Session,
 };
@@ -81,6 +81,15 @@ pub async fn view_with_notices<B: Batch>(session: &Session, sender: &Sender<B>) 
     Ok(view)
 }
 
+/// The same, for a call that names the owners of namespaces.
+pub async fn view_of_namespaces<B: Batch>(session: &Session, sender: &Sender<B>) -> Result<Arc<View>> {
+    let mut view = view_with_notices(session, sender).await?;
+    if let Some(View { host, inventory, pod: None }) = Arc::get_mut(&mut view) {
+        sandbox::claim_idle_namespaces(inventory, host).await?;
+    }
+    Ok(view)
+}
+
 pub async fn reading<T: Send + 'static>(
     view: &Arc<View>,
     work: impl FnOnce(&View) -> Result<T> + Send + 'static,
@@ -100,14 +109,16 @@ pub async fn require_node_if_shared(session: &Session, view: &View, process: &He
 
 /// The network namespace of the pod in view, once the caller is known to have the right to it. `None` for a node.
 pub async fn pod_network(session: &Session, view: &Arc<View>) -> Result<Option<Network>> {
-    if view.pod.is_none() {
-        return Ok(None);
-    }
-    let open = |view: &View| {
-        let leader = view.leader()?;
-        Ok::<_, Fault>((Network::of(&leader, view.pod_of(&leader))?, Network::of(&view.host_process()?, None)?.inode))
+    let Some(pod) = &view.pod else { return Ok(None) };
+    let of_leader = |view: &View| view.leader().and_then(|leader| Network::of(&leader, view.pod_of(&leader)));
+    let network = match (reading(view, of_leader).await, view.inventory.sandbox(pod)) {
+        (Err(fault), Some(sandbox)) => {
+            let owner = view.pods()?.first().map(|pod| view.pod_owner(&pod.uid));
+            sandbox.network(&view.host).await.and_then(|file| Network::new(file, owner)).ok_or(fault)?
+        }
+        (network, _) => network?,
     };
-    let (network, of_node) = reading(view, open).await?;
+    let of_node = reading(view, |view| Network::of(&view.host_process()?, None)).await?.inode;
     if network.inode == of_node {
         session.require_node("the pod shares the node's network").await?;
     }

@@ -13,7 +13,7 @@ impl SocketsService for Handlers {
         let request = request.into_inner();
         let session = call.authorize(request.target.clone(), Vec::new()).await?;
         stream(session, |session, sender| async move {
-            let view = report::view_with_notices(&session, &sender).await?;
+            let view = report::view_of_namespaces(&session, &sender).await?;
             let network = report::pod_network(&session, &view).await?;
             report::send(session, sender, move |sink| sockets::list(&view, network, &request, sink)).await
         })

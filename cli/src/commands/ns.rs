@@ -28,7 +28,7 @@ pub struct Ns {
 }
 
 fn users(namespace: &LinuxNamespace) -> Cell {
-    if namespace.processes == 0 {
+    if namespace.processes == 0 && namespace.members.is_empty() {
         let holders =
             namespace.mounts.iter().cloned().chain(namespace.holder_pids.iter().map(|pid| format!("pid {pid}")));
         return Cell::styled(format_args!("held only by {}", Vec::from_iter(holders).join(", ")), WARNING);

@@ -197,6 +197,24 @@ fn one_process_shows_what_confines_it() {
 }
 
 #[test]
+fn a_pod_with_no_process_still_has_its_network() {
+    let lab = Lab::exclusive();
+    let address = start(&lab, "idle", "", json!({}), json!({}));
+    // With the kubelet away, nothing replaces the sandbox.
+    let _frozen = lab.freeze(super::number(), "kubelet");
+    for process in items(lab.nodescope("ps idle")) {
+        on_node(&lab, &format!("kill -KILL {}", process["pid"])).ok();
+    }
+    wait_until("its processes to go", || items(lab.nodescope("ps idle")).is_empty());
+    let shows = |command: &str, text: &str| lab.nodescope(command).run().text().contains(text);
+    wait_until("its address", || shows("net idle --window 0", &address));
+    let name = format!("{}/idle", lab.namespace);
+    for command in ["ns --kind net", "net --window 0"] {
+        wait_until(command, || shows(&format!("{command} node/{}", node()), &name));
+    }
+}
+
+#[test]
 fn every_command_answers_and_names_the_pod_with_the_runtime_and_the_kubelet_frozen() {
     let lab = Lab::exclusive();
     start(&lab, "web", "httpd -p 8080", json!({}), json!({}));
