@@ -11,14 +11,12 @@ use nodescope_proto::v1::{DiskReport, Owner, StorageKind};
 use crate::{
     fault::Result,
     node::{
-        Held, Host, Sink, View, mounts,
+        Held, Host, Sink, View,
+        kubelet_files::KUBELET_ROOTS,
+        mounts,
         patient::{self, PATIENCE},
     },
 };
-
-/// The usual one; MicroK8s; k0s.
-const KUBELET_ROOTS: [&str; 3] =
-    ["/var/lib/kubelet", "/var/snap/microk8s/common/var/lib/kubelet", "/var/lib/k0s/kubelet"];
 
 pub struct Place {
     pub owner: Option<Owner>,

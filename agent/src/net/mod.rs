@@ -23,7 +23,7 @@ use route::{Link, Routing};
 
 use crate::{
     fault::{Attempt, Result},
-    node::{Root, Sink, View, patient, process::in_network},
+    node::{Held, Root, Sink, View, patient, process::in_network},
     ns::Network,
 };
 
@@ -48,23 +48,30 @@ fn resolver(view: &View) -> Result<Option<ResolverConfig>> {
     Ok(read_own(view, "/etc/resolv.conf", MAX_RESOLVER_BYTES)?.map(|file| parse_resolver(&file)))
 }
 
-/// The start of a file of the node, or of the first container in view that has it.
-fn read_own(view: &View, path: &'static str, limit: u64) -> Result<Option<String>> {
-    let read = |(pid, root): (u32, Root)| {
-        let read = move || {
-            let mut bytes = Vec::new();
-            root.file(path).ok()?.take(limit).read_to_end(&mut bytes).ok()?;
-            Some(from_bytes(&bytes))
-        };
-        patient::one(format!("{path} of {pid}"), read)?
+/// The start of a file. `whose` names the root, so that one that hangs is not tried again.
+fn read_start(root: Root, whose: u32, path: String, limit: u64) -> Option<String> {
+    let key = format!("{path} of {whose}");
+    let read = move || {
+        let mut bytes = Vec::new();
+        root.file(path).ok()?.take(limit).read_to_end(&mut bytes).ok()?;
+        Some(from_bytes(&bytes))
     };
+    patient::one(key, read)?
+}
+
+/// The start of a file of the node, or of the first container in view that has it.
+fn read_own(view: &View, path: &str, limit: u64) -> Result<Option<String>> {
+    let read = |(pid, root)| read_start(root, pid, path.into(), limit);
     if view.pod.is_none() {
         return Ok(Root::of_node(&view.host).ok().and_then(|root| read((0, root))));
     }
     // The pause process is the oldest, and may have no such file.
     let mut leaders = view.leaders()?;
     leaders.sort_by_key(|leader| view.owner(leader).is_none_or(|owner| owner.container.is_empty()));
-    Ok(leaders.iter().filter_map(|leader| Some((leader.pid, leader.root()?))).find_map(read))
+    // While a container is being created, its first process still has the node's root.
+    let nodes_root = view.host_process()?.root();
+    let own_root = |leader: &Held| leader.root().filter(|root| nodes_root.as_ref().is_none_or(|node| !root.is(node)));
+    Ok(leaders.iter().filter_map(|leader| Some((leader.pid, own_root(leader)?))).find_map(read))
 }
 
 fn conntrack(network: &Network) -> Option<ConntrackUse> {

@@ -12,7 +12,10 @@ use super::{
     dial::Dialer,
     dns::{self, Server},
 };
-use crate::{fault::Result, node::View};
+use crate::{
+    fault::Result,
+    node::{Root, View, kubelet_files::KUBELET_ROOTS},
+};
 
 const MAX_HOSTS_BYTES: u64 = 1 << 20;
 // The limits of the C library and of Kubernetes.
@@ -57,9 +60,20 @@ fn servers(config: &ResolverConfig) -> Vec<IpAddr> {
     if listed.is_empty() { vec![Ipv4Addr::LOCALHOST.into()] } else { listed }
 }
 
+/// The hosts file that the kubelet gives a pod's containers, for when none is running.
+fn kubelets_hosts_file(view: &View) -> Option<String> {
+    let pod = view.inventory.matching(view.pod.as_ref()?).ok()?.pop()?;
+    KUBELET_ROOTS.iter().find_map(|root| {
+        let path = format!("{root}/pods/{}/etc-hosts", pod.uid);
+        super::read_start(Root::of_node(&view.host).ok()?, 0, path, MAX_HOSTS_BYTES)
+    })
+}
+
 impl Resolver {
     pub fn of(view: &View) -> Result<Self> {
-        let hosts = super::read_own(view, "/etc/hosts", MAX_HOSTS_BYTES)?.unwrap_or_default();
+        let hosts = super::read_own(view, "/etc/hosts", MAX_HOSTS_BYTES)?
+            .or_else(|| kubelets_hosts_file(view))
+            .unwrap_or_default();
         Ok(Self { config: super::resolver(view)?, hosts })
     }
 

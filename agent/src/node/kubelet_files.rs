@@ -8,6 +8,10 @@ use super::{
 };
 use crate::fault::{Kind, Result};
 
+/// The usual one; MicroK8s; k0s.
+pub const KUBELET_ROOTS: [&str; 3] =
+    ["/var/lib/kubelet", "/var/snap/microk8s/common/var/lib/kubelet", "/var/lib/k0s/kubelet"];
+
 /// Adds the pod of a folder named `NAMESPACE_NAME_UID`.
 fn add_pod<'a>(inventory: &'a mut Inventory, folder: &Path) -> Option<&'a mut Pod> {
     match folder.file_name()?.to_str()?.split('_').collect::<Vec<_>>()[..] {

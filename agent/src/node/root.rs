@@ -12,7 +12,7 @@ use std::{
 };
 
 use rustix::{
-    fs::{FileType, Mode, OFlags, PROC_SUPER_MAGIC, fstat, fstatfs, openat, readlinkat},
+    fs::{AtFlags, FileType, Mode, OFlags, PROC_SUPER_MAGIC, StatxFlags, fstat, fstatfs, openat, readlinkat, statx},
     io::Errno,
 };
 
@@ -38,6 +38,15 @@ pub fn reopen(handle: &OwnedFd) -> io::Result<File> {
 impl Root {
     pub fn of_node(host: &Host) -> io::Result<Self> {
         Ok(Self(rustix::fs::open(host.root(), HANDLE, Mode::empty())?))
+    }
+
+    /// Whether both are the same folder. This asks nothing of a filesystem that may be hung.
+    pub fn is(&self, other: &Self) -> bool {
+        let identity = |root: &Self| {
+            let known = statx(&root.0, "", AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC, StatxFlags::INO).ok()?;
+            Some((known.stx_dev_major, known.stx_dev_minor, known.stx_ino))
+        };
+        identity(self).is_some_and(|own| Some(own) == identity(other))
     }
 
     /// An `O_PATH` handle. Getting one has no effect on a device or a pipe.
@@ -100,6 +109,8 @@ mod tests {
         symlink("loop", at("root/loop")).unwrap();
         nix::unistd::mkfifo(&at("root/pipe"), nix::sys::stat::Mode::S_IRWXU).unwrap();
         let root = Root::of_node(&Host::MountedAt(at("root"))).unwrap();
+        let of = |path| Root::of_node(&Host::MountedAt(at(path))).unwrap();
+        assert!(root.is(&of("root/etc/..")) && !root.is(&of("root/etc")));
         for path in ["/etc/relative", "/etc/absolute", "../file", "/etc/../../file"] {
             assert_eq!(io::read_to_string(root.file(path).unwrap()).unwrap(), "inside", "{path}");
         }

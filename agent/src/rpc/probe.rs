@@ -87,6 +87,10 @@ async fn vantage(session: &Session, pod: &PodTarget, probe: &Dialling, pod_ip: I
     })
     .await?;
     let (network, shared) = leader.shared_namespace(Namespace::Net, &node.host)?;
+    // runc joins the container's cgroup a moment before it leaves the node's namespaces.
+    if shared && leader.process.stat().is_ok_and(|stat| stat.comm == "runc" || stat.comm.starts_with("runc:[")) {
+        return Err(Kind::Unsuitable.because("the container is being created"));
+    }
     let mut pod_addresses = vec![pod_ip];
     if shared {
         session.require_node("the pod shares the node's network").await?;

@@ -64,7 +64,8 @@ fn a_pod_level_caller_reaches_only_that_pods_addresses() {
     // With the right on the node, the same probes go where the kubelet's would. They are the first to arrive.
     lab.kubectl(&format!("exec mine -c claims -- ip address del {other}/32 dev lo")).ok();
     items(lab.nodescope("probe mine -c claims"), 0);
-    items(lab.nodescope("probe mine -c local"), 0);
+    let local = items(lab.nodescope("probe mine -c local"), 0);
+    assert!(local[1]["explanation"].as_str().unwrap().contains("says nothing of this pod"));
     wait_until("the servers' logs", || {
         requests("other").contains("/by-host") && requests("on-node").contains("/by-loopback")
     });

@@ -114,7 +114,7 @@ fn repeating_catches_flapping_and_outlives_a_restart() {
         lab.nodescope("probe web -c mortal --probe readiness -w --interval 300ms -o json").spawn().until("success");
     lab.kubectl("exec web -c mortal -- touch /tmp/die").run();
     wait_until("the restart", || lab.get("pod/web", ".status.containerStatuses[1].restartCount") == "1");
-    lab.kubectl("exec web -c mortal -- touch /tmp/reborn").ok();
+    wait_until("the new container", || lab.kubectl("exec web -c mortal -- touch /tmp/reborn").succeeds());
     let watch = watch.until("reborn");
     lab.kubectl("delete pod web").ok();
     watch.finish().fails(2, "cannot run the readiness probe");

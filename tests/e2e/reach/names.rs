@@ -28,20 +28,21 @@ fn each_step_from_the_search_list_to_the_endpoints_is_shown() {
     dns["readinessProbe"] = json!({"tcpSocket": {"port": 53}, "periodSeconds": 1});
     lab.create_pod("dns", BUSYBOX, dns, json!({"volumes": server::volumes()}));
     let nameserver = lab.ready("dns");
-    let client = |name, nameservers: Value| {
+    let client = |name, nameservers: Value, container: Value| {
         let options = json!([{"name": "ndots", "value": "5"}]);
         let config = json!({"nameservers": nameservers, "searches": [domain, "svc.cluster.test", "cluster.test"], "options": options});
         let aliases = json!([{"ip": far, "hostnames": ["pinned"]}]);
         lab.create_pod(
             name,
             BUSYBOX,
-            json!({}),
+            container,
             json!({"dnsPolicy": "None", "dnsConfig": config, "hostAliases": aliases}),
         );
     };
-    client("client", json!([nameserver]));
-    client("lost", json!([near]));
-    client("second", json!([near, nameserver]));
+    client("client", json!([nameserver]), json!({}));
+    client("lost", json!([near]), json!({}));
+    client("second", json!([near, nameserver]), json!({}));
+    client("crashing", json!([nameserver]), json!({"command": ["false"]}));
     for name in ["client", "lost", "second"] {
         lab.ready(name);
     }
@@ -82,6 +83,9 @@ fn each_step_from_the_search_list_to_the_endpoints_is_shown() {
     report(reach("lost web"), Some("dns"), &format!("no nameserver answers: {near}: connection refused"));
     assert!(reach("second web").ok().contains("left a query unanswered"));
     assert_eq!(report(reach("lost pinned:18400"), None, "")["dns"]["fromHostsFile"], true);
+    wait_until("a crash", || !lab.get("pod/crashing", ".status.containerStatuses[0].lastState.terminated").is_empty());
+    report(reach("crashing web"), None, "reaches");
+    report(reach("crashing pinned:18400"), None, "reaches");
     let long = report(reach("client many.test.:18410"), Some("connect"), "refused");
     assert_eq!(json!([long["dns"]["queries"][0]["tcp"], each(&long["dns"]["addresses"], "").len()]), json!([true, 60]));
     assert_eq!(report(reach("client direct:18400"), None, "")["service"]["headless"], true);

@@ -14,16 +14,20 @@ fn address(attempt: &ProbeAttempt) -> Option<SocketAddr> {
 /// For an attempt from the node that made no connection.
 fn unconnected(replay: &Replay) -> Option<String> {
     let (own, last) = (address(replay.inside.first()?)?, replay.inside.last()?);
-    let (answered, dialled) = (address(last)?, address(&replay.attempt));
+    let answered = address(last)?;
     Some(match last.connect_microseconds {
         None if replay.inside[0].cause() != ProbeCause::Refused => return None,
         None => {
             format!("nothing in the pod listens on port {}: compare with `nodescope sockets --listening`", own.port())
         }
-        Some(_) if dialled != Some(own) => {
+        Some(_) if replay.leaves_pod => {
             format!(
                 "the pod answers on {answered}, but `host` sends the kubelet elsewhere, from the node: leave `host` out"
             )
+        }
+        // A pod on the node's network may be dialled at loopback.
+        Some(_) if address(&replay.attempt) != Some(own) => {
+            format!("the app listens on {answered}, which is not what `host` names")
         }
         Some(_) if answered == own => {
             "the pod accepts this connection from inside, so the node's route or a firewall is in the way".into()
@@ -45,10 +49,14 @@ pub fn explanation(replay: &Replay) -> Option<String> {
             "it passes after {took}, but the timeout is {timeout}s: raise timeoutSeconds, or find what slows it"
         ));
     }
+
     let near_timeout = attempt.elapsed_microseconds > timeout.saturating_mul(800_000);
     match (attempt.outcome(), attempt.cause()) {
         (ProbeOutcome::Success, ProbeCause::Redirect) if !attempt.redirects.is_empty() => {
             Some("the kubelet does not follow a redirect to another host, and passes whatever is behind it".into())
+        }
+        (ProbeOutcome::Success, _) if replay.leaves_pod => {
+            Some("`host` sends the kubelet elsewhere, from the node, so passing says nothing of this pod".into())
         }
         (ProbeOutcome::Success, _) if near_timeout && replay.handler != "grpc" => {
             Some("it used over 80% of its timeout, so a little more load will fail it".into())

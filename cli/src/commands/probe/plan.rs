@@ -131,6 +131,16 @@ pub fn with_newer_fields(mut action: Action, spec: &Value, container: &Container
     action
 }
 
+/// Whether the probe has a `host` that is not the pod. Loopback is, for a pod on the node's network.
+pub fn leaves_pod(probe: &Probe, pod: &Pod) -> bool {
+    let http = probe.http_get.as_ref().and_then(|it| it.host.as_deref());
+    let host = http.or_else(|| probe.tcp_socket.as_ref()?.host.as_deref()).unwrap_or_default();
+    let on_node = pod.spec.as_ref().is_some_and(|spec| spec.host_network == Some(true));
+    let mut own = pod.status.iter().flat_map(|status| status.pod_ips.iter().flatten());
+    let is_own = own.any(|own| own.ip == host) || on_node && matches!(host, "localhost" | "127.0.0.1" | "::1");
+    !host.is_empty() && !is_own
+}
+
 /// The field of the probe that is set.
 pub fn handler(probe: &Probe) -> &'static str {
     match probe {

@@ -37,6 +37,9 @@ pub struct Replay {
     pub handler: &'static str,
     /// The command line, the URL or the address, with variables and the port's name resolved. Empty if that failed.
     pub action: String,
+    /// Whether `host` names something other than the pod.
+    #[serde(skip)]
+    pub leaves_pod: bool,
     #[serde(flatten)]
     pub settings: Settings,
     /// What the kubelet would have seen: `outcome()`, `cause()`, the time taken, the status and the capped output.
@@ -126,6 +129,7 @@ impl Prepared {
         let pod_ip = pod.status.as_ref().and_then(|status| status.pod_ip.clone()).unwrap_or_default();
         let blank = Replay {
             handler: plan::handler(probe),
+            leaves_pod: plan::leaves_pod(probe, pod),
             action: action.as_ref().map(|action| plan::describe(action, &pod_ip)).unwrap_or_default(),
             settings,
             attempt: ProbeAttempt::default(),

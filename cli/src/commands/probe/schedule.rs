@@ -124,7 +124,8 @@ pub fn forecast(
         (_, ProbeKind::Liveness, _) => format!("{failures} in a row ({least}s to {most}s) would kill the container"),
     };
     let consequence = match phase {
-        Phase::Active | Phase::NotRunning => effect,
+        Phase::Active => effect,
+        Phase::NotRunning => format!("the kubelet starts this probe once the container runs; {effect}"),
         Phase::InitialDelay => format!("the kubelet starts this probe in {}s; {effect}", delay - age),
         Phase::WaitingForStartup => format!("the kubelet starts this probe once the startup probe passes; {effect}"),
         Phase::Finished => format!("it passed once, so the kubelet no longer runs it; {effect}"),

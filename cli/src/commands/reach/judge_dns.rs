@@ -47,6 +47,9 @@ fn failure(evidence: &Evidence, name: &str, lookup: &NameLookup) -> String {
     let resolver = lookup.resolver.clone().unwrap_or_default();
     if let Some(first) = lookup.queries.first().filter(|_| lookup.queries.iter().all(is_silent)) {
         return match resolver.nameservers.is_empty() {
+            true if lookup.resolver.is_none() => {
+                "no resolv.conf was found, and no nameserver answers on loopback".into()
+            }
             true => "resolv.conf names no nameserver, and none answers on loopback".into(),
             false => format!("no nameserver answers: {}: {}", server(evidence, &first.server), result(first)),
         };
