@@ -13,7 +13,7 @@ use super::{
     dns::{self, Server},
 };
 use crate::{
-    fault::Result,
+    fault::{Kind, Result},
     node::{Root, View, kubelet_files::KUBELET_ROOTS},
 };
 
@@ -74,7 +74,13 @@ impl Resolver {
         let hosts = super::read_own(view, "/etc/hosts", MAX_HOSTS_BYTES)?
             .or_else(|| kubelets_hosts_file(view))
             .unwrap_or_default();
-        Ok(Self { config: super::resolver(view)?, hosts })
+        let config = super::resolver(view)?;
+        // Every container gets one, so asking loopback, as without one, would blame DNS wrongly.
+        if config.is_none() && view.pod.is_some() {
+            let cause = Kind::Unsuitable.because("no running container of the pod shows its resolv.conf");
+            return Err(cause.hint("leave out -c, or give an address or svc/NAME, which need no DNS"));
+        }
+        Ok(Self { config, hosts })
     }
 
     /// `timeout` is for each query.
