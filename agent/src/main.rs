@@ -25,6 +25,7 @@ mod session;
 mod shell;
 mod sockets;
 mod top;
+mod why;
 
 use std::{
     io::{self, Write},

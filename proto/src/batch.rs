@@ -33,6 +33,8 @@ batches! {
     DescribeNetworkResponse.items: Network,
     WatchUsageResponse.items: CgroupUsage,
     DescribeDiskResponse.items: DiskReport,
+    ExaminePodResponse.items: PodEvidence,
+    ExamineNodeResponse.items: NodeEvidence,
     ReadNodeLogResponse.items: LogLine,
     ReadPodLogResponse.items: LogLine,
 }

@@ -43,6 +43,8 @@ const RULES: &[(&str, Rule)] = &[
     ("/nodescope.v1.NetService/DescribeNetwork", needs(Right::Inspect, "net", None)),
     ("/nodescope.v1.TopService/WatchUsage", needs(Right::Inspect, "top", None)),
     ("/nodescope.v1.DiskService/DescribeDisk", needs(Right::Inspect, "disk", None)),
+    ("/nodescope.v1.WhyService/ExaminePod", needs(Right::Inspect, "why", None)),
+    ("/nodescope.v1.WhyService/ExamineNode", needs(Right::Inspect, "why", None)),
     // For the environment, this asks for `exec` too.
     ("/nodescope.v1.InspectService/InspectProcess", needs(Right::Inspect, "inspect", None)),
     ("/nodescope.v1.LogsService/ReadNodeLog", needs(Right::Exec, "logs", None)),

@@ -25,15 +25,16 @@ use crate::{
     fault::{Attempt, Kind, Result},
     node::{
         Held, Root, Sink, View, held,
-        mounts::{self, path_text},
+        mounts::{self, Mount, path_text},
         patient::{self, PATIENCE},
     },
 };
 
 /// These have no size. Looking at an autofs would also mount it.
 const VIRTUAL: [&str; 8] = ["autofs", "cgroup", "cgroup2", "devpts", "mqueue", "nsfs", "proc", "sysfs"];
+pub const HUNG: &str = "hung: it does not answer";
 
-fn mount_use(processes: &[(&Held, Option<Owner>)]) -> Vec<MountUse> {
+pub fn mount_use(processes: &[(&Held, Option<Owner>)], wanted: impl Fn(&Mount) -> bool) -> Vec<MountUse> {
     let (mut rows, mut jobs) = (Vec::new(), Vec::new());
     for (process, owner) in processes {
         let Some(root) = process.root().map(Arc::new) else { continue };
@@ -41,7 +42,9 @@ fn mount_use(processes: &[(&Held, Option<Owner>)]) -> Vec<MountUse> {
         let visible: BTreeMap<_, _> = mounts::of(process).map(|mount| (mount.path.clone(), mount)).collect();
         // A runtime hides parts of /proc and /sys under mounts.
         let mask = |path: &Path| owner.is_some() && (path.starts_with("/proc") || path.starts_with("/sys"));
-        for mount in visible.into_values().filter(|it| !VIRTUAL.contains(&&*it.filesystem) && !mask(&it.path)) {
+        for mount in
+            visible.into_values().filter(|it| !VIRTUAL.contains(&&*it.filesystem) && !mask(&it.path) && wanted(it))
+        {
             let (root, path, key) =
                 (root.clone(), path_text(&mount.path), format!("mount {} {}", mount.id, mount.device));
             rows.push(MountUse {
@@ -55,7 +58,7 @@ fn mount_use(processes: &[(&Held, Option<Owner>)]) -> Vec<MountUse> {
         }
     }
     let filled = rows.into_iter().zip(patient::all(PATIENCE, jobs)).filter_map(|(row, answer)| match answer {
-        None => Some(MountUse { error: Some("hung: it does not answer".into()), ..row }),
+        None => Some(MountUse { error: Some(HUNG.into()), ..row }),
         Some(Err(error)) if error.kind() == io::ErrorKind::NotFound => None,
         Some(Err(error)) => Some(MountUse { error: Some(error.to_string()), ..row }),
         Some(Ok(stat)) => (stat.f_blocks > 0).then(|| MountUse {
@@ -167,7 +170,7 @@ pub fn describe(
     }
     // Side by side, so that a hung mount and a long scan cost only the longer of the two waits.
     let (mounts, sizes) = std::thread::scope(|scope| {
-        let mounts = std::thread::Builder::new().spawn_scoped(scope, || mount_use(&seen_from));
+        let mounts = std::thread::Builder::new().spawn_scoped(scope, || mount_use(&seen_from, |_| true));
         let sizes = add_up(view, places, request, sink);
         (mounts.and_then(|thread| thread.join().map_err(|_| io::Error::other("a thread panicked"))), sizes)
     });

@@ -74,7 +74,7 @@ fn read_own(view: &View, path: &str, limit: u64) -> Result<Option<String>> {
     Ok(leaders.iter().filter_map(|leader| Some((leader.pid, own_root(leader)?))).find_map(read))
 }
 
-fn conntrack(network: &Network) -> Option<ConntrackUse> {
+pub fn conntrack(network: &Network) -> Option<ConntrackUse> {
     let read =
         |name| fs::read_to_string(format!("/proc/sys/net/netfilter/nf_conntrack_{name}")).ok()?.trim().parse().ok();
     in_network(&network.file, || Ok(read("count").zip(read("max"))))

@@ -114,7 +114,7 @@ struct SandboxNetwork {
     additional_ips: Vec<String>,
 }
 
-pub(super) async fn call<T: Message + Default + 'static>(
+pub async fn call<T: Message + Default + 'static>(
     channel: &Channel,
     method: &'static str,
     request: impl Message + 'static,
@@ -177,6 +177,12 @@ impl Runtimes {
         sockets.iter().map(|socket| host.path(socket)).filter(|path| path.exists()).collect()
     }
 
+    /// The sockets that exist, by the agent's paths.
+    pub async fn sockets(&self) -> Result<BTreeSet<PathBuf>> {
+        let (host, sockets) = (self.host.clone(), self.sockets.clone());
+        blocking(move || Ok(Self::present_sockets(&host, &sockets))).await
+    }
+
     /// The processes that listen on the runtimes' sockets.
     pub fn pids(&self) -> Vec<i32> {
         let listener = |socket: PathBuf| {
@@ -189,8 +195,7 @@ impl Runtimes {
     /// The addresses that a pod was given, or `None` if no runtime says.
     /// Those on its interfaces prove nothing: with NET_ADMIN it can add any.
     pub async fn addresses_of(&self, pod_uid: &str) -> Result<Option<Vec<IpAddr>>> {
-        let (host, sockets) = (self.host.clone(), self.sockets.clone());
-        let sockets = blocking(move || Ok(Self::present_sockets(&host, &sockets))).await?;
+        let sockets = self.sockets().await?;
         let answers = join_all(sockets.iter().map(|socket| timeout(LONG_DEADLINE, ask_addresses(socket, pod_uid))));
         Ok(answers.await.into_iter().find_map(|answer| answer.ok()?))
     }
@@ -202,8 +207,7 @@ impl Runtimes {
         if last_timeout().is_some_and(|at| at.elapsed() < SILENCE) {
             return Ok((inventory, false));
         }
-        let (host, sockets) = (self.host.clone(), self.sockets.clone());
-        let sockets = blocking(move || Ok(Self::present_sockets(&host, &sockets))).await?;
+        let sockets = self.sockets().await?;
         let mut complete = true;
         for answer in join_all(sockets.iter().map(|socket| timeout(DEADLINE, ask(socket)))).await {
             match answer {

@@ -1,6 +1,6 @@
 //! Reads the node: its files, its pods and their processes. Nothing here knows of callers or of the API server.
 
-mod cri;
+pub mod cri;
 pub mod held;
 mod host;
 mod inventory;

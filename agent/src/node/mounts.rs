@@ -19,10 +19,18 @@ pub struct Mount {
     pub root: String,
     pub path: PathBuf,
     pub options: String,
+    /// Whether the filesystem itself is read-only, as after an error, whatever the options of this mount.
+    pub filesystem_read_only: bool,
     pub filesystem: String,
     pub source: String,
     /// For an overlay, the folder that takes the writes.
     pub upper: Option<PathBuf>,
+}
+
+impl Mount {
+    pub fn is_writable(&self) -> bool {
+        self.options.starts_with("rw") && !self.filesystem_read_only
+    }
 }
 
 pub fn path_text(path: &Path) -> String {
@@ -54,6 +62,7 @@ fn parse(line: &[u8]) -> Option<Mount> {
         root: text(root),
         path: path(mounted_at),
         options: text(options),
+        filesystem_read_only: settings.split(|&byte| byte == b',').next() == Some(b"ro"),
         filesystem: text(filesystem),
         source: text(source),
         upper: settings.split(|&byte| byte == b',').find_map(|setting| setting.strip_prefix(b"upperdir=")).map(path),

@@ -17,6 +17,7 @@ mod sessions;
 mod shell;
 mod sockets;
 mod top;
+mod why;
 
 use std::{ops::RangeInclusive, sync::Arc, time::Duration};
 

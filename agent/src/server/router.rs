@@ -72,6 +72,7 @@ impl Router {
             v1::net_service_server::NetServiceServer::new(handlers()) => SMALL_REQUEST_BYTES,
             v1::top_service_server::TopServiceServer::new(handlers()) => SMALL_REQUEST_BYTES,
             v1::disk_service_server::DiskServiceServer::new(handlers()) => SMALL_REQUEST_BYTES,
+            v1::why_service_server::WhyServiceServer::new(handlers()) => SMALL_REQUEST_BYTES,
             v1::logs_service_server::LogsServiceServer::new(handlers()) => SMALL_REQUEST_BYTES,
             v1::agent_service_server::AgentServiceServer::new(handlers()) => SMALL_REQUEST_BYTES,
             v1::audit_service_server::AuditServiceServer::new(handlers()) => SMALL_REQUEST_BYTES,

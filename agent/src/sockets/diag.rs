@@ -16,6 +16,7 @@ const ALL_STATES: u32 = 0xfff;
 const INET_REQUEST_BYTES: usize = 56;
 const INET_ANSWER_BYTES: usize = 72;
 const INET_DIAG_INFO: u16 = 2;
+const INET_DIAG_SKV6ONLY: u16 = 11;
 const TCPI_RTT: usize = 68;
 const TCPI_TOTAL_RETRANS: usize = 100;
 const UNIX_ANSWER_BYTES: usize = 16;
@@ -45,6 +46,7 @@ fn inet(protocol: SocketProtocol, answer: Fields) -> Option<Socket> {
         peer_port,
         rtt_microseconds: info.and_then(|info| info.u32(TCPI_RTT)),
         retransmissions: info.and_then(|info| info.u32(TCPI_TOTAL_RETRANS)),
+        ipv6_only: answer.attribute(INET_ANSWER_BYTES, INET_DIAG_SKV6ONLY).and_then(|only| Some(only.u8(0)? != 0)),
         inode: answer.u32(68)?.into(),
         ..with_queues(protocol, answer.u8(1)?, answer.u32(56)?, answer.u32(60)?)
     })

@@ -25,6 +25,10 @@ pub struct Counters {
     pub memory_bytes: Option<u64>,
     pub memory_limit_bytes: Option<u64>,
     pub oom_kills: Option<u64>,
+    /// How often its own limit called the OOM killer.
+    pub limit_ooms: Option<u64>,
+    pub refused_forks: Option<u64>,
+    pub frozen: bool,
     pub pids: Option<u64>,
     pub pids_limit: Option<u64>,
     pub read_bytes: Option<u64>,
@@ -75,6 +79,9 @@ impl Folders {
             memory_bytes: number("memory.current", "").map(|bytes| bytes.saturating_sub(inactive)),
             memory_limit_bytes: number("memory.max", ""),
             oom_kills: number("memory.events", "oom_kill "),
+            limit_ooms: number("memory.events", "oom "),
+            refused_forks: number("pids.events", "max "),
+            frozen: number("cgroup.events", "frozen ") == Some(1),
             pids: number("pids.current", ""),
             pids_limit: number("pids.max", ""),
             read_bytes: total(io.as_deref(), " rbytes="),
@@ -96,6 +103,9 @@ impl Folders {
             memory_bytes: memory("memory.usage_in_bytes", "").map(|bytes| bytes.saturating_sub(inactive)),
             memory_limit_bytes: memory("memory.limit_in_bytes", "").filter(|&limit| limit < UNLIMITED),
             oom_kills: memory("memory.oom_control", "oom_kill "),
+            limit_ooms: None,
+            refused_forks: self.number("pids", "pids.events", "max "),
+            frozen: self.read("freezer", "freezer.state").is_some_and(|state| state.trim() == "FROZEN"),
             pids: self.number("pids", "pids.current", ""),
             pids_limit: self.number("pids", "pids.max", ""),
             read_bytes: total(io.as_deref(), " Read "),
@@ -127,7 +137,9 @@ pub fn read(host: &Host, wanted: impl Fn(&Placement) -> bool) -> BTreeMap<Placem
     let is_v2 = top.join("cgroup.controllers").exists();
     let hierarchies = match is_v2 {
         true => vec![("unified", top)],
-        false => ["cpu", "cpuacct", "memory", "pids", "blkio", "unified"].map(|name| (name, top.join(name))).into(),
+        false => ["cpu", "cpuacct", "memory", "pids", "blkio", "freezer", "unified"]
+            .map(|name| (name, top.join(name)))
+            .into(),
     };
     let mut all = BTreeMap::<_, Folders>::new();
     for (name, top) in hierarchies {

@@ -1,6 +1,6 @@
 //! The use of pods and containers against their limits.
 
-mod cgroups;
+pub mod cgroups;
 
 use std::{
     collections::BTreeMap,

@@ -3328,6 +3328,9 @@ pub struct Socket {
     /// Up to 20 more processes that have it open.
     #[prost(uint32, repeated, tag = "18")]
     pub other_pids: ::prost::alloc::vec::Vec<u32>,
+    /// For an IPv6 listener, whether it turns IPv4 peers away.
+    #[prost(bool, optional, tag = "19")]
+    pub ipv6_only: ::core::option::Option<bool>,
 }
 /// What a socket speaks.
 #[derive(serde::Serialize)]
@@ -8093,6 +8096,749 @@ pub mod shell_service_server {
     /// Generated gRPC service name
     pub const SERVICE_NAME: &str = "nodescope.v1.ShellService";
     impl<T> tonic::server::NamedService for ShellServiceServer<T> {
+        const NAME: &'static str = SERVICE_NAME;
+    }
+}
+/// Which pod to examine.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ExaminePodRequest {
+    /// A whole pod.
+    #[prost(message, optional, tag = "1")]
+    pub target: ::core::option::Option<Target>,
+}
+/// One batch of the answer.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct ExaminePodResponse {
+    /// The whole answer has one item.
+    #[prost(message, repeated, tag = "1")]
+    pub items: ::prost::alloc::vec::Vec<PodEvidence>,
+    /// What the answer leaves out, and why.
+    #[prost(string, repeated, tag = "2")]
+    pub notices: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
+/// Which node to examine.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ExamineNodeRequest {
+    /// The node.
+    #[prost(message, optional, tag = "1")]
+    pub target: ::core::option::Option<Target>,
+}
+/// One batch of the answer.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct ExamineNodeResponse {
+    /// The whole answer has one item.
+    #[prost(message, repeated, tag = "1")]
+    pub items: ::prost::alloc::vec::Vec<NodeEvidence>,
+    /// What the answer leaves out, and why.
+    #[prost(string, repeated, tag = "2")]
+    pub notices: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
+/// What the node shows of a pod. Where something looks stuck, the agent watches it for up to 700 ms.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct PodEvidence {
+    /// The pod's cgroup, which outlives restarts, and those of its running containers.
+    #[prost(message, repeated, tag = "1")]
+    pub cgroups: ::prost::alloc::vec::Vec<CgroupHealth>,
+    /// The first process of each container, and up to 100 that are halted, short of descriptors or have zombies.
+    #[prost(message, repeated, tag = "2")]
+    pub processes: ::prost::alloc::vec::Vec<ProcessHealth>,
+    /// Its sockets. Absent if its network cannot be seen.
+    #[prost(message, optional, tag = "3")]
+    pub network: ::core::option::Option<NetworkHealth>,
+    /// The writable mounts of its running containers.
+    #[prost(message, repeated, tag = "4")]
+    pub mounts: ::prost::alloc::vec::Vec<MountUse>,
+    /// The node's writable mounts in the kubelet's folder for the pod.
+    #[prost(message, repeated, tag = "5")]
+    pub volumes: ::prost::alloc::vec::Vec<MountUse>,
+    /// Its latest OOM kills that are still in the kernel's log, oldest first.
+    #[prost(message, repeated, tag = "6")]
+    pub oom_kills: ::prost::alloc::vec::Vec<OomKill>,
+}
+/// The counters of a pod or a container. An absent limit is unlimited, and an absent figure is not kept by the node.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct CgroupHealth {
+    /// Whose they are. A pod's own have no container id.
+    #[prost(message, optional, tag = "1")]
+    pub owner: ::core::option::Option<Owner>,
+    /// Its CPU quota.
+    #[prost(double, optional, tag = "2")]
+    pub cpu_limit_cores: ::core::option::Option<f64>,
+    /// The scheduler periods in which it has run.
+    #[prost(uint64, tag = "3")]
+    pub periods: u64,
+    /// Those in which the quota ran out.
+    #[prost(uint64, tag = "4")]
+    pub throttled_periods: u64,
+    /// Whether the quota ran out while the agent watched.
+    #[prost(bool, tag = "5")]
+    pub throttled_now: bool,
+    /// Its working set.
+    #[prost(uint64, optional, tag = "6")]
+    pub memory_bytes: ::core::option::Option<u64>,
+    /// Its memory limit.
+    #[prost(uint64, optional, tag = "7")]
+    pub memory_limit_bytes: ::core::option::Option<u64>,
+    /// The share of the last 10 seconds in which some task waited for memory.
+    #[prost(double, optional, tag = "8")]
+    pub memory_pressure_percent: ::core::option::Option<f64>,
+    /// Its processes that any OOM killer has killed.
+    #[prost(uint64, optional, tag = "9")]
+    pub oom_kills: ::core::option::Option<u64>,
+    /// How often its own limit, or one below it, called the OOM killer. Only cgroup v2 counts this.
+    #[prost(uint64, optional, tag = "10")]
+    pub limit_ooms: ::core::option::Option<u64>,
+    /// Its threads.
+    #[prost(uint64, optional, tag = "11")]
+    pub pids: ::core::option::Option<u64>,
+    /// The most that it may have.
+    #[prost(uint64, optional, tag = "12")]
+    pub pids_limit: ::core::option::Option<u64>,
+    /// The forks that a limit has refused.
+    #[prost(uint64, optional, tag = "13")]
+    pub refused_forks: ::core::option::Option<u64>,
+    /// Whether the freezer holds it.
+    #[prost(bool, tag = "14")]
+    pub frozen: bool,
+}
+/// One process.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ProcessHealth {
+    /// Its id on the node.
+    #[prost(uint32, tag = "1")]
+    pub pid: u32,
+    /// The kernel's short name for it.
+    #[prost(string, tag = "2")]
+    pub name: ::prost::alloc::string::String,
+    /// Its pod and container.
+    #[prost(message, optional, tag = "3")]
+    pub owner: ::core::option::Option<Owner>,
+    /// Whether it is the oldest of its container, which is the one that gets SIGTERM.
+    #[prost(bool, tag = "4")]
+    pub first: bool,
+    /// What keeps it, or one of its threads, from running.
+    #[prost(enumeration = "Halt", tag = "5")]
+    pub halt: i32,
+    /// The kernel function that it waits in, if the kernel tells.
+    #[prost(string, tag = "6")]
+    pub waits_in: ::prost::alloc::string::String,
+    /// Whether SIGTERM has no effect: it is ignored, or this is a pid 1 that neither handles nor waits for it.
+    #[prost(bool, tag = "7")]
+    pub ignores_sigterm: bool,
+    /// Its open descriptors.
+    #[prost(uint64, tag = "8")]
+    pub open_files: u64,
+    /// The most that it may have.
+    #[prost(uint64, optional, tag = "9")]
+    pub open_files_limit: ::core::option::Option<u64>,
+    /// Its children that have ended and were not waited for.
+    #[prost(uint32, tag = "10")]
+    pub zombies: u32,
+}
+/// The sockets that tell whether a pod serves.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct NetworkHealth {
+    /// TCP listeners and unconnected UDP sockets. A TCP queue is the shortest that the agent saw while it watched.
+    #[prost(message, repeated, tag = "1")]
+    pub listeners: ::prost::alloc::vec::Vec<Socket>,
+    /// Up to 20 TCP connections that got no answer while the agent watched.
+    #[prost(message, repeated, tag = "2")]
+    pub connecting: ::prost::alloc::vec::Vec<Socket>,
+}
+/// A process that the kernel killed for lack of memory.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct OomKill {
+    /// How long ago.
+    #[prost(uint64, tag = "1")]
+    pub age_seconds: u64,
+    /// Its short name.
+    #[prost(string, tag = "2")]
+    pub process: ::prost::alloc::string::String,
+    /// Its pod and container.
+    #[prost(message, optional, tag = "3")]
+    pub owner: ::core::option::Option<Owner>,
+    /// Whether a limit of its own pod or service ran out, rather than the memory of the node or of all pods.
+    #[prost(bool, tag = "4")]
+    pub own_limit: bool,
+}
+/// What the node shows of itself.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct NodeEvidence {
+    /// The kubelet's health port. Absent if nothing listens on it.
+    #[prost(message, optional, tag = "1")]
+    pub kubelet: ::core::option::Option<DaemonCheck>,
+    /// Each runtime socket that exists.
+    #[prost(message, repeated, tag = "2")]
+    pub runtimes: ::prost::alloc::vec::Vec<DaemonCheck>,
+    /// The runtime's reason why the pod network is not ready.
+    #[prost(string, optional, tag = "3")]
+    pub network_fault: ::core::option::Option<::prost::alloc::string::String>,
+    /// The processes of the kubelet, the runtimes and kube-proxy.
+    #[prost(message, repeated, tag = "4")]
+    pub daemons: ::prost::alloc::vec::Vec<ProcessHealth>,
+    /// The writable filesystems that hold the files of the kubelet, the runtime and the logs, and any mount that hangs.
+    #[prost(message, repeated, tag = "5")]
+    pub disks: ::prost::alloc::vec::Vec<MountUse>,
+    /// Those of the kubelet's and the runtime's folders that are on a read-only filesystem.
+    #[prost(string, repeated, tag = "6")]
+    pub read_only: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    /// Its threads.
+    #[prost(message, optional, tag = "7")]
+    pub pids: ::core::option::Option<NodeLimit>,
+    /// Its open files.
+    #[prost(message, optional, tag = "8")]
+    pub files: ::core::option::Option<NodeLimit>,
+    /// Its memory that is not available, in bytes.
+    #[prost(message, optional, tag = "9")]
+    pub memory: ::core::option::Option<NodeLimit>,
+    /// Its tracked connections.
+    #[prost(message, optional, tag = "10")]
+    pub conntrack: ::core::option::Option<ConntrackUse>,
+    /// The latest OOM kills that are still in the kernel's log, oldest first.
+    #[prost(message, repeated, tag = "11")]
+    pub oom_kills: ::prost::alloc::vec::Vec<OomKill>,
+    /// The latest line of each kind of alarm in the kernel's log.
+    #[prost(message, repeated, tag = "12")]
+    pub alarms: ::prost::alloc::vec::Vec<KernelAlarm>,
+    /// Up to 1000 mount points of volumes whose pods the runtime no longer has.
+    #[prost(string, repeated, tag = "13")]
+    pub leftover_mounts: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
+/// One request to a daemon.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct DaemonCheck {
+    /// Its address or socket.
+    #[prost(string, tag = "1")]
+    pub address: ::prost::alloc::string::String,
+    /// How it went.
+    #[prost(enumeration = "DaemonAnswer", tag = "2")]
+    pub answer: i32,
+    /// What it said is wrong.
+    #[prost(string, tag = "3")]
+    pub detail: ::prost::alloc::string::String,
+}
+/// Something of which a node has only so much.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct NodeLimit {
+    /// How much is in use.
+    #[prost(uint64, tag = "1")]
+    pub used: u64,
+    /// How much there is.
+    #[prost(uint64, tag = "2")]
+    pub limit: u64,
+}
+/// A line of the kernel's log that reports a fault.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct KernelAlarm {
+    /// The kind of fault.
+    #[prost(enumeration = "AlarmKind", tag = "1")]
+    pub kind: i32,
+    /// How long ago.
+    #[prost(uint64, tag = "2")]
+    pub age_seconds: u64,
+    /// The line.
+    #[prost(string, tag = "3")]
+    pub message: ::prost::alloc::string::String,
+}
+/// Why a thread did not run at all while the agent watched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum Halt {
+    /// It ran, or slept as usual.
+    Unspecified = 0,
+    /// A signal or a debugger has stopped it.
+    Stopped = 1,
+    /// It is in uninterruptible sleep.
+    Blocked = 2,
+}
+impl Halt {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "HALT_UNSPECIFIED",
+            Self::Stopped => "HALT_STOPPED",
+            Self::Blocked => "HALT_BLOCKED",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "HALT_UNSPECIFIED" => Some(Self::Unspecified),
+            "HALT_STOPPED" => Some(Self::Stopped),
+            "HALT_BLOCKED" => Some(Self::Blocked),
+            _ => None,
+        }
+    }
+}
+/// How a daemon took a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum DaemonAnswer {
+    /// Not known to this version.
+    Unspecified = 0,
+    /// It says that it is well.
+    Healthy = 1,
+    /// It says that it is not.
+    Unhealthy = 2,
+    /// It said nothing for two seconds.
+    Silent = 3,
+    /// The connection or the request was refused.
+    Refused = 4,
+}
+impl DaemonAnswer {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "DAEMON_ANSWER_UNSPECIFIED",
+            Self::Healthy => "DAEMON_ANSWER_HEALTHY",
+            Self::Unhealthy => "DAEMON_ANSWER_UNHEALTHY",
+            Self::Silent => "DAEMON_ANSWER_SILENT",
+            Self::Refused => "DAEMON_ANSWER_REFUSED",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "DAEMON_ANSWER_UNSPECIFIED" => Some(Self::Unspecified),
+            "DAEMON_ANSWER_HEALTHY" => Some(Self::Healthy),
+            "DAEMON_ANSWER_UNHEALTHY" => Some(Self::Unhealthy),
+            "DAEMON_ANSWER_SILENT" => Some(Self::Silent),
+            "DAEMON_ANSWER_REFUSED" => Some(Self::Refused),
+            _ => None,
+        }
+    }
+}
+/// The faults that the agent looks for in the kernel's log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum AlarmKind {
+    /// Not known to this version.
+    Unspecified = 0,
+    /// A task has been in uninterruptible sleep for minutes.
+    HungTask = 1,
+    /// A CPU was stuck in the kernel.
+    Lockup = 2,
+    /// A disk or a filesystem failed.
+    DiskError = 3,
+    /// Packets were dropped because the conntrack table was full.
+    ConntrackFull = 4,
+    /// The ARP or neighbour table was full.
+    NeighboursFull = 5,
+}
+impl AlarmKind {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "ALARM_KIND_UNSPECIFIED",
+            Self::HungTask => "ALARM_KIND_HUNG_TASK",
+            Self::Lockup => "ALARM_KIND_LOCKUP",
+            Self::DiskError => "ALARM_KIND_DISK_ERROR",
+            Self::ConntrackFull => "ALARM_KIND_CONNTRACK_FULL",
+            Self::NeighboursFull => "ALARM_KIND_NEIGHBOURS_FULL",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "ALARM_KIND_UNSPECIFIED" => Some(Self::Unspecified),
+            "ALARM_KIND_HUNG_TASK" => Some(Self::HungTask),
+            "ALARM_KIND_LOCKUP" => Some(Self::Lockup),
+            "ALARM_KIND_DISK_ERROR" => Some(Self::DiskError),
+            "ALARM_KIND_CONNTRACK_FULL" => Some(Self::ConntrackFull),
+            "ALARM_KIND_NEIGHBOURS_FULL" => Some(Self::NeighboursFull),
+            _ => None,
+        }
+    }
+}
+/// Generated client implementations.
+pub mod why_service_client {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    use tonic::codegen::http::Uri;
+    /// Evidence for a diagnosis. The agent measures, and leaves the judging to the caller.
+    #[derive(Debug, Clone)]
+    pub struct WhyServiceClient<T> {
+        inner: tonic::client::Grpc<T>,
+    }
+    impl<T> WhyServiceClient<T>
+    where
+        T: tonic::client::GrpcService<tonic::body::Body>,
+        T::Error: Into<StdError>,
+        T::ResponseBody: Body<Data = Bytes> + std::marker::Send + 'static,
+        <T::ResponseBody as Body>::Error: Into<StdError> + std::marker::Send,
+    {
+        pub fn new(inner: T) -> Self {
+            let inner = tonic::client::Grpc::new(inner);
+            Self { inner }
+        }
+        pub fn with_origin(inner: T, origin: Uri) -> Self {
+            let inner = tonic::client::Grpc::with_origin(inner, origin);
+            Self { inner }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> WhyServiceClient<InterceptedService<T, F>>
+        where
+            F: tonic::service::Interceptor,
+            T::ResponseBody: Default,
+            T: tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+                Response = http::Response<
+                    <T as tonic::client::GrpcService<tonic::body::Body>>::ResponseBody,
+                >,
+            >,
+            <T as tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+            >>::Error: Into<StdError> + std::marker::Send + std::marker::Sync,
+        {
+            WhyServiceClient::new(InterceptedService::new(inner, interceptor))
+        }
+        /// Compress requests with the given encoding.
+        ///
+        /// This requires the server to support it otherwise it might respond with an
+        /// error.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.send_compressed(encoding);
+            self
+        }
+        /// Enable decompressing responses.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.accept_compressed(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_decoding_message_size(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_encoding_message_size(limit);
+            self
+        }
+        /// Examines a pod, whether or not its containers run. Needs `inspect` on the pod.
+        pub async fn examine_pod(
+            &mut self,
+            request: impl tonic::IntoRequest<super::ExaminePodRequest>,
+        ) -> std::result::Result<
+            tonic::Response<tonic::codec::Streaming<super::ExaminePodResponse>>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/nodescope.v1.WhyService/ExaminePod",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("nodescope.v1.WhyService", "ExaminePod"));
+            self.inner.server_streaming(req, path, codec).await
+        }
+        /// Examines the node, and tries its kubelet and its runtime. Needs `inspect` on the node.
+        pub async fn examine_node(
+            &mut self,
+            request: impl tonic::IntoRequest<super::ExamineNodeRequest>,
+        ) -> std::result::Result<
+            tonic::Response<tonic::codec::Streaming<super::ExamineNodeResponse>>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/nodescope.v1.WhyService/ExamineNode",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("nodescope.v1.WhyService", "ExamineNode"));
+            self.inner.server_streaming(req, path, codec).await
+        }
+    }
+}
+/// Generated server implementations.
+pub mod why_service_server {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    /// Generated trait containing gRPC methods that should be implemented for use with WhyServiceServer.
+    #[async_trait]
+    pub trait WhyService: std::marker::Send + std::marker::Sync + 'static {
+        /// Server streaming response type for the ExaminePod method.
+        type ExaminePodStream: tonic::codegen::tokio_stream::Stream<
+                Item = std::result::Result<super::ExaminePodResponse, tonic::Status>,
+            >
+            + std::marker::Send
+            + 'static;
+        /// Examines a pod, whether or not its containers run. Needs `inspect` on the pod.
+        async fn examine_pod(
+            &self,
+            request: tonic::Request<super::ExaminePodRequest>,
+        ) -> std::result::Result<tonic::Response<Self::ExaminePodStream>, tonic::Status>;
+        /// Server streaming response type for the ExamineNode method.
+        type ExamineNodeStream: tonic::codegen::tokio_stream::Stream<
+                Item = std::result::Result<super::ExamineNodeResponse, tonic::Status>,
+            >
+            + std::marker::Send
+            + 'static;
+        /// Examines the node, and tries its kubelet and its runtime. Needs `inspect` on the node.
+        async fn examine_node(
+            &self,
+            request: tonic::Request<super::ExamineNodeRequest>,
+        ) -> std::result::Result<
+            tonic::Response<Self::ExamineNodeStream>,
+            tonic::Status,
+        >;
+    }
+    /// Evidence for a diagnosis. The agent measures, and leaves the judging to the caller.
+    #[derive(Debug)]
+    pub struct WhyServiceServer<T> {
+        inner: Arc<T>,
+        accept_compression_encodings: EnabledCompressionEncodings,
+        send_compression_encodings: EnabledCompressionEncodings,
+        max_decoding_message_size: Option<usize>,
+        max_encoding_message_size: Option<usize>,
+    }
+    impl<T> WhyServiceServer<T> {
+        pub fn new(inner: T) -> Self {
+            Self::from_arc(Arc::new(inner))
+        }
+        pub fn from_arc(inner: Arc<T>) -> Self {
+            Self {
+                inner,
+                accept_compression_encodings: Default::default(),
+                send_compression_encodings: Default::default(),
+                max_decoding_message_size: None,
+                max_encoding_message_size: None,
+            }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> InterceptedService<Self, F>
+        where
+            F: tonic::service::Interceptor,
+        {
+            InterceptedService::new(Self::new(inner), interceptor)
+        }
+        /// Enable decompressing requests with the given encoding.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.accept_compression_encodings.enable(encoding);
+            self
+        }
+        /// Compress responses with the given encoding, if the client supports it.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.send_compression_encodings.enable(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.max_decoding_message_size = Some(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.max_encoding_message_size = Some(limit);
+            self
+        }
+    }
+    impl<T, B> tonic::codegen::Service<http::Request<B>> for WhyServiceServer<T>
+    where
+        T: WhyService,
+        B: Body + std::marker::Send + 'static,
+        B::Error: Into<StdError> + std::marker::Send + 'static,
+    {
+        type Response = http::Response<tonic::body::Body>;
+        type Error = std::convert::Infallible;
+        type Future = BoxFuture<Self::Response, Self::Error>;
+        fn poll_ready(
+            &mut self,
+            _cx: &mut Context<'_>,
+        ) -> Poll<std::result::Result<(), Self::Error>> {
+            Poll::Ready(Ok(()))
+        }
+        fn call(&mut self, req: http::Request<B>) -> Self::Future {
+            match req.uri().path() {
+                "/nodescope.v1.WhyService/ExaminePod" => {
+                    #[allow(non_camel_case_types)]
+                    struct ExaminePodSvc<T: WhyService>(pub Arc<T>);
+                    impl<
+                        T: WhyService,
+                    > tonic::server::ServerStreamingService<super::ExaminePodRequest>
+                    for ExaminePodSvc<T> {
+                        type Response = super::ExaminePodResponse;
+                        type ResponseStream = T::ExaminePodStream;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::ResponseStream>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::ExaminePodRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as WhyService>::examine_pod(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = ExaminePodSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.server_streaming(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/nodescope.v1.WhyService/ExamineNode" => {
+                    #[allow(non_camel_case_types)]
+                    struct ExamineNodeSvc<T: WhyService>(pub Arc<T>);
+                    impl<
+                        T: WhyService,
+                    > tonic::server::ServerStreamingService<super::ExamineNodeRequest>
+                    for ExamineNodeSvc<T> {
+                        type Response = super::ExamineNodeResponse;
+                        type ResponseStream = T::ExamineNodeStream;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::ResponseStream>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::ExamineNodeRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as WhyService>::examine_node(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = ExamineNodeSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.server_streaming(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                _ => {
+                    Box::pin(async move {
+                        let mut response = http::Response::new(
+                            tonic::body::Body::default(),
+                        );
+                        let headers = response.headers_mut();
+                        headers
+                            .insert(
+                                tonic::Status::GRPC_STATUS,
+                                (tonic::Code::Unimplemented as i32).into(),
+                            );
+                        headers
+                            .insert(
+                                http::header::CONTENT_TYPE,
+                                tonic::metadata::GRPC_CONTENT_TYPE,
+                            );
+                        Ok(response)
+                    })
+                }
+            }
+        }
+    }
+    impl<T> Clone for WhyServiceServer<T> {
+        fn clone(&self) -> Self {
+            let inner = self.inner.clone();
+            Self {
+                inner,
+                accept_compression_encodings: self.accept_compression_encodings,
+                send_compression_encodings: self.send_compression_encodings,
+                max_decoding_message_size: self.max_decoding_message_size,
+                max_encoding_message_size: self.max_encoding_message_size,
+            }
+        }
+    }
+    /// Generated gRPC service name
+    pub const SERVICE_NAME: &str = "nodescope.v1.WhyService";
+    impl<T> tonic::server::NamedService for WhyServiceServer<T> {
         const NAME: &'static str = SERVICE_NAME;
     }
 }

@@ -1,0 +1,110 @@
+//! Picks OOM kills and alarms out of the kernel's log. Nothing else of it leaves the node.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use jiff::Timestamp;
+use nodescope_proto::v1::{AlarmKind, KernelAlarm, LogLine, OomKill};
+
+use crate::{
+    fault::Result,
+    logs,
+    node::{Placement, Sink, View},
+};
+
+const MAX_KILLS: usize = 50;
+/// Healthy machines report errors of an empty drive, or of a loop device that is being detached.
+const HARMLESS: [&str; 3] = [", dev fd", ", dev sr", ", dev loop"];
+const ALARMS: [(&str, AlarmKind); 9] = [
+    (" blocked for more than ", AlarmKind::HungTask),
+    ("BUG: soft lockup - CPU", AlarmKind::Lockup),
+    ("detected stalls on CPUs", AlarmKind::Lockup),
+    ("I/O error, dev ", AlarmKind::DiskError),
+    ("EXT4-fs error (device", AlarmKind::DiskError),
+    ("Remounting filesystem read-only", AlarmKind::DiskError),
+    ("Shutting down filesystem", AlarmKind::DiskError),
+    ("nf_conntrack: table full", AlarmKind::ConntrackFull),
+    ("neighbor table overflow", AlarmKind::NeighboursFull),
+];
+
+pub struct Digest<F> {
+    now: Timestamp,
+    /// Is told whether the whole machine ran out.
+    wanted: F,
+    pub kills: VecDeque<OomKill>,
+    pub alarms: BTreeMap<AlarmKind, KernelAlarm>,
+}
+
+impl<F: Fn(&OomKill, bool) -> bool> Sink<LogLine> for Digest<F> {
+    fn item(&mut self, LogLine { time, message, owner, .. }: LogLine) -> Result<()> {
+        let age = || Some(self.now.duration_since(time.as_ref()?.parse().ok()?).as_secs().max(0).unsigned_abs());
+        if let Some(report) = message.strip_prefix("oom-kill:") {
+            let field = |key| report.split(',').find_map(|field| field.strip_prefix(key));
+            // The cgroup whose limit ran out. One above the victim's pod is the share of all pods.
+            let limited = field("oom_memcg=");
+            let own_limit = limited.is_some_and(|cgroup| owner.is_none() || Placement::of_path(cgroup).is_some());
+            let process = field("task=").unwrap_or_default().into();
+            let kill = OomKill { age_seconds: age().unwrap_or(0), process, owner, own_limit };
+            if (self.wanted)(&kill, limited.is_none()) {
+                self.kills.push_back(kill);
+                self.kills.drain(..self.kills.len().saturating_sub(MAX_KILLS));
+            }
+        } else if let Some(&(_, kind)) = ALARMS.iter().find(|(sign, _)| message.contains(sign))
+            && !HARMLESS.iter().any(|sign| message.contains(sign))
+        {
+            self.alarms.insert(kind, KernelAlarm { kind: kind.into(), age_seconds: age().unwrap_or(0), message });
+        }
+        Ok(())
+    }
+
+    fn notice(&mut self, _: String) {}
+
+    fn flush(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// A log that cannot be read gives an empty digest, and a notice.
+pub fn read<F: Fn(&OomKill, bool) -> bool, T>(view: &View, wanted: F, sink: &mut dyn Sink<T>) -> Digest<F> {
+    let mut digest = Digest { now: Timestamp::now(), wanted, kills: VecDeque::new(), alarms: BTreeMap::new() };
+    let name = |placement: &Placement| view.inventory.owner(placement);
+    if let Err(fault) = logs::kernel::read(&view.host, logs::Range::default(), name, &mut digest) {
+        sink.notice(format!("the kernel's log is left out: {fault}"));
+    }
+    digest
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::node::Inventory;
+
+    fn digest(log: &str) -> (Vec<OomKill>, Vec<KernelAlarm>) {
+        let name = |placement: &Placement| Inventory::default().owner(placement);
+        let mut reader = logs::kernel::Reader { boot: Timestamp::UNIX_EPOCH, name, victim: None };
+        let (now, wanted) = (Timestamp::from_second(500).unwrap(), |_: &OomKill, _| true);
+        let mut digest = Digest { now, wanted, kills: VecDeque::new(), alarms: BTreeMap::new() };
+        log.lines().for_each(|record| digest.item(reader.line(record).unwrap().1).unwrap());
+        (digest.kills.into(), digest.alarms.into_values().collect())
+    }
+
+    #[test]
+    fn a_pods_own_limit_is_told_from_the_nodes() {
+        let recorded = include_str!("../../fixtures/kmsg.txt");
+        let [kill] = &digest(recorded).0[..] else { panic!("one report is one kill") };
+        assert_eq!((&*kill.process, kill.own_limit, kill.age_seconds), ("dd", true, 67));
+        assert!(kill.owner.as_ref().unwrap().container_id.starts_with("a619dd7a"));
+        let limit = "oom_memcg=/kubepods.slice/kubepods-pod42db4960_74e3_44e6_8128_ad048aba37cf.slice";
+        for other in ["global_oom", "oom_memcg=/kubepods.slice"] {
+            assert!(!digest(&recorded.replace(limit, other)).0[0].own_limit, "{other}");
+        }
+    }
+
+    #[test]
+    fn only_the_latest_alarm_of_a_kind_is_kept() {
+        let log = "3,1,100000000,-;INFO: task a:1 blocked for more than 120 seconds.\n\
+                   6,2,200000000,-;eth0: link up\n\
+                   3,3,400000000,-;INFO: task b:2 blocked for more than 120 seconds.";
+        let [alarm] = &digest(log).1[..] else { panic!("two lines of one kind are one alarm") };
+        assert_eq!((alarm.kind(), alarm.age_seconds, alarm.message.contains("b:2")), (AlarmKind::HungTask, 100, true));
+    }
+}

@@ -1,0 +1,69 @@
+//! Asks the container runtimes whether they, and the pod network, are ready.
+
+use std::path::Path;
+
+use futures::future::join_all;
+use nodescope_proto::{
+    channel::Channel,
+    v1::{DaemonAnswer, DaemonCheck},
+};
+use prost::Message;
+use tokio::{net::UnixStream, time::timeout};
+
+use super::CHECK_DEADLINE;
+use crate::{
+    fault::Result,
+    node::{Node, cri},
+};
+
+// The few fields of `runtime.v1.StatusResponse` that the agent reads.
+
+#[derive(Message)]
+struct StatusAnswer {
+    #[prost(message, required, tag = "1")]
+    status: Conditions,
+}
+
+#[derive(Message)]
+struct Conditions {
+    #[prost(message, repeated, tag = "1")]
+    items: Vec<Condition>,
+}
+
+#[derive(Message)]
+struct Condition {
+    #[prost(string, tag = "1")]
+    name: String,
+    #[prost(bool, tag = "2")]
+    holds: bool,
+    #[prost(string, tag = "4")]
+    message: String,
+}
+
+async fn conditions(socket: &Path) -> Option<Vec<Condition>> {
+    let channel = Channel::over(UnixStream::connect(socket).await.ok()?).await.ok()?;
+    Some(cri::call::<StatusAnswer>(&channel, "/runtime.v1.RuntimeService/Status", ()).await?.status.items)
+}
+
+/// How each runtime takes a request, and the reason if they say that the pod network is not ready.
+pub async fn check(node: &Node) -> Result<(Vec<DaemonCheck>, Option<String>)> {
+    let sockets = node.runtimes.sockets().await?;
+    let answers = join_all(sockets.iter().map(|socket| timeout(CHECK_DEADLINE, conditions(socket)))).await;
+    let (mut checks, mut network_faults) = (Vec::new(), Vec::new());
+    for (socket, answer) in sockets.iter().zip(answers) {
+        let (answer, detail) = match answer {
+            Err(_) => (DaemonAnswer::Silent, String::new()),
+            Ok(None) => (DaemonAnswer::Refused, String::new()),
+            Ok(Some(all)) => {
+                let fault = |name| all.iter().find(|it| it.name == name && !it.holds).map(|it| it.message.clone());
+                network_faults.push(fault("NetworkReady"));
+                let unready = fault("RuntimeReady").map(|message| (DaemonAnswer::Unhealthy, message));
+                unready.unwrap_or((DaemonAnswer::Healthy, String::new()))
+            }
+        };
+        let address = Path::new("/").join(socket.strip_prefix(node.host.root()).unwrap_or(socket));
+        checks.push(DaemonCheck { address: address.display().to_string(), answer: answer.into(), detail });
+    }
+    // A second runtime that the kubelet does not use has no network, and that is no fault.
+    Ok((checks, network_faults.into_iter().reduce(Option::and).flatten()))
+}
