@@ -5,6 +5,7 @@ mod cluster;
 mod commands;
 mod connect;
 mod error;
+mod objects;
 mod output;
 mod pods;
 mod signals;

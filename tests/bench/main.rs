@@ -8,6 +8,7 @@ mod measure;
 mod shell;
 mod watch;
 mod who_deleted;
+mod why;
 
 use nodescope_tests::Lab;
 
@@ -20,6 +21,7 @@ const GROUPS: &[Group] = &[
     ("inspect", inspect::run),
     ("who-deleted", who_deleted::run),
     ("watch", watch::run),
+    ("why", why::run),
 ];
 
 fn main() {

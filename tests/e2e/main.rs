@@ -21,3 +21,4 @@ mod terminal;
 mod vm;
 mod watch;
 mod who_deleted;
+mod why;

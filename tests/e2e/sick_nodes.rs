@@ -54,6 +54,7 @@ fn with_the_kubelet_frozen_the_agent_answers_and_an_upgrade_leaves_it_be() {
     );
     assert_ne!(lab.get("node/node2", ".status.conditions[?(@.type==\"Ready\")].status"), "True");
     the_main_job_works(&lab, &address);
+    crate::why::the_node_is_blamed_for(&lab, "web");
 
     let _blocked = cut_off_from_the_control_plane(&lab);
     let fan_out = lab.nodescope("shell --all-nodes --no-fallback -- hostname").spawn().until("node1: node1");

@@ -24,6 +24,7 @@ mod top;
 mod version;
 mod watch;
 mod who_deleted;
+mod why;
 
 use clap::Subcommand;
 
@@ -31,6 +32,8 @@ use crate::{args::Globals, error::Result};
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Find the root cause of an unhealthy pod, workload, Service or node, or of a stuck deletion
+    Why(why::Why),
     /// Open a shell, or run a command, on a node or in a container
     Shell(shell::Shell),
     /// Debug with an ephemeral container, a copy of a pod, or a pod on a node, as kubectl debug does
@@ -92,6 +95,7 @@ pub enum Command {
 impl Command {
     pub async fn run(self, globals: &Globals) -> Result<u8> {
         match self {
+            Self::Why(command) => command.run(globals).await,
             Self::Shell(command) => command.run(globals).await,
             Self::Debug(command) => command.run(globals).await,
             Self::Cp(command) => command.run(globals).await,

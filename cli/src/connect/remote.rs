@@ -112,7 +112,7 @@ impl Remote {
         if let Some(reason) = &agent.not_started {
             return Err(Error::new(format!("the node's agent has not started: {reason}"))
                 .kind(Kind::NoAgent)
-                .hint(format!("see why with: kubectl -n {NAMESPACE} describe pod {}", agent.name)));
+                .hint(format!("see why with: nodescope -n {NAMESPACE} why {}", agent.name)));
         }
         let (mut route, mut opening, mut refused_key) = (forced.or(self.route), Opening::Normal, None);
         let mut attempts_left = ATTEMPTS;

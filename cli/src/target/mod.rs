@@ -44,7 +44,7 @@ pub struct Selection {
 }
 
 /// An empty selector matches everything, and is more likely a shell variable that was not set.
-fn selector(text: &str) -> Result<String, &'static str> {
+pub fn selector(text: &str) -> Result<String, &'static str> {
     if text.trim().is_empty() { Err("a selector cannot be empty") } else { Ok(text.into()) }
 }
 

@@ -9,7 +9,7 @@ use crate::error::{Error, Kind, Result};
 
 const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 /// On a static pod's mirror, the UID by which the node knows the pod.
-const MIRROR_OF: &str = "kubernetes.io/config.mirror";
+pub const MIRROR_OF: &str = "kubernetes.io/config.mirror";
 
 /// The pod as a target, with no check of its state.
 pub fn target(pod: &Pod, container: Option<&str>) -> Target {
@@ -81,7 +81,7 @@ pub fn running_target(pod: &Pod, container: Option<&str>, need: Need) -> Result<
         let error = Error::new(format!("{whole} has no container {unknown:?}")).kind(Kind::NotFound);
         return Err(error.hint(format!("its containers: {}", names.join(", "))));
     }
-    let describe = format!("see why with: kubectl -n {namespace} describe pod {name}");
+    let describe = format!("see why with: nodescope -n {namespace} why {name}");
     let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref()).unwrap_or("Pending");
     if target.node.is_empty() {
         return Err(Error::new(format!("{whole} is not running: it is {phase} and has no node yet")).hint(describe));

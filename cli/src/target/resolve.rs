@@ -110,7 +110,7 @@ pub async fn pods_of_workload(cluster: &Cluster, kind: Workload, name: &str) -> 
         .filter(|pods| !pods.is_empty())
         .ok_or_else(|| {
             Error::new(format!("{kind} {name} has no pods"))
-                .hint(format!("see why with: kubectl -n {namespace} describe {kind} {name}"))
+                .hint(format!("see why with: nodescope -n {namespace} why {kind}/{name}"))
         })
 }
 

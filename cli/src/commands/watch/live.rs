@@ -9,12 +9,13 @@ use tokio::time::{sleep, timeout};
 use super::{
     event::Event,
     secrets::Secrets,
-    source::{Catalog, Query, Signal, Start, Targets, follow},
+    source::{Signal, Start, Targets, follow},
 };
 use crate::{
     args::{self, Globals},
     cluster::Cluster,
     error::Result,
+    objects::{Catalog, Query},
     output::{self, Pump, Stream},
     signals::Stops,
 };

@@ -3,7 +3,6 @@
 mod diff;
 mod event;
 mod live;
-mod object;
 mod record;
 mod recording;
 mod replay;

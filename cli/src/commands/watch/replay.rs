@@ -15,12 +15,12 @@ use serde_json::Value;
 use super::{
     diff::{Differ, Scope, View},
     event::{Event, Known, Origin},
-    object::Fields,
     recording::{FORMAT, Line, MAX_LINE_BYTES, VERSION},
     secrets::Secrets,
 };
 use crate::{
     error::{Context, Error, Result},
+    objects::Fields,
     output::{self, units},
 };
 

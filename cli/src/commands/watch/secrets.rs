@@ -3,8 +3,10 @@
 use ring::{hmac, rand::SystemRandom};
 use serde_json::Value;
 
-use super::object::Fields;
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    objects::Fields,
+};
 
 /// Tools copy a Secret's values into annotations, in encodings of their own. So all but these are masked.
 const HARMLESS_ANNOTATIONS: [&str; 3] = ["kubernetes.io/service-account.", "meta.helm.sh/", "cert-manager.io/"];

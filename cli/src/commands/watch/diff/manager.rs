@@ -3,9 +3,9 @@
 use serde_json::Value;
 
 use super::Scope;
-use crate::commands::watch::{
-    event::{Change, Origin, Verb},
-    object::Fields,
+use crate::{
+    commands::watch::event::{Change, Origin, Verb},
+    objects::Fields,
 };
 
 fn entries(object: &Value) -> &[Value] {

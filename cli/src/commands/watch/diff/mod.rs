@@ -19,12 +19,10 @@ use serde::Serialize;
 use serde_json::Value;
 
 pub use self::noise::Scope;
-use super::{
-    event::{Change, Event, Gap, Origin, Verb},
-    object::{Fields, Identity},
-};
+use super::event::{Change, Event, Gap, Origin, Verb};
 use crate::{
     error::Result,
+    objects::{Fields, Identity},
     output::{self, BAD, Format, WARNING, text::escape},
 };
 

@@ -3,7 +3,7 @@
 use clap::Args;
 use serde_json::{Map, Value};
 
-use crate::commands::watch::object::Fields;
+use crate::objects::Fields;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {

@@ -18,16 +18,15 @@ use tokio_util::{
     io::StreamReader,
 };
 
-use super::Query;
 use crate::{
     cluster::{Cluster, refusal},
     commands::watch::{
         event::{Change, Event, Gap, Known, Origin, now},
-        object::Fields,
         recording::MAX_LINE_BYTES,
         secrets::Secrets,
     },
     error::{Context, Error, Kind, Result, root_cause},
+    objects::{Fields, Query},
 };
 
 /// The server ends each watch after this many seconds. One that it has not ended by the deadline is stuck.

@@ -1,20 +1,14 @@
 //! From the words on the command line to streams of changes.
 
 mod feed;
-mod kinds;
-mod query;
-mod subject;
 
 use clap::Args;
 
-pub use self::{
-    feed::{Signal, Start, follow},
-    kinds::{Catalog, Resource},
-    query::Query,
-};
+pub use self::feed::{Signal, Start, follow};
 use crate::{
     cluster::Cluster,
     error::{Error, Result},
+    objects::{Catalog, Query, subject},
 };
 
 #[derive(Args)]

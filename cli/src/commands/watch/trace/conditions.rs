@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::tree::{Health, Node};
-use crate::commands::watch::object::Fields;
+use crate::objects::Fields;
 
 /// The first of these that an object has says whether it is ready.
 const VERDICTS: [&str; 7] = ["Ready", "Available", "Established", "Succeeded", "Complete", "Programmed", "Healthy"];

@@ -29,12 +29,13 @@ use self::{
 use super::{
     live::{DRAIN_TIME, time_limit},
     secrets::Secrets,
-    source::{Catalog, Parsed, Start, Targets, follow},
+    source::{Parsed, Start, Targets, follow},
 };
 use crate::{
     args::{self, Globals},
     cluster::Cluster,
     error::{Error, Kind, Result},
+    objects::Catalog,
     output::Format,
     signals::Stops,
 };

@@ -7,10 +7,7 @@ use kube::core::Selector;
 use serde_json::{Value, json};
 
 use super::{service::SERVICE_NAME, tree::Index, world::World};
-use crate::commands::watch::{
-    object::Fields,
-    source::{Catalog, Query},
-};
+use crate::objects::{Catalog, Fields, Query};
 
 const PODS: (&str, &str) = ("", "Pod");
 

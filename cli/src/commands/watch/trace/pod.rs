@@ -6,7 +6,7 @@ use super::{
     conditions::{cause, describe},
     tree::{Health, Node},
 };
-use crate::{commands::watch::object::Fields, output::units};
+use crate::{objects::Fields, output::units};
 
 /// The annotation on the API server's copy of a static pod.
 pub const MIRROR: &str = "kubernetes.io/config.mirror";

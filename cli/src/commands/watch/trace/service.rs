@@ -8,7 +8,7 @@ use super::{
     pod::pod,
     tree::{Health, Index, Node},
 };
-use crate::commands::watch::object::{Fields, Identity};
+use crate::objects::{Fields, Identity};
 
 /// The label by which an EndpointSlice names its Service.
 pub const SERVICE_NAME: &str = "kubernetes.io/service-name";

@@ -12,11 +12,8 @@ use tokio::time::{sleep, timeout};
 
 use crate::{
     cluster::Cluster,
-    commands::watch::{
-        object::Fields,
-        source::{Catalog, Query},
-    },
     error::Kind,
+    objects::{Catalog, Fields, Query},
 };
 
 const FIRST_PAUSE: Duration = Duration::from_secs(2);

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{conditions, pod, service, workloads, world::World};
-use crate::commands::watch::object::{Fields, Identity};
+use crate::objects::{Fields, Identity};
 
 const WARNINGS_SHOWN: usize = 3;
 const MAX_DEPTH: usize = 12;

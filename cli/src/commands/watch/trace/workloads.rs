@@ -6,7 +6,7 @@ use super::{
     conditions::{Children, UNSEEN, cause, describe, nodes},
     tree::{Health, Node},
 };
-use crate::commands::watch::object::Fields;
+use crate::objects::Fields;
 
 fn wanted(workload: &Value) -> i64 {
     workload["spec"]["replicas"].as_i64().unwrap_or(1)

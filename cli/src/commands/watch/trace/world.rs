@@ -12,10 +12,10 @@ use super::survey::Found;
 use crate::{
     commands::watch::{
         event::{Event, Gap, Verb},
-        object::Identity,
-        source::{Query, Signal},
+        source::Signal,
     },
     error::{Error, Kind, Result},
+    objects::{Identity, Query},
 };
 
 #[derive(Default)]

@@ -8,14 +8,13 @@ use kube::{
 };
 use serde_json::Value;
 
-use super::Resource;
+use super::{Fields, Resource};
 use crate::{
     cluster::{Cluster, refusal},
-    commands::watch::object::Fields,
     error::{Context, Error, Kind, Result},
 };
 
-const PAGE_SIZE: u32 = 500;
+pub const PAGE_SIZE: u32 = 500;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Query {
@@ -34,18 +33,18 @@ impl Query {
         Self { resource: resource.clone(), namespace, name: None, labels: None, fields: None, metadata_only: false }
     }
 
-    fn request(&self) -> Request {
+    pub fn request(&self) -> Request {
         let root = if self.resource.group.is_empty() { "api" } else { "apis" };
         let namespace = self.namespace.as_ref().map(|name| format!("/namespaces/{name}")).unwrap_or_default();
         Request::new(format!("/{root}/{}{namespace}/{}", self.resource.api_version(), self.resource.plural))
     }
 
-    fn field_selector(&self) -> Option<String> {
+    pub fn field_selector(&self) -> Option<String> {
         let escape = |name: &String| name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
         self.name.as_ref().map(|name| format!("metadata.name={}", escape(name))).or(self.fields.clone())
     }
 
-    pub(super) fn watch_request(&self, version: &str, seconds: u32) -> Result<http::Request<Vec<u8>>> {
+    pub fn watch_request(&self, version: &str, seconds: u32) -> Result<http::Request<Vec<u8>>> {
         let (label_selector, field_selector) = (self.labels.clone(), self.field_selector());
         let params = WatchParams { label_selector, field_selector, timeout: Some(seconds), ..Default::default() };
         let build = if self.metadata_only { Request::watch_metadata } else { Request::watch };
@@ -53,7 +52,7 @@ impl Query {
     }
 
     /// Fills in the kind, which the items of a list lack.
-    pub(super) fn complete(&self, mut object: Value) -> Result<Value> {
+    pub fn complete(&self, mut object: Value) -> Result<Value> {
         let fields =
             object.as_object_mut().ok_or_else(|| Error::new("the API server sent something that is no object"))?;
         fields.insert("apiVersion".into(), self.resource.api_version().into());
@@ -84,7 +83,7 @@ impl Query {
     }
 
     /// The error with which a watch that could not start is reported.
-    pub(super) fn failure(&self, error: Error) -> Error {
+    pub fn failure(&self, error: Error) -> Error {
         let Resource { plural, group, .. } = &self.resource;
         let role = self.namespace.as_ref().map_or("create clusterrole".into(), |name| format!("-n {name} create role"));
         let resource = format!("{plural}.{group}");

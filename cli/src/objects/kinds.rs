@@ -1,15 +1,15 @@
 //! The kinds that a cluster serves. A group that does not answer hides only its own.
 
-use std::time::Duration;
+use std::{any::TypeId, time::Duration};
 
 use futures::{StreamExt, stream};
 use http::{Request, header::ACCEPT};
 use serde_json::Value;
 use tokio::time::timeout;
 
+use super::Fields;
 use crate::{
     cluster::{Cluster, refusal},
-    commands::watch::object::Fields,
     error::{Context, Error, Kind, Result},
 };
 
@@ -33,6 +33,18 @@ pub struct Resource {
 }
 
 impl Resource {
+    /// A built-in kind, which needs no discovery.
+    pub fn of<K: k8s_openapi::Resource<Scope: 'static>>() -> Self {
+        Self {
+            group: K::GROUP.into(),
+            version: K::VERSION.into(),
+            kind: K::KIND.into(),
+            plural: K::URL_PATH_SEGMENT.into(),
+            namespaced: TypeId::of::<K::Scope>() == TypeId::of::<k8s_openapi::NamespaceResourceScope>(),
+            ..Self::default()
+        }
+    }
+
     pub fn api_version(&self) -> String {
         if self.group.is_empty() { self.version.clone() } else { format!("{}/{}", self.group, self.version) }
     }

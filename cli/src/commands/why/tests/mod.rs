@@ -1,0 +1,216 @@
+//! The rules, on what the lab cannot produce or takes minutes to. The messages are in upstream's wording.
+
+mod nodes;
+mod pods;
+mod probes;
+mod sets;
+
+use nodescope_proto::v1::{Owner, PodEvidence};
+use serde_json::{Value, json};
+
+use super::{
+    facts::{Examination, Facts, Seconds},
+    finding::Finding,
+    rules,
+};
+
+const NOW: Seconds = 1_900_000_000;
+
+fn ago(seconds: Seconds) -> String {
+    jiff::Timestamp::from_second(NOW - seconds).unwrap().to_string()
+}
+
+fn merge(base: &mut Value, changes: Value) {
+    match (base, changes) {
+        (Value::Object(base), Value::Object(changes)) => {
+            changes.into_iter().for_each(|(key, value)| merge(base.entry(key).or_insert(Value::Null), value));
+        }
+        (base, value) => *base = value,
+    }
+}
+
+fn object(kind: &str, name: &str, changes: Value) -> Value {
+    let namespace = (!matches!(kind, "Node" | "Namespace")).then_some("shop");
+    let metadata =
+        json!({"name": name, "namespace": namespace, "uid": format!("uid-{name}"), "creationTimestamp": ago(90_000)});
+    let mut object = json!({"apiVersion": "v1", "kind": kind, "metadata": metadata});
+    merge(&mut object, changes);
+    object
+}
+
+fn condition(name: &str, status: &str, reason: &str, message: &str) -> Value {
+    json!({"type": name, "status": status, "reason": reason, "message": message, "lastTransitionTime": ago(600)})
+}
+
+fn app() -> Option<Owner> {
+    Some(Owner { container: "app".into(), container_id: "new".into(), ..Default::default() })
+}
+
+/// One object to judge, and what else is known.
+struct Case {
+    object: Value,
+    facts: Facts,
+}
+
+impl Case {
+    fn of(object: Value) -> Self {
+        Self { object, facts: Facts::at(NOW) }
+    }
+
+    /// A pod whose one container has been running and ready for a day.
+    fn pod() -> Self {
+        let status = json!({"name": "app", "ready": true, "started": true, "containerID": "containerd://new",
+            "state": {"running": {"startedAt": ago(86_400)}}});
+        let conditions =
+            ["Ready", "ContainersReady", "PodReadyToStartContainers"].map(|it| condition(it, "True", "", ""));
+        let spec = json!({"nodeName": "n1", "restartPolicy": "Always", "containers": [{"name": "app", "image": "shop/cart:1"}]});
+        let status =
+            json!({"phase": "Running", "podIP": "10.1.2.3", "conditions": conditions, "containerStatuses": [status]});
+        Self::of(object("Pod", "cart", json!({"spec": spec, "status": status})))
+    }
+
+    fn with(mut self, changes: Value) -> Self {
+        merge(&mut self.object, changes);
+        self
+    }
+
+    fn container(mut self, changes: Value) -> Self {
+        merge(&mut self.object["spec"]["containers"][0], changes);
+        self
+    }
+
+    fn status(mut self, changes: Value) -> Self {
+        merge(&mut self.object["status"]["containerStatuses"][0], changes);
+        self
+    }
+
+    fn unready(mut self) -> Self {
+        self.object["status"]["conditions"] =
+            json!(["Ready", "ContainersReady"].map(|it| condition(it, "False", "", "")));
+        self.status(json!({"ready": false}))
+    }
+
+    fn waiting(mut self, reason: &str, message: &str) -> Self {
+        self.object["status"]["containerStatuses"][0]["state"] =
+            json!({"waiting": {"reason": reason, "message": message}});
+        self.unready()
+    }
+
+    fn creating(self) -> Self {
+        self.waiting("ContainerCreating", "").with(json!({"status": {"phase": "Pending", "podIP": null}}))
+    }
+
+    /// Its last run lasted `run`, and the present one began `since` ago.
+    fn restarted(self, (reason, status): (&str, u8), run: Seconds, since: Seconds) -> Self {
+        let end = json!({"reason": reason, "exitCode": status, "containerID": "containerd://old",
+            "startedAt": ago(since + run), "finishedAt": ago(since)});
+        self.status(json!({"restartCount": 4, "lastState": {"terminated": end}, "state": {"running": {"startedAt": ago(since)}}}))
+    }
+
+    fn event_of(mut self, uid: &str, (reason, message): (&str, &str), age: Seconds) -> Self {
+        let about = json!({"uid": uid, "fieldPath": "spec.containers{app}"});
+        let fields = json!({"type": "Warning", "reason": reason, "message": message, "count": 5, "lastTimestamp": ago(age), "involvedObject": about});
+        self.facts.add(object("Event", &format!("{reason}{message}"), fields));
+        self
+    }
+
+    fn event(self, reason: &str, message: &str, age: Seconds) -> Self {
+        let uid = self.object["metadata"]["uid"].as_str().unwrap().to_owned();
+        self.event_of(&uid, (reason, message), age)
+    }
+
+    fn beside(mut self, other: Value) -> Self {
+        self.facts.add(other);
+        self
+    }
+
+    fn examined(mut self, change: impl FnOnce(&mut Examination)) -> Self {
+        change(self.facts.pods.entry("uid-cart".into()).or_default());
+        self
+    }
+
+    fn seen(self, evidence: PodEvidence) -> Self {
+        self.examined(|it| it.evidence = Some(evidence))
+    }
+
+    fn findings(mut self) -> Vec<Finding> {
+        self.facts.add(self.object.clone());
+        rules::judge(&self.facts, &self.object).into_iter().filter(Finding::is_fault).collect()
+    }
+
+    #[track_caller]
+    fn is(self, cause: &str, words: &str) -> Finding {
+        let findings = self.findings();
+        let fits = |it: &&Finding| it.cause == cause && it.summary.contains(words) && !it.fix.is_empty();
+        findings.first().filter(fits).unwrap_or_else(|| panic!("expected {cause} and {words:?}: {findings:#?}")).clone()
+    }
+
+    #[track_caller]
+    fn has_no_fault(self) {
+        let findings = self.findings();
+        assert!(findings.is_empty(), "{findings:#?}");
+    }
+}
+
+/// All Rust source below a folder of the repository.
+fn source(folder: &std::path::Path) -> String {
+    let read =
+        |path: std::path::PathBuf| if path.is_dir() { source(&path) } else { std::fs::read_to_string(path).unwrap() };
+    std::fs::read_dir(folder).unwrap().map(|entry| read(entry.unwrap().path())).collect()
+}
+
+#[test]
+fn every_cause_is_in_the_manual_and_has_a_test() {
+    let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    let manual = std::fs::read_to_string(root.join("docs/why.md")).unwrap();
+    let tests = source(&root.join("tests/e2e/why")) + &source(&root.join("cli/src/commands/why/tests"));
+    let rules = source(&root.join("cli/src/commands/why/rules")).replace("because(", "");
+    let calls = ["cause(", "cannot(", "but("].into_iter().flat_map(|call| rules.split(call).skip(1));
+    let named: Vec<_> = calls.filter_map(|rest| rest.trim_start().strip_prefix('"')?.split('"').next()).collect();
+    assert!(named.len() > 100, "only {} were found", named.len());
+    let lacking =
+        |text: &str, mark: char| Vec::from_iter(named.iter().filter(|it| !text.contains(&format!("{mark}{it}{mark}"))));
+    assert_eq!((lacking(&manual, '`'), lacking(&tests, '"')), (vec![], vec![]));
+}
+
+#[test]
+fn no_field_of_any_shape_causes_a_panic() {
+    let rich = Case::pod().restarted(("Error", 137), 25, 5).unready().container(json!({
+        "livenessProbe": {"httpGet": {"port": 80}, "periodSeconds": 1, "failureThreshold": 1, "initialDelaySeconds": 1},
+        "readinessProbe": {"exec": {"command": ["$(", "é"]}}}));
+    let rich = rich.with(json!({"spec": {"terminationGracePeriodSeconds": 1, "replicas": 1, "selector": {"a": "b"}, "ports": [{"port": 1}]},
+        "metadata": {"deletionTimestamp": null, "deletionGracePeriodSeconds": 1, "finalizers": ["foregroundDeletion"]}}));
+    let oddities = [
+        json!(null),
+        json!(i64::MAX),
+        json!(-1),
+        json!(""),
+        json!("é"),
+        json!([]),
+        json!([[]]),
+        json!({}),
+        json!(ago(1)),
+    ];
+    let mut random = fastrand::Rng::with_seed(8);
+    for _ in 0..5000 {
+        let mut object = rich.object.clone();
+        object["kind"] =
+            (*random.choice(&["Pod", "Pod", "Pod", "Deployment", "Job", "Service", "Node"]).unwrap()).into();
+        for _ in 0..3 {
+            let mut field = &mut object;
+            while random.u8(..8) > 0
+                && field.as_object().map_or(field.as_array().map_or(0, Vec::len), |it| it.len()) > 0
+            {
+                field = match field {
+                    Value::Object(map) => random.choice(map.values_mut()).unwrap(),
+                    other => &mut other[0],
+                };
+            }
+            *field = random.choice(&oddities).unwrap().clone();
+        }
+        let case = Case::of(object).event_of("uid-cart", ("Killing", "failed liveness probe"), 6);
+        let findings =
+            case.event_of("uid-cart", ("Unhealthy", "Liveness probe failed: connection refused"), 6).findings();
+        assert!(findings.iter().all(|finding| !finding.summary.is_empty() && !finding.fix.is_empty()));
+    }
+}

@@ -1,0 +1,36 @@
+//! `why` on one pod, beside `kubectl describe pod`.
+
+use std::time::Instant;
+
+use nodescope_tests::{BUSYBOX, DISTROLESS, Lab, wait_until};
+use serde_json::json;
+
+use crate::measure::{median, median_seconds, milliseconds, row};
+
+const ROUNDS: usize = 15;
+
+pub fn run(lab: &Lab) {
+    let probe = json!({"httpGet": {"port": 8080, "path": "/healthz"}});
+    let shy = json!({"command": ["httpd", "-f", "-p", "127.0.0.1:8080"], "readinessProbe": probe});
+    let crash = json!({"command": ["sh", "-c", "echo 'FATAL: no database'; exit 1"]});
+    lab.create_pod("healthy", DISTROLESS, json!({"readinessProbe": probe}), json!({}));
+    lab.create_pod("crashed", BUSYBOX, crash, json!({"restartPolicy": "Never"}));
+    lab.create_pod("unready", BUSYBOX, shy, json!({}));
+    for (pod, expected) in
+        [("healthy", "is healthy"), ("crashed", "FATAL: no database"), ("unready", "127.0.0.1:8080 only")]
+    {
+        let why = || lab.nodescope(&format!("why {pod}"));
+        wait_until(expected, || why().run().text().contains(expected));
+        // It exits with 1 when it finds a fault.
+        let ours = median((0..ROUNDS).map(|_| {
+            let (mut run, start) = (why(), Instant::now());
+            let output = run.command.output().unwrap();
+            assert!(String::from_utf8_lossy(&output.stdout).contains(expected));
+            start.elapsed().as_secs_f64()
+        }));
+        let theirs = median_seconds(ROUNDS, "Events:", || lab.kubectl(&format!("describe pod {pod}")));
+        let (measure, time) = (format!("One {pod} pod"), milliseconds(ours));
+        row(&measure, &time, &format!("`kubectl describe pod` {}", milliseconds(theirs)), theirs / ours, None);
+        row(&measure, &time, "the limit, 1 s", 1.0 / ours, Some(1.0));
+    }
+}

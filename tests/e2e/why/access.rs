@@ -1,0 +1,55 @@
+//! What `why` says when it may not ask a node, and what it never shows or does.
+
+use nodescope_tests::Lab;
+use serde_json::json;
+
+use super::{causes, create, expect, pod, running, why, with};
+
+#[test]
+fn without_rights_it_works_from_the_api_and_says_what_is_missing() {
+    let lab = Lab::shared();
+    let probe = json!({"ports": [{"containerPort": 8080}], "readinessProbe": {"tcpSocket": {"port": 8080}, "periodSeconds": 2}});
+    create(
+        &lab,
+        [
+            pod("crash", running("echo 'panic: no config'; exit 2"), json!({"restartPolicy": "Never"})),
+            pod("shy", with(running("exec httpd -f -p 127.0.0.1:8080"), probe), json!({})),
+            pod("host", json!({}), json!({"hostNetwork": true})),
+        ],
+    );
+    lab.kubectl("create rolebinding guest --clusterrole view --user guest").ok();
+    let (guest, viewer, inspector) = ("--as guest".to_owned(), lab.user_with(&[]), lab.user_with(&["inspect"]));
+    lab.ready("host");
+    nodescope_tests::wait_until("the rights", || {
+        [&guest, &viewer, &inspector].iter().all(|user| lab.kubectl(&format!("get pods {user}")).succeeds())
+    });
+    for (user, remedy) in [(&guest, "--allow-group"), (&viewer, "nodescope-inspect")] {
+        let (crash, shy) = (format!("crash {user}"), format!("shy {user}"));
+        let answers = expect(&lab, &[(&crash, "crash", "panic: no config"), (&shy, "probe-refused", "port 8080")]);
+        let missing = answers[1]["missing"].to_string();
+        assert!(missing.contains("listeners") && missing.contains(remedy), "{missing}");
+    }
+    // The node's network and the node itself take the right on the node.
+    let host = why(&lab, &format!("host {inspector}"));
+    assert!(causes(&host).is_empty() && host["missing"].to_string().contains("shares the node's network"), "{host:#}");
+    assert_eq!(lab.get("pods", ".items[*].metadata.name"), "crash host shy");
+}
+
+#[test]
+fn bad_targets_are_errors() {
+    let lab = Lab::shared();
+    for (arguments, message) in [
+        ("absent", "there is no pod absent in namespace"),
+        ("node/absent", "there is no node absent"),
+        ("widget/a", "no kind \"widget\""),
+        ("all/a", "several kinds"),
+        ("pod/", "not an object's name"),
+        ("Not_A_Name", "is not a name"),
+        ("-l app=absent", "there are no pods"),
+        ("-n absent", "not found"),
+        ("web --all-nodes", "cannot be used with"),
+        ("web --as guest", "forbidden"),
+    ] {
+        assert_eq!(lab.nodescope(&format!("why {arguments}")).fails(2, message).text(), "");
+    }
+}

@@ -1,0 +1,334 @@
+//! Pods that do not start, keep ending, or run and do not work.
+
+use nodescope_tests::{DISTROLESS, Lab, Undo, server, wait_until};
+use serde_json::{Value, json};
+
+use super::{causes, container, create, expect, expect_healthy, object, pid, pod, running, why, with};
+
+/// Listens, makes connections to itself, and accepts none.
+const DEAF: &str = r#"$l = IO::Socket::INET->new(Listen => 9, LocalPort => 8080);
+    @c = map { IO::Socket::INET->new("127.0.0.1:8080") } 1..5; sleep"#;
+
+fn scheduled(name: &str, app: Value, spec: Value) -> Value {
+    pod(name, app, with(json!({"nodeName": null}), spec))
+}
+
+fn claiming(claim: &str) -> Value {
+    json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]})
+}
+
+fn mounting(volume: Value) -> (Value, Value) {
+    let mount = json!({"volumeMounts": [{"name": "data", "mountPath": "/data"}]});
+    (mount, json!({"volumes": [with(json!({"name": "data"}), volume)]}))
+}
+
+#[test]
+fn pods_that_get_no_node() {
+    let lab = Lab::shared();
+    let name = &lab.namespace;
+    let (none, on_node2) = (|| json!({}), json!({"nodeSelector": {"kubernetes.io/hostname": "node2"}}));
+    let port = json!({"ports": [{"containerPort": 80, "hostPort": 28_471}]});
+    let huge = json!({"resources": {"requests": {"cpu": "500"}}});
+    let apart = json!([{"labelSelector": {"matchLabels": {"app": "holder"}}, "topologyKey": "kubernetes.io/os"}]);
+    let storage = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}});
+    let claim = |name, spec| object("v1", "PersistentVolumeClaim", name, json!({"spec": with(storage.clone(), spec)}));
+    let zone = json!([{"matchExpressions": [{"key": "zone", "operator": "In", "values": ["elsewhere"]}]}]);
+    let volume = json!({"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Mi"}, "local": {"path": "/tmp"},
+        "storageClassName": name, "nodeAffinity": {"required": {"nodeSelectorTerms": zone}}});
+    let _volume = Undo::by(lab.kubectl(&format!("delete pv {name} --wait=false")));
+    create(&lab, [pod("holder", port.clone(), none())]);
+    lab.ready("holder");
+    create(
+        &lab,
+        [
+            object("v1", "PersistentVolume", name, json!({"spec": volume})),
+            claim("far", json!({"storageClassName": name})),
+            claim("classless", json!({"storageClassName": "fast"})),
+            scheduled("gated", none(), json!({"schedulingGates": [{"name": "example.com/quota"}]})),
+            scheduled("huge", huge.clone(), none()),
+            scheduled("selector", none(), json!({"nodeSelector": {"disk": "ssd"}})),
+            scheduled(
+                "apart",
+                none(),
+                json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": apart}}}),
+            ),
+            scheduled("port", port, on_node2),
+            scheduled("no-claim", none(), claiming("absent")),
+            scheduled("no-class", none(), claiming("classless")),
+            scheduled("zone", none(), claiming("far")),
+            scheduled("ignored", none(), json!({"schedulerName": "nobody"})),
+            pod("rejected", huge, none()),
+        ],
+    );
+    expect(
+        &lab,
+        &[
+            ("gated", "scheduling-gate", "example.com/quota"),
+            ("huge", "no-room", "insufficient cpu"),
+            ("selector", "placement", "nodeSelector disk=ssd"),
+            ("apart", "placement", "its pod anti-affinity"),
+            ("port", "host-port", "hostPort 28471"),
+            ("no-claim", "claim-unbound", "absent does not exist"),
+            ("no-class", "claim-unbound", "StorageClass fast does not exist"),
+            ("pvc/classless", "claim-unbound", "StorageClass fast does not exist"),
+            ("zone", "volume-placement", "zone or node"),
+            ("ignored", "no-scheduler", "nobody"),
+            ("rejected", "rejected", "OutOfcpu"),
+        ],
+    );
+}
+
+#[test]
+fn containers_that_cannot_be_created() {
+    let lab = Lab::shared();
+    let (name, none) = (&lab.namespace, || json!({}));
+    // Two registries on the node's loopback: one has nothing, and one wants a password.
+    let registries = "echo /:user:secret >/tmp/locked; httpd -p 127.0.0.1:28472 -h /etc; exec httpd -f -p 127.0.0.1:28473 -h /etc -c /tmp/locked";
+    let listening = json!({"readinessProbe": {"tcpSocket": {"host": "127.0.0.1", "port": 28_473}, "periodSeconds": 1}});
+    let _class = Undo::by(lab.kubectl(&format!("delete runtimeclass/{name} csidriver/{name}")));
+    create(
+        &lab,
+        [
+            pod("registry", with(running(registries), listening), json!({"hostNetwork": true})),
+            object("node.k8s.io/v1", "RuntimeClass", name, json!({"handler": "absent"})),
+            object(
+                "storage.k8s.io/v1",
+                "CSIDriver",
+                name,
+                json!({"spec": {"attachRequired": false, "volumeLifecycleModes": ["Ephemeral"]}}),
+            ),
+            object("v1", "Secret", "login", json!({"stringData": {"user": "a"}})),
+        ],
+    );
+    lab.ready("registry");
+    let image = |name, image: &str| pod(name, json!({"image": image}), none());
+    let volume = |name, volume| Some(mounting(volume)).map(|(app, spec)| pod(name, app, spec)).unwrap();
+    let key = json!([{"name": "P", "valueFrom": {"secretKeyRef": {"name": "login", "key": "password"}}}]);
+    create(
+        &lab,
+        [
+            pod("runtime", none(), json!({"runtimeClassName": name})),
+            volume("no-config", json!({"configMap": {"name": "settings"}})),
+            volume("no-driver", json!({"csi": {"driver": name}})),
+            volume("no-path", json!({"hostPath": {"path": "/absent", "type": "Directory"}})),
+            image("no-tag", "localhost:28472/shop/cart:1"),
+            image("locked", "localhost:28473/shop/cart:1"),
+            image("no-registry", "localhost:28474/shop/cart:1"),
+            image("bad-name", "Shop/Cart::1"),
+            pod("never", json!({"image": "lab.local/absent:1", "imagePullPolicy": "Never"}), none()),
+            pod("no-key", json!({"env": key}), none()),
+            pod("no-env", json!({"envFrom": [{"configMapRef": {"name": "settings"}}]}), none()),
+            pod("root", json!({"securityContext": {"runAsNonRoot": true}}), none()),
+        ],
+    );
+    let answers = expect(
+        &lab,
+        &[
+            ("runtime", "sandbox", "no runtime absent"),
+            ("no-config", "volume-mount", "ConfigMap settings does not exist"),
+            ("no-path", "volume-mount", "/absent is not a directory"),
+            ("no-driver", "volume-mount", "is not on node node2"),
+            ("no-tag", "image-missing", "no such image or tag"),
+            ("locked", "registry-credentials", "denies access"),
+            ("no-registry", "registry-unreachable", "cannot reach the registry"),
+            ("bad-name", "image-missing", "is not valid"),
+            ("never", "image-missing", "imagePullPolicy is Never"),
+            ("no-key", "env-reference", "has no key password"),
+            ("no-env", "env-reference", "ConfigMap settings does not exist"),
+            ("root", "run-as-non-root", "runs as root"),
+        ],
+    );
+    assert!(answers.iter().all(|answer| causes(answer).len() == 1), "{answers:#?}");
+    // A probe of the node's loopback is right for a pod on the node's network.
+    expect_healthy(&lab, "registry");
+}
+
+#[test]
+fn containers_that_keep_ending() {
+    let (lab, _lane) = super::crowded(0);
+    let none = || json!({});
+    let once_only = || json!({"restartPolicy": "Never"});
+    let limited = |script| with(running(script), json!({"resources": {"limits": {"memory": "24Mi"}}}));
+    let init = |script| json!({"initContainers": [container("first", running("true")), container("migrate", running(script))]});
+    let (mount, remembering) = mounting(json!({"emptyDir": {}}));
+    let hog = "dd if=/dev/zero of=/dev/null bs=64M count=1";
+    let once = format!("[ -e /data/ran ] && exec sleep 100000; touch /data/ran; exec {hog}");
+    let hook = json!({"lifecycle": {"postStart": {"exec": {"command": ["false"]}}}});
+    create(
+        &lab,
+        [
+            pod("init-fails", none(), init("echo connecting; echo 'ERROR: no table orders'; echo bye; exit 3")),
+            pod("init-hangs", none(), init("echo waiting for db; sleep 100000")),
+            pod("no-program", json!({"command": ["/app/server"]}), none()),
+            pod("typo", running("servr --port 80"), once_only()),
+            pod(
+                "foreign",
+                json!({"image": DISTROLESS, "command": ["/script/run"], "volumeMounts": [{"name": "s", "mountPath": "/script"}]}),
+                json!({"volumes": [{"name": "s", "configMap": {"name": "script", "defaultMode": 0o755}}]}),
+            ),
+            object("v1", "ConfigMap", "script", json!({"data": {"run": "no interpreter"}})),
+            pod("hook", hook, none()),
+            pod("crash", running(r"echo INFO starting; printf 'FATAL: DB_URL is not set\a\n' >&2; exit 1"), none()),
+            pod("segv", running("sh -c 'kill -SEGV $$$$'; exit $?"), once_only()),
+            pod("done", running("echo done"), none()),
+            pod("oom", limited(&format!("exec {hog}")), once_only()),
+            pod("oom-once", with(limited(&once), mount), remembering),
+            pod("not-oom", limited("exit 137"), once_only()),
+            pod(
+                "evicted",
+                with(
+                    running("dd if=/dev/zero of=/tmp/fill bs=1M count=4; exec sleep 100000"),
+                    json!({"resources": {"limits": {"ephemeral-storage": "1Mi"}}}),
+                ),
+                none(),
+            ),
+            pod("late", none(), json!({"activeDeadlineSeconds": 1})),
+            pod("sandbox", none(), none()),
+            pod(
+                "lingers",
+                none(),
+                with(
+                    once_only(),
+                    json!({"containers": [container("app", running("true")), container("proxy", none())]}),
+                ),
+            ),
+            pod(
+                "completed",
+                running("true"),
+                json!({"restartPolicy": "Never", "initContainers": [container("side", json!({"restartPolicy": "Always"}))]}),
+            ),
+        ],
+    );
+    lab.ready("sandbox");
+    let uid = lab.get("pod/sandbox", ".metadata.uid");
+    lab.on_node(
+        2,
+        &format!("for pid in $(pgrep -f '^/sleep'); do ! grep -qs {uid} /proc/$pid/cgroup || kill -KILL $pid; done"),
+    )
+    .ok();
+    wait_until("the second run", || {
+        let row = lab.kubectl("get pod oom-once --no-headers").ok();
+        matches!(row.split_whitespace().collect::<Vec<_>>()[..], [_, "1/1", "Running", restarts, ..] if restarts != "0")
+    });
+    expect(
+        &lab,
+        &[
+            ("init-fails", "init-fails", "init container migrate exits with status 3: ERROR: no table orders"),
+            ("init-hangs", "init-hangs", "init container migrate has not finished"),
+            ("no-program", "cannot-start", "\"/app/server\" is not in the image"),
+            ("typo", "cannot-start", "servr: not found"),
+            ("foreign", "wrong-architecture", "exec format error"),
+            ("hook", "post-start-hook", "postStart"),
+            ("crash", "crash", "exits with status 1: FATAL: DB_URL is not set"),
+            ("segv", "signal", "SIGSEGV"),
+            ("done", "exits-normally", "restartPolicy Always"),
+            ("oom", "own-limit-oom", "memory limit of 24Mi"),
+            ("oom-once", "own-limit-oom", "memory limit of 24Mi"),
+            ("not-oom", "unknown", "SIGKILL"),
+            ("evicted", "evicted-storage", "ephemeral storage limit"),
+            ("lingers", "sidecar-lingers", "container proxy keeps running"),
+            ("late", "deadline", "activeDeadlineSeconds"),
+            ("sandbox", "container-lost", "sandbox died"),
+        ],
+    );
+    lab.kubectl("wait --timeout 100s --for jsonpath={.status.phase}=Succeeded pod/completed").ok();
+    expect_healthy(&lab, "completed");
+    expect_healthy(&lab, "init-fails -c first");
+    lab.nodescope("why crash -c other").fails(2, "no container \"other\"");
+
+    let text = lab.nodescope("why typo").fails(1, "").text();
+    assert!(text.contains("LAST STATE") && text.contains("1. container app exits with status 127"), "{text}");
+    assert!(!lab.nodescope("why crash").run().text().contains('\x07'));
+    for name in ["init-fails", "init-hangs", "crash", "oom-once", "late", "lingers", "completed"] {
+        // Crashing pods change between two requests, so this waits for one moment at which both agree.
+        wait_until("the columns to be kubectl's", || {
+            let (state, row) =
+                (why(&lab, name)["state"].take(), lab.kubectl(&format!("get pod {name} --no-headers")).ok());
+            let ours = ["name", "ready", "status", "restarts"]
+                .map(|it| state[it].as_str().unwrap().split(' ').next().unwrap());
+            row.split_whitespace().take(4).eq(ours)
+                && state["phase"] == lab.get(&format!("pod/{name}"), ".status.phase")
+        });
+    }
+}
+
+#[test]
+fn pods_that_are_ready_and_do_not_work() {
+    let (lab, _lane) = super::crowded(1);
+    let none = || json!({});
+    let limits = |limits| json!({"resources": {"limits": limits}});
+    let (mount, small) = mounting(json!({"emptyDir": {"medium": "Memory", "sizeLimit": "1Mi"}}));
+    let serving = json!({"image": DISTROLESS, "command": null});
+    let probe = |handler| with(json!({"periodSeconds": 2, "timeoutSeconds": 20}), handler);
+    let well = json!({"readinessProbe": probe(json!({"httpGet": {"port": 8080, "path": "/healthz"}})),
+        "livenessProbe": probe(json!({"tcpSocket": {"port": 8080}, "failureThreshold": 1000}))});
+    let slow = running("mkdir /www; echo ok >/www/healthz; sleep 4; exec httpd -f -p 8080 -h /www");
+    let forks = "until [ -e /tmp/go ]; do sleep 1; done; (while :; do sleep 100000 & done); exec sleep 100000";
+    create(
+        &lab,
+        [
+            pod(
+                "well",
+                with(
+                    with(slow, well),
+                    json!({"resources": {"requests": {"cpu": "1m"}, "limits": {"cpu": "1", "memory": "64Mi"}}}),
+                ),
+                none(),
+            ),
+            pod(
+                "stopped",
+                with(serving.clone(), json!({"livenessProbe": {"tcpSocket": {"port": 8080}, "periodSeconds": 600}})),
+                none(),
+            ),
+            pod("frozen", serving, none()),
+            pod("full", with(running("cat /dev/zero >/data/fill; exec sleep 100000"), mount), small),
+            pod("files", running("ulimit -n 8; exec sleep 100000 3</bin/sh 4<&3 5<&3 6<&3 7<&3"), none()),
+            pod("throttled", with(running("while :; do :; done"), limits(json!({"cpu": "30m"}))), none()),
+            pod(
+                "child",
+                with(
+                    running("dd if=/dev/zero of=/dev/null bs=64M count=1; exec sleep 100000"),
+                    limits(json!({"memory": "24Mi"})),
+                ),
+                none(),
+            ),
+            pod(
+                "deaf",
+                server::container("app", &["/usr/bin/perl", "-MIO::Socket::INET", "-e", DEAF]),
+                json!({"volumes": server::volumes()}),
+            ),
+            pod("forks", running(forks), none()),
+            pod("gate", none(), json!({"readinessGates": [{"conditionType": "example.com/balanced"}]})),
+        ],
+    );
+    lab.kubectl("wait --timeout 100s --for condition=Ready pod/well pod/stopped pod/frozen pod/forks pod/deaf").ok();
+    wait_until("httpd to listen", || lab.nodescope("sockets stopped").ok().contains("8080"));
+    lab.on_node(2, &format!("kill -STOP {}", pid(&lab, "stopped", "httpd"))).ok();
+    let id = lab.get("pod/frozen", ".status.containerStatuses[0].containerID").replace("containerd://", "");
+    // On cgroup v1, runc gives up if freezing takes a moment.
+    wait_until("the freezer", || lab.on_node(2, &format!("ctr -n k8s.io task pause {id}")).succeeds());
+    let _thawed = Undo::by(lab.on_node(2, &format!("ctr -n k8s.io task resume {id}")));
+    let uid = lab.get("pod/forks", ".metadata.uid");
+    let limit = format!("echo 20 | tee $(find /sys/fs/cgroup -path '*/pod{uid}/pids.max')");
+    lab.on_node(2, &format!("{limit}; touch /proc/{}/root/tmp/go", pid(&lab, "forks", "sh"))).ok();
+    let answers = expect(
+        &lab,
+        &[
+            ("stopped", "process-stopped", "httpd of container app is stopped"),
+            ("frozen", "process-stopped", "frozen"),
+            ("full", "volume-full", "volume data at /data"),
+            ("files", "file-limit", "limit of 8 open files"),
+            ("throttled", "cpu-throttled", "30m"),
+            ("child", "own-limit-oom", "memory limit of 24Mi"),
+            ("deaf", "not-accepting", "perl in container app listens on 0.0.0.0:8080"),
+            ("forks", "pid-limit", "pid limit of 20"),
+            ("gate", "readiness-gate", "example.com/balanced"),
+        ],
+    );
+    assert_eq!(causes(&answers[0]), ["process-stopped", "probe-blind"]);
+
+    // Its probes failed while it started, as those of most pods do.
+    let well = expect_healthy(&lab, "well");
+    assert_eq!((&well["notes"], &well["missing"]), (&json!([]), &json!([])));
+    wait_until("the same in words", || lab.nodescope("why well").run().text().contains("/well is healthy."));
+}

@@ -1,0 +1,178 @@
+//! Mistakes in probes, with the real kubelet running them.
+
+use nodescope_tests::{Lab, server as lab_server};
+use serde_json::{Value, json};
+
+use super::{Case, container, create, expect, object, pod, running, with};
+
+/// Each of these answers at /cgi-bin/NAME.
+const PAGES: [(&str, &str); 7] = [
+    ("login", r"printf 'Status: 302 Found\r\nLocation: http://login.invalid/\r\n\r\n'"),
+    ("secure", r"printf 'Status: 301 Moved\r\nLocation: https://%s/\r\n\r\n' ${HTTP_HOST%:*}"),
+    ("host", r"printf 'Status: 400 Bad Request\r\n\r\nInvalid Host header'"),
+    ("locked", r"printf 'Status: 401 Unauthorized\r\n\r\n'"),
+    ("database", r"printf 'Status: 503 Unavailable\r\n\r\nthe database is down'"),
+    ("cheerful", r#"printf 'Status: 200 OK\r\n\r\n{"status": "DOWN"}'"#),
+    ("slow", "sleep 3"),
+];
+
+fn pages() -> Value {
+    let data: serde_json::Map<_, _> =
+        PAGES.iter().map(|(name, it)| ((*name).into(), format!("#!/bin/sh\n{it}\n").into())).collect();
+    object("v1", "ConfigMap", "pages", json!({"data": data}))
+}
+
+fn server(name: &str, address: &str, app: Value) -> Value {
+    let mount = json!({"volumeMounts": [{"name": "pages", "mountPath": "/www/cgi-bin"}]});
+    let serve = running(&format!("echo ok >/www/index.html; exec httpd -f -p {address} -h /www"));
+    let volumes = json!({"volumes": [{"name": "pages", "configMap": {"name": "pages", "defaultMode": 0o755}}]});
+    pod(name, with(with(serve, mount), app), volumes)
+}
+
+/// Its timeout is long, so that a loaded machine does not change how it fails.
+fn probe(handler: &str, action: Value) -> Value {
+    json!({handler: action, "periodSeconds": if handler == "exec" { 10 } else { 5 }, "timeoutSeconds": 10})
+}
+
+fn get(path: &str) -> Value {
+    probe("httpGet", json!({"port": 8080, "path": path}))
+}
+
+fn unready(name: &str, probe: Value) -> Value {
+    server(name, "8080", json!({"readinessProbe": probe}))
+}
+
+/// The same causes are found from events, the spec and the listeners, by someone who may not run probes.
+fn expect_with_and_without_replay(lab: &Lab, cases: &[Case]) {
+    expect(lab, cases);
+    let user = lab.user_with(&["inspect"]);
+    let arguments: Vec<_> = cases.iter().map(|(target, ..)| format!("{target} {user}")).collect();
+    expect(lab, &Vec::from_iter(cases.iter().zip(&arguments).map(|(case, arguments)| (&**arguments, case.1, case.2))));
+}
+
+#[test]
+fn probes_that_dial_the_wrong_thing_or_get_the_wrong_answer() {
+    let (lab, _lane) = super::crowded(1);
+    let against = |name, probe| {
+        pod(
+            name,
+            with(lab_server::container("app", &["/lab-server"]), json!({"readinessProbe": probe})),
+            json!({"volumes": lab_server::volumes()}),
+        )
+    };
+    let dial = |more| probe("httpGet", with(json!({"port": 8080}), more));
+    create(
+        &lab,
+        [
+            pages(),
+            server("loopback", "127.0.0.1:8080", json!({"readinessProbe": get("/")})),
+            server(
+                "family",
+                "[::]:8080 $(sysctl -qw net.ipv6.bindv6only=1)",
+                json!({"readinessProbe": get("/"), "securityContext": {"privileged": true}}),
+            ),
+            server("port", "9090", json!({"readinessProbe": get("/")})),
+            pod("silent", json!({"readinessProbe": get("/")}), json!({})),
+            unready("name", dial(json!({"port": "http"}))),
+            unready("localhost", dial(json!({"host": "localhost", "port": 28_475}))),
+            unready("service", dial(json!({"host": "web.invalid"}))),
+            unready("path", get("/healthy")),
+            unready("locked", get("/cgi-bin/locked")),
+            unready("host", get("/cgi-bin/host")),
+            unready("scheme", dial(json!({"scheme": "HTTPS"}))),
+            unready("login", get("/cgi-bin/login")),
+            unready("secure", get("/cgi-bin/secure")),
+            unready("slow", with(get("/cgi-bin/slow"), json!({"timeoutSeconds": 1}))),
+            unready("failing", get("/cgi-bin/database")),
+            unready("grpc", with(probe("grpc", json!({"port": 8080})), json!({"timeoutSeconds": 1}))),
+            against("tls", dial(json!({"port": lab_server::HTTPS_TLS_12}))),
+            against("mutual", dial(json!({"port": lab_server::WANTS_CERTIFICATE, "scheme": "HTTPS"}))),
+            against("no-health", probe("grpc", json!({"port": lab_server::GRPC_WITHOUT_HEALTH}))),
+            against("no-service", probe("grpc", json!({"port": lab_server::GRPC, "service": "absent"}))),
+            unready("cheerful", get("/cgi-bin/cheerful")),
+        ],
+    );
+    expect_with_and_without_replay(
+        &lab,
+        &[
+            ("loopback", "probe-loopback", ":8080, but httpd listens on 127.0.0.1:8080 only"),
+            ("family", "probe-ip-family", "listens on [::]:8080 only"),
+            ("port", "probe-port", ":9090"),
+            ("silent", "not-listening", "port 8080"),
+            ("name", "probe-port-name", "names the port http"),
+            ("localhost", "probe-host", "the node and not the pod"),
+            ("service", "probe-host", "cannot resolve"),
+            ("path", "probe-path", "404 for /healthy"),
+            ("locked", "probe-path", "needs authentication"),
+            ("host", "probe-host-header", "Host header"),
+            ("scheme", "probe-scheme", "speaks HTTPS to a port that serves plain HTTP"),
+            ("login", "probe-redirect", "always passes"),
+            ("secure", "probe-redirect", "redirected to https://"),
+            ("slow", "probe-timeout", "timeout of 1s"),
+            ("failing", "probe-fails", "503"),
+            ("tls", "probe-scheme", "plain HTTP to a port that serves TLS"),
+            ("mutual", "probe-scheme", "no client certificate"),
+            ("no-health", "probe-grpc", "no gRPC health service"),
+            ("no-service", "probe-grpc", "does not know"),
+            ("grpc", "probe-grpc", "no plaintext gRPC"),
+        ],
+    );
+    // Only running them again shows a body.
+    let answers = expect(&lab, &[("cheerful", "probe-blind", "reports trouble"), ("failing", "probe-fails", "503")]);
+    assert!(answers[1]["findings"][0]["evidence"].to_string().contains("the database is down"));
+    assert_eq!(super::why(&lab, "cheerful --no-replay")["healthy"], true);
+}
+
+#[test]
+fn probes_that_kill_or_cannot_run() {
+    let (lab, _lane) = super::crowded(0);
+    let none = || json!({});
+    let exec = |command: Value| probe("exec", json!({"command": command}));
+    let ready_if = |name, command| pod(name, json!({"readinessProbe": exec(command)}), none());
+    let fatal = |probe| with(probe, json!({"periodSeconds": 1, "failureThreshold": 2}));
+    let (polite, graceful) =
+        (|| running("trap exit TERM; sleep 100000 & wait"), || json!({"terminationGracePeriodSeconds": 30}));
+    let secret = json!([{"name": "TOKEN", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}]);
+    let busy = json!({"command": ["sh", "-c", "while :; do :; done"], "resources": {"limits": {"cpu": "30m"}},
+        "readinessProbe": with(exec(json!(["sh", "-c", "while :; do :; done"])), json!({"timeoutSeconds": 1}))});
+    let sidecar = container(
+        "proxy",
+        json!({"restartPolicy": "Always", "startupProbe": with(exec(json!(["cat", "/absent"])), json!({"failureThreshold": 1000}))}),
+    );
+    create(
+        &lab,
+        [
+            pages(),
+            pod("slow-start", with(polite(), json!({"livenessProbe": fatal(get("/"))})), graceful()),
+            pod("small-budget", with(polite(), json!({"startupProbe": fatal(get("/"))})), graceful()),
+            server(
+                "dependency",
+                "8080",
+                json!({"livenessProbe": fatal(get("/cgi-bin/database")), "readinessProbe": get("/cgi-bin/database"),
+                    "startupProbe": with(get("/"), json!({"failureThreshold": 1000}))}),
+            ),
+            pod("inert", json!({"livenessProbe": exec(json!(["curl", "localhost"]))}), none()),
+            ready_if("no-curl", json!(["sh", "-c", "curl localhost"])),
+            ready_if("one-word", json!(["cat /tmp/ready"])),
+            ready_if("pipe", json!(["cat", "/dev/null", "|", "grep", "ok"])),
+            pod("variable", json!({"env": secret, "readinessProbe": exec(json!(["test", "-n", "$(TOKEN)"]))}), none()),
+            pod("throttled", busy, none()),
+            pod("sidecar", none(), json!({"initContainers": [sidecar]})),
+        ],
+    );
+    expect_with_and_without_replay(
+        &lab,
+        &[
+            ("slow-start", "slow-start", "is killed because its liveness probe allows it 2s"),
+            ("small-budget", "slow-start", "is killed because its startup probe allows it 2s"),
+            ("dependency", "liveness-dependency", "503"),
+            ("inert", "probe-program", "nothing would restart container app"),
+            ("no-curl", "probe-program", "runs curl, which is not in the image"),
+            ("one-word", "probe-no-shell", "\"cat /tmp/ready\""),
+            ("pipe", "probe-no-shell", "gets `|` as an argument"),
+            ("variable", "probe-variable", "$(TOKEN) in its readiness probe becomes empty"),
+            ("throttled", "cpu-throttled", "times out"),
+            ("sidecar", "probe-fails", "sidecar proxy has not started"),
+        ],
+    );
+}
