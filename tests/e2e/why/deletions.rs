@@ -90,6 +90,8 @@ fn a_deletion_is_followed_to_the_object_that_holds_it() {
         "uid": lab.get("configmap/parent", ".metadata.uid"), "blockOwnerDeletion": true}]);
     create(&lab, [child]);
     expect_healthy(&lab, "cm/child");
+    // Only a bound volume is protected.
+    lab.kubectl("wait --timeout 100s --for jsonpath={.status.phase}=Bound pvc/data").ok();
     lab.ready("user");
 
     let (volume, namespace) = (format!("pv/{}", lab.namespace), format!("ns/{}", lab.namespace));
