@@ -20,6 +20,7 @@ const TOKEN_BYTES: usize = 16;
 pub const SMALL: u32 = 84;
 /// The most that an IP header's length can say.
 const LARGEST: u32 = 65_535;
+const SEND_DEADLINE: Duration = Duration::from_secs(5);
 
 pub struct Echo {
     socket: UdpSocket,
@@ -72,8 +73,10 @@ impl Echo {
         let sum = checksum(&request);
         request[2..4].copy_from_slice(&sum);
         let start = Instant::now();
-        let exchange = async {
-            self.socket.send(&request).await?;
+        // The wait for the reply starts afterwards, so that a busy node's delay in sending is not taken for a loss.
+        let Ok(sent) = tokio::time::timeout(SEND_DEADLINE, self.socket.send(&request)).await else { return Ok(None) };
+        sent?;
+        let reply = async {
             let mut buffer = [0; 128];
             loop {
                 let length = self.socket.recv(&mut buffer).await?;
@@ -87,7 +90,7 @@ impl Echo {
                 }
             }
         };
-        tokio::time::timeout(patience, exchange).await.ok().transpose()
+        tokio::time::timeout(patience, reply).await.ok().transpose()
     }
 }
 

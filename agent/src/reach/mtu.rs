@@ -3,6 +3,7 @@
 use std::{io, net::IpAddr, time::Duration};
 
 use nodescope_proto::v1::PathMtu;
+use tokio::sync::Mutex;
 
 use super::echo::{Echo, SMALL};
 use crate::net::dial::Dialer;
@@ -34,6 +35,24 @@ async fn fate(echo: &mut Echo, size: u32, patience: Duration, tries: usize) -> F
     Fate::Lost
 }
 
+/// The largest size that passes, below one that does not. `passes` takes a size and how often to try it.
+async fn edge<F: Future<Output = bool>>(ceiling: u32, mut passes: impl FnMut(u32, usize) -> F) -> u32 {
+    let mut largest = SMALL;
+    for _ in 0..LOSSES {
+        let mut too_large = ceiling;
+        while largest + 1 < too_large {
+            let size = largest.midpoint(too_large);
+            *(if passes(size, 1).await { &mut largest } else { &mut too_large }) = size;
+        }
+        // One lost packet is enough to mislead the search.
+        if too_large == ceiling || !passes(too_large, LOSSES).await {
+            break;
+        }
+        largest = too_large;
+    }
+    largest
+}
+
 pub async fn measure(dialer: &Dialer, address: IpAddr, timeout: Duration) -> io::Result<PathMtu> {
     let mut echo = Echo::open(dialer, address)?;
     let local_mtu = echo.known_mtu()?;
@@ -48,15 +67,26 @@ pub async fn measure(dialer: &Dialer, address: IpAddr, timeout: Duration) -> io:
             Fate::Lost => break,
         }
     }
-    let (ceiling, mut passes) = (too_large, SMALL);
-    while passes + 1 < too_large {
-        let size = passes.midpoint(too_large);
-        *(if fate(&mut echo, size, patience, 1).await == Fate::Answered { &mut passes } else { &mut too_large }) = size;
-    }
+    let (ceiling, shared) = (too_large, &Mutex::new(&mut echo));
+    let try_size =
+        |size, tries| async move { fate(*shared.lock().await, size, patience, tries).await == Fate::Answered };
+    let passes = edge(ceiling, try_size).await;
     // A path that merely loses packets, or limits their rate, does not show the same edge again.
     Ok(match fate(&mut echo, ceiling, patience, LOSSES).await {
         Fate::Answered => PathMtu { path_mtu: Some(ceiling), ..unknown },
         _ if fate(&mut echo, passes, patience, LOSSES).await != Fate::Answered => unknown,
         _ => PathMtu { path_mtu: Some(passes), black_hole: true, ..unknown },
     })
+}
+
+#[cfg(test)]
+mod tests {
+    #[tokio::test]
+    async fn one_lost_packet_does_not_move_the_edge() {
+        for lost in 0..16 {
+            let mut sent = 0..;
+            let path = |size, tries| std::future::ready(sent.by_ref().take(tries).any(|at| at != lost && size <= 1404));
+            assert_eq!(super::edge(1500, path).await, 1404, "packet {lost} is lost");
+        }
+    }
 }
