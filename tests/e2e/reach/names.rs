@@ -16,13 +16,18 @@ fn each_step_from_the_search_list_to_the_endpoints_is_shown() {
     let web = expose(&lab, "web", &["near", "far"], json!({}));
     expose(&lab, "direct", &["far"], json!({"clusterIP": "None"}));
     expose(&lab, "unlisted", &["near"], json!({}));
+    expose(&lab, "recreated", &["near"], json!({}));
+    expose(&lab, "moved", &["far"], json!({"clusterIP": "None"}));
+    expose(&lab, "nameless", &["far"], json!({"clusterIP": "None"}));
 
-    let domain = format!("{}.svc.cluster.test", lab.namespace);
+    let namespace = &lab.namespace;
+    let domain = format!("{namespace}.svc.cluster.test");
     let many: String = (1..=60).map(|last| format!(" --host-record=many.test,127.0.0.{last}")).collect();
     let dnsmasq = format!(
         "echo nobody:x:1:1::/:/bin/false >/etc/passwd
          exec /usr/sbin/dnsmasq --no-daemon --no-resolv --no-hosts --conf-file= --log-queries --local=/#/ \
-         --host-record=web.{domain},{web} --host-record=direct.{domain},{far}{many}"
+         --host-record=web.{domain},{web} --host-record=direct.{domain},{far}{many} \
+         --host-record=recreated.{domain},moved.{domain},moved.{namespace}.svc.other.test,127.0.0.1"
     );
     let mut dns = server::container("app", &["sh", "-c", &dnsmasq]);
     dns["readinessProbe"] = json!({"tcpSocket": {"port": 53}, "periodSeconds": 1});
@@ -80,6 +85,12 @@ fn each_step_from_the_search_list_to_the_endpoints_is_shown() {
     assert_eq!(each(&missing["dns"]["queries"], "/name").len(), 8);
     let stale = report(reach("client unlisted:web"), Some("dns"), "although the Service exists");
     assert_eq!(stale["endpoints"][0]["dial"]["result"], "answered");
+    report(reach("client nameless:18400"), Some("dns"), "although the Service exists");
+    report(reach(&format!("client web.{namespace}.svc.typo.test")), Some("dns"), &format!("which is web.{domain}"));
+    let recreated = report(reach("client recreated"), Some("dns"), "127.0.0.1, which is not the address of");
+    assert_eq!(recreated["dials"][0]["result"], "answered");
+    report(reach("client moved:18400"), Some("dns"), "127.0.0.1, which is not an endpoint of");
+    report(reach(&format!("client moved.{namespace}.svc.other.test:18400")), Some("connect"), "refused");
     report(reach("lost web"), Some("dns"), &format!("no nameserver answers: {near}: connection refused"));
     assert!(reach("second web").ok().contains("left a query unanswered"));
     assert_eq!(report(reach("lost pinned:18400"), None, "")["dns"]["fromHostsFile"], true);
@@ -96,6 +107,8 @@ fn each_step_from_the_search_list_to_the_endpoints_is_shown() {
     assert_eq!(report(reach("client pod/far"), None, "reaches")["protocol"], "icmp");
     report(lab.nodescope("reach node/node1 svc/web --timeout 30s"), None, "node node1 reaches");
     reach("node/node1 svc/web").fails(2, "you lack \"exec\"");
+    lab.kubectl("create service clusterip portless --clusterip None").ok();
+    reach("client svc/portless").fails(2, "declares no TCP or UDP port");
     reach("client svc/none").fails(2, "there is no service none");
     reach("client pod/far:web").fails(2, "only a Service has a port named web");
 }

@@ -81,18 +81,17 @@ impl Collector<'_> {
         let lookup = self.source.resolve(name).await?;
         let namespace = self.source.target.wire.as_pod().map_or("", |pod| &pod.namespace);
         let addresses = parsed(&lookup.addresses);
-        let service = match addresses.first() {
-            Some(address) => service::by_address(services, *address, self.destination.port.as_ref()).or_else(|| {
-                let full_name = lookup.name.as_ref().filter(|name| name.contains(".svc."))?;
-                service::by_name(services, full_name, namespace).filter(|it| service::cluster_addresses(it).is_empty())
-            }),
-            // The later steps then show whether DNS is all that is broken.
-            None => service::by_name(services, name, namespace),
+        let owner = addresses.first().and_then(|it| service::by_address(services, *it, self.destination.port.as_ref()));
+        // With no answer or a wrong one, the later steps show whether DNS is all that is broken.
+        let meant = match addresses.is_empty() {
+            true => service::by_name(services, name, namespace),
+            false => service::by_answer(services, &lookup).filter(|_| owner.is_none()),
         };
+        let service = owner.or(meant);
         let namesakes = services.iter().filter(|it| service.is_none() && it.name_any() == name);
         evidence.namesakes = namesakes.filter_map(ResourceExt::namespace).collect();
         (evidence.name, evidence.dns) = (Some(name.into()), Some(lookup));
-        let addresses = service.filter(|_| addresses.is_empty()).map_or(addresses, service::cluster_addresses);
+        let addresses = meant.map(service::cluster_addresses).filter(|own| !own.is_empty()).unwrap_or(addresses);
         Ok((addresses, service.cloned()))
     }
 
@@ -151,6 +150,10 @@ impl Collector<'_> {
             };
         };
         let port = service::port(service, wanted, self.udp);
+        if wanted.is_none() && port.is_none() {
+            let kind = if self.udp { "UDP" } else { "TCP or UDP" };
+            return Err(Error::new(format!("the Service declares no {kind} port")).hint("give DEST:PORT"));
+        }
         evidence.protocol = port.and_then(service::protocol).unwrap_or(evidence.protocol);
         let mut facts = service::facts(service, wanted, port);
         facts.port = facts.port.or(number.filter(|_| facts.headless));

@@ -66,6 +66,21 @@ impl Retry {
         }
     }
 
+    /// Whether a rule's own text shows that it discarded other traffic. Little does, because a packet may be
+    /// translated or tunnelled on the way, and it may be the reply that is lost.
+    pub fn cannot_meet(&self, rule: &str, is_service: impl Fn(IpAddr) -> bool) -> bool {
+        // iptables prints addresses and the protocol before any match, and so before any comment.
+        let words: Vec<_> = rule.split(' ').take_while(|word| !matches!(*word, "-m" | "-j")).collect();
+        let value = |flag| {
+            let at = words.iter().position(|word| *word == flag)?;
+            words.get(at + 1).copied().filter(|_| at == 0 || words[at - 1] != "!")
+        };
+        let host = value("-d").and_then(|it| it.strip_suffix("/32").or(it.strip_suffix("/128"))?.parse().ok());
+        let is_other_service = host.is_some_and(|host| is_service(host) && !self.addresses().contains(&host));
+        let may_be_tcp = matches!(self, Self::Resolve(..) | Self::Dial(DialProtocol::Tcp, _));
+        is_other_service || value("-p") == Some("tcp") && !may_be_tcp
+    }
+
     async fn run(&self, source: &Source) -> Result<()> {
         match self {
             Self::Resolve(name, _) => source.resolve(name).await.map(drop),
@@ -138,4 +153,29 @@ pub async fn discards(source: &Source, remote: Option<&Remote>, retry: &Retry) -
     all.retain(|it| it.pod.is_none() || !of_nodes.contains(&key(it)));
     all.sort_by_key(|discard| discard.busy);
     Ok(all)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rule_is_ruled_out_only_if_it_is_for_another_service_or_protocol() {
+        let is_service = |address: IpAddr| address.to_string().starts_with("192.0.2.");
+        let ruled_out = |rule| {
+            let retry = |protocol| Retry::Dial(protocol, vec!["192.0.2.1:80".parse().unwrap()]);
+            [DialProtocol::Tcp, DialProtocol::Udp].map(|protocol| retry(protocol).cannot_meet(rule, is_service))
+        };
+        assert_eq!(ruled_out("-d 192.0.2.2/32 -p udp -j REJECT"), [true, true]);
+        assert_eq!(ruled_out("-d 192.0.2.1/32 -p tcp -m tcp --dport 80 -j REJECT"), [false, true]);
+        for rule in [
+            "! -d 192.0.2.2/32 ! -p tcp -j DROP",
+            "-d 192.0.2.0/24 -j DROP",
+            "-d 198.51.100.1/32 -p udp -m udp --dport 4789 -j DROP",
+            "-m comment --comment \"not -p tcp at all\" -j DROP",
+            "policy DROP",
+        ] {
+            assert_eq!(ruled_out(rule), [false, false], "{rule}");
+        }
+    }
 }

@@ -7,6 +7,7 @@ use nodescope_proto::v1::{DnsQuery, DnsResult, NameLookup};
 use super::{
     collect::Evidence,
     firewall::Retry,
+    service,
     step::{Status, Step, StepKind::Dns},
 };
 use crate::{
@@ -42,6 +43,26 @@ fn server(evidence: &Evidence, address: &str) -> String {
     name.map_or(address.into(), |name| format!("{address} ({name})"))
 }
 
+/// The full name of the Service that is tested.
+fn services_name(evidence: &Evidence, lookup: &NameLookup) -> Option<String> {
+    evidence.service.as_ref().and_then(|it| service::full_name(&it.name, &it.namespace, lookup))
+}
+
+/// Why the answer for a Service's own name is wrong, if it is.
+fn stale(evidence: &Evidence, lookup: &NameLookup) -> Option<String> {
+    let full =
+        services_name(evidence, lookup).filter(|it| !lookup.from_hosts_file && lookup.name.as_ref() == Some(it))?;
+    let service = evidence.service.as_ref()?;
+    let (own, what) = match service.headless {
+        true => (evidence.endpoints.as_ref()?.iter().map(|it| it.address).collect(), "an endpoint"),
+        false => (service.addresses.clone(), "the address"),
+    };
+    // DNS64 makes up addresses of the other family.
+    let is_wrong = |it: &IpAddr| !own.contains(it) && own.iter().any(|own| own.is_ipv4() == it.is_ipv4());
+    let wrong = lookup.addresses.iter().filter_map(|address| address.parse().ok()).find(is_wrong)?;
+    Some(format!("{full} is {wrong}, which is not {what} of the Service: the DNS server or its cache is out of date"))
+}
+
 fn failure(evidence: &Evidence, name: &str, lookup: &NameLookup) -> String {
     let any = |result| lookup.queries.iter().find(|query| query.result() == result);
     let resolver = lookup.resolver.clone().unwrap_or_default();
@@ -63,20 +84,28 @@ fn failure(evidence: &Evidence, name: &str, lookup: &NameLookup) -> String {
             result(query)
         );
     }
-    let searches_cluster = resolver.search.iter().any(|domain| domain.starts_with("svc."));
-    match (&evidence.service, evidence.namesakes.first(), any(DnsResult::NoData), any(DnsResult::Nxdomain)) {
-        (Some(service), ..) if service.headless => {
-            format!("{name} does not resolve, as a headless Service does not while it has no ready endpoint")
-        }
-        (Some(_), ..) if !searches_cluster => {
-            format!("{name} is a Service, but this resolv.conf does not search the cluster's domain: see dnsPolicy")
-        }
-        (Some(_), ..) => format!("{name} does not resolve, although the Service exists: the DNS server is out of date"),
-        (_, Some(namespace), ..) => {
+    if let Some(service) = &evidence.service {
+        let Some(full) = services_name(evidence, lookup) else {
+            return format!(
+                "{name} is a Service, but this resolv.conf does not search the cluster's domain: see dnsPolicy"
+            );
+        };
+        let has_ready = evidence.endpoints.iter().flatten().any(|endpoint| endpoint.ready);
+        return match lookup.queries.iter().rfind(|query| query.name == full).map(DnsQuery::result) {
+            None => format!("no step of the search makes {name} into the Service's name, which is {full}"),
+            Some(DnsResult::Refused) => format!("the nameservers refuse to resolve {full}"),
+            _ if service.headless && !has_ready => {
+                format!("{name} does not resolve, as a headless Service does not while it has no ready endpoint")
+            }
+            _ => format!("{name} does not resolve, although the Service exists: the DNS server is out of date"),
+        };
+    }
+    match (evidence.namesakes.first(), any(DnsResult::NoData), any(DnsResult::Nxdomain)) {
+        (Some(namespace), ..) => {
             format!("{name} does not exist here; it is in another namespace, as {name}.{namespace}")
         }
-        (_, _, Some(query), _) => format!("{} exists, but has no address", query.name),
-        (_, _, _, Some(_)) => format!("{name} does not exist, by any step of the search"),
+        (_, Some(query), _) => format!("{} exists, but has no address", query.name),
+        (_, _, Some(_)) => format!("{name} does not exist, by any step of the search"),
         _ => format!("the nameservers refuse to resolve {name}"),
     }
 }
@@ -108,5 +137,5 @@ pub fn judge(evidence: &Evidence) -> Step {
             Dns.is(Status::Failed, failure(evidence, name, lookup)).retry(Retry::Resolve(name.clone(), servers))
         }
     };
-    step.details(pairs().filter_map(line))
+    stale(evidence, lookup).map_or(step, |summary| Dns.is(Status::Failed, summary)).details(pairs().filter_map(line))
 }

@@ -152,6 +152,8 @@ impl Reach {
         let suspect = first_failure(&steps).or(steps.iter().rfind(|step| step.retry.is_some()));
         if let Some(retry) = suspect.and_then(|step| step.retry.as_ref()) {
             evidence.firewall = firewall::discards(&source, remote, retry).await?;
+            let is_service = |address| evidence.names.contains_key(&address);
+            evidence.firewall.retain(|discard| !retry.cannot_meet(&discard.rule.rule, is_service));
         }
         Ok(evidence)
     }

@@ -7,7 +7,7 @@ use k8s_openapi::api::{
     discovery::v1::EndpointSlice,
 };
 use kube::ResourceExt;
-use nodescope_proto::v1::{Dial, DialProtocol};
+use nodescope_proto::v1::{Dial, DialProtocol, NameLookup};
 use serde::Serialize;
 
 use super::destination::Port;
@@ -18,6 +18,8 @@ pub struct ServiceFacts {
     pub namespace: String,
     pub name: String,
     pub headless: bool,
+    #[serde(skip)]
+    pub addresses: Vec<IpAddr>,
     /// Each as `80/TCP`.
     pub ports: Vec<String>,
     /// The one that was asked for, if the Service has it.
@@ -72,6 +74,19 @@ pub fn by_name<'a>(services: &'a [Service], name: &str, namespace: &str) -> Opti
     services.iter().find(is_it).filter(|service| external_name(service).is_none())
 }
 
+/// A Service's name in this cluster's DNS, if resolv.conf shows the domain. Other domains may be other clusters.
+pub fn full_name(name: &str, namespace: &str, lookup: &NameLookup) -> Option<String> {
+    let domain = lookup.resolver.as_ref()?.search.iter().find(|domain| domain.starts_with("svc."))?;
+    Some(format!("{name}.{namespace}.{}", domain.trim_end_matches('.')))
+}
+
+/// The Service under whose own name the DNS server answered.
+pub fn by_answer<'a>(services: &'a [Service], lookup: &NameLookup) -> Option<&'a Service> {
+    let answered = lookup.name.as_ref().filter(|_| !lookup.from_hosts_file)?;
+    by_name(services, answered, "")
+        .filter(|it| full_name(&it.name_any(), &it.namespace().unwrap_or_default(), lookup).as_ref() == Some(answered))
+}
+
 fn ports(service: &Service) -> impl Iterator<Item = &ServicePort> {
     service.spec.iter().flat_map(|spec| spec.ports.iter().flatten())
 }
@@ -103,6 +118,7 @@ pub fn facts(service: &Service, wanted: Option<&Port>, port: Option<&ServicePort
         namespace: service.namespace().unwrap_or_default(),
         name: service.name_any(),
         headless: cluster_addresses(service).is_empty(),
+        addresses: cluster_addresses(service),
         ports: ports(service).map(|it| format!("{}/{}", it.port, it.protocol.as_deref().unwrap_or("TCP"))).collect(),
         port: port.and_then(|port| port.port.try_into().ok()),
         meant_port: ports(service).find(aims_at_wanted).map(|port| port.port),
