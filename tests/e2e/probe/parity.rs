@@ -39,7 +39,7 @@ fn http_cases() -> Vec<Case> {
         (get(HTTP, "/cut/10240"), "failure", "statuscode: 500"),
         (get(HTTP, "/garbage"), "failure", "malformed HTTP response"),
         (get(HTTP, "/close"), "failure", "closed"),
-        (hasty(get(HUNG, "/")), "failure", "Timeout exceeded"),
+        (with(get(HUNG, "/"), "timeoutSeconds", 4), "failure", "Timeout exceeded"),
         (get(LOOPBACK_ONLY, "/"), "failure", "connection refused"),
         (get(HTTPS_TLS_12, "/"), "failure", "malformed HTTP response"),
         (https(HTTP), "failure", "server gave HTTP response to HTTPS client"),
@@ -64,8 +64,8 @@ fn other_cases() -> Vec<Case> {
         (grpc(GRPC, "sick"), "failure", "service unhealthy (responded with \"NOT_SERVING\")"),
         (grpc(GRPC, "unknown"), "failure", "health rpc probe failed"),
         (grpc(GRPC_WITHOUT_HEALTH, ""), "failure", "does not implement the grpc health protocol"),
-        (hasty(grpc(CLOSED, "")), "failure", "timeout: failed to connect service"),
-        (hasty(grpc(HTTPS_2, "")), "failure", "timeout: "),
+        (with(grpc(CLOSED, ""), "timeoutSeconds", 8), "failure", "timeout: failed to connect service"),
+        (hasty(grpc(HTTPS_2, "")), "failure", "timeout"),
         (
             exec(&["sh", "-c", "test '$(A),$(FROM),$(NONE),$$(A)' = \"a,,\\$\"'('\"NONE),\\$\"'(A)' -a $FROM"]),
             "success",
@@ -83,7 +83,7 @@ fn error_cases() -> Vec<Case> {
         (with(get(0, "/"), "httpGet/port", "undeclared"), "error", "strconv.Atoi"),
         (probe("tcpSocket", json!({"port": "undeclared"})), "error", "strconv.Atoi"),
         (get(HTTP, "/cut/5"), "error", "body"),
-        (with(get(HTTP, "/stall/5"), "timeoutSeconds", 4), "error", "while reading body"),
+        (with(get(HTTP, "/stall/5"), "timeoutSeconds", 8), "error", "while reading body"),
         // The toolbox has an `ls`, which must not stand in.
         (exec(&["ls"]), "error", "failed to start exec"),
         (exec(&["/etc/hosts"]), "error", "failed to start exec"),

@@ -69,7 +69,8 @@ fn a_pod_level_caller_reaches_only_that_pods_addresses() {
     wait_until("the servers' logs", || {
         requests("other").contains("/by-host") && requests("on-node").contains("/by-loopback")
     });
-    assert_eq!((requests("other").lines().count(), requests("on-node").lines().count()), (1, 2));
+    assert_eq!(["other", "on-node"].map(|pod| requests(pod).matches("GET /by-").count()), [1, 2]);
+    assert!(!requests("on-node").contains("GET /on-node") && !requests("other").contains("GET / "));
 
     let record = lines_with(&lab, &format!("httpGet {other}:{HTTP} /by-host"), 5);
     let of_user: Vec<_> =

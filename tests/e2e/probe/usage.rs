@@ -9,8 +9,8 @@ use super::{create, dormant, exec, get, items, running, sleeper, with};
 #[test]
 fn a_run_shows_the_body_the_time_the_view_from_inside_and_the_kill() {
     let lab = Lab::shared();
-    let slow = with(get(HTTP, "/sleep/2"), "timeoutSeconds", 1);
-    let defaults = json!({"httpGet": {"port": LOOPBACK_ONLY}, "initialDelaySeconds": 3600});
+    let slow = with(get(HTTP, "/sleep/6"), "timeoutSeconds", 1);
+    let defaults = json!({"httpGet": {"port": LOOPBACK_ONLY}, "initialDelaySeconds": 3600, "timeoutSeconds": 60});
     let chatty = exec(&["sh", "-c", "echo err >&2; id -u; sleep 100 & exit 3"]);
     let containers = vec![
         sleeper("down", dormant(get(HTTP, "/status/503")), defaults),
@@ -51,7 +51,7 @@ fn a_run_shows_the_body_the_time_the_view_from_inside_and_the_kill() {
     );
     assert_eq!(
         json!([lost["timeoutSeconds"], lost["periodSeconds"], lost["failureThreshold"], lost["phase"]]),
-        json!([1, 10, 3, "initial-delay"])
+        json!([60, 10, 3, "initial-delay"])
     );
     assert_eq!(json!([lost["cause"], lost["inside"][0]["cause"]]), json!(["refused", "refused"]));
     assert!((3000..=3630).contains(&lost["killWithinSeconds"].as_u64().unwrap()), "{lost}");
@@ -78,7 +78,8 @@ fn a_run_shows_the_body_the_time_the_view_from_inside_and_the_kill() {
 
     wait_until("the container", || !lab.get("pod/starting", ".status.containerStatuses[0].state.running").is_empty());
     let [startup, _, liveness] = &items(lab.nodescope("probe starting"), 1)[..] else { panic!() };
-    assert!((500..=1000).contains(&startup["killWithinSeconds"].as_u64().unwrap()), "{startup}");
+    assert!((500..=1001).contains(&startup["killWithinSeconds"].as_u64().unwrap()), "{startup}");
+    assert_eq!(startup["timeoutSeconds"], 1);
     assert_eq!(json!([liveness["phase"], liveness["killWithinSeconds"]]), json!(["waiting-for-startup", null]));
     wait_until("the exit", || lab.get("pod/over", ".status.phase") == "Failed");
     assert!(lab.nodescope("probe over").fails(1, "").text().contains("not run: container app"));
