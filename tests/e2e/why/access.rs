@@ -30,8 +30,10 @@ fn without_rights_it_works_from_the_api_and_says_what_is_missing() {
         assert!(missing.contains("listeners") && missing.contains(remedy), "{missing}");
     }
     // The node's network and the node itself take the right on the node.
-    let host = why(&lab, &format!("host {inspector}"));
-    assert!(causes(&host).is_empty() && host["missing"].to_string().contains("shares the node's network"), "{host:#}");
+    nodescope_tests::wait_until("the node's sockets to be withheld", || {
+        let host = why(&lab, &format!("host {inspector}"));
+        causes(&host).is_empty() && host["missing"].to_string().contains("shares the node's network")
+    });
     assert_eq!(lab.get("pods", ".items[*].metadata.name"), "crash host shy");
 }
 

@@ -311,7 +311,7 @@ fn pods_that_are_ready_and_do_not_work() {
     let uid = lab.get("pod/forks", ".metadata.uid");
     let limit = format!("echo 20 | tee $(find /sys/fs/cgroup -path '*/pod{uid}/pids.max')");
     lab.on_node(2, &format!("{limit}; touch /proc/{}/root/tmp/go", pid(&lab, "forks", "sh"))).ok();
-    let answers = expect(
+    expect(
         &lab,
         &[
             ("stopped", "process-stopped", "httpd of container app is stopped"),
@@ -325,10 +325,12 @@ fn pods_that_are_ready_and_do_not_work() {
             ("gate", "readiness-gate", "example.com/balanced"),
         ],
     );
-    assert_eq!(causes(&answers[0]), ["process-stopped", "probe-blind"]);
+    wait_until("the probe to be called blind", || causes(&why(&lab, "stopped")) == ["process-stopped", "probe-blind"]);
 
     // Its probes failed while it started, as those of most pods do.
-    let well = expect_healthy(&lab, "well");
-    assert_eq!((&well["notes"], &well["missing"]), (&json!([]), &json!([])));
+    wait_until("an answer with no remarks", || {
+        let well = why(&lab, "well");
+        ["findings", "notes", "missing"].iter().all(|list| well[list] == json!([]))
+    });
     wait_until("the same in words", || lab.nodescope("why well").run().text().contains("/well is healthy."));
 }

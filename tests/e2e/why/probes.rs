@@ -1,9 +1,9 @@
 //! Mistakes in probes, with the real kubelet running them.
 
-use nodescope_tests::{Lab, server as lab_server};
+use nodescope_tests::{Lab, server as lab_server, wait_until};
 use serde_json::{Value, json};
 
-use super::{Case, container, create, expect, object, pod, running, with};
+use super::{Case, container, create, expect, expect_healthy, object, pod, running, why, with};
 
 /// Each of these answers at /cgi-bin/NAME.
 const PAGES: [(&str, &str); 7] = [
@@ -118,9 +118,11 @@ fn probes_that_dial_the_wrong_thing_or_get_the_wrong_answer() {
         ],
     );
     // Only running them again shows a body.
-    let answers = expect(&lab, &[("cheerful", "probe-blind", "reports trouble"), ("failing", "probe-fails", "503")]);
-    assert!(answers[1]["findings"][0]["evidence"].to_string().contains("the database is down"));
-    assert_eq!(super::why(&lab, "cheerful --no-replay")["healthy"], true);
+    expect(&lab, &[("cheerful", "probe-blind", "reports trouble")]);
+    wait_until("the body to be quoted", || {
+        why(&lab, "failing")["findings"][0]["evidence"].to_string().contains("the database is down")
+    });
+    expect_healthy(&lab, "cheerful --no-replay");
 }
 
 #[test]

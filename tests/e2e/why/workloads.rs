@@ -100,17 +100,14 @@ fn workloads_and_services() {
     for healthy in ["deploy/web", "svc/web", "deploy/zero", "-l app=web", "deploy/web svc/web"] {
         expect_healthy(&lab, healthy);
     }
-    let swept = why(&lab, &format!("-n {}", lab.namespace));
-    for cause in
-        ["crash", "creation-refused", "image-missing", "rollout-paused", "rollout-held", "selector", "target-port"]
-    {
-        assert!(causes(&swept).contains(&cause), "{cause} is not in {swept:#}");
-    }
-    let objects = swept["findings"].as_array().unwrap().iter().flat_map(|it| it["objects"].as_array().unwrap());
-    assert!(
-        objects.map(|it| it["name"].as_str().unwrap()).all(|name| !name.starts_with("web") && name != "zero"),
-        "{swept:#}"
-    );
+    let staged =
+        ["crash", "creation-refused", "image-missing", "rollout-paused", "rollout-held", "selector", "target-port"];
+    wait_until("a sweep to name every fault, and nothing healthy", || {
+        let swept = why(&lab, &format!("-n {}", lab.namespace));
+        let objects = swept["findings"].as_array().unwrap().iter().flat_map(|it| it["objects"].as_array().unwrap());
+        staged.iter().all(|cause| causes(&swept).contains(cause))
+            && objects.map(|it| it["name"].as_str().unwrap()).all(|name| !name.starts_with("web") && name != "zero")
+    });
 }
 
 #[test]
