@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::{
     collect::{Collected, Gap, pods_of},
     facts::kind_of,
-    finding::Finding,
+    finding::{Finding, Weight},
     rules,
     state::State,
 };
@@ -41,7 +41,7 @@ impl Diagnosis {
         };
         if is_sweep {
             // A busy cluster always has something starting or stopping.
-            findings.retain(|finding| !matches!(finding.cause, "starting" | "stopping"));
+            findings.retain(|finding| finding.weight != Weight::Passing);
             notes.clear();
         }
         Self {

@@ -80,7 +80,9 @@ impl Finding {
         }
         let is_status = |word: &str| word.trim_end_matches([':', ',']).parse::<u16>().is_ok_and(|number| number < 600);
         let telling = self.summary.split(' ').filter(|it| is_status(it) || !it.contains(|c: char| c.is_ascii_digit()));
-        (self.cause, self.family.clone(), telling.chain(self.container.as_deref()).collect())
+        // A pod that may only be starting must not speak for one that is overdue.
+        let stage = (self.weight == Weight::Passing).then_some(" for now");
+        (self.cause, self.family.clone(), telling.chain(self.container.as_deref()).chain(stage).collect())
     }
 }
 

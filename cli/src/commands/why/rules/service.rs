@@ -113,10 +113,11 @@ fn selects_nothing(facts: &Facts, service: &Value, selector: &Value) -> Finding 
             Some(reason) if reason.is_fault() => {
                 Finding { objects: vec![Identity::of(source)], ..reason }.because(finding.summary)
             }
-            reason => finding
-                .because(
-                    reason.map_or(format!("{} would make such pods", Identity::of(source)), |reason| reason.summary),
-                )
+            Some(idle) => cause("no-endpoints", format!("Service {} has no pods: {}", service.name(), idle.summary))
+                .because(format!("its selector {} fits that template", pairs(selector)))
+                .fix(format!("give {} some pods", Identity::of(source))),
+            None => finding
+                .because(format!("{} would make such pods", Identity::of(source)))
                 .fix(format!("give {} some pods", Identity::of(source))),
         };
     }
@@ -184,6 +185,11 @@ fn target_port(service: &Value, port: &Value, pod: Pod, ready: &[Pod]) -> Option
     let mut addresses = pod.status["podIPs"].items().iter().filter_map(|it| it["ip"].text().parse::<IpAddr>().ok());
     let dialled = SocketAddr::new(addresses.find(|ip| ip.is_ipv6() == is_v6)?, number);
     let (reality, fix) = match listeners::mismatch(sockets, protocol, dialled)? {
+        // Its clients dial the pods themselves, so its port is often only a placeholder.
+        Mismatch::NoSuchPort(others) if service["spec"]["clusterIP"] == "None" => {
+            let (name, reality) = (service.name(), listeners::describe(&others));
+            return Some(note(format!("the headless Service {name} names port {number}, but {reality}")));
+        }
         Mismatch::NoSuchPort(others) => (
             format!("nothing listens there: {}", listeners::describe(&others)),
             "set targetPort and protocol to what the application listens on",

@@ -167,6 +167,8 @@ fn a_crash_is_put_down_to_a_limit_only_if_its_log_says_so() {
     };
     crashed("PANIC: could not write to file: No space left on device").is("volume-full", "volume pvc-1");
     crashed("java.lang.OutOfMemoryError: unable to create native thread").is("pid-limit", "limit of 100");
+    crashed("sh: can't fork: Resource temporarily unavailable").is("pid-limit", "limit of 100");
+    crashed("panic: fork/exec /bin/helper: no such file or directory").is("crash", "/bin/helper");
     crashed("FATAL: bad password").is("crash", "bad password");
 }
 
@@ -238,4 +240,33 @@ fn what_hangs_in_the_kernel_or_starves() {
     using(full).has_no_fault();
     // It was throttled while it started, and is idle now.
     using(CgroupHealth { periods: 100, throttled_periods: 90, ..Default::default() }).has_no_fault();
+}
+
+#[test]
+fn a_process_that_forbids_itself_files_has_not_run_out_of_them() {
+    let limited = |open_files, limit| {
+        Case::pod().seen(with_process(ProcessHealth {
+            open_files,
+            open_files_limit: Some(limit),
+            ..Default::default()
+        }))
+    };
+    limited(3, 0).has_no_fault();
+    limited(1024, 1024).is("file-limit", "1024");
+}
+
+#[test]
+fn a_container_that_misses_its_neighbour_comes_after_that_neighbour() {
+    let both = |line: &str| {
+        let mut case = Case::pod().restarted(("Error", 1), 2, 30).waiting("CrashLoopBackOff", "");
+        for list in ["/spec/containers", "/status/containerStatuses"] {
+            let list = case.object.pointer_mut(list).unwrap().as_array_mut().unwrap();
+            list.push(list[0].clone());
+            list[1]["name"] = "db".into();
+        }
+        let logs = [("app", line), ("db", "FATAL: wrong ownership")];
+        case.examined(|it| it.last_logs.extend(logs.map(|(name, line)| (name.into(), vec![line.into()]))))
+    };
+    both("dial tcp 127.0.0.1:5432: connection refused").is("crash", "container db");
+    both("dial tcp 10.0.0.1:5432: connection refused").is("crash", "container app");
 }

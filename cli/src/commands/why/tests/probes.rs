@@ -1,7 +1,12 @@
-use nodescope_proto::v1::{NetworkHealth, PodEvidence, Socket, SocketProtocol};
+use nodescope_proto::v1::{NetworkHealth, PodEvidence, ProbeOutcome, Socket, SocketProtocol};
 use serde_json::{Value, json};
 
 use super::{Case, ago, app, object};
+use crate::commands::why::{
+    collect::Collected,
+    diagnosis::Diagnosis,
+    facts::{ProbeKind, Replay},
+};
 
 const REFUSED: &str = "dial tcp 10.1.2.3:8080: connect: connection refused";
 
@@ -14,7 +19,7 @@ fn failing(probe: Value, message: &str) -> Case {
     case.event("Unhealthy", &format!("Readiness probe failed: {message}"), 5)
 }
 
-fn listening(address: &str) -> PodEvidence {
+pub fn listening(address: &str) -> PodEvidence {
     let (protocol, local_address) = (SocketProtocol::Tcp.into(), Some(address.into()));
     let listeners =
         vec![Socket { protocol, local_address, local_port: Some(8080), owner: app(), ..Default::default() }];
@@ -129,4 +134,47 @@ fn replicas_that_are_killed_together_share_a_dependency() {
     let case = case.event("Killing", "Container app failed liveness probe, will be restarted", 21);
     case.event("Unhealthy", "Liveness probe failed: HTTP probe failed with statuscode: 500", 21)
         .is("liveness-dependency", "500");
+}
+
+fn unready_for(seconds: i64, container: Value) -> Case {
+    Case::pod().unready().container(container).status(json!({"state": {"running": {"startedAt": ago(seconds)}}}))
+}
+
+#[test]
+fn an_initial_delay_explains_a_container_that_is_not_ready() {
+    let probe = json!({"tcpSocket": {"port": 8080}, "initialDelaySeconds": 600});
+    unready_for(100, json!({"readinessProbe": probe})).is("starting", "readiness probe has an initial delay of 10m");
+    unready_for(100, json!({"startupProbe": probe})).status(json!({"started": false})).is("starting", "startup probe");
+    unready_for(900, json!({"readinessProbe": probe})).is("probe-fails", "its readiness probe fails");
+}
+
+#[test]
+fn a_sweep_leaves_out_a_pod_that_is_within_its_startup_budget() {
+    let is_healthy = |uptime, is_sweep| {
+        let probe = json!({"tcpSocket": {"port": 8080}, "failureThreshold": 30});
+        let case = unready_for(uptime, json!({"startupProbe": probe})).status(json!({"started": false}));
+        let Case { object, facts } = case.event("Unhealthy", &format!("Startup probe failed: {REFUSED}"), 5);
+        let (checked, missing) = Default::default();
+        Diagnosis::of(Collected { facts, targets: vec![object], is_sweep, checked, missing }).healthy
+    };
+    assert_eq!([is_healthy(100, true), is_healthy(100, false), is_healthy(400, true)], [true, false, false]);
+}
+
+#[test]
+fn a_body_reports_trouble_only_by_its_verdict() {
+    let answering = |body: &str| {
+        let replay = Replay {
+            container: "app".into(),
+            kind: ProbeKind::Readiness,
+            outcome: ProbeOutcome::Success,
+            message: String::new(),
+            body: body.into(),
+            took: Default::default(),
+            passes_inside: false,
+        };
+        Case::pod().container(json!({"readinessProbe": get()})).examined(|it| it.replays.push(replay))
+    };
+    answering("error count: 0").has_no_fault();
+    answering("ERROR: no database").is("probe-blind", "reports trouble");
+    answering("DOWN - no database").is("probe-blind", "reports trouble");
 }

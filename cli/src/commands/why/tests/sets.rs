@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::{Case, ago, condition, object};
+use super::{Case, ago, condition, object, probes::listening};
+use crate::commands::why::finding::{Weight, cause, group};
 
 fn owned_by(kind: &str, name: &str) -> Value {
     json!([{"kind": kind, "name": name, "uid": format!("uid-{name}"), "controller": true, "blockOwnerDeletion": true}])
@@ -106,4 +107,27 @@ fn deletions_that_the_lab_cannot_hold_up() {
         object("Secret", name, json!({"metadata": metadata}))
     };
     Case::of(waiting("a", "b")).beside(waiting("b", "a")).is("object-remains", "while Secret shop/a exists");
+}
+
+#[test]
+fn a_service_is_not_blamed_for_a_scaled_down_workload_or_a_placeholder_port() {
+    let labels = json!({"labels": {"app": "web"}});
+    let service = |address| {
+        let spec = json!({"selector": {"app": "web"}, "clusterIP": address, "ports": [{"port": 80, "targetPort": 80}]});
+        Case::of(object("Service", "front", json!({"spec": spec})))
+    };
+    let idle = object("Deployment", "web", json!({"spec": {"replicas": 0, "template": {"metadata": labels}}}));
+    service("10.0.0.1").beside(idle).is("no-endpoints", "Deployment web is scaled to zero");
+
+    let pod = Case::pod().with(json!({"metadata": labels, "status": {"podIPs": [{"ip": "10.1.2.3"}]}})).object;
+    let served = |address| service(address).beside(pod.clone()).seen(listening("0.0.0.0"));
+    served("10.0.0.1").is("target-port", "nothing listens there");
+    served("None").has_no_fault();
+}
+
+#[test]
+fn a_pod_that_is_starting_does_not_hide_one_that_is_overdue() {
+    let weights = [Weight::Passing, Weight::Symptom];
+    let groups = group(weights.map(|weight| cause("not-listening", "nothing listens there").weight(weight)));
+    assert_eq!(groups.first().map(|first| first.weight), Some(Weight::Symptom));
 }

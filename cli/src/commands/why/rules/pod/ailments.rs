@@ -62,7 +62,11 @@ fn out_of_pids(container: Container, cgroup: &CgroupHealth) -> Finding {
 /// A crash whose log line names a limit, where the node confirms it.
 pub fn died_of_limit(container: Container, _: &Value) -> Option<Finding> {
     let line = log_line::explaining(container.last_log()?)?;
-    let finding = if mentions(line, &["fork", "native thread", "pthread_create", "new os thread", "start new thread"]) {
+    // Go says "fork/exec" of any program that it cannot run.
+    let is_fork_refused = mentions(line, &["fork"]) && mentions(line, &["temporarily unavailable", "eagain"])
+        || mentions(line, &["can't fork", "cannot fork"]) && !mentions(line, &["memory"]);
+    let is_thread_refused = mentions(line, &["native thread", "pthread_create", "new os thread", "start new thread"]);
+    let finding = if is_fork_refused || is_thread_refused {
         out_of_pids(container, container.pod.cgroup().filter(|cgroup| cgroup.pids_limit.is_some())?)
     } else if mentions(line, &["no space left", "disk full", "enospc"]) {
         let (volume, lack) = container.pod.evidence()?.volumes.iter().find_map(|it| Some((it, shortage(it)?)))?;
@@ -135,7 +139,9 @@ fn blocked(container: Container) -> Option<Finding> {
 }
 
 fn out_of_files(container: Container) -> Option<Finding> {
-    let spent = |it: &ProcessHealth| it.open_files_limit.filter(|limit| it.open_files >= limit - limit / 50);
+    // A sandboxed process, such as sshd's, forbids itself any more than its standard streams.
+    let spent =
+        |it: &ProcessHealth| it.open_files_limit.filter(|limit| *limit > 3 && it.open_files >= limit - limit / 50);
     let (process, limit) = container.processes().find_map(|process| Some((process, spent(process)?)))?;
     let summary = format!("process {} of {container} has used up its limit of {limit} open files", process.name);
     let fix = format!(

@@ -218,12 +218,21 @@ fn failed(container: Container, end: &Value) -> Finding {
         (None, _) => String::new(),
     };
     let remedy = line.and_then(log_line::remedy).map(|remedy| format!("{remedy}; ")).unwrap_or_default();
+    let neighbour = line.and_then(|line| absent_neighbour(container, line));
     cause(id, format!("{container} exits with status {status}{detail}"))
         .and(line.map(log_line::quote))
+        .and(neighbour.map(|other| format!("that address is the pod's own, and {other} is failing too")))
         .and(
             log.and_then(log_line::latest).filter(|last| line.is_none_or(|line| !last.ends_with(&log_line::cut(line)))),
         )
         .and(log.filter(|log| log.is_empty()).map(|_| "it logged nothing"))
         .fix(format!("{remedy}read the whole log: {}", read_the_log(container)))
-        .weight(if line.is_some() { Weight::Likely } else { Weight::Symptom })
+        .weight(if line.is_some() && neighbour.is_none() { Weight::Likely } else { Weight::Symptom })
+}
+
+/// Another container of the pod that is down, if this line tells of a refusal on their shared loopback.
+fn absent_neighbour<'a>(container: Container<'a>, line: &str) -> Option<Container<'a>> {
+    (mentions(line, &["refused"]) && mentions(line, &["127.0.0.1", "localhost", "::1"])).then_some(())?;
+    let is_down = |it: &Container| keeps_ending(*it) || !matches!(it.waiting(), "" | "PodInitializing");
+    container.pod.containers().filter(|it| it.name != container.name && it.role != Role::Init).find(is_down)
 }

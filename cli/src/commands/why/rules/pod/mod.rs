@@ -46,7 +46,7 @@ pub fn judge(pod: Pod) -> Vec<Finding> {
     let mut findings: Vec<_> = pod.containers().flat_map(container).chain(ailments::of_pod(pod)).collect();
     findings.extend(readiness_gate(pod).or_else(|| lingering(pod)));
     if !pod.holds("Ready") && findings.iter().all(|finding| matches!(finding.weight, Weight::Aside | Weight::Note)) {
-        findings.push(unexplained(pod));
+        findings.push(pod.containers().find_map(probes::delayed).unwrap_or_else(|| unexplained(pod)));
     }
     rank(findings)
 }

@@ -204,6 +204,10 @@ impl<'a> Probe<'a> {
             _ => finding.weight,
         };
         Finding { summary: format!("{consequence} {}", finding.summary), weight, ..finding }
+            .and(
+                (is_early && self.kind == ProbeKind::Startup)
+                    .then(|| format!("it may only be starting: the probe allows it {}", span(self.budget()))),
+            )
             .because(format!("the probe: {}, every {period}, with a timeout of {timeout}", self.action()))
             .and(self.event)
             .and(replayed.as_deref().map(|line| line.trim_end_matches(": ")))
@@ -263,6 +267,24 @@ pub fn judge(container: Container) -> Vec<Finding> {
         findings.extend(finding.filter(|new| findings.iter().all(|known| known.cause != new.cause)));
     }
     findings
+}
+
+/// A container that is not ready only because no probe has run yet.
+pub fn delayed(container: Container) -> Option<Finding> {
+    let kinds = [ProbeKind::Startup, ProbeKind::Readiness].into_iter();
+    let mut probes = kinds.filter(|kind| *kind != ProbeKind::Startup || container.status["started"] == false);
+    let probe = probes.find_map(|kind| Probe::of(container, kind))?;
+    let delay = probe.setting("initialDelaySeconds", 0);
+    (container.is_running() && !container.is_ready() && delay > 0 && container.uptime() <= delay + probe.period()).then(
+        || {
+            let summary =
+                format!("{container} is not ready yet because {probe} has an initial delay of {}", span(delay));
+            cause("starting", summary)
+                .because(format!("it has run for {}", span(container.uptime())))
+                .fix("wait, or lower initialDelaySeconds")
+                .weight(Weight::Passing)
+        },
+    )
 }
 
 /// The kubelet's latest word that it kills this container for a probe.

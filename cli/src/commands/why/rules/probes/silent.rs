@@ -54,7 +54,7 @@ fn trouble_in_body(probe: &Probe) -> Option<Finding> {
     };
     let says_so = match serde_json::from_str::<Value>(body) {
         Ok(json) => json["status"].as_str().is_some_and(is_bad) || json["healthy"] == false || json["ok"] == false,
-        Err(_) => body.split([':', ' ', '\n']).next().is_some_and(is_bad),
+        Err(_) => body.split([':', ',', '-', '\n']).next().map(str::trim).is_some_and(is_bad),
     };
     says_so.then(|| {
         cause("probe-blind", "passes although the answer reports trouble: only the HTTP status counts")
