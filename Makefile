@@ -1,13 +1,19 @@
 TARGET := $(or $(CARGO_TARGET_DIR),$(CURDIR)/target)
 SCRIPTS := .ci/run $(wildcard scripts/*) deploy/build-image deploy/pack-image deploy/stage-root \
 	audit/tests/fixtures/record tests/run tests/lab/lab $(wildcard tests/lab/*.sh)
+export PATH := $(or $(LAB_TOOLS),/opt/nodescope-lab)/checks/bin:$(PATH)
 LAB := scripts/as-root tests/lab/lab
 
-.PHONY: build demo test test-vm lint bench lab lab-down generate
+.PHONY: build dist demo test test-vm lint bench lab lab-down generate
 
 build:
 	@scripts/install-tools build
 	cargo build --release --locked
+
+dist: build
+	@scripts/install-tools lab
+	scripts/dist archive $(TARGET)/dist
+	scripts/dist index $(TARGET)/dist
 
 demo: build
 	@scripts/as-root scripts/demo $(TARGET)/release
@@ -16,6 +22,10 @@ lint:
 	@scripts/install-tools lab
 	cargo fmt --all --check
 	shellcheck -x $(SCRIPTS)
+	actionlint
+	buf lint proto
+	buf breaking proto --against proto/released.binpb
+	cargo-deny --locked --log-level error check licenses sources
 	cargo clippy --workspace --all-targets --test e2e --locked -- -D warnings
 
 test: lint

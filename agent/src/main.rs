@@ -10,6 +10,7 @@ mod fault;
 mod heap;
 mod inspect;
 mod logs;
+mod metrics;
 mod net;
 mod node;
 mod ns;

@@ -3,6 +3,7 @@
 use std::{ffi::OsString, net::IpAddr, path::PathBuf, time::Duration};
 
 use clap::{Args, Parser};
+use nodescope_proto::right::Right;
 
 /// Serves shells, inspection and packet capture on one Linux machine.
 #[derive(Parser)]
@@ -24,6 +25,10 @@ pub enum Command {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },
+}
+
+fn right(verb: &str) -> Result<Right, &'static str> {
+    [Right::Exec, Right::Capture].into_iter().find(|right| right.verb() == verb).ok_or("give exec or capture")
 }
 
 #[derive(Args)]
@@ -69,6 +74,13 @@ pub struct Serve {
     /// The most connections that one user may have open at once
     #[arg(long, default_value_t = 128, value_name = "N")]
     pub max_connections_per_user: usize,
+
+    /// Refuse every call that needs this right, whoever makes it; may be repeated
+    #[arg(long, value_name = "RIGHT", value_parser = right)]
+    pub disable: Vec<Right>,
+    /// Serve Prometheus metrics on this port, to anyone who can reach it
+    #[arg(long, value_name = "PORT", conflicts_with_all = ["socket", "inherited_socket", "stdio"])]
+    pub metrics_port: Option<u16>,
 
     /// Record the output of terminals as asciicast files in this folder of the node
     #[arg(long, value_name = "FOLDER")]

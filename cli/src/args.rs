@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use clap::{Args, CommandFactory, Parser};
+use clap::{Args, CommandFactory, FromArgMatches, Parser};
 
 use crate::{
     commands::Command,
@@ -24,6 +24,16 @@ pub struct Cli {
     pub command: Command,
     #[command(flatten)]
     pub globals: Globals,
+}
+
+impl Cli {
+    /// As a kubectl plugin, its help names it as the user does.
+    pub fn from_command_line() -> Result<Self, clap::Error> {
+        let program = std::env::args_os().next().map(PathBuf::from).unwrap_or_default();
+        let is_plugin = program.file_stem().is_some_and(|name| name == "kubectl-nodescope");
+        let command = Self::command().bin_name(if is_plugin { "kubectl nodescope" } else { "nodescope" });
+        Self::from_arg_matches(&command.try_get_matches()?)
+    }
 }
 
 #[derive(Args, Clone, Default)]

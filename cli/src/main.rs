@@ -14,7 +14,6 @@ mod target;
 use std::process::ExitCode;
 
 use args::Cli;
-use clap::Parser;
 use error::Result;
 
 fn run(cli: Cli) -> Result<u8> {
@@ -26,7 +25,8 @@ fn run(cli: Cli) -> Result<u8> {
 }
 
 fn main() -> ExitCode {
-    let cli = match Cli::try_parse() {
+    commands::completion::answer_shell();
+    let cli = match Cli::from_command_line() {
         Ok(cli) => cli,
         Err(usage) => {
             let _ = usage.print();

@@ -43,8 +43,6 @@ spec:
             - {name: NODESCOPE_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: NODESCOPE_POD_UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
             - {name: NODESCOPE_POD_IPS, valueFrom: {fieldRef: {fieldPath: status.podIPs}}}
-            # Keeps freed memory from piling up in per-thread arenas.
-            - {name: MALLOC_ARENA_MAX, value: "2"}
           ports:
             # The one port besides 443 that private GKE clusters open to their control plane.
             - {name: tunnel, containerPort: 10250}

@@ -12,6 +12,7 @@ mod handshake;
 mod inspect;
 mod install;
 mod login;
+mod packaging;
 mod probe;
 mod reach;
 mod record;

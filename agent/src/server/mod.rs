@@ -6,11 +6,13 @@ pub mod log;
 mod network;
 mod on_demand;
 mod router;
+mod scrape;
 
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use anyhow::Context;
 pub use network::ping;
+use nodescope_proto::right::Right;
 pub use on_demand::stand_by;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -35,6 +37,7 @@ pub struct Agent {
     pub addresses: Vec<IpAddr>,
     pub sessions: Registry,
     pub session_quota: Quota,
+    pub disabled: Vec<Right>,
     pub capture_buffers: BufferBudget,
     pub recordings: Option<Recordings>,
     stopping: CancellationToken,
@@ -58,6 +61,7 @@ pub async fn serve(options: Serve) -> anyhow::Result<()> {
         addresses: options.pod_ips.clone(),
         sessions: Registry::default(),
         session_quota: Quota::new("sessions", options.max_sessions, options.max_sessions_per_user),
+        disabled: options.disable.clone(),
         capture_buffers: BufferBudget::default(),
         stopping: CancellationToken::new(),
         connections: TaskTracker::new(),

@@ -21,7 +21,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::{connection, router::Router};
+use super::{connection, router::Router, scrape};
 use crate::{
     access::{
         Caller, Route,
@@ -32,6 +32,7 @@ use crate::{
     cluster::ApiServer,
     fault::{Fault, Kind},
     heap,
+    metrics::METRICS,
     options::Serve,
 };
 
@@ -81,6 +82,7 @@ impl Door {
             Ok((caller, slot))
         };
         let admitted = admitted.await;
+        METRICS.handshake(admitted.is_ok());
         send_admission(&mut stream, &admission(admitted.as_ref().err())).await?;
         match admitted {
             Ok((caller, slot)) => Ok((stream, caller, slot)),
@@ -108,6 +110,12 @@ fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(1024)
 }
 
+fn on_every_address(port: u16) -> anyhow::Result<TcpListener> {
+    bind((Ipv6Addr::UNSPECIFIED, port).into())
+        .or_else(|_| bind((Ipv4Addr::UNSPECIFIED, port).into()))
+        .with_context(|| format!("cannot listen on port {port}"))
+}
+
 pub async fn listen(options: &Serve, router: Router) -> anyhow::Result<()> {
     let api = ApiServer::in_cluster(&router.agent.node.host)?;
     let pod_uid = options.pod_uid.clone().context("NODESCOPE_POD_UID is not set")?;
@@ -115,9 +123,10 @@ pub async fn listen(options: &Serve, router: Router) -> anyhow::Result<()> {
         notary: Notary::new(api.clone(), pod_uid, options.key_lifetime)?,
         connections: Quota::new("connections", options.max_connections, options.max_connections_per_user),
     });
-    let listener = bind((Ipv6Addr::UNSPECIFIED, AGENT_PORT).into())
-        .or_else(|_| bind((Ipv4Addr::UNSPECIFIED, AGENT_PORT).into()))
-        .with_context(|| format!("cannot listen on port {AGENT_PORT}"))?;
+    let listener = on_every_address(AGENT_PORT)?;
+    if let Some(port) = options.metrics_port {
+        tokio::spawn(scrape::serve(on_every_address(port)?, router.agent.clone()));
+    }
     tracing::info!(port = AGENT_PORT, node = router.agent.node.name, version = VERSION, "listening");
 
     let throttle = Throttle::default();

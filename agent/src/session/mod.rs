@@ -91,6 +91,15 @@ impl Call {
         Self { options: options.into_iter().collect(), ..self }
     }
 
+    async fn permit(&self, permission: &Permission) -> Result<()> {
+        if self.agent.disabled.contains(&permission.right) {
+            let fault =
+                Kind::Denied.because(format!("\"{}\" is switched off in this cluster", permission.right.verb()));
+            return Err(fault.hint("no role can grant it; an administrator can remove the agents' --disable flag"));
+        }
+        self.caller.require(permission).await
+    }
+
     /// Checks the caller's right on `target`, before anything reveals whether it exists.
     /// `detail` is the command line or the filter.
     pub async fn authorize(mut self, target: Option<Target>, detail: Vec<String>) -> Result<Session> {
@@ -98,10 +107,10 @@ impl Call {
         let entry = Entry::new(self.caller.name(), self.activity.name, target, detail)?;
         let entry = Arc::new(entry.with_options(&self.options));
         let mut permission = Permission { right: self.activity.right, scope: scope_of(&entry.target, &self.agent) };
-        let mut decision = self.caller.require(&permission).await;
+        let mut decision = self.permit(&permission).await;
         if let (Err(Fault { kind: Kind::Denied, .. }), Some(right)) = (&decision, self.activity.or_right) {
             (permission.right, self.activity.right) = (right, right);
-            decision = self.caller.require(&permission).await;
+            decision = self.permit(&permission).await;
         }
         decision.inspect_err(|fault| entry.log_refusal(fault))?;
         let _slot = self.agent.session_quota.take(self.caller.name()).inspect_err(|fault| entry.log_refusal(fault))?;
@@ -155,12 +164,7 @@ impl Session {
             return Ok(());
         }
         let explain = |fault: Fault| Fault { message: format!("{because}, and {}", fault.message), ..fault };
-        self.call
-            .caller
-            .require(&permission)
-            .await
-            .map_err(explain)
-            .inspect_err(|fault| self.entry.log_refusal(fault))?;
+        self.call.permit(&permission).await.map_err(explain).inspect_err(|fault| self.entry.log_refusal(fault))?;
         self.permissions.lock().unwrap_or_else(PoisonError::into_inner).push(permission);
         Ok(())
     }

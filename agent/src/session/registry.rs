@@ -13,7 +13,10 @@ use nodescope_proto::v1::{self, Target};
 use ring::rand::{SystemRandom, generate};
 use tokio::sync::SetOnce;
 
-use crate::fault::{Fault, Kind, Result};
+use crate::{
+    fault::{Fault, Kind, Result},
+    metrics::METRICS,
+};
 
 /// How much of a command line or filter is kept for the log and the list of sessions.
 const MAX_DETAIL_BYTES: usize = 8 << 10;
@@ -118,11 +121,13 @@ impl Entry {
     }
 
     pub(super) fn log_start(&self) {
+        METRICS.call_started(self.kind);
         record!(self, "start", &self.detail);
     }
 
     pub(super) fn log_refusal(&self, fault: &Fault) {
         let status = if fault.kind == Kind::Denied { "denied" } else { "failed" };
+        METRICS.call_refused(self.kind);
         record!(self, "refused", &shorten(self.detail.clone(), SHORT_DETAIL_BYTES), status, error = fault.message);
     }
 
@@ -135,6 +140,7 @@ impl Entry {
             Some(Kind::Abandoned) => "abandoned",
             Some(_) => "failed",
         };
+        METRICS.call_ended(self.kind, status, self.bytes_in.load(Relaxed), self.bytes_out.load(Relaxed));
         record!(
             self,
             "end",

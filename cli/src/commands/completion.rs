@@ -1,17 +1,114 @@
-use clap::{Args, CommandFactory};
+//! Shell completion, which asks this program at each Tab so that it can name nodes and pods, and the man pages.
 
-use crate::{args::Cli, error::Result, output};
+use std::{env, ffi::OsStr, fmt::Debug, fs, path::PathBuf, time::Duration};
+
+use clap::{Args, Command, CommandFactory, FromArgMatches, builder::PossibleValuesParser};
+use clap_complete::{ArgValueCompleter, CompleteEnv, CompletionCandidate, env::Shells};
+use k8s_openapi::api::{
+    apps::v1::{DaemonSet, Deployment, StatefulSet},
+    batch::v1::Job,
+    core::v1::{Namespace, Node, Pod, Service},
+};
+use kube::{Api, Resource, ResourceExt, api::ListParams};
+use nodescope_proto::names::is_object_name;
+use serde::de::DeserializeOwned;
+
+use crate::{
+    args::{Cli, Globals},
+    cluster::Cluster,
+    error::{Context, Result},
+    output,
+    target::{TargetName, Workload},
+};
+
+/// Set by the completion script.
+const VARIABLE: &str = "NODESCOPE_COMPLETE";
+const KINDS: [&str; 7] = ["node/", "pod/", "deploy/", "sts/", "ds/", "job/", "svc/"];
+const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Args)]
 pub struct Completion {
     /// The shell to complete for
-    shell: clap_complete::Shell,
+    #[arg(value_parser = PossibleValuesParser::new(Shells::builtins().names().collect::<Vec<_>>()))]
+    shell: String,
 }
 
 impl Completion {
     pub fn run(self) -> Result<u8> {
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Cli::command(), "nodescope", &mut script);
+        if let Some(shell) = Shells::builtins().completer(&self.shell) {
+            shell.write_registration(VARIABLE, "nodescope", "nodescope", "nodescope", &mut script)?;
+        }
         output::print(String::from_utf8_lossy(&script)).map(|()| 0)
     }
+}
+
+#[derive(Args)]
+pub struct Man {
+    /// Where to write them
+    folder: PathBuf,
+}
+
+impl Man {
+    pub fn run(self) -> Result<u8> {
+        let written =
+            fs::create_dir_all(&self.folder).and_then(|()| clap_mangen::generate_to(Cli::command(), &self.folder));
+        written.context(format_args!("cannot write to {}", self.folder.display())).map(|()| 0)
+    }
+}
+
+async fn names<K: Resource + Clone + DeserializeOwned + Debug>(api: Api<K>) -> Option<Vec<String>> {
+    let list = api.list_metadata(&ListParams::default().match_any()).await.ok()?;
+    Some(list.iter().map(ResourceExt::name_any).filter(|name| is_object_name(name)).collect())
+}
+
+/// Asks the cluster that the command line so far names. Any failure gives no names: nothing may be printed here.
+fn from_cluster(ask: impl AsyncFnOnce(&Cluster) -> Option<Vec<String>>) -> Vec<String> {
+    let words = env::args_os().skip_while(|word| word != "--").skip(1);
+    let matches = Cli::command().ignore_errors(true).try_get_matches_from(words).ok();
+    let globals = matches.and_then(|matches| Globals::from_arg_matches(&matches).ok()).unwrap_or_default();
+    let Ok(runtime) = tokio::runtime::Builder::new_current_thread().enable_all().build() else { return Vec::new() };
+    let asked = async { ask(&Cluster::load(&globals).await.ok()?).await };
+    let names = runtime.block_on(async { tokio::time::timeout(PATIENCE, asked).await });
+    runtime.shutdown_background();
+    names.ok().flatten().unwrap_or_default()
+}
+
+fn starting_with(typed: &str, words: impl IntoIterator<Item = String>) -> Vec<CompletionCandidate> {
+    words.into_iter().filter(|word| word.starts_with(typed)).map(CompletionCandidate::new).collect()
+}
+
+fn targets(typed: &OsStr) -> Vec<CompletionCandidate> {
+    let typed = typed.to_string_lossy();
+    let kind = &typed[..typed.find('/').map_or(0, |slash| slash + 1)];
+    let found = from_cluster(async |cluster| match format!("{kind}any").parse().ok()? {
+        TargetName::Node(_) => names(cluster.all::<Node>()).await,
+        TargetName::Pod(_) => names(cluster.in_scope::<Pod>()).await,
+        TargetName::Workload(Workload::Deployment, _) => names(cluster.in_scope::<Deployment>()).await,
+        TargetName::Workload(Workload::StatefulSet, _) => names(cluster.in_scope::<StatefulSet>()).await,
+        TargetName::Workload(Workload::DaemonSet, _) => names(cluster.in_scope::<DaemonSet>()).await,
+        TargetName::Workload(Workload::Job, _) => names(cluster.in_scope::<Job>()).await,
+        TargetName::Workload(Workload::Service, _) => names(cluster.in_scope::<Service>()).await,
+        TargetName::Workload(Workload::ReplicaSet, _) => None,
+    });
+    let kinds = KINDS.iter().filter(|_| kind.is_empty()).map(|kind| kind.to_string());
+    starting_with(&typed, kinds.chain(found.iter().map(|name| format!("{kind}{name}"))))
+}
+
+fn namespaces(typed: &OsStr) -> Vec<CompletionCandidate> {
+    starting_with(&typed.to_string_lossy(), from_cluster(async |cluster| names(cluster.all::<Namespace>()).await))
+}
+
+fn with_completers(command: Command) -> Command {
+    let complete = |argument: clap::Arg| match argument.get_value_names() {
+        Some([name]) if name == "TARGET" || name == "POD" => argument.add(ArgValueCompleter::new(targets)),
+        _ if argument.get_id() == "namespace" => argument.add(ArgValueCompleter::new(namespaces)),
+        _ => argument,
+    };
+    command.mut_args(complete).mut_subcommands(with_completers)
+}
+
+/// If the completion script has started this program, answers it and exits.
+pub fn answer_shell() {
+    CompleteEnv::with_factory(|| with_completers(Cli::command())).var(VARIABLE).complete();
 }

@@ -2,7 +2,7 @@
 
 mod capture;
 mod cleanup;
-mod completion;
+pub mod completion;
 mod cp;
 mod debug;
 mod disk;
@@ -90,6 +90,9 @@ pub enum Command {
     Version(version::Version),
     /// Print the completion script for a shell
     Completion(completion::Completion),
+    /// Write the man pages
+    #[command(hide = true)]
+    Man(completion::Man),
 }
 
 impl Command {
@@ -124,6 +127,7 @@ impl Command {
             Self::Proxy(command) => command.run(globals).await,
             Self::Version(command) => command.run(globals).await,
             Self::Completion(command) => command.run(),
+            Self::Man(command) => command.run(),
         }
     }
 }

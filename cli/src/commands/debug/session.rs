@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{
     attach::Attach,
     exposure,
-    holder::{self, Held},
+    holder::{self, Held, Way},
     inherit::containers,
     options::{Session, Streams, on},
     plan::{Choice, Mode, Planner},
@@ -79,8 +79,14 @@ impl Debugger<'_> {
         }
         let enter = async {
             let way = self.way(&object, name).await?;
-            let held = Held { cluster: &self.remote.cluster, pod, container: container(&object, name), way };
-            held.lease().await.map(|lease| (held, lease))
+            let mut held = Held { cluster: &self.remote.cluster, pod, container: container(&object, name), way };
+            let mut lease = held.lease().await;
+            // The agent may not know the runtime, or have `exec` switched off.
+            if lease.is_err() && matches!(held.way, Way::Agent(..)) && self.planner.options.streams == Streams::Auto {
+                held.way = Way::Exec;
+                lease = held.lease().await;
+            }
+            lease.map(|lease| (held, lease))
         };
         let (held, lease) = match enter.await {
             Ok(entered) => entered,

@@ -114,7 +114,23 @@ async fn refuse_foreign_namespace(cluster: &Cluster) -> Result<()> {
     }
 }
 
+/// The name and namespace of the Helm release that owns the installation.
+fn helm_release(installed: &DaemonSet) -> Option<String> {
+    let mark = |key| installed.annotations().get(&format!("meta.helm.sh/release-{key}"));
+    Some(format!("{} --namespace {}", mark("name")?, mark("namespace")?))
+}
+
 impl Install {
+    /// Applying the manifests would undo the release's values, so this only replaces the agents that are out of date.
+    async fn run_under_helm(&self, remote: &Remote, release: &str) -> Result<u8> {
+        let lists = [&self.allow_group, &self.image_pull_secret, &self.agent_flag];
+        if self.image.is_some() || self.dry_run.is_some() || lists.iter().any(|list| !list.is_empty()) {
+            return Err(Error::new("Helm manages this installation")
+                .hint(format!("change it with `helm upgrade {release}`, then run `nodescope install` with no flags")));
+        }
+        rollout::finish(remote, self.timeout).await.map(|()| 0)
+    }
+
     /// What the flags say, and for the rest what is installed.
     fn settings(&self, installed: Option<DaemonSet>) -> Result<Settings> {
         let installed = installed.as_ref().map(Settings::of).unwrap_or_default();
@@ -158,6 +174,9 @@ impl Install {
         let remote = Remote::new(globals).await?;
         let installed =
             remote.cluster.in_namespace::<DaemonSet>(NAMESPACE).get_opt(AGENT).await.context("cannot install")?;
+        if let Some(release) = installed.as_ref().and_then(helm_release) {
+            return self.run_under_helm(&remote, &release).await;
+        }
         let earlier_image = installed.as_ref().map(|installed| Settings::of(installed).image);
         let settings = self.settings(installed)?;
         let objects = manifests::objects(&settings)?;

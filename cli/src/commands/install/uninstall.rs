@@ -2,15 +2,15 @@ use std::time::{Duration, Instant};
 
 use clap::Args;
 use k8s_openapi::api::{
-    certificates::v1::CertificateSigningRequest, core::v1::Namespace, rbac::v1::ClusterRoleBinding,
+    apps::v1::DaemonSet, certificates::v1::CertificateSigningRequest, core::v1::Namespace, rbac::v1::ClusterRoleBinding,
 };
 use kube::{
     ResourceExt,
     api::{DeleteParams, ListParams},
 };
-use nodescope_proto::names::{NAMESPACE, PART_OF_LABEL};
+use nodescope_proto::names::{AGENT, NAMESPACE, PART_OF_LABEL};
 
-use super::{api_for, manifests, title};
+use super::{api_for, helm_release, manifests, title};
 use crate::{
     args::{self, Globals},
     cluster::Cluster,
@@ -28,6 +28,11 @@ pub struct Uninstall {
 impl Uninstall {
     pub async fn run(self, globals: &Globals) -> Result<u8> {
         let cluster = Cluster::load(globals).await?;
+        let installed =
+            cluster.in_namespace::<DaemonSet>(NAMESPACE).get_opt(AGENT).await.context("cannot uninstall")?;
+        if let Some(release) = installed.as_ref().and_then(helm_release) {
+            return Err(Error::new("Helm manages this installation").hint(format!("run: helm uninstall {release}")));
+        }
         let (label, ours) = PART_OF_LABEL;
         let (labelled, now) = (ListParams::default().labels(&format!("{label}={ours}")), DeleteParams::default());
         // Bindings go before the policy that confines them.

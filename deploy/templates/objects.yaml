@@ -1,0 +1,34 @@
+{{- /* The objects are those in manifests/, which `nodescope install` also applies. This only puts the values in. */ -}}
+{{- $values := .Values -}}
+{{- if eq .Release.Namespace "nodescope" -}}
+  {{- fail "the chart makes namespace nodescope, so keep the release in another: add --namespace kube-system" -}}
+{{- end -}}
+{{- range $path, $_ := .Files.Glob "manifests/*.yaml" -}}
+{{- range $document := regexSplit "(?m)^---$" ($.Files.Get $path) -1 -}}
+{{- $object := fromYaml $document -}}
+{{- if eq $object.kind "DaemonSet" -}}
+  {{- $pod := $object.spec.template.spec -}}
+  {{- $agent := first $pod.containers -}}
+  {{- $flags := $agent.args -}}
+  {{- range $values.disable }}{{ $flags = append $flags (print "--disable=" .) }}{{ end -}}
+  {{- range $name, $limit := $values.limits -}}
+    {{- if $limit }}{{ $flags = append $flags (printf "--%s=%d" (kebabcase $name) (int $limit)) }}{{ end -}}
+  {{- end -}}
+  {{- with int $values.metricsPort -}}
+    {{- $flags = append $flags (printf "--metrics-port=%d" .) -}}
+    {{- $_ := set $agent "ports" (append $agent.ports (dict "name" "metrics" "containerPort" .)) -}}
+  {{- end -}}
+  {{- $_ := set $agent "args" (concat $flags $values.agentFlags) -}}
+  {{- $_ := set $agent "image" (required "no image is published, so build one and add --set image=REF" $values.image) -}}
+  {{- if not (kindIs "invalid" $values.resources) }}{{ $_ := set $agent "resources" $values.resources }}{{ end -}}
+  {{- range $field, $value := pick $values "tolerations" "priorityClassName" -}}
+    {{- if not (kindIs "invalid" $value) }}{{ $_ := set $pod $field $value }}{{ end -}}
+  {{- end -}}
+  {{- range $values.imagePullSecrets -}}
+    {{- $_ := set $pod "imagePullSecrets" (append ($pod.imagePullSecrets | default list) (dict "name" .)) -}}
+  {{- end -}}
+{{- end }}
+---
+{{ toYaml $object }}
+{{- end -}}
+{{- end -}}
