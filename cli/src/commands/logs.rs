@@ -18,7 +18,7 @@ use tonic::Streaming;
 use super::report::{self, OnNode};
 use crate::{
     args::{FAILED, Globals, duration},
-    connect::{Agents, PARALLEL},
+    connect::{self, Agents, PARALLEL},
     error::{Context, Error, Result},
     output::{self, BAD, Format, Pump, Stream, text},
     target::{Need, Selection, Target, pod},
@@ -90,6 +90,7 @@ async fn until_finished(agents: &Agents, target: Option<&PodTarget>) {
 /// Where lines go, and how those of one target are marked.
 struct Printer<'a> {
     pump: &'a Pump,
+    channel: Channel,
     target: &'a Target,
     node: String,
     prefixed: bool,
@@ -126,11 +127,13 @@ impl Logs {
     ) -> Result<()> {
         let prefix = if to.prefixed { format!("{}: ", to.target.label()) } else { String::new() };
         let over = over.shared();
+        // A silence counts only if the agent answers before and after it.
+        let answers = || connect::info(to.channel.clone()).map(drop);
         loop {
             let batch = tokio::select! {
                 biased;
                 batch = batches.message() => batch?,
-                () = over.clone().then(|()| sleep(LAST_LINES)) => None,
+                () = over.clone().then(|()| answers()).then(|()| sleep(LAST_LINES)).then(|()| answers()) => None,
             };
             let Some(batch) = batch else { break };
             let mut chunk = String::new();
@@ -168,11 +171,11 @@ impl Logs {
         Ok(ReadPodLogRequest { target: Some(target.into()), range: Some(range), previous })
     }
 
-    async fn read(&self, agents: &Agents, channel: Channel, to: Printer<'_>) -> Result<()> {
+    async fn read(&self, agents: &Agents, to: Printer<'_>) -> Result<()> {
         let (since_unix_ms, tail) =
             (self.since.map(Timestamp::as_millisecond), self.tail.and_then(|tail| tail.try_into().ok()));
         let (range, mut client) =
-            (LogRange { since_unix_ms, tail, follow: self.follow }, LogsServiceClient::new(channel));
+            (LogRange { since_unix_ms, tail, follow: self.follow }, LogsServiceClient::new(to.channel.clone()));
         match (to.target.wire.as_pod(), self.node_log()) {
             (Some(pod), None) => {
                 let request = self.pod_request(agents, pod, range).await?;
@@ -202,7 +205,7 @@ impl Logs {
         let prefixed = self.selection.is_plural() || resolved.targets.len() > 1;
         let read = async |target: &Target, channel: Channel| {
             let node = target.node_name(&channel).await?;
-            self.read(&agents, channel, Printer { pump: &pump, target, node, prefixed }).await
+            self.read(&agents, Printer { pump: &pump, channel, target, node, prefixed }).await
         };
         {
             let parallel = if self.follow { resolved.targets.len().max(1) } else { PARALLEL };

@@ -11,7 +11,7 @@ use super::{debug, ephemeral_names, pod_names, ready_for_pods};
 fn the_status_and_the_output_are_the_commands_in_every_mode() {
     let lab = Lab::shared();
     lab.pod("web", DISTROLESS);
-    for way in ["agent", "attach"] {
+    for way in ["agent", "exec", "attach"] {
         let cases = [("web", 0), ("web --target app", 42), ("web --copy-to copy --rm", 1), ("node/node1", 137)];
         let runs = cases.map(|(mode, status)| {
             let script = format!("echo once; exit {status}");
@@ -21,7 +21,8 @@ fn the_status_and_the_output_are_the_commands_in_every_mode() {
         for (run, status) in runs {
             assert_eq!(run.finish().fails(status, "").stdout, b"once\n", "{way}");
         }
-        missing.finish().fails(127, "missing");
+        let missing = missing.finish().fails(127, "");
+        assert!((missing.text() + &missing.stderr).contains("missing"), "{way}");
         assert_eq!(pod_names(&lab), "web");
     }
     // A holder ends with its session, and with its status.
@@ -29,7 +30,7 @@ fn the_status_and_the_output_are_the_commands_in_every_mode() {
         let statuses = lab.get("pod/web", ".status.ephemeralContainerStatuses[*].state.terminated.exitCode");
         let mut statuses: Vec<_> = statuses.split(' ').collect();
         statuses.sort();
-        statuses == ["0", "0", "42", "42"]
+        statuses == ["0", "0", "0", "42", "42", "42"]
     });
 }
 
@@ -74,6 +75,21 @@ fn a_user_who_may_not_use_the_agent_attaches() {
 }
 
 #[test]
+fn without_the_agent_a_last_burst_reaches_a_reader_that_starts_late() {
+    let lab = Lab::shared();
+    lab.pod("web", DISTROLESS);
+    let expected = String::from_iter((1..=400_000).map(|number| format!("{number}\n")));
+    let mut run = debug(&lab, "web -q -c late --attach --no-stdin --streams exec -- sh -c");
+    let (unread, writer) = std::io::pipe().unwrap();
+    run.command.stdout(writer);
+    let run = run.arg("sleep 1000 & seq 400000; touch /tmp/done; exit 7").spawn();
+    let has_ended = || !lab.get("pod/web", ".status.ephemeralContainerStatuses[0].state.terminated").is_empty();
+    wait_until("the command to end", || lab.kubectl("exec web -c late -- ls /tmp/done").succeeds() || has_ended());
+    assert!(std::io::read_to_string(unread).unwrap() == expected);
+    run.finish().fails(7, "");
+}
+
+#[test]
 fn by_attach_a_stalled_reader_loses_nothing_to_the_logs_rotation() {
     let lab = Lab::shared();
     lab.pod("web", DISTROLESS);
@@ -86,7 +102,7 @@ fn by_attach_a_stalled_reader_loses_nothing_to_the_logs_rotation() {
     let logs = format!("/var/log/pods/{}_web_*/loud/0.log.*", lab.namespace);
     for rotations in 1..=2 {
         run.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
-        let rotated = || lab.on_node(1, &format!("ls {logs} | grep -vc tmp")).run().text();
+        let rotated = || lab.on_node(1, &format!("ls {logs} | grep -vc '[.]tmp$'")).run().text();
         wait_until("the log's rotation", || rotated() == rotations.to_string());
     }
     run.stdin = None;

@@ -1,7 +1,5 @@
 //! Finds a wrong filter while there is no pod to capture in yet. Only an agent can compile one.
 
-use std::time::Duration;
-
 use nodescope_proto::v1::{
     CaptureRequest, CaptureStart, PodTarget, capture_request::Event, capture_service_client::CaptureServiceClient,
 };
@@ -13,8 +11,6 @@ use crate::{
     error::Result,
     target::TargetName,
 };
-
-const PATIENCE: Duration = Duration::from_secs(3);
 
 /// `None` if no agent could be asked.
 async fn refusal(remote: &Remote, options: &Capture) -> Option<Status> {
@@ -33,8 +29,8 @@ async fn refusal(remote: &Remote, options: &Capture) -> Option<Status> {
 /// Whatever else goes wrong is left for the pod's own agent to tell.
 pub async fn filter(agents: &Agents, options: &Capture) -> Result<()> {
     let (Agents::Remote(remote), false) = (agents, options.filter().is_empty()) else { return Ok(()) };
-    match tokio::time::timeout(PATIENCE, refusal(remote, options)).await {
-        Ok(Some(status)) if status.code() == Code::InvalidArgument => Err(status.into()),
+    match refusal(remote, options).await {
+        Some(status) if status.code() == Code::InvalidArgument => Err(status.into()),
         _ => Ok(()),
     }
 }

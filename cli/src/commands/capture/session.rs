@@ -306,8 +306,10 @@ pub async fn run(options: &Capture, plan: Plan) -> Result<u8> {
     while let Ok(update) = updates.try_recv() {
         session.on_update(update);
     }
-    if session.failures == 0 && session.in_state(State::Dialing).next().is_none() {
-        precheck::filter(&session.agents, options).await?;
+    let mut unchecked = session.failures == 0 && session.in_state(State::Dialing).next().is_none();
+    let agents = session.agents.clone();
+    let mut check = std::pin::pin!(precheck::filter(&agents, options));
+    if unchecked {
         session.reporter.notice("waiting for a pod to start; Ctrl-C stops");
     }
 
@@ -322,6 +324,7 @@ pub async fn run(options: &Capture, plan: Plan) -> Result<u8> {
                 Some(update) => session.on_update(update),
                 None => more_may_come = false,
             },
+            checked = &mut check, if unchecked && session.began.is_none() => unchecked = checked.map(|()| false)?,
             _ = &mut names_listed, if !has_names => has_names = true,
             () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => stop.cancel(),
             _ = ticks.tick() => {

@@ -5,11 +5,12 @@
 
 use std::time::Duration;
 
+use futures::TryStreamExt;
 use http_body_util::BodyExt;
 use kube::client::Body;
 use tokio::time::timeout;
 
-use super::{options::Session, relay, spool::Spool};
+use super::{options::Session, relay, spool};
 use crate::{
     cluster,
     error::{Context, Error, Result, root_cause},
@@ -86,25 +87,10 @@ impl Attach<'_> {
     }
 
     async fn follow_log(&self, pump: &Pump) -> Result<u8> {
-        let mut log = self.log(if self.from_start { "follow=true" } else { "follow=true&tailLines=0" }).await?;
-        let (mut spool, mut seen, mut open) = (Spool::default(), Seen::default(), true);
-        // The kubelet skips the files that it rotates away meanwhile, so the log is read whether or not our reader keeps up.
-        while open || !spool.is_empty() {
-            tokio::select! {
-                frame = log.frame(), if open && !spool.is_full() => {
-                    let frame = frame.transpose().map_err(|error| cut_off(&root_cause(&error)))?;
-                    open = frame.is_some();
-                    let bytes = frame.and_then(|frame| frame.into_data().ok()).unwrap_or_default();
-                    seen.add(&bytes);
-                    if !(spool.is_empty() && pump.write_now(Stream::Out, bytes.clone())) {
-                        spool.push(&bytes).context("cannot keep the output that is not read yet")?;
-                    }
-                }
-                () = pump.room(), if !spool.is_empty() => {
-                    pump.write(Stream::Out, spool.pop()?).await;
-                }
-            }
-        }
+        let log = self.log(if self.from_start { "follow=true" } else { "follow=true&tailLines=0" }).await?;
+        let mut seen = Seen::default();
+        let pieces = log.into_data_stream().map_err(|error| cut_off(&root_cause(&error)));
+        spool::pass_on(pieces.inspect_ok(|bytes| seen.add(bytes)).map_ok(|bytes| (Stream::Out, bytes)), pump).await?;
         let status = self.status().await?;
         let last_line = self.log("tailLines=1").await?.collect_bytes().await?;
         if self.from_start && !seen.last.ends_with(&last_line) {

@@ -6,13 +6,15 @@ use super::{
     custom, holder,
     inherit::Source,
     options::on,
-    plan::{Choice, Mode, Planner},
+    plan::{Choice, Launch, Mode, Planner},
     profile::{self, Profile, User},
 };
 use crate::{
     error::Result,
-    pods::{push, unset},
+    pods::{items, push, unset},
 };
+
+const LINGER: &str = r#"(exec "$@"); status=$?; sleep 1 2>/dev/null; exit $status"#;
 
 /// Keeps the kubelet from reading `$(NAME)` and `$$` in a word, so that every way of streaming runs the same command.
 pub fn verbatim(word: &str) -> String {
@@ -124,8 +126,15 @@ impl Planner<'_> {
         let image_is_vetted =
             container["image"] == source.spec["image"] && before.needs_number() && choice.profile != Profile::Baseline;
         warnings.extend(self.settle_user(&mut container, choice, &source, image_is_vetted));
-        if choice.held {
-            holder::install(&mut container, self.mode() != Mode::Copy);
+        match choice.launch {
+            Launch::Direct => {}
+            Launch::Lingering => {
+                let own = items(&container["command"]).to_vec();
+                let own = if own.is_empty() { vec!["sh".into()] } else { own };
+                container["command"] =
+                    ["sh", "-c", LINGER, "nodescope"].map(Value::from).into_iter().chain(own).collect();
+            }
+            Launch::Held => holder::install(&mut container, self.mode() != Mode::Copy),
         }
         Ok((container, warnings))
     }

@@ -4,7 +4,7 @@
 //! A command that is started afterwards has neither fault. A second, idle session is the holder's lease: when that
 //! ends, however it ends, so does the container.
 
-use std::time::Duration;
+use std::{convert::Infallible, time::Duration};
 
 use bytes::Bytes;
 use nodescope_proto::{
@@ -14,7 +14,7 @@ use nodescope_proto::{
 use serde_json::Value;
 use tokio::time::timeout;
 
-use super::{container::verbatim, options::Session, relay};
+use super::{container::verbatim, options::Session, relay, sealed::Seal};
 use crate::{
     cluster::Cluster,
     commands::shell::{
@@ -22,6 +22,7 @@ use crate::{
         call::{self, Call, Requests},
     },
     error::{Error, Result},
+    output::{Pump, Stream},
     pods::{
         PodRef,
         remote_command::{self, Input, Output, Outputs, Request},
@@ -45,7 +46,7 @@ while sleep 1 || exit 127; do
 done"#;
 /// A copy stays open after its first session.
 const LASTING: &str = "trap 'exit 0' TERM; while :; do sleep 3600 & wait $! || exit; done";
-const LEASE: &str = r#"echo "lease $$" >"$1" && echo held && read -r status && echo "exit $status" >"$1""#;
+const LEASE: &str = r#"echo "lease $$" >"$1" && echo held && while read -r status; do [ -z "$status" ] || { echo "exit $status" >"$1"; exit; }; done"#;
 const PATIENCE: Duration = Duration::from_secs(30);
 
 fn termination_log(container: &Value) -> &str {
@@ -87,15 +88,25 @@ impl Lease {
         loop {
             match self {
                 Self::Agent(call, _) => match call.next().await? {
-                    call::Reply::Output(crate::output::Stream::Out, _) => return Ok(true),
+                    call::Reply::Output(Stream::Out, _) => return Ok(true),
                     call::Reply::Exit { .. } => return Ok(false),
                     _ => {}
                 },
                 Self::Exec(_, output) => match output.next().await? {
-                    remote_command::Reply::Output(crate::output::Stream::Out, _) => return Ok(true),
+                    remote_command::Reply::Output(Stream::Out, _) => return Ok(true),
                     remote_command::Reply::Exit(_) => return Ok(false),
                     remote_command::Reply::Output(..) => {}
                 },
+            }
+        }
+    }
+
+    /// The API server and the runtime close an exec that has been idle for four hours.
+    pub async fn keep_open(&self) -> Infallible {
+        loop {
+            tokio::time::sleep(Duration::from_secs(60)).await;
+            if let Self::Exec(input, _) = self {
+                input.write(b"\n").await;
             }
         }
     }
@@ -158,8 +169,15 @@ impl Held<'_> {
         }
         let shell = ["sh".to_owned()];
         let outputs = if session.tty { Outputs::Terminal } else { Outputs::Separate };
-        let (input, mut output) =
-            self.exec(if command.is_empty() { &shell } else { command }, session.stdin, outputs).await?;
-        relay::with_input(Some(&input), session, false, async |pump| relay::drain(&mut output, pump).await).await
+        let command = if command.is_empty() { &shell } else { command };
+        // A container with a holder has a shell. A terminal's user sees for themselves how a command ends.
+        let seal = (is_in(self.container) && !session.tty).then(Seal::new);
+        let command = seal.as_ref().map_or_else(|| command.to_vec(), |seal| seal.wrap(command));
+        let (input, mut output) = self.exec(&command, session.stdin, outputs).await?;
+        let show = async |pump: &Pump| match seal {
+            Some(seal) => seal.drain(&mut output, pump).await,
+            None => relay::drain(&mut output, pump).await,
+        };
+        relay::with_input(Some(&input), session, false, show).await
     }
 }

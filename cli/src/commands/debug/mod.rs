@@ -10,6 +10,7 @@ mod options;
 mod plan;
 mod profile;
 mod relay;
+mod sealed;
 mod session;
 mod spool;
 mod streams;
@@ -25,7 +26,7 @@ use std::{
 
 pub use options::Debug;
 use options::{DEFAULT_IMAGE, DryRun, ObjectFormat, on};
-use plan::{Choice, Mode, Planner};
+use plan::{Choice, Launch, Mode, Planner};
 use profile::Profile;
 use serde_json::Value;
 use session::{Debugger, running_debuggers};
@@ -91,7 +92,12 @@ impl Debug {
             kubelet::require_linux(&remote.cluster, node).await?;
         }
         let name = &self.container.clone().map_or_else(|| planner.unused_name(), Ok)?;
-        let choice = Choice { name, profile: self.profile.unwrap_or(Profile::General), may_be_root: true, held: false };
+        let choice = Choice {
+            name,
+            profile: self.profile.unwrap_or(Profile::General),
+            may_be_root: true,
+            launch: Launch::Direct,
+        };
         match self.dry_run() {
             None => debugger.run(choice).await,
             Some(DryRun::Server) => self.print(&planner.submit(&remote.cluster, choice, Write::DryRun).await?),

@@ -25,14 +25,24 @@ pub enum Mode {
     Node,
 }
 
+/// What the container's own process is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Launch {
+    /// The command.
+    Direct,
+    /// A script that runs the command, and outlives it for as long as the runtime needs to log its last output.
+    Lingering,
+    /// A holder, beside which the command is started.
+    Held,
+}
+
 /// What the flags leave open, and a refusal may change.
 #[derive(Clone, Copy)]
 pub struct Choice<'a> {
     pub name: &'a str,
     pub profile: Profile,
     pub may_be_root: bool,
-    /// Whether the container runs a holder in place of the command.
-    pub held: bool,
+    pub launch: Launch,
 }
 
 pub struct Plan {
@@ -279,7 +289,7 @@ impl Planner<'_> {
             Mode::Ephemeral => unset(&mut pod["metadata"], "managedFields"),
         }
         // Otherwise the kubelet would run the command again as soon as it ends.
-        if self.mode() == Mode::Copy && self.session.attach && !self.session.tty && !choice.held {
+        if self.mode() == Mode::Copy && self.session.attach && !self.session.tty && choice.launch != Launch::Held {
             pod["spec"]["restartPolicy"] = "Never".into();
         }
         Ok(Plan { pod, container, warnings })

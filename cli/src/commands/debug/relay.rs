@@ -2,10 +2,12 @@
 
 use std::{future::pending, io::ErrorKind, time::Duration};
 
+use futures::stream;
 use tokio::io::AsyncReadExt;
 
-use super::options::Session;
+use super::{options::Session, spool};
 use crate::{
+    args::SESSION_FAILED,
     commands::shell::{
         call::INPUT_CHUNK_BYTES,
         terminal::{self, RawMode},
@@ -53,12 +55,15 @@ async fn forward_stdin(input: &Input, tty: bool, can_detach: bool) -> Result<()>
 
 /// Writes all output, and returns the status.
 pub async fn drain(output: &mut Output, pump: &Pump) -> Result<u8> {
-    loop {
-        match output.next().await? {
-            Reply::Output(stream, bytes) => _ = pump.write(stream, bytes).await,
-            Reply::Exit(status) => return Ok(status),
+    let mut status = SESSION_FAILED;
+    let pieces = stream::try_unfold((output, &mut status), async |(output, status)| match output.next().await? {
+        Reply::Output(stream, bytes) => Ok(Some(((stream, bytes), (output, status)))),
+        Reply::Exit(code) => {
+            *status = code;
+            Ok(None)
         }
-    }
+    });
+    spool::pass_on(pieces, pump).await.map(|()| status)
 }
 
 /// Forwards input and the terminal's size while `show` writes the output and finds the status.

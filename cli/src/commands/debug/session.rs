@@ -10,7 +10,7 @@ use super::{
     holder::{self, Held, Way},
     inherit::containers,
     options::{Session, Streams, on},
-    plan::{Choice, Mode, Planner},
+    plan::{Choice, Launch, Mode, Planner},
 };
 use crate::{
     args::SESSION_FAILED,
@@ -92,7 +92,10 @@ impl Debugger<'_> {
             Ok(entered) => entered,
             Err(cause) => return Ok(Err(cause)),
         };
-        let outcome = held.run(&self.planner.options.command, self.planner.session).await;
+        let outcome = tokio::select! {
+            outcome = held.run(&self.planner.options.command, self.planner.session) => outcome,
+            never = lease.keep_open() => match never {},
+        };
         lease.release(*outcome.as_ref().unwrap_or(&SESSION_FAILED)).await;
         outcome.map(Ok)
     }
@@ -196,7 +199,7 @@ impl Debugger<'_> {
             let names: Vec<_> = if plan.container.is_null() { all.collect() } else { vec![choice.name] };
             return self.leave_running(&self.create(choice).await?, &names).await;
         }
-        choice.held = self.uses_holder(&plan.pod, &plan.container).await?;
+        choice.launch = self.launch(&plan.pod, &plan.container).await?;
         let (created, mut pod) = (Instant::now(), self.create(choice).await?);
         let outcome = self.run_session(&mut pod, choice).await;
         let deadline = plan.pod["spec"]["activeDeadlineSeconds"].as_u64().map(Duration::from_secs);
@@ -223,21 +226,26 @@ impl Debugger<'_> {
     /// Replaces `pod` if it has to be made again.
     async fn run_session(&self, pod: &mut PodRef, choice: Choice<'_>) -> Result<u8> {
         let (planner, cluster, options) = (&self.planner, &self.remote.cluster, self.planner.options);
-        let mut name = choice.name.to_owned();
-        if choice.held {
-            match self.run_held(pod, &name).await? {
-                Err(cause) if options.streams == Streams::Auto => {
-                    options.say(format_args!("starting again, to go by attach: {cause}"));
-                }
+        let cause = match choice.launch {
+            Launch::Held => match self.run_held(pod, choice.name).await? {
+                Err(cause) if options.streams == Streams::Auto => cause,
                 outcome => return outcome,
-            }
-            match planner.mode() {
-                Mode::Ephemeral => name = planner.unused_name()?,
-                Mode::Copy | Mode::Node => pod.delete(cluster).await?,
-            }
-            *pod = self.create(Choice { name: &name, held: false, ..choice }).await?;
-        }
+            },
+            Launch::Lingering if self.lacks_shell(pod, choice.name).await? => Error::new("the image lacks sh"),
+            _ => return self.run_attached(pod, choice.name, planner.session, true).await,
+        };
+        options.say(format_args!("starting again, to attach to the command itself: {cause}"));
+        let name = match planner.mode() {
+            Mode::Ephemeral => planner.unused_name()?,
+            Mode::Copy | Mode::Node => pod.delete(cluster).await.map(|()| choice.name.into())?,
+        };
+        *pod = self.create(Choice { name: &name, launch: Launch::Direct, ..choice }).await?;
         self.run_attached(pod, &name, planner.session, true).await
+    }
+
+    async fn lacks_shell(&self, pod: &PodRef, name: &str) -> Result<bool> {
+        let (_, end) = self.started(pod, name).await?;
+        Ok(end.is_some_and(|end| end.start_error.is_some() && end.status != SESSION_FAILED))
     }
 }
 

@@ -1,27 +1,34 @@
 //! Keeps output in a nameless file while its reader is behind.
+//!
+//! The kubelet and the runtime drop output that waits for a slow client, so this client is never slow.
 
 use std::{
     fs::File,
     io::{self, Read, Seek, SeekFrom, Write},
+    pin::pin,
+};
+
+use bytes::Bytes;
+use futures::StreamExt;
+
+use crate::{
+    error::{Context, Result},
+    output::{Pump, Stream},
 };
 
 const MAX_BYTES: u64 = 1 << 30;
-const CHUNK_BYTES: u64 = 256 << 10;
 
+/// Each record is its stream, its length, and its bytes.
 #[derive(Default)]
-pub struct Spool {
+struct Spool {
     file: Option<File>,
     start: u64,
     end: u64,
 }
 
 impl Spool {
-    pub fn is_empty(&self) -> bool {
+    fn is_empty(&self) -> bool {
         self.start == self.end
-    }
-
-    pub fn is_full(&self) -> bool {
-        self.end >= MAX_BYTES
     }
 
     fn at(&mut self, offset: u64) -> io::Result<&mut File> {
@@ -31,20 +38,43 @@ impl Spool {
         Ok(file)
     }
 
-    pub fn push(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.at(self.end)?.write_all(bytes)?;
-        self.end += bytes.len() as u64;
+    fn push(&mut self, stream: Stream, bytes: &[u8]) -> io::Result<()> {
+        let record = [&[stream as u8][..], &(bytes.len() as u32).to_le_bytes(), bytes].concat();
+        self.at(self.end)?.write_all(&record)?;
+        self.end += record.len() as u64;
         Ok(())
     }
 
-    /// The oldest bytes.
-    pub fn pop(&mut self) -> io::Result<Vec<u8>> {
-        let mut chunk = vec![0; CHUNK_BYTES.min(self.end - self.start) as usize];
-        self.at(self.start)?.read_exact(&mut chunk)?;
-        self.start += chunk.len() as u64;
+    fn pop(&mut self) -> io::Result<(Stream, Vec<u8>)> {
+        let (file, mut header) = (self.at(self.start)?, [0; 5]);
+        file.read_exact(&mut header)?;
+        let [stream, length @ ..] = header;
+        let mut bytes = vec![0; u32::from_le_bytes(length) as usize];
+        file.read_exact(&mut bytes)?;
+        self.start += (header.len() + bytes.len()) as u64;
         if self.is_empty() {
             *self = Self::default();
         }
-        Ok(chunk)
+        Ok((if stream == Stream::Out as u8 { Stream::Out } else { Stream::Err }, bytes))
     }
+}
+
+/// Writes all of `output`, and what came before an error too.
+pub async fn pass_on(output: impl futures::Stream<Item = Result<(Stream, Bytes)>>, pump: &Pump) -> Result<()> {
+    let (mut output, mut spool, mut outcome) = (pin!(output), Spool::default(), None);
+    while outcome.is_none() || !spool.is_empty() {
+        tokio::select! {
+            next = output.next(), if outcome.is_none() && spool.end < MAX_BYTES => match next {
+                Some(Ok((stream, bytes))) if spool.is_empty() && pump.write_now(stream, bytes.clone()) => {}
+                Some(Ok((stream, bytes))) => spool.push(stream, &bytes).context("cannot keep output for later")?,
+                Some(Err(error)) => outcome = Some(Err(error)),
+                None => outcome = Some(Ok(())),
+            },
+            () = pump.room(), if !spool.is_empty() => {
+                let (stream, bytes) = spool.pop()?;
+                pump.write(stream, bytes).await;
+            }
+        }
+    }
+    outcome.unwrap_or(Ok(()))
 }

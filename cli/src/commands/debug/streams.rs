@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::{
     holder::Way,
     options::{Streams, on},
-    plan::Planner,
+    plan::{Launch, Planner},
     session::Debugger,
 };
 use crate::{
@@ -76,8 +76,8 @@ impl Debugger<'_> {
         }
     }
 
-    /// Decides whether the command runs beside a holder, and checks the rights that its way needs.
-    pub async fn uses_holder(&self, pod: &Value, container: &Value) -> Result<bool> {
+    /// Decides how the command is started, and checks the rights that its way needs.
+    pub async fn launch(&self, pod: &Value, container: &Value) -> Result<Launch> {
         let Planner { options, default_image, .. } = self.planner;
         // Only the runtime knows an image's entrypoint, but that of the default image is a shell.
         let is_shell =
@@ -91,15 +91,19 @@ impl Debugger<'_> {
             Streams::Agent | Streams::Exec if !known => {
                 Err(Error::new("only attach can run an image's own entrypoint").hint("put the whole command after --"))
             }
-            Streams::Agent => self.check_agent(pod).await.context("cannot use the agent").map(|()| true),
-            Streams::Exec => self.require(pod, "get", "exec").await.map(|()| true),
-            Streams::Auto if known && (self.may_exec(pod).await || self.check_agent(pod).await.is_ok()) => Ok(true),
+            Streams::Agent => self.check_agent(pod).await.context("cannot use the agent").map(|()| Launch::Held),
+            Streams::Exec => self.require(pod, "get", "exec").await.map(|()| Launch::Held),
+            Streams::Auto if known && (self.may_exec(pod).await || self.check_agent(pod).await.is_ok()) => {
+                Ok(Launch::Held)
+            }
             Streams::Auto | Streams::Attach => {
                 self.require(pod, "get", "log").await?;
                 if self.planner.session.stdin {
                     self.require(pod, "get", "attach").await?;
                 }
-                Ok(false)
+                // Naming attach is how to avoid a first try that needs a shell.
+                let may_try_shell = options.streams == Streams::Auto || container["image"] == default_image;
+                Ok(if known && may_try_shell && !self.planner.session.tty { Launch::Lingering } else { Launch::Direct })
             }
         }
     }
