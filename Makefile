@@ -4,7 +4,7 @@ SCRIPTS := .ci/run $(wildcard scripts/*) deploy/build-image deploy/pack-image de
 export PATH := $(or $(LAB_TOOLS),/opt/nodescope-lab)/checks/bin:$(PATH)
 LAB := scripts/as-root tests/lab/lab
 
-.PHONY: build dist demo test test-vm lint bench lab lab-down generate
+.PHONY: build dist demo soak test test-vm lint bench lab lab-down generate
 
 build:
 	@scripts/install-tools build
@@ -31,6 +31,10 @@ lint:
 test: lint
 	cargo test --workspace --locked
 	tests/run
+
+soak:
+	@scripts/install-tools lab
+	LAB_SOAK_CALLS=10000 LAB_SOAK_AT_ONCE=100 tests/run --release soak:: --nocapture
 
 # The inspection suite, and what only cgroup v2 and systemd can show, on an emulated node.
 test-vm:

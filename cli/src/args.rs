@@ -1,12 +1,12 @@
 //! The command line: the flags that every command has, and the list of commands.
 
-use std::{path::PathBuf, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use clap::{Args, CommandFactory, FromArgMatches, Parser};
 
 use crate::{
     commands::Command,
-    connect::{Fallback, Route},
+    connect::{Fallback, Remote, Route},
 };
 
 /// The status with which `shell` and `debug` report a failure of nodescope itself.
@@ -65,6 +65,9 @@ pub struct Globals {
     pub route: Option<Route>,
     #[command(flatten)]
     pub fallback: Fallback,
+    /// Set by a command that runs others, so that they share its login and any agent that it starts.
+    #[arg(skip)]
+    pub remote: Option<Arc<Remote>>,
 }
 
 impl Globals {

@@ -3,6 +3,7 @@
 mod access;
 mod api;
 mod bad_input;
+mod bundle;
 mod capture;
 mod containers;
 mod cp;
@@ -18,6 +19,7 @@ mod reach;
 mod record;
 mod shell;
 mod sick_nodes;
+mod soak;
 mod terminal;
 mod vm;
 mod watch;

@@ -79,9 +79,11 @@ fn the_chart_and_the_plain_manifests_each_give_a_working_agent() {
 #[test]
 fn the_archive_works_as_a_kubectl_plugin_and_has_man_pages() {
     let lab = Lab::shared();
-    // The debug build is large, and compressing it well would take long.
-    let dist =
-        |step: &str| lab.command(source("scripts/dist"), step).env("GZIP", "-1").env("NODESCOPE_BIN", program(""));
+    // The debug build is large, and would take long to compress.
+    for name in ["nodescope", "nodescope-agent", "nodescope-launcher"] {
+        lab.command("install", "--strip -D").arg(program(name)).arg(lab.file("built").join(name)).ok();
+    }
+    let dist = |step: &str| lab.command(source("scripts/dist"), step).env("NODESCOPE_BIN", lab.file("built"));
     dist("archive dist").ok();
     dist("index dist").ok();
     lab.script("cd dist; sha256sum -c SHA256SUMS && mkdir ../home ../bin && tar xzf *.tar.gz -C ../home").ok();

@@ -149,7 +149,14 @@ impl Lab {
 
     /// Waits until a pod is Ready, and returns its address.
     pub fn ready(&self, pod: &str) -> String {
-        self.kubectl(&format!("wait --timeout 100s --for condition=Ready pod/{pod} -o jsonpath={{.status.podIP}}")).ok()
+        let wait = || {
+            self.kubectl(&format!("wait --timeout 100s --for condition=Ready pod/{pod} -o jsonpath={{.status.podIP}}"))
+        };
+        // The emulated node can take minutes to start a pod.
+        if env::var("LAB_NODE").is_ok_and(|node| node == "9") {
+            (0..3).find(|_| wait().succeeds());
+        }
+        wait().ok()
     }
 
     /// Starts a plain pod on node1, and returns its address.

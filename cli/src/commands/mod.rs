@@ -1,5 +1,6 @@
 //! One module for each command. Each has its arguments, and a `run` that returns the exit status.
 
+mod bundle;
 mod capture;
 mod cleanup;
 pub mod completion;
@@ -74,6 +75,8 @@ pub enum Command {
     Replay(watch::Replay),
     /// Find who began the deletion of an object, from audit logs
     WhoDeleted(who_deleted::WhoDeleted),
+    /// Write one archive about a node, for a ticket
+    Bundle(bundle::Bundle),
     /// Install or upgrade the agent on every node
     Install(install::Install),
     /// Remove the agent and its roles
@@ -119,6 +122,7 @@ impl Command {
             Self::Record(command) => command.run(globals).await,
             Self::Replay(command) => command.run(),
             Self::WhoDeleted(command) => command.run(globals).await,
+            Self::Bundle(command) => command.run(globals).await,
             Self::Install(command) => command.run(globals).await,
             Self::Uninstall(command) => command.run(globals).await,
             Self::Doctor(command) => command.run(globals).await,

@@ -55,6 +55,9 @@ enum Setback {
 
 impl Remote {
     pub async fn new(globals: &Globals) -> Result<Arc<Self>> {
+        if let Some(shared) = &globals.remote {
+            return Ok(shared.clone());
+        }
         let cluster = Cluster::load(globals).await?;
         let (agents, identity) = (Directory::new(cluster.clone()), Identity::new(cluster.clone()));
         let on_demand = OnDemand::new(cluster.clone(), globals.fallback.clone());

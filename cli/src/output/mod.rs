@@ -3,6 +3,7 @@
 mod pump;
 mod table;
 pub mod text;
+mod transcript;
 pub mod units;
 
 use std::{
@@ -15,6 +16,7 @@ use clap::ValueEnum;
 pub use pump::{Pump, Stream, raw_stdout, write_all};
 use serde::Serialize;
 pub use table::{Cell, Table};
+pub use transcript::Transcript;
 
 use crate::error::{Error, Kind, Result};
 
@@ -79,6 +81,9 @@ pub fn write_failed(error: io::Error) -> Error {
 
 /// Writes results as they are. Colours are dropped unless standard output is a terminal.
 pub fn print(results: impl Display) -> Result<()> {
+    if let Some(mut transcript) = Transcript::current() {
+        return write!(transcript.results, "{results}").map_err(write_failed);
+    }
     let mut stdout = anstream::stdout().lock();
     stdout.write_all(results.to_string().as_bytes()).and_then(|()| stdout.flush()).map_err(write_failed)
 }
@@ -94,6 +99,9 @@ pub fn json_line(item: &impl Serialize) -> Result<String> {
 }
 
 fn to_stderr(text: String) {
+    if let Some(mut transcript) = Transcript::current() {
+        return drop(transcript.notices.write_all(text.as_bytes()));
+    }
     // In raw mode a newline no longer returns the carriage.
     let raw = crossterm::terminal::is_raw_mode_enabled().unwrap_or(false);
     let _ = anstream::stderr().write_all(if raw { text.replace('\n', "\r\n") } else { text }.as_bytes());

@@ -9,7 +9,7 @@ use std::{
 use bytes::{Buf, Bytes};
 use tokio::sync::{mpsc, oneshot};
 
-use super::write_failed;
+use super::{Transcript, write_failed};
 use crate::error::Result;
 
 const QUEUED_CHUNKS: usize = 8;
@@ -56,7 +56,10 @@ pub fn write_all(writer: &mut dyn Write, mut bytes: &[u8]) -> io::Result<()> {
 
 impl Pump {
     pub fn to_stdio() -> Result<Self> {
-        Self::to(raw_stdout().map_err(write_failed)?)
+        match Transcript::current() {
+            Some(transcript) => Self::to(transcript.results),
+            None => Self::to(raw_stdout().map_err(write_failed)?),
+        }
     }
 
     /// `out` takes the place of standard output.

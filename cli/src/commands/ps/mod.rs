@@ -26,6 +26,9 @@ pub struct Ps {
     /// The order of the list; amounts come largest first
     #[arg(long, value_name = "KEY", default_value = "pid")]
     sort: Key,
+    /// Show each program's name without its arguments, which may hold secrets
+    #[arg(long)]
+    no_arguments: bool,
     #[command(flatten)]
     selection: Selection,
 }
@@ -180,8 +183,15 @@ impl Ps {
         let call =
             async |channel, target| PsServiceClient::new(channel).list_processes(ListProcessesRequest { target }).await;
         let doing = "cannot list the processes of";
+        let item = |node: &str, process: Process| match self.no_arguments {
+            true => Item::new(
+                node,
+                Process { arguments: vec![process.name.clone()], arguments_truncated: false, ..process },
+            ),
+            false => Item::new(node, process),
+        };
         let mut list = agents
-            .gather(targets, doing, async |target, channel| report::collect(target, channel, &call, Item::new).await)
+            .gather(targets, doing, async |target, channel| report::collect(target, channel, &call, item).await)
             .await;
         list.items.sort_by(|one, other| self.sort.compare(one, other));
         if self.tree {

@@ -1,0 +1,185 @@
+//! `bundle`: the output of the other commands about one node, in one archive.
+
+use std::{
+    fs::File,
+    io::{self, Write},
+    path::PathBuf,
+    time::Duration,
+};
+
+use clap::{Args, Parser};
+use flate2::{Compression, write::GzEncoder};
+use futures::{StreamExt, stream};
+use jiff::Timestamp;
+use nodescope_proto::VERSION;
+use serde::Serialize;
+
+use crate::{
+    args::{self, Cli, FAILED, Globals},
+    connect::Remote,
+    error::{Context, Error, Result},
+    output::{self, Format, Transcript, units::count},
+    signals::Stops,
+};
+
+/// Raised when a reader of earlier bundles could no longer read a new one.
+const FORMAT_VERSION: u32 = 1;
+const PARALLEL: usize = 4;
+
+/// Each file, and the command that writes it. Arguments are left out: Kubernetes can expand Secrets into them.
+const PARTS: [(&str, &str); 13] = [
+    ("why.txt", "why --no-replay"),
+    ("why.json", "why --no-replay -o json"),
+    ("processes.txt", "ps --no-arguments --tree -o wide"),
+    ("sockets.txt", "sockets"),
+    ("namespaces.txt", "ns"),
+    ("network.txt", "net"),
+    ("disk.txt", "disk"),
+    ("usage.txt", "top --once"),
+    ("pressure-cpu.txt", "logs --file /proc/pressure/cpu"),
+    ("pressure-memory.txt", "logs --file /proc/pressure/memory"),
+    ("pressure-io.txt", "logs --file /proc/pressure/io"),
+    ("kernel.log", "logs --kernel RECENT"),
+    ("kubelet.log", "logs --unit kubelet RECENT"),
+];
+
+#[derive(Args)]
+pub struct Bundle {
+    /// node/NAME
+    #[arg(value_name = "TARGET", value_parser = crate::target::node_name, required_unless_present = "local")]
+    target: Option<String>,
+    /// This machine, through a private agent, with no cluster
+    #[arg(long, conflicts_with = "target")]
+    local: bool,
+    /// The archive, which must not exist yet [default: nodescope-NODE-TIME.tar.gz]
+    #[arg(short, long, value_name = "FILE")]
+    write: Option<PathBuf>,
+    /// How far back the logs go; each has at most 10,000 lines
+    #[arg(long, value_name = "TIME", default_value = "1h", value_parser = args::duration)]
+    since: Duration,
+    /// Also take this systemd unit's journal; may be repeated
+    #[arg(long, value_name = "NAME", value_parser = unit)]
+    unit: Vec<String>,
+    /// How long one part may take
+    #[arg(long, value_name = "TIME", default_value = "1m", value_parser = args::duration)]
+    timeout: Duration,
+    /// How to print what the archive holds
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+}
+
+fn unit(name: &str) -> Result<String, &'static str> {
+    let plain = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "@._:-".contains(c));
+    plain.then(|| name.into()).ok_or("a unit's name has letters, digits and @._:-")
+}
+
+#[derive(Serialize)]
+struct Part {
+    file: String,
+    command: String,
+    complete: bool,
+    /// What the command printed beside its results: why it failed, or what it left out.
+    notices: String,
+    #[serde(skip)]
+    content: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Index {
+    format_version: u32,
+    client: &'static str,
+    node: Option<String>,
+    time: Timestamp,
+    parts: Vec<Part>,
+}
+
+impl Index {
+    fn write(&self, folder: &str, file: File) -> Result<()> {
+        let mut archive = tar::Builder::new(GzEncoder::new(file, Compression::default()));
+        let index = serde_json::to_string_pretty(self)? + "\n";
+        let parts = self.parts.iter().filter(|part| part.complete || !part.content.is_empty());
+        for (name, content) in
+            [("index.json", &index)].into_iter().chain(parts.map(|part| (&*part.file, &part.content)))
+        {
+            let mut header = tar::Header::new_gnu();
+            header.set_size(content.len() as u64);
+            header.set_mode(0o600);
+            header.set_mtime(self.time.as_second().unsigned_abs());
+            archive.append_data(&mut header, format!("{folder}/{name}"), content.as_bytes())?;
+        }
+        Ok(archive.into_inner()?.finish()?.flush()?)
+    }
+}
+
+impl Bundle {
+    async fn part(&self, file: String, command: &str, globals: &Globals) -> Part {
+        let target = self.target.as_ref().map_or("--local".into(), |node| format!("node/{node}"));
+        let recent = format!("--since {}s --tail 10000", self.since.as_secs());
+        let (command, transcript) =
+            (format!("nodescope {} {target}", command.replace("RECENT", &recent)), Transcript::default());
+        let run = async {
+            let parsed = Cli::try_parse_from(command.split(' ')).map_err(|error| Error::new(error.to_string()));
+            let status = async {
+                tokio::time::timeout(self.timeout, Box::pin(parsed?.command.run(globals)))
+                    .await
+                    .unwrap_or_else(|_| Err(Error::new("it took longer than --timeout")))
+            };
+            status.await.inspect_err(output::error).is_ok_and(|status| status < FAILED)
+        };
+        let complete = transcript.record(run).await;
+        Part { file, command, complete, notices: transcript.notices.text(), content: transcript.results.text() }
+    }
+
+    /// After a signal, the parts that are done.
+    async fn collect(&self, globals: &Globals) -> Result<Vec<Part>> {
+        let units = self.unit.iter().map(|unit| (format!("unit-{unit}.log"), format!("logs --unit={unit} RECENT")));
+        let wanted = PARTS.into_iter().map(|(file, command)| (file.into(), command.into())).chain(units);
+        let part = async |(file, command): (String, String)| self.part(file, &command, globals).await;
+        let mut stops = Stops::listen()?;
+        let mut parts: Vec<_> =
+            stream::iter(wanted).map(part).buffer_unordered(PARALLEL).take_until(stops.next()).collect().await;
+        parts.sort_by(|one, other| one.file.cmp(&other.file));
+        Ok(parts)
+    }
+
+    pub async fn run(self, globals: &Globals) -> Result<u8> {
+        let time = Timestamp::now();
+        let name =
+            format!("nodescope-{}-{}", self.target.as_deref().unwrap_or("local"), time.strftime("%Y%m%dT%H%M%SZ"));
+        let path = self.write.clone().unwrap_or_else(|| format!("{name}.tar.gz").into());
+        let remote = if self.local { None } else { Some(Remote::new(globals).await?) };
+        let file = output::open_private(File::options().write(true).create_new(true), &path).map_err(|error| {
+            let exists = error.kind() == io::ErrorKind::AlreadyExists;
+            Error { hint: exists.then(|| "name another file with -w".into()), ..error.into() }
+        });
+        let file = file.context(format_args!("cannot write {}", path.display()))?;
+        let written = async {
+            let parts = self.collect(&Globals { remote, ..globals.clone() }).await?;
+            if !parts.iter().any(|part| part.complete) {
+                let cause = parts.first().map_or("it was stopped", |part| first_error(&part.notices));
+                return Err(Error::new(format!("nothing could be collected: {cause}")).hint("see: nodescope doctor"));
+            }
+            let index =
+                Index { format_version: FORMAT_VERSION, client: VERSION, node: self.target.clone(), time, parts };
+            index.write(&name, file).context(format_args!("cannot write {}", path.display())).map(|()| index)
+        };
+        let index = written.await.inspect_err(|_| drop(std::fs::remove_file(&path)))?;
+        for part in index.parts.iter().filter(|part| !part.complete) {
+            output::warning(format_args!("{} is left out or cut short: {}", part.file, first_error(&part.notices)));
+        }
+        let complete = index.parts.iter().filter(|part| part.complete).count();
+        output::notice(format_args!("collected {complete} of {}", count(PARTS.len() + self.unit.len(), "part")));
+        match self.output {
+            Format::Json => {
+                output::print_json(&serde_json::json!({"file": path.to_string_lossy(), "parts": index.parts}))
+            }
+            Format::Text => output::print(format_args!("{}\n", output::text::escape(&path.to_string_lossy()))),
+        }
+        .map(|()| 0)
+    }
+}
+
+fn first_error(notices: &str) -> &str {
+    notices.lines().find_map(|line| line.strip_prefix("error: ")).unwrap_or("see index.json")
+}

@@ -1,0 +1,37 @@
+use nodescope_tests::{BUSYBOX, Lab, Undo};
+use serde_json::json;
+
+#[test]
+fn a_bundle_keeps_what_it_can_get_notes_the_rest_and_holds_no_secret() {
+    let lab = Lab::shared();
+    lab.kubectl("create secret generic db --from-literal PASSWORD=swordfish").ok();
+    let app = json!({"command": ["httpd", "-f", "-p", "8137", "-r", "$(PASSWORD)"], "envFrom": [{"secretRef": {"name": "db"}}]});
+    lab.create_pod("web", BUSYBOX, app, json!({}));
+    lab.ready("web");
+    nodescope_tests::wait_until("its listener", || lab.nodescope("sockets web").ok().contains(":8137"));
+    assert!(lab.nodescope("ps web").ok().contains("swordfish"));
+
+    let file = lab.nodescope("bundle node/node1").ok();
+    lab.script(&format!("mkdir out && tar xzf {file} -C out --strip-components 1")).ok();
+    let read = |name: &str| std::fs::read_to_string(lab.file("out").join(name)).unwrap();
+    for name in ["processes.txt", "sockets.txt", "network.txt", "disk.txt", "usage.txt"] {
+        assert!(read(name).contains(&format!("{}/web", lab.namespace)), "{name}: {}", read(name));
+    }
+    assert!(read("why.json").contains("\"findings\"") && read("why.txt").contains("node1"));
+    assert!(!lab.script(r"grep -r -e swordfish -e $'\e' out").succeeds());
+
+    let name = &lab.namespace;
+    let _remove = Undo::by(lab.kubectl("delete clusterrolebinding").arg(name));
+    lab.kubectl(&format!("create clusterrolebinding {name} --clusterrole nodescope-inspect --user {name}")).ok();
+    let as_inspector = |command: &str| lab.nodescope(&format!("{command} --as {name} --as-group developers"));
+    nodescope_tests::wait_until("the right", || as_inspector("ps node/node1").succeeds());
+    as_inspector("bundle node/node1 -w part.tgz").fails(0, "kernel.log is left out or cut short: cannot read the logs");
+    let index = lab.script("tar xzOf part.tgz --wildcards '*/index.json'").json();
+    let part = |file: &str| index["parts"].as_array().unwrap().iter().find(|part| part["file"] == file).unwrap();
+    assert_eq!((&index["formatVersion"], &part("processes.txt")["complete"]), (&json!(1), &json!(true)));
+    assert!(part("kernel.log")["notices"].as_str().unwrap().contains("you lack \"exec\""));
+
+    lab.nodescope(&format!("bundle node/node1 -w {file}")).fails(2, "name another file");
+    lab.nodescope("bundle node/absent -w none.tgz").fails(2, "nothing could be collected");
+    assert!(!lab.file("none.tgz").exists());
+}

@@ -1,0 +1,159 @@
+//! Many mixed calls at once, among faults. `make soak` runs the long form.
+
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Mutex,
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    },
+    thread,
+    time::Duration,
+};
+
+use nix::sys::signal::Signal;
+use nodescope_tests::{BUSYBOX, Lab, Outcome, Run, noise, wait_for, wait_until};
+use serde_json::json;
+
+const AGENT: &str = "$(pgrep -of '^/usr/bin/nodescope-agent serve')";
+
+fn setting(name: &str, default: usize) -> usize {
+    std::env::var(name).map_or(default, |value| value.parse().unwrap())
+}
+
+/// A call, and whether its outcome is what a success must look like.
+type Call = (Run, fn(&Outcome) -> bool);
+
+fn call(lab: &Lab, kind: u8) -> Call {
+    let run = |arguments: &str| lab.nodescope(&format!("--no-fallback {arguments}"));
+    let counted: fn(&Outcome) -> bool = |it| it.text().lines().count() == 20_000;
+    match kind % 10 {
+        0 => (run("shell node/node1 --no-stdin -- seq 20000"), counted),
+        1 => (run("shell steady --no-stdin -- seq 20000"), counted),
+        2 => (run("shell doomed --no-stdin -- sh -c 'sleep 0.2; seq 20000'"), counted),
+        3 => (run("shell steady --no-stdin -- sh -c 'sleep 1000 >/dev/null 2>&1 & exit 3'"), |_| false),
+        4 => (run("cp node/node1:/etc/hostname -"), |it| it.text() == "node1"),
+        5 => (run("capture steady -B 1Mi --no-names --duration 200ms -w -"), |it| it.stdout.starts_with(b"\n\r\r\n")),
+        6 => (run("ps node/node1 -o json"), |it| it.text().contains("nodescope-agent") && it.text().ends_with('}')),
+        7 => (run("sockets steady --numeric"), |it| it.text().starts_with("PROTO")),
+        8 => (run("logs steady"), |it| it.text() == "up"),
+        _ => (run("net doomed --window 0"), |it| it.text().contains("eth0")),
+    }
+}
+
+/// Makes the call that `number` stands for. One in eight clients is killed on the way, and one in eight is paused.
+fn make(lab: &Lab, number: usize) -> &'static str {
+    let [kind, fate, delay] = noise(number as u64 + 1, 3)[..] else { unreachable!() };
+    let (run, is_right) = call(lab, kind);
+    let running = run.spawn();
+    if fate % 8 < 2 {
+        // The point is to strike at any moment, so there is no condition to wait for.
+        let pause = || thread::sleep(Duration::from_millis(u64::from(delay) * 4));
+        pause();
+        running.signal(if fate % 8 == 0 { Signal::SIGKILL } else { Signal::SIGSTOP });
+        pause();
+        running.signal(Signal::SIGCONT);
+    }
+    let outcome = running.finish();
+    assert!(!outcome.stderr.contains("panicked"), "{}", outcome.stderr);
+    match outcome.status {
+        0 => assert!(is_right(&outcome), "call {number} reported a success that it did not have: {}", outcome.stderr),
+        3 | 137 => {}
+        _ => assert!(
+            outcome.stderr.contains("error") || outcome.status > 128,
+            "call {number} failed without a word: {}",
+            outcome.status
+        ),
+    }
+    match outcome.status {
+        0 | 3 => "succeeded",
+        137 => "killed",
+        _ => "failed",
+    }
+}
+
+fn create(lab: &Lab, pod: &str) {
+    lab.create_pod(
+        pod,
+        BUSYBOX,
+        json!({"command": ["sh", "-c", "echo up; exec sleep 100000"]}),
+        json!({"terminationGracePeriodSeconds": 1}),
+    );
+}
+
+/// Each daemon is started again by its supervisor.
+fn strike(lab: &Lab, round: usize) {
+    let kill = |process: &str| drop(lab.on_node(1, &format!("kill -KILL {process}")).run());
+    match round % 5 {
+        0 => {
+            lab.kubectl("delete pod doomed --ignore-not-found").ok();
+            create(lab, "doomed");
+        }
+        1 => kill("$(pgrep -ox containerd)"),
+        2 => kill(AGENT),
+        3 => kill("$(pgrep -ox kubelet)"),
+        _ => drop(lab.tool("control bash -c 'kill -KILL $(pgrep -ox kube-apiserver)'").run()),
+    }
+    wait_until("the cluster to recover", || lab.nodescope("shell steady --no-fallback -- true").succeeds());
+    if round % 5 == 2 {
+        // A new pod, or the kubelet would wait longer before each restart.
+        lab.kubectl(&format!("-n nodescope delete pod {}", lab.agent_pod(1))).ok();
+    }
+}
+
+/// What a leak would raise: the agent's descriptors and threads, and the node's sessions.
+fn holdings(lab: &Lab) -> String {
+    let script = format!(
+        "cd /proc/{AGENT}; echo $(ls fd | wc -l) descriptors, $(ls task | wc -l) threads, \\
+         $(pgrep -cf '^sleep 1000$|nodescope-agent (keep|copy)|/launcher|^seq 20000') processes, \\
+         $(find /sys/fs/cgroup -name 'nodescope-session-*' | wc -l) cgroups, $(grep -c nodescope /proc/1/mountinfo) mounts"
+    );
+    lab.on_node(1, &script).run().text()
+}
+
+fn is_within(now: &str, before: &str) -> bool {
+    let numbers = |text: &str| Vec::from_iter(text.split(' ').filter_map(|word| word.parse::<u32>().ok()));
+    numbers(now).len() == 5 && numbers(now).iter().zip(numbers(before)).all(|(now, before)| *now <= before)
+}
+
+#[test]
+fn calls_among_faults_never_lie_and_leave_nothing() {
+    let (calls, at_once) = (setting("LAB_SOAK_CALLS", 120), setting("LAB_SOAK_AT_ONCE", 10));
+    let lab = Lab::exclusive();
+    for pod in ["steady", "doomed"] {
+        create(&lab, pod);
+    }
+    lab.ready("steady");
+    lab.nodescope("ps steady").ok();
+    let before = holdings(&lab);
+
+    // The short form leaves the kubelet and the API server alone, and both end with calls that no restart tidies up after.
+    let rounds = if calls >= 1000 { 10 } else { 3 };
+    let (next, striking, tally) = (AtomicUsize::new(0), AtomicBool::new(true), Mutex::new(BTreeMap::new()));
+    let client = || {
+        while let Ok(number) = next.fetch_update(Relaxed, Relaxed, |number| {
+            (number < if striking.load(Relaxed) { calls * 3 / 4 } else { calls }).then_some(number + 1)
+        }) {
+            let outcome = make(&lab, number);
+            *tally.lock().unwrap().entry(outcome).or_insert(0) += 1;
+        }
+    };
+    thread::scope(|scope| {
+        (0..at_once).for_each(|_| drop(scope.spawn(client)));
+        for round in 0..rounds {
+            wait_until("more calls", || next.load(Relaxed) > round * calls * 3 / 4 / rounds);
+            strike(&lab, round);
+        }
+    });
+    wait_until("the last agent", || lab.nodescope("shell steady --no-fallback -- true").succeeds());
+    striking.store(false, Relaxed);
+    thread::scope(|scope| (0..at_once).for_each(|_| drop(scope.spawn(client))));
+
+    let tally = tally.into_inner().unwrap();
+    assert!(tally.get("succeeded") > Some(&(calls / 10)), "{tally:?}");
+    let after = wait_for(&format!("no more than {before}"), || {
+        Some(holdings(&lab)).inspect(|now| println!("{now}")).filter(|now| is_within(now, &before))
+    });
+    lab.kubectl("delete pods --all --timeout 100s").ok();
+    let memory = lab.on_node(1, &format!("grep -E 'VmRSS|VmHWM' /proc/{AGENT}/status")).ok();
+    println!("{tally:?}\nbefore: {before}\nafter: {after}\n{memory}");
+}
