@@ -36,7 +36,8 @@ fn call(lab: &Lab, kind: u8) -> Call {
         6 => (run("ps node/node1 -o json"), |it| it.text().contains("nodescope-agent") && it.text().ends_with('}')),
         7 => (run("sockets steady --numeric"), |it| it.text().starts_with("PROTO")),
         8 => (run("logs steady"), |it| it.text() == "up"),
-        _ => (run("net doomed --window 0"), |it| it.text().contains("eth0")),
+        // A pod that is coming or going may have no interface but loopback.
+        _ => (run("net doomed --window 0"), |it| it.text().contains("/doomed on node") && it.text().contains("\nlo ")),
     }
 }
 
@@ -56,7 +57,7 @@ fn make(lab: &Lab, number: usize) -> &'static str {
     let outcome = running.finish();
     assert!(!outcome.stderr.contains("panicked"), "{}", outcome.stderr);
     match outcome.status {
-        0 => assert!(is_right(&outcome), "call {number} reported a success that it did not have: {}", outcome.stderr),
+        0 => assert!(is_right(&outcome), "call {number} did not succeed as it said: {:.2000}", outcome.text()),
         3 | 137 => {}
         _ => assert!(
             outcome.stderr.contains("error") || outcome.status > 128,
