@@ -12,11 +12,11 @@ use crate::{
     cluster::Cluster,
     connect::PARALLEL,
     error::{Context, Kind, Result},
+    objects::Fields,
     output::{self, Cell, Failure, Format, List, Table, units},
     pods::{
-        self, PodRef, items,
+        self, PodRef,
         marks::{CREATED_BY, PURPOSE, Purpose},
-        text,
     },
 };
 
@@ -61,7 +61,7 @@ struct Item {
 async fn marked_pods(cluster: &Cluster) -> Result<Vec<Value>> {
     let list = async |scope: &str| -> Result<Vec<Value>> {
         let list = pods::get(cluster, &format!("/api/v1{scope}/pods?labelSelector={PURPOSE}")).await?;
-        Ok(items(&list["items"]).into())
+        Ok(list["items"].items().into())
     };
     if cluster.all_namespaces {
         return list("").await;
@@ -100,8 +100,8 @@ fn table(items: &[Item]) -> Table {
 
 impl Cleanup {
     async fn handle(&self, cluster: &Cluster, user: &str, pod: &Value, purpose: Purpose) -> Result<Item, Failure> {
-        let (reference, node) = (PodRef::of(pod), text(&pod["spec"]["nodeName"]).to_owned());
-        let (phase, created_by) = (text(&pod["status"]["phase"]), text(&pod["metadata"]["annotations"][CREATED_BY]));
+        let (reference, node) = (PodRef::of(pod), pod["spec"]["nodeName"].text().to_owned());
+        let (phase, created_by) = (pod["status"]["phase"].text(), pod["metadata"]["annotations"][CREATED_BY].text());
         let removable =
             matches!(phase, "Succeeded" | "Failed") || !self.finished && (self.all_users || created_by == user);
         let action = match (removable, self.dry_run) {
@@ -121,7 +121,7 @@ impl Cleanup {
             purpose,
             phase: phase.into(),
             created_by: created_by.into(),
-            created_at: text(&pod["metadata"]["creationTimestamp"]).parse().ok(),
+            created_at: pod["metadata"]["creationTimestamp"].text().parse().ok(),
             action,
         })
     }

@@ -5,10 +5,11 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::time::timeout;
 
-use super::{get, items, text};
+use super::get;
 use crate::{
     cluster::Cluster,
     error::{Error, Kind, Result},
+    objects::Fields,
 };
 
 /// A node stays Ready for most of a minute after its kubelet stops, so the kubelet is asked as well.
@@ -21,10 +22,10 @@ fn no_pod_can_start(node: &str, cause: &str) -> Error {
 
 /// A node that is NotReady only for its network plugin still starts pods on the host network.
 fn obstacle(node: &Value) -> Option<&'static str> {
-    let ready = items(&node["status"]["conditions"]).iter().find(|condition| condition["type"] == "Ready")?;
-    match text(&ready["status"]) {
+    let ready = node["status"]["conditions"].items().iter().find(|condition| condition["type"] == "Ready")?;
+    match ready["status"].text() {
         "Unknown" => Some("its kubelet has stopped reporting"),
-        "False" if text(&ready["message"]).contains("container runtime is down") => {
+        "False" if ready["message"].text().contains("container runtime is down") => {
             Some("its container runtime is down")
         }
         _ => None,

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use super::text;
+use crate::objects::Fields;
 
 /// The label that says what a pod is for.
 pub const PURPOSE: &str = "nodescope.io/purpose";
@@ -45,6 +45,6 @@ impl Purpose {
         let metadata = &pod["metadata"];
         let mut all = [Self::NodeDebugger, Self::Copy, Self::OnDemandAgent].into_iter();
         all.find(|purpose| metadata["labels"][PURPOSE] == purpose.name())
-            .filter(|_| metadata["annotations"][MADE_AS] == text(&metadata["name"]))
+            .filter(|_| metadata["annotations"][MADE_AS] == metadata["name"].text())
     }
 }

@@ -18,20 +18,11 @@ use serde_json::{Value, json};
 use crate::{
     cluster::{self, Cluster},
     error::{Error, Kind, Result},
+    objects::Fields,
 };
 
-/// A string in an object, or "" if it is not there.
-pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-/// A list in an object, which is empty if it is not there.
-pub fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
-
 pub fn named<'a>(list: &'a Value, name: &str) -> Option<&'a Value> {
-    items(list).iter().find(|item| item["name"] == name)
+    list.items().iter().find(|item| item["name"] == name)
 }
 
 /// Appends to a list, which need not exist yet.
@@ -88,7 +79,7 @@ impl Write {
 }
 
 pub async fn create(cluster: &Cluster, pod: &Value, write: Write) -> Result<Value> {
-    let path = format!("/api/v1/namespaces/{}/pods?{}", text(&pod["metadata"]["namespace"]), write.query());
+    let path = format!("/api/v1/namespaces/{}/pods?{}", pod.namespace(), write.query());
     call(cluster, Method::POST, &path, Some(pod)).await
 }
 
@@ -108,7 +99,7 @@ impl fmt::Display for PodRef {
 
 impl PodRef {
     pub fn of(pod: &Value) -> Self {
-        let field = |key: &str| text(&pod["metadata"][key]).to_owned();
+        let field = |key: &str| pod["metadata"][key].text().to_owned();
         Self { namespace: field("namespace"), name: field("name"), uid: field("uid") }
     }
 

@@ -28,11 +28,12 @@ use tokio_tungstenite::{
     tungstenite::{Message, protocol::Role},
 };
 
-use super::{PodRef, items, text};
+use super::PodRef;
 use crate::{
     cluster::Cluster,
     connect,
     error::{Error, Kind, Result},
+    objects::Fields,
     output::Stream,
 };
 
@@ -179,8 +180,8 @@ fn exit_status(status: &[u8]) -> Result<u8> {
     if status["status"] == "Success" {
         return Ok(0);
     }
-    let code = items(&status["details"]["causes"]).iter().find(|cause| cause["reason"] == "ExitCode");
-    code.and_then(|cause| text(&cause["message"]).parse().ok()).ok_or_else(|| Error::new(text(&status["message"])))
+    let code = status["details"]["causes"].items().iter().find(|cause| cause["reason"] == "ExitCode");
+    code.and_then(|cause| cause["message"].text().parse().ok()).ok_or_else(|| Error::new(status["message"].text()))
 }
 
 impl Output {

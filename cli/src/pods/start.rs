@@ -7,11 +7,12 @@ use std::{
 
 use serde_json::Value;
 
-use super::{PodRef, get, items, named, text};
+use super::{PodRef, get, named};
 use crate::{
     args::SESSION_FAILED,
     cluster::Cluster,
     error::{Error, Result},
+    objects::Fields,
     output,
 };
 
@@ -50,8 +51,8 @@ pub struct End {
 
 impl End {
     fn of(terminated: &Value) -> Self {
-        let message = text(&terminated["message"]);
-        let start_error = matches!(text(&terminated["reason"]), "StartError" | "ContainerCannotRun");
+        let message = terminated["message"].text();
+        let start_error = matches!(terminated["reason"].text(), "StartError" | "ContainerCannotRun");
         let status = match terminated["exitCode"].as_u64().and_then(|code| u8::try_from(code).ok()) {
             Some(code) if !start_error => code,
             _ if message.contains("exec") && message.contains("permission denied") => 126,
@@ -63,12 +64,12 @@ impl End {
 }
 
 fn in_words(state: &Value) -> String {
-    let parts = [text(&state["reason"]), text(&state["message"])];
+    let parts = [state["reason"].text(), state["message"].text()];
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ")
 }
 
 fn obstacle(waiting: &Value) -> Option<Obstacle> {
-    match text(&waiting["reason"]) {
+    match waiting["reason"].text() {
         "ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName" => Some(Obstacle::Image),
         "CreateContainerConfigError" | "CreateContainerError" | "RunContainerError" | "CrashLoopBackOff" => {
             Some(Obstacle::Other)
@@ -95,17 +96,17 @@ pub fn state(pod: &Value, container: &str) -> State {
         return State::Stuck { cause: in_words(waiting), obstacle };
     }
     let waits_for_init = named(&pod["spec"]["ephemeralContainers"], container).is_none();
-    for init in items(&status["initContainerStatuses"]).iter().filter(|_| waits_for_init) {
+    for init in status["initContainerStatuses"].items().iter().filter(|_| waits_for_init) {
         let (waiting, end) = (&init["state"]["waiting"], &init["state"]["terminated"]);
         let cause = match end["exitCode"].as_i64() {
             Some(code) if code != 0 => format!("exited with status {code}"),
             _ if obstacle(waiting).is_some() => format!("is waiting ({})", in_words(waiting)),
             _ => continue,
         };
-        let cause = format!("init container {} {cause}", text(&init["name"]));
+        let cause = format!("init container {} {cause}", init["name"].text());
         return State::Stuck { cause, obstacle: Obstacle::InitContainer };
     }
-    match text(&status["phase"]) {
+    match status["phase"].text() {
         "Failed" | "Succeeded" if status["reason"].is_string() => {
             return State::Stuck {
                 cause: format!("the kubelet says {}", in_words(status)),
@@ -115,7 +116,7 @@ pub fn state(pod: &Value, container: &str) -> State {
         "Failed" | "Succeeded" => return State::Stuck { cause: "the pod has ended".into(), obstacle: Obstacle::Other },
         _ => {}
     }
-    let mut conditions = items(&status["conditions"]).iter();
+    let mut conditions = status["conditions"].items().iter();
     let unscheduled =
         conditions.find(|condition| condition["type"] == "PodScheduled" && condition["status"] == "False");
     let cause = Some(in_words(unscheduled.unwrap_or(waiting))).filter(|cause| !cause.is_empty());
@@ -130,7 +131,7 @@ async fn telling_events(cluster: &Cluster, pod: &PodRef, container: &str) -> Vec
         Some(field) => field.ends_with(&format!("{{{container}}}")) && event["reason"] == "Pulling",
         None => event["type"] == "Warning" && event["reason"] != "FailedScheduling",
     };
-    items(&events["items"]).iter().filter(telling).map(in_words).collect()
+    events["items"].items().iter().filter(telling).map(in_words).collect()
 }
 
 async fn pause(since: Instant) {

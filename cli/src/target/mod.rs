@@ -1,5 +1,6 @@
 //! From the targets on a command line to nodes, pods and containers.
 
+pub mod addresses;
 mod name;
 pub mod pod;
 mod resolve;

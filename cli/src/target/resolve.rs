@@ -157,11 +157,8 @@ impl Selection {
     fn add_pods(&self, resolved: &mut Resolved, pods: &[Pod], need: Need) {
         let container = self.container.as_deref();
         // Finished pods linger in a set, and are no failure of it.
-        let finished = |pod: &&Pod| {
-            matches!(pod.status.as_ref().and_then(|status| status.phase.as_deref()), Some("Succeeded" | "Failed"))
-        };
-        let all_finished = pods.iter().all(|pod| finished(&pod));
-        for pod in pods.iter().filter(|pod| all_finished || !finished(pod)) {
+        let all_finished = pods.iter().all(pod::has_finished);
+        for pod in pods.iter().filter(|pod| all_finished || !pod::has_finished(pod)) {
             match pod::running_target(pod, container, need) {
                 Ok(target) if resolved.targets.contains(&target) => {}
                 Ok(target) => resolved.targets.push(target),

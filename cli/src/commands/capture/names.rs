@@ -11,37 +11,29 @@ use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
 
 use super::watch::{Change, Watch};
-use crate::cluster::Cluster;
+use crate::{cluster::Cluster, target::addresses};
 
 /// For a caller who may list and not watch. Listing a whole cluster is heavy.
 const POLL: Duration = Duration::from_secs(60);
 
 pub type Name = (IpAddr, String);
 
-fn named<'a>(addresses: impl Iterator<Item = &'a String>, name: String) -> Vec<Name> {
-    addresses.filter_map(|address| Some((address.parse().ok()?, name.clone()))).collect()
+fn named(addresses: impl Iterator<Item = IpAddr>, name: &str) -> Vec<Name> {
+    addresses.map(|address| (address, name.into())).collect()
 }
 
 // The names are written as in DNS, because Wireshark and hosts files take no slashes.
 fn of_pod(pod: &Pod) -> Vec<Name> {
-    // The address of a pod on the host's network is the node's, and that of a finished pod is given out again.
-    let own_network = pod.spec.as_ref().is_some_and(|spec| spec.host_network != Some(true));
-    let status = pod
-        .status
-        .iter()
-        .filter(|status| own_network && !matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")));
-    let addresses = status.flat_map(|status| status.pod_ips.iter().flatten()).map(|address| &address.ip);
-    named(addresses, format!("{}.{}.pod", pod.name_any(), pod.namespace().unwrap_or_default()))
+    named(addresses::of_pod(pod), &format!("{}.{}.pod", pod.name_any(), pod.namespace().unwrap_or_default()))
 }
 
 fn of_service(service: &Service) -> Vec<Name> {
-    let addresses = service.spec.iter().flat_map(|spec| spec.cluster_ips.iter().flatten());
-    named(addresses, format!("{}.{}.svc", service.name_any(), service.namespace().unwrap_or_default()))
+    let name = format!("{}.{}.svc", service.name_any(), service.namespace().unwrap_or_default());
+    named(addresses::of_service(service), &name)
 }
 
 fn of_node(node: &Node) -> Vec<Name> {
-    let addresses = node.status.iter().flat_map(|status| status.addresses.iter().flatten());
-    named(addresses.map(|address| &address.address), format!("{}.node", node.name_any()))
+    named(addresses::of_node(node), &format!("{}.node", node.name_any()))
 }
 
 /// Lists through the first of `apis` that allows it, and goes on in the background.

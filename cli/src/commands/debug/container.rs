@@ -11,7 +11,8 @@ use super::{
 };
 use crate::{
     error::Result,
-    pods::{items, push, unset},
+    objects::Fields,
+    pods::{push, unset},
 };
 
 const LINGER: &str = r#"(exec "$@"); status=$?; sleep 1 2>/dev/null; exit $status"#;
@@ -129,7 +130,7 @@ impl Planner<'_> {
         match choice.launch {
             Launch::Direct => {}
             Launch::Lingering => {
-                let own = items(&container["command"]).to_vec();
+                let own = container["command"].items().to_vec();
                 let own = if own.is_empty() { vec!["sh".into()] } else { own };
                 container["command"] =
                     ["sh", "-c", LINGER, "nodescope"].map(Value::from).into_iter().chain(own).collect();

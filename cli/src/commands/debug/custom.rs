@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::subjects::documents;
 use crate::{
     error::{Context, Error, Result},
-    pods::items,
+    objects::Fields,
 };
 
 const FORBIDDEN: [(&str, &str); 5] = [
@@ -74,7 +74,7 @@ pub fn merge(base: &mut Value, patch: &Value) {
     }
     for (field, change) in changes.iter().filter(|(_, change)| !change.is_null()) {
         match merge_key(field).zip(change.as_array()) {
-            Some((key, change)) => base[field] = merge_lists(items(&base[field]), change, key).into(),
+            Some((key, change)) => base[field] = merge_lists(base[field].items(), change, key).into(),
             None => merge(&mut base[field], change),
         }
     }

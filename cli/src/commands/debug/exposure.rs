@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 
 use crate::{
     cluster::Cluster,
-    pods::{self, items, text},
+    objects::Fields,
+    pods::{self},
 };
 
 const TRAFFIC: &str = "will send the copy live traffic";
@@ -32,12 +33,12 @@ fn selects(selector: &Value, plain: bool, labels: &BTreeMap<String, String>) -> 
 pub async fn warnings(cluster: &Cluster, copy: &Value) -> Vec<String> {
     let labels = serde_json::from_value(copy["metadata"]["labels"].clone()).unwrap_or_default();
     let check = async |(group, kind, effect): (&str, &str, &str)| -> Vec<String> {
-        match pods::get(cluster, &format!("{group}/namespaces/{}/{kind}s", text(&copy["metadata"]["namespace"]))).await
-        {
-            Ok(list) => items(&list["items"])
+        match pods::get(cluster, &format!("{group}/namespaces/{}/{kind}s", copy.namespace())).await {
+            Ok(list) => list["items"]
+                .items()
                 .iter()
                 .filter(|owner| selects(&owner["spec"]["selector"], group == "/api/v1", &labels))
-                .map(|owner| format!("with --keep-labels, {kind} {} {effect}", text(&owner["metadata"]["name"])))
+                .map(|owner| format!("with --keep-labels, {kind} {} {effect}", owner.name()))
                 .collect(),
             Err(_) => vec![format!("with --keep-labels, any {kind} that selects it {effect}; they cannot be listed")],
         }

@@ -22,11 +22,12 @@ use crate::{
         call::{self, Call, Requests},
     },
     error::{Error, Result},
+    objects::Fields,
     output::{Pump, Stream},
     pods::{
         PodRef,
         remote_command::{self, Input, Output, Outputs, Request},
-        text, unset,
+        unset,
     },
 };
 
@@ -135,13 +136,13 @@ fn run_start(target: &v1::Target, command: &[String]) -> RunStart {
 
 impl Held<'_> {
     async fn exec(&self, command: &[String], stdin: bool, outputs: Outputs) -> Result<(Input, Output)> {
-        let container = text(&self.container["name"]);
+        let container = self.container["name"].text();
         Request { pod: self.pod, container, command: Some(command), stdin, outputs }.open(self.cluster).await
     }
 
     /// This also proves that the way works, before the user's command depends on it.
     pub async fn lease(&self) -> Result<Lease> {
-        let command = ["sh", "-c", LEASE, "nodescope-lease", text(&self.container["command"][4])].map(String::from);
+        let command = ["sh", "-c", LEASE, "nodescope-lease", self.container["command"][4].text()].map(String::from);
         let take = async {
             let mut lease = match &self.way {
                 Way::Agent(channel, target) => {

@@ -4,7 +4,8 @@ use serde_json::Value;
 
 use crate::{
     error::{Error, Kind, Result},
-    pods::{items, named, push, text},
+    objects::Fields,
+    pods::{named, push},
 };
 
 const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
@@ -12,11 +13,11 @@ const CONTAINER_LISTS: [&str; 3] = ["containers", "initContainers", "ephemeralCo
 const STATUS_LISTS: [&str; 3] = ["containerStatuses", "initContainerStatuses", "ephemeralContainerStatuses"];
 
 pub fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
-    CONTAINER_LISTS.iter().flat_map(|list| items(&pod["spec"][list]))
+    CONTAINER_LISTS.iter().flat_map(|list| pod["spec"][list].items())
 }
 
 pub fn no_such_container(pod: &Value, name: &str) -> Error {
-    let names: Vec<_> = containers(pod).map(|container| text(&container["name"])).collect();
+    let names: Vec<_> = containers(pod).map(|container| container["name"].text()).collect();
     Error::new(format!("it has no container {name:?}"))
         .kind(Kind::NotFound)
         .hint(format!("its containers: {}", names.join(", ")))
@@ -34,10 +35,10 @@ impl<'a> Source<'a> {
         let by_name = |name: &str| containers(pod).find(|container| container["name"] == name);
         let spec = match name {
             Some(name) => by_name(name).ok_or_else(|| no_such_container(pod, name))?,
-            None => by_name(text(&pod["metadata"]["annotations"][DEFAULT_CONTAINER]))
+            None => by_name(pod["metadata"]["annotations"][DEFAULT_CONTAINER].text())
                 .unwrap_or(&pod["spec"]["containers"][0]),
         };
-        let status = STATUS_LISTS.iter().find_map(|list| named(&pod["status"][list], text(&spec["name"])));
+        let status = STATUS_LISTS.iter().find_map(|list| named(&pod["status"][list], spec["name"].text()));
         Ok(Self { spec, status: status.unwrap_or(&Value::Null) })
     }
 
@@ -52,22 +53,22 @@ impl<'a> Source<'a> {
 
     /// Variables stay references, so no Secret is read. Returns a note for each mount that is left out.
     pub fn pass_on_surroundings(&self, container: &mut Value, ephemeral: bool) -> Vec<String> {
-        for mut variable in items(&self.spec["env"]).iter().cloned() {
+        for mut variable in self.spec["env"].items().iter().cloned() {
             // Otherwise it would tell of the debug container's resources.
             if let Some(reference) = variable.pointer_mut("/valueFrom/resourceFieldRef")
-                && text(&reference["containerName"]).is_empty()
+                && reference["containerName"].text().is_empty()
             {
                 reference["containerName"] = self.spec["name"].clone();
             }
             push(&mut container["env"], variable);
         }
-        items(&self.spec["envFrom"]).iter().for_each(|source| push(&mut container["envFrom"], source.clone()));
+        self.spec["envFrom"].items().iter().for_each(|source| push(&mut container["envFrom"], source.clone()));
         let mut notes = Vec::new();
-        for mount in items(&self.spec["volumeMounts"]) {
-            if ephemeral && ["subPath", "subPathExpr"].iter().any(|field| !text(&mount[field]).is_empty()) {
+        for mount in self.spec["volumeMounts"].items() {
+            if ephemeral && ["subPath", "subPathExpr"].iter().any(|field| !mount[field].text().is_empty()) {
                 notes.push(format!(
                     "{} is not mounted: an ephemeral container cannot have a subPath",
-                    text(&mount["mountPath"])
+                    mount["mountPath"].text()
                 ));
             } else {
                 let mut mount = mount.clone();

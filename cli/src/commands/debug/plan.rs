@@ -12,7 +12,8 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    pods::{PodRef, items, marks::Purpose, named, push, random_name, text, unset},
+    objects::Fields,
+    pods::{PodRef, marks::Purpose, named, push, random_name, unset},
 };
 
 /// For a pod that is to be removed, in case this program is killed first.
@@ -112,9 +113,9 @@ impl Planner<'_> {
             ("--deadline", options.deadline.is_some()),
             ("--priority-class", options.priority_class.is_some()),
         ];
-        let copy = format!("debug a copy: add --copy-to {}-debug", text(&pod["metadata"]["name"]));
+        let copy = format!("debug a copy: add --copy-to {}-debug", pod.name());
         refuse(&flags, "does not apply to an ephemeral container", &copy)?;
-        let obstacle = match text(&pod["status"]["phase"]) {
+        let obstacle = match pod["status"]["phase"].text() {
             "Succeeded" | "Failed" => Some("it has finished"),
             _ if pod["metadata"]["deletionTimestamp"].is_string() => Some("it is being deleted"),
             _ if pod["metadata"]["annotations"]["kubernetes.io/config.mirror"].is_string() => {
@@ -125,7 +126,7 @@ impl Planner<'_> {
         };
         let lacks_sandbox =
             |condition: &Value| condition["type"] == "PodReadyToStartContainers" && condition["status"] == "False";
-        if obstacle.is_none() && items(&pod["status"]["conditions"]).iter().any(lacks_sandbox) {
+        if obstacle.is_none() && pod["status"]["conditions"].items().iter().any(lacks_sandbox) {
             let PodRef { namespace, name, .. } = PodRef::of(pod);
             return Err(Error::new("it has no sandbox yet, so an ephemeral container could only wait")
                 .hint(format!("try again once it has started, or see: nodescope -n {namespace} why {name}")));
@@ -236,7 +237,7 @@ impl Planner<'_> {
             for container in each(&mut spec, list) {
                 probes.iter().filter(|(_, kept)| !on(*kept) && !legacy).for_each(|(probe, _)| unset(container, probe));
                 if let Some((_, image)) =
-                    image_for(text(&container["name"])).or(image_for("*").filter(|_| list == "containers"))
+                    image_for(container["name"].text()).or(image_for("*").filter(|_| list == "containers"))
                 {
                     container["image"] = image.as_str().into();
                     if let Some(policy) = &options.image_pull_policy {
@@ -276,7 +277,7 @@ impl Planner<'_> {
         };
         let (mut container, mut warnings) = (Value::Null, Vec::new());
         if !self.options.only_sets_images() {
-            let place = items(&pod["spec"][list]).iter().position(|container| container["name"] == choice.name);
+            let place = pod["spec"][list].items().iter().position(|container| container["name"] == choice.name);
             (container, warnings) = self.container(place.map(|index| &pod["spec"][list][index]), choice)?;
             match place {
                 Some(index) => pod["spec"][list][index] = container.clone(),

@@ -3,7 +3,10 @@
 use clap::ValueEnum;
 use serde_json::{Value, json};
 
-use crate::pods::{items, push, unset};
+use crate::{
+    objects::Fields,
+    pods::{push, unset},
+};
 
 /// For a pod that must not run as root and names no user. It is `nonroot` in distroless images.
 const SOME_USER: u64 = 65532;
@@ -46,7 +49,7 @@ impl Profile {
         let mut add = |capabilities: &[&str]| {
             let added = &mut container["securityContext"]["capabilities"]["add"];
             for capability in capabilities {
-                if !items(added).contains(&json!(capability)) {
+                if !added.items().contains(&json!(capability)) {
                     push(added, json!(capability));
                 }
             }

@@ -16,11 +16,11 @@ use crate::{
     args::SESSION_FAILED,
     connect::Remote,
     error::{Context, Error, Result},
+    objects::Fields,
     output,
     pods::{
-        PodRef, Write, items, kubelet,
+        PodRef, Write, kubelet,
         start::{self, End, Obstacle, State, Wait},
-        text,
     },
 };
 
@@ -38,12 +38,12 @@ fn container<'a>(pod: &'a Value, name: &str) -> &'a Value {
 
 /// The ephemeral containers that are running, oldest first.
 pub fn running_debuggers(pod: &Value) -> Vec<&str> {
-    let names = items(&pod["spec"]["ephemeralContainers"]).iter().map(|container| text(&container["name"]));
+    let names = pod["spec"]["ephemeralContainers"].items().iter().map(|container| container["name"].text());
     let mut running: Vec<_> = names.filter(|name| start::state(pod, name) == State::Running).collect();
     // A patch may put a new container anywhere in the list.
     running.sort_by_key(|name| {
-        let status = items(&pod["status"]["ephemeralContainerStatuses"]).iter().find(|status| status["name"] == *name);
-        status.map(|status| text(&status["state"]["running"]["startedAt"]))
+        let status = pod["status"]["ephemeralContainerStatuses"].items().iter().find(|status| status["name"] == *name);
+        status.map(|status| status["state"]["running"]["startedAt"].text())
     });
     running
 }
@@ -130,7 +130,7 @@ impl Debugger<'_> {
         let Planner { options, session, .. } = self.planner;
         let (object, cluster) = (self.planner.original(), &self.remote.cluster);
         let (pod, container) = (&PodRef::of(object), container(object, name));
-        options.say(format_args!("joining container {name} of {pod}, which runs {}", text(&container["image"])));
+        options.say(format_args!("joining container {name} of {pod}, which runs {}", container["image"].text()));
         for flag in options.shaping_flags(container) {
             output::warning(format_args!("{flag} has no effect on a container that runs already"));
         }
@@ -195,7 +195,7 @@ impl Debugger<'_> {
             exposure::warnings(cluster, &plan.pod).await.iter().for_each(output::warning);
         }
         if !planner.session.attach {
-            let all = items(&plan.pod["spec"]["containers"]).iter().map(|container| text(&container["name"]));
+            let all = plan.pod["spec"]["containers"].items().iter().map(|container| container["name"].text());
             let names: Vec<_> = if plan.container.is_null() { all.collect() } else { vec![choice.name] };
             return self.leave_running(&self.create(choice).await?, &names).await;
         }

@@ -16,7 +16,8 @@ use super::{
 use crate::{
     connect,
     error::{Context, Error, Result},
-    pods::{PodRef, text},
+    objects::Fields,
+    pods::PodRef,
 };
 
 impl Debugger<'_> {
@@ -50,8 +51,8 @@ impl Debugger<'_> {
 
     async fn check_agent_rights(&self, pod: &Value) -> Result<()> {
         let (PodRef { namespace, name, .. }, spec) = (PodRef::of(pod), &pod["spec"]);
-        let node = text(&spec["nodeName"]);
-        if ["gvisor", "runsc", "kata"].iter().any(|sandbox| text(&spec["runtimeClassName"]).contains(sandbox)) {
+        let node = spec["nodeName"].text();
+        if ["gvisor", "runsc", "kata"].iter().any(|sandbox| spec["runtimeClassName"].text().contains(sandbox)) {
             return Err(Error::new("the pod's runtime is a sandbox"));
         }
         let shares_node = ["hostNetwork", "hostPID", "hostIPC"].iter().any(|namespace| spec[namespace] == true);
@@ -69,7 +70,7 @@ impl Debugger<'_> {
     /// Fails unless an agent will run a command in this pod, as far as can be told before the container exists.
     async fn check_agent(&self, pod: &Value) -> Result<()> {
         self.check_agent_rights(pod).await?;
-        match text(&pod["spec"]["nodeName"]) {
+        match pod["spec"]["nodeName"].text() {
             "" if self.remote.agents.all().await?.is_empty() => Err(Error::new("no agent is installed")),
             "" => Ok(()),
             node => self.remote.installed_stream(node).await.map(drop),
@@ -112,7 +113,7 @@ impl Debugger<'_> {
     pub async fn way(&self, pod: &Value, container: &str) -> Result<Way> {
         let by_agent = async {
             self.check_agent_rights(pod).await?;
-            let channel = connect::channel(self.remote.installed_stream(text(&pod["spec"]["nodeName"])).await?).await?;
+            let channel = connect::channel(self.remote.installed_stream(pod["spec"]["nodeName"].text()).await?).await?;
             let PodRef { namespace, name, uid } = PodRef::of(pod);
             Ok(Way::Agent(channel, PodTarget { namespace, name, uid, container: container.into() }.into()))
         };

@@ -17,8 +17,9 @@ use super::Debug;
 use crate::{
     cluster::Cluster,
     error::{Context, Error, Result},
+    objects::Fields,
     output::units::count,
-    pods::{PodRef, items, text},
+    pods::PodRef,
     target::{self, TargetName},
 };
 
@@ -64,11 +65,11 @@ pub fn documents(path: &Path) -> Result<Vec<Value>> {
 }
 
 fn named_in(object: &Value, found: &mut Vec<Named>) -> Result<()> {
-    let (kind, metadata) = (text(&object["kind"]), &object["metadata"]);
+    let (kind, metadata) = (object["kind"].text(), &object["metadata"]);
     if kind.ends_with("List") {
-        return items(&object["items"]).iter().try_for_each(|item| named_in(item, found));
+        return object["items"].items().iter().try_for_each(|item| named_in(item, found));
     }
-    let name = format!("{kind}/{}", text(&metadata["name"])).parse().map_err(Error::new)?;
+    let name = format!("{kind}/{}", metadata["name"].text()).parse().map_err(Error::new)?;
     match metadata["namespace"].as_str().filter(|namespace| !namespace.is_empty()) {
         Some(namespace) if !is_object_name(namespace) => {
             return Err(Error::new(format!("{namespace:?} is not a namespace's name")));

@@ -9,8 +9,9 @@ use super::{
 use crate::{
     cluster::Cluster,
     error::{Error, Kind, Result},
+    objects::Fields,
     output,
-    pods::{self, PodRef, Write, refusal, temporary, text},
+    pods::{self, PodRef, Write, refusal, temporary},
 };
 
 /// Takes out what an injector is about to add again. Returns whether there was any.
@@ -18,7 +19,7 @@ fn drop_injected(pod: &mut Value, names: &[&str]) -> bool {
     let before = pod.clone();
     for list in ["containers", "initContainers", "volumes"] {
         if let Some(list) = pod["spec"].get_mut(list).and_then(Value::as_array_mut) {
-            list.retain(|item| !names.contains(&text(&item["name"])));
+            list.retain(|item| !names.contains(&item["name"].text()));
         }
     }
     *pod != before

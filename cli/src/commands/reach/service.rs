@@ -11,6 +11,7 @@ use nodescope_proto::v1::{Dial, DialProtocol, NameLookup};
 use serde::Serialize;
 
 use super::destination::Port;
+use crate::target::addresses;
 
 #[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -44,8 +45,7 @@ pub struct Endpoint {
 }
 
 pub fn cluster_addresses(service: &Service) -> Vec<IpAddr> {
-    let listed = service.spec.iter().flat_map(|spec| spec.cluster_ips.iter().flatten());
-    listed.filter_map(|address| address.parse().ok()).collect()
+    addresses::of_service(service).collect()
 }
 
 pub fn external_name(service: &Service) -> Option<&String> {

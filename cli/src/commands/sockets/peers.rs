@@ -13,7 +13,7 @@ use k8s_openapi::{
 };
 use kube::{Resource, ResourceExt, api::ListParams};
 
-use crate::{cluster::Cluster, output};
+use crate::{cluster::Cluster, output, target::addresses};
 
 /// Up to this many addresses are asked about one by one, which spares a large cluster the list of all its pods.
 const MAX_SINGLE_LOOKUPS: usize = 16;
@@ -44,20 +44,13 @@ where
 
 pub fn names(pods: Vec<Pod>, services: Vec<Service>) -> HashMap<IpAddr, String> {
     let mut names = HashMap::new();
-    // A pod on the node's network has no address of its own, and a finished pod's may have been given to another.
-    for pod in pods.iter().filter(|pod| pod.spec.as_ref().is_some_and(|spec| spec.host_network != Some(true))) {
-        let live = pod.status.iter().filter(|status| !matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")));
-        let addresses = live.flat_map(|status| status.pod_ips.iter().flatten()).filter_map(|it| canonical(&it.ip));
-        names.extend(
-            addresses.map(|it| (it, format!("pod/{}/{}", pod.namespace().unwrap_or_default(), pod.name_any()))),
-        );
+    for pod in &pods {
+        let name = format!("pod/{}/{}", pod.namespace().unwrap_or_default(), pod.name_any());
+        names.extend(addresses::of_pod(pod).map(|address| (address, name.clone())));
     }
     for service in &services {
-        let addresses =
-            service.spec.iter().flat_map(|spec| spec.cluster_ips.iter().flatten()).filter_map(|it| canonical(it));
-        names.extend(
-            addresses.map(|it| (it, format!("svc/{}/{}", service.namespace().unwrap_or_default(), service.name_any()))),
-        );
+        let name = format!("svc/{}/{}", service.namespace().unwrap_or_default(), service.name_any());
+        names.extend(addresses::of_service(service).map(|address| (address, name.clone())));
     }
     names
 }
