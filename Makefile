@@ -34,7 +34,7 @@ test: lint
 
 soak:
 	@scripts/install-tools lab
-	LAB_SOAK_CALLS=10000 LAB_SOAK_AT_ONCE=100 tests/run --release soak:: --nocapture
+	LAB_SOAK_CALLS=10000 LAB_SOAK_AT_ONCE=100 LAB_SOAK_ECHOES=200 tests/run --release soak:: a_quick_line --nocapture
 
 # The inspection suite, and what only cgroup v2 and systemd can show, on an emulated node.
 test-vm:

@@ -57,7 +57,15 @@ impl<T, E: Into<io::Error>> Attempt<T> for std::result::Result<T, E> {
     }
 }
 
+/// What a caller hears of a panic.
+pub fn bug() -> Fault {
+    Kind::System.because("the agent hit a bug: see its log")
+}
+
 /// Runs work that reads the node, and so may block, away from the async workers.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.attempting("finish the work")?
+    match tokio::task::spawn_blocking(work).await {
+        Err(error) if error.is_panic() => Err(bug()),
+        outcome => outcome.attempting("finish the work")?,
+    }
 }

@@ -130,15 +130,10 @@ fn http_and_socks_proxies_carry_both_routes_and_no_proxy_is_honoured() {
 fn a_dead_link_is_noticed_at_both_ends() {
     let (lab, relay) = (Lab::shared(), Relay::start());
     let shell = lab.nodescope("shell node/node1 -- sh -c").arg(crate::shell::scatter(&lab) + "; sleep 1000");
-    let shell = shell.env("HTTPS_PROXY", format!("http://{}", relay.address)).env("NO_PROXY", "").env("no_proxy", "");
+    let shell = relay.carry(shell);
     let running = shell.spawn().until("scattered");
     let limited = lab.nodescope("shell node/node1 --timeout 8s -- sh -c 'echo up; sleep 1000'");
-    let limited = limited
-        .env("HTTPS_PROXY", format!("http://{}", relay.address))
-        .env("NO_PROXY", "")
-        .env("no_proxy", "")
-        .spawn()
-        .until("up");
+    let limited = relay.carry(limited).spawn().until("up");
     relay.go_silent();
     limited.finish().fails(124, "timed out");
     running.finish().fails(125, "nothing was heard from the other end for 20 seconds");

@@ -11,14 +11,8 @@ use std::{
 };
 
 use nix::sys::signal::Signal;
-use nodescope_tests::{BUSYBOX, Lab, Outcome, Run, noise, wait_for, wait_until};
+use nodescope_tests::{AGENT_PROCESS, BUSYBOX, Lab, Outcome, Run, noise, setting, wait_for, wait_until};
 use serde_json::json;
-
-const AGENT: &str = "$(pgrep -of '^/usr/bin/nodescope-agent serve')";
-
-fn setting(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |value| value.parse().unwrap())
-}
 
 /// A call, and whether its outcome is what a success must look like.
 type Call = (Run, fn(&Outcome) -> bool);
@@ -90,7 +84,7 @@ fn strike(lab: &Lab, round: usize) {
             create(lab, "doomed");
         }
         1 => kill("$(pgrep -ox containerd)"),
-        2 => kill(AGENT),
+        2 => kill(AGENT_PROCESS),
         3 => kill("$(pgrep -ox kubelet)"),
         _ => drop(lab.tool("control bash -c 'kill -KILL $(pgrep -ox kube-apiserver)'").run()),
     }
@@ -104,7 +98,7 @@ fn strike(lab: &Lab, round: usize) {
 /// What a leak would raise: the agent's descriptors and threads, and the node's sessions.
 fn holdings(lab: &Lab) -> String {
     let script = format!(
-        "cd /proc/{AGENT}; echo $(ls fd | wc -l) descriptors, $(ls task | wc -l) threads, \\
+        "cd /proc/{AGENT_PROCESS}; echo $(ls fd | wc -l) descriptors, $(ls task | wc -l) threads, \\
          $(pgrep -cf '^sleep 1000$|nodescope-agent (keep|copy)|/launcher|^seq 20000') processes, \\
          $(find /sys/fs/cgroup -name 'nodescope-session-*' | wc -l) cgroups, $(grep -c nodescope /proc/1/mountinfo) mounts"
     );
@@ -155,6 +149,6 @@ fn calls_among_faults_never_lie_and_leave_nothing() {
         Some(holdings(&lab)).inspect(|now| println!("{now}")).filter(|now| is_within(now, &before))
     });
     lab.kubectl("delete pods --all --timeout 100s").ok();
-    let memory = lab.on_node(1, &format!("grep -E 'VmRSS|VmHWM' /proc/{AGENT}/status")).ok();
+    let memory = lab.on_node(1, &format!("grep -E 'VmRSS|VmHWM' /proc/{AGENT_PROCESS}/status")).ok();
     println!("{tally:?}\nbefore: {before}\nafter: {after}\n{memory}");
 }

@@ -19,7 +19,7 @@ use hyper_util::{
 };
 use nodescope_proto::tunnel::Io;
 use nodescope_tests::server::*;
-use rustls::{RootCertStore, ServerConfig, SupportedProtocolVersion, server::WebPkiClientVerifier, version};
+use rustls::{SupportedProtocolVersion, version};
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
     net::{TcpListener, TcpStream, UdpSocket},
@@ -88,19 +88,7 @@ async fn bare_http2(stream: impl Io, grpc_status: u32) -> io::Result<()> {
 
 fn tls(version: &'static SupportedProtocolVersion, protocol: &str, wants_certificate: bool) -> TlsAcceptor {
     let own = rcgen::generate_simple_self_signed(["wrong-name.test".into()]).unwrap();
-    let mut roots = RootCertStore::empty();
-    roots.add(own.cert.der().clone()).unwrap();
-    #[allow(deprecated)] // for lacking post-quantum key exchange
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let builder = ServerConfig::builder_with_provider(provider.clone()).with_protocol_versions(&[version]).unwrap();
-    let builder = match wants_certificate {
-        true => builder.with_client_cert_verifier(
-            WebPkiClientVerifier::builder_with_provider(roots.into(), provider).build().unwrap(),
-        ),
-        false => builder.with_no_client_auth(),
-    };
-    let key = own.signing_key.serialize_der().try_into().unwrap();
-    let mut config = builder.with_single_cert(vec![own.cert.der().clone()], key).unwrap();
+    let mut config = tls_config(&own, version, wants_certificate);
     config.alpn_protocols = vec![protocol.into()];
     Arc::new(config).into()
 }

@@ -16,6 +16,9 @@ pub const BUSYBOX: &str = "lab.local/busybox:1";
 pub const DISTROLESS: &str = "lab.local/distroless:1";
 pub const AGENT_IMAGE: &str = "lab.local/nodescope:dev";
 
+/// In a script on a node, the pid of its installed agent.
+pub const AGENT_PROCESS: &str = "$(pgrep -of '^/usr/bin/nodescope-agent serve')";
+
 pub struct Lab {
     pub namespace: String,
     folder: TempDir,
@@ -100,6 +103,12 @@ impl Lab {
 
     pub fn kubectl(&self, arguments: &str) -> Run {
         self.command("kubectl", arguments)
+    }
+
+    /// For more requests than kubectl could make in good time.
+    pub async fn client(&self) -> kube::Client {
+        let file = kube::config::Kubeconfig::read_from(self.kubeconfig("admin")).unwrap();
+        kube::Config::from_custom_kubeconfig(file, &Default::default()).await.unwrap().try_into().unwrap()
     }
 
     /// A bash script on this machine, which fails if any part of a pipeline does.

@@ -1,9 +1,12 @@
 //! The harness for end-to-end tests and benchmarks. `docs/testing.md` says how to run them.
 
+pub mod crowd;
+pub mod injector;
 mod lab;
 pub mod packets;
 mod relay;
 mod run;
+pub mod scale;
 pub mod server;
 mod terminal;
 mod turn;
@@ -13,13 +16,18 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use lab::{AGENT_IMAGE, BUSYBOX, DISTROLESS, Lab, Undo};
+pub use lab::{AGENT_IMAGE, AGENT_PROCESS, BUSYBOX, DISTROLESS, Lab, Undo};
 pub use relay::Relay;
 pub use run::{Outcome, Run, Running, nodescope, program};
 pub use terminal::Terminal;
 
 /// How long anything may take before a test fails. It catches hangs, and is no measure of speed.
 pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// A size that `make soak` raises.
+pub fn setting(name: &str, default: usize) -> usize {
+    std::env::var(name).map_or(default, |value| value.parse().unwrap())
+}
 
 /// Polls until `condition` gives a value.
 #[track_caller]

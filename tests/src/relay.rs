@@ -5,17 +5,24 @@ use std::{
     net::{Shutdown, SocketAddr, TcpListener, TcpStream},
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
     thread,
+    time::Duration,
 };
+
+use crate::Run;
 
 const API_SERVER: &str = "198.18.0.1:6443";
 
 #[derive(Default)]
 struct State {
     connections: AtomicUsize,
+    /// Bytes from the server.
+    received: AtomicUsize,
     silent: AtomicBool,
+    /// The seed for the next delay, or zero for none.
+    jitter: AtomicU64,
 }
 
 pub struct Relay {
@@ -43,9 +50,13 @@ fn greet(client: &mut TcpStream) -> io::Result<()> {
     client.write_all(b"HTTP/1.1 200 OK\r\n\r\n")
 }
 
-fn pass(mut from: TcpStream, mut to: TcpStream, state: &State) {
+fn pass(mut from: TcpStream, mut to: TcpStream, to_server: bool, state: &State) {
     let mut buffer = vec![0; 64 << 10];
     while let Ok(length @ 1..) = from.read(&mut buffer) {
+        state.received.fetch_add(if to_server { 0 } else { length }, Relaxed);
+        if to_server && state.jitter.load(Relaxed) > 0 {
+            thread::sleep(Duration::from_millis(crate::noise(state.jitter.fetch_add(1, Relaxed), 2)[1].into()));
+        }
         if !state.silent.load(Relaxed) && to.write_all(&buffer[..length]).is_err() {
             break;
         }
@@ -69,8 +80,8 @@ impl Relay {
                     let server = TcpStream::connect(API_SERVER)?;
                     let (to_client, from_server) = (client.try_clone()?, server.try_clone()?);
                     thread::scope(|scope| {
-                        scope.spawn(|| pass(from_server, to_client, &state));
-                        pass(client, server, &state);
+                        scope.spawn(|| pass(from_server, to_client, false, &state));
+                        pass(client, server, true, &state);
                     });
                     io::Result::Ok(())
                 });
@@ -81,6 +92,20 @@ impl Relay {
 
     pub fn connections(&self) -> usize {
         self.state.connections.load(Relaxed)
+    }
+
+    pub fn received(&self) -> usize {
+        self.state.received.load(Relaxed)
+    }
+
+    /// From now on each piece of a request is up to a quarter of a second late.
+    pub fn jitter(&self) {
+        self.state.jitter.store(1, Relaxed);
+    }
+
+    /// Has the command use this as its HTTP proxy.
+    pub fn carry(&self, run: Run) -> Run {
+        run.env("HTTPS_PROXY", format!("http://{}", self.address)).env("NO_PROXY", "").env("no_proxy", "")
     }
 
     /// From now on nothing is passed on, not even the end of a connection.

@@ -1,7 +1,12 @@
 //! Pods that run `lab-server`, or any other program of this machine.
 
-use std::{fs, sync::Once};
+use std::{
+    fs,
+    sync::{Arc, Once},
+};
 
+use rcgen::{CertifiedKey, KeyPair};
+use rustls::{RootCertStore, ServerConfig, SupportedProtocolVersion, server::WebPkiClientVerifier};
 use serde_json::{Value, json};
 
 use crate::{BUSYBOX, Lab, program};
@@ -22,6 +27,26 @@ pub const EAGER: u16 = 18_408;
 /// Opened last.
 pub const LAST: u16 = 18_409;
 pub const CLOSED: u16 = 18_410;
+
+pub fn tls_config(
+    own: &CertifiedKey<KeyPair>,
+    version: &'static SupportedProtocolVersion,
+    wants_certificate: bool,
+) -> ServerConfig {
+    let mut roots = RootCertStore::empty();
+    roots.add(own.cert.der().clone()).unwrap();
+    #[allow(deprecated)] // for lacking post-quantum key exchange
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let builder = ServerConfig::builder_with_provider(provider.clone()).with_protocol_versions(&[version]).unwrap();
+    let builder = match wants_certificate {
+        true => builder.with_client_cert_verifier(
+            WebPkiClientVerifier::builder_with_provider(roots.into(), provider).build().unwrap(),
+        ),
+        false => builder.with_no_client_auth(),
+    };
+    let key = own.signing_key.serialize_der().try_into().unwrap();
+    builder.with_single_cert(vec![own.cert.der().clone()], key).unwrap()
+}
 
 /// The `volumes` of a pod with a [`container`].
 pub fn volumes() -> Value {

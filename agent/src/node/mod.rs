@@ -3,6 +3,7 @@
 pub mod cri;
 pub mod held;
 mod host;
+pub mod image;
 mod inventory;
 pub mod kubelet_files;
 pub mod mounts;

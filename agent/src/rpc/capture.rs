@@ -208,13 +208,11 @@ impl CaptureService for Handlers {
     ) -> Answer<ListCaptureInterfacesResponse> {
         let call: Call = from_gate(&mut request)?;
         let session = call.authorize(request.into_inner().target, Vec::new()).await?;
-        let mut listed = Vec::new();
         let list = async {
             let network = permitted(&session, find_network(&session).await?).await?.file;
-            listed = blocking(move || interfaces::list(&network)).await?;
-            Ok(())
+            blocking(move || interfaces::list(&network)).await
         };
-        session.oversee(list).await?;
+        let listed = session.oversee(list).await?;
         Ok(Response::new(ListCaptureInterfacesResponse { interfaces: listed.into_iter().map(Into::into).collect() }))
     }
 }

@@ -16,6 +16,8 @@ mod report;
 mod sessions;
 mod shell;
 mod sockets;
+#[cfg(test)]
+mod tests;
 mod top;
 mod why;
 
@@ -110,12 +112,10 @@ where
     let session = Arc::new(session);
     let work = work(session.clone(), Sender(sender.clone()));
     tokio::spawn(async move {
-        // Without this, a panic would close the stream, and that reads as success.
-        let work = futures::FutureExt::catch_unwind(std::panic::AssertUnwindSafe(work));
         let watched = async {
             tokio::select! {
                 biased;
-                outcome = work => outcome.unwrap_or_else(|_| Err(Kind::System.because("the agent hit a bug: see its log"))),
+                outcome = work => outcome,
                 () = sender.closed() => Err(client_gone()),
             }
         };

@@ -7,16 +7,17 @@ use std::{
 };
 
 use nodescope_proto::v1::{
-    Entry, Exit, PodTarget, RunRequest, RunResponse, RunStart, RunStarted, run_request, run_response::Event as Reply,
-    shell_service_server::ShellService,
+    Entry, Exit, GetImageCommandRequest, GetImageCommandResponse, PodTarget, RunRequest, RunResponse, RunStart,
+    RunStarted, run_request, run_response::Event as Reply, shell_service_server::ShellService,
 };
 use nodescope_proto::{STDIN_QUEUE_BYTES, TIMED_OUT};
 use tokio::sync::{Semaphore, mpsc};
-use tonic::{Request, Streaming};
+use tonic::{Request, Response, Streaming};
 
 use super::{Answer, Handlers, Replies, Sender, client_gone, first_message, from_gate, no_start, stream};
 use crate::{
     fault::{Kind, Result, blocking},
+    node::image,
     node::process::{Leader, Namespace},
     session::{Call, Session, recording::Recording},
     shell::{
@@ -225,6 +226,16 @@ async fn run(
     reply(Reply::Exit(Exit { status, timed_out })).await
 }
 
+async fn image_command(session: &Session) -> Result<GetImageCommandResponse> {
+    let pod = session.pod().filter(|pod| !pod.container.is_empty()).cloned();
+    let pod = pod.ok_or_else(|| Kind::Invalid.because("the target names no container"))?;
+    let inventory = session.agent().node.inventory().await?;
+    let sandbox = inventory.sandbox(&pod).cloned();
+    let container_id = blocking(move || Leader::find(&inventory, &pod)).await?.placement.container_id;
+    let command = async { image::command(&sandbox?, container_id?).await };
+    command.await.ok_or_else(|| Kind::Unavailable.because("the container runtime does not say what the image runs"))
+}
+
 #[tonic::async_trait]
 impl ShellService for Handlers {
     type RunStream = Replies<RunResponse>;
@@ -240,5 +251,11 @@ impl ShellService for Handlers {
             start.command.iter().take(RECORDED_WORDS).map(|word| String::from_utf8_lossy(word).into_owned()).collect();
         let session = call.with_options(options(&start)).authorize(start.target.clone(), command).await?;
         stream(session, |session, sender| run(session, start, requests, sender))
+    }
+
+    async fn get_image_command(&self, mut request: Request<GetImageCommandRequest>) -> Answer<GetImageCommandResponse> {
+        let call: Call = from_gate(&mut request)?;
+        let session = call.authorize(request.into_inner().target, Vec::new()).await?;
+        Ok(Response::new(session.oversee(image_command(&session)).await?))
     }
 }

@@ -44,28 +44,35 @@ pub struct Agent {
     connections: TaskTracker,
 }
 
+impl Agent {
+    pub fn new(options: &Serve) -> anyhow::Result<Self> {
+        let host = options.host_root.clone().map_or(Host::Here, Host::MountedAt);
+        let name = match &options.node_name {
+            Some(name) => name.clone(),
+            None => nix::unistd::gethostname()?.to_string_lossy().into_owned(),
+        };
+        let recordings =
+            |folder| Recordings::new(host.path(folder), options.max_recording_bytes, options.max_recordings_bytes);
+        Ok(Self {
+            recordings: options.record_to.as_ref().map(recordings),
+            node: Node::new(name, host.clone(), options.runtime_socket.clone()),
+            addresses: options.pod_ips.clone(),
+            sessions: Registry::default(),
+            session_quota: Quota::new("sessions", options.max_sessions, options.max_sessions_per_user),
+            disabled: options.disable.clone(),
+            capture_buffers: BufferBudget::default(),
+            stopping: CancellationToken::new(),
+            connections: TaskTracker::new(),
+        })
+    }
+}
+
 pub async fn serve(options: Serve) -> anyhow::Result<()> {
     let stdio = if options.stdio { Some(on_demand::Stdio::take().await?) } else { None };
     // A private agent shares its standard error with the user's terminal.
     let log = (!options.inherited_socket).then(log::start).transpose()?;
-    let host = options.host_root.clone().map_or(Host::Here, Host::MountedAt);
-    let name = match &options.node_name {
-        Some(name) => name.clone(),
-        None => nix::unistd::gethostname()?.to_string_lossy().into_owned(),
-    };
-    let recordings =
-        |folder| Recordings::new(host.path(folder), options.max_recording_bytes, options.max_recordings_bytes);
-    let agent = Arc::new(Agent {
-        recordings: options.record_to.as_ref().map(recordings),
-        node: Node::new(name, host.clone(), options.runtime_socket.clone()),
-        addresses: options.pod_ips.clone(),
-        sessions: Registry::default(),
-        session_quota: Quota::new("sessions", options.max_sessions, options.max_sessions_per_user),
-        disabled: options.disable.clone(),
-        capture_buffers: BufferBudget::default(),
-        stopping: CancellationToken::new(),
-        connections: TaskTracker::new(),
-    });
+    let agent = Arc::new(Agent::new(&options)?);
+    let host = agent.node.host.clone();
     tokio::task::spawn_blocking(move || shell::cgroup::remove_abandoned(&host));
     let router = router::Router::new(agent.clone()).context("cannot build the gRPC services")?;
 

@@ -4,10 +4,12 @@ pub mod recording;
 mod registry;
 
 use std::{
+    panic::AssertUnwindSafe,
     sync::{Arc, Mutex, OnceLock, PoisonError, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
+use futures::FutureExt;
 use nodescope_proto::{
     names::is_object_name,
     right::{Permission, Right, Scope},
@@ -199,7 +201,7 @@ impl Session {
     }
 
     /// Runs `work` until it is done, the right is lost, or someone ends the session.
-    pub async fn oversee(&self, work: impl Future<Output = Result<()>>) -> Result<()> {
+    pub async fn oversee<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let revoked = async {
             loop {
                 tokio::time::sleep(RECHECK_INTERVAL).await;
@@ -207,11 +209,12 @@ impl Session {
             }
         };
         let outcome = tokio::select! {
-            outcome = work => outcome,
+            // A panic would otherwise close the call's stream, and that reads as success.
+            outcome = AssertUnwindSafe(work).catch_unwind() => outcome.unwrap_or_else(|_| Err(crate::fault::bug())),
             outcome = revoked => outcome,
             fault = self.entry.ended() => Err(fault),
         };
-        self.outcome.get_or_init(|| outcome).clone()
+        self.outcome.get_or_init(|| outcome.as_ref().map(drop).map_err(Fault::clone)).clone().and(outcome)
     }
 }
 

@@ -7633,6 +7633,23 @@ pub mod session_service_server {
         const NAME: &'static str = SERVICE_NAME;
     }
 }
+/// Names the container.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct GetImageCommandRequest {
+    /// A pod, with a container's name.
+    #[prost(message, optional, tag = "1")]
+    pub target: ::core::option::Option<Target>,
+}
+/// An image's command is its entrypoint and then its arguments.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct GetImageCommandResponse {
+    /// The image's ENTRYPOINT, which may be empty.
+    #[prost(string, repeated, tag = "1")]
+    pub entrypoint: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    /// The image's CMD, which may be empty.
+    #[prost(string, repeated, tag = "2")]
+    pub arguments: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
 /// One thing that the client tells a session.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct RunRequest {
@@ -7906,6 +7923,31 @@ pub mod shell_service_client {
                 .insert(GrpcMethod::new("nodescope.v1.ShellService", "Run"));
             self.inner.streaming(req, path, codec).await
         }
+        /// Tells what the image of a running container would run by itself. Needs `exec` on the pod.
+        pub async fn get_image_command(
+            &mut self,
+            request: impl tonic::IntoRequest<super::GetImageCommandRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::GetImageCommandResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/nodescope.v1.ShellService/GetImageCommand",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("nodescope.v1.ShellService", "GetImageCommand"));
+            self.inner.unary(req, path, codec).await
+        }
     }
 }
 /// Generated server implementations.
@@ -7936,6 +7978,14 @@ pub mod shell_service_server {
             &self,
             request: tonic::Request<tonic::Streaming<super::RunRequest>>,
         ) -> std::result::Result<tonic::Response<Self::RunStream>, tonic::Status>;
+        /// Tells what the image of a running container would run by itself. Needs `exec` on the pod.
+        async fn get_image_command(
+            &self,
+            request: tonic::Request<super::GetImageCommandRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::GetImageCommandResponse>,
+            tonic::Status,
+        >;
     }
     /// Shells and commands.
     #[derive(Debug)]
@@ -8055,6 +8105,52 @@ pub mod shell_service_server {
                                 max_encoding_message_size,
                             );
                         let res = grpc.streaming(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/nodescope.v1.ShellService/GetImageCommand" => {
+                    #[allow(non_camel_case_types)]
+                    struct GetImageCommandSvc<T: ShellService>(pub Arc<T>);
+                    impl<
+                        T: ShellService,
+                    > tonic::server::UnaryService<super::GetImageCommandRequest>
+                    for GetImageCommandSvc<T> {
+                        type Response = super::GetImageCommandResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::GetImageCommandRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as ShellService>::get_image_command(&inner, request)
+                                    .await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = GetImageCommandSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
                         Ok(res)
                     };
                     Box::pin(fut)

@@ -1,6 +1,8 @@
 //! Copies of pods, and what a debug container takes from its target.
 
-use nodescope_tests::{BUSYBOX, Lab, wait_until};
+use std::io::Write;
+
+use nodescope_tests::{BUSYBOX, Lab, Undo, injector, wait_until};
 use serde_json::json;
 
 use super::{debug, pod_names};
@@ -47,21 +49,62 @@ fn a_copy_gets_no_traffic_and_no_controller_without_a_warning() {
 }
 
 #[test]
+fn a_failing_sibling_does_not_change_the_status() {
+    let lab = Lab::shared();
+    lab.create_pod("web", BUSYBOX, json!({"command": ["sh", "-c", "exit 3"]}), json!({}));
+    let start =
+        |way| debug(&lab, &format!("web --copy-to {way} --rm --streams {way} -i -- sh -c 'read code; exit $code'"));
+    for (way, mut run) in ["agent", "exec", "attach"].map(|way| (way, start(way).spawn())) {
+        let sibling = || lab.get(&format!("pod/{way}"), r#".status.containerStatuses[?(@.name=="app")]..exitCode"#);
+        wait_until("the sibling to fail", || pod_names(&lab).contains(way) && sibling().contains('3'));
+        run.stdin.take().unwrap().write_all(b"0\n").unwrap();
+        run.finish().ok();
+    }
+}
+
+#[test]
+fn a_copy_has_one_sidecar_or_the_error_names_the_injector() {
+    let lab = Lab::shared();
+    let _injecting = injector::start(&lab);
+    lab.create_pod("web", BUSYBOX, json!({}), json!({"nodeName": null, "nodeSelector": {"no": "such"}}));
+    let copy = |flags: &str| debug(&lab, &format!("web --no-wait -c dbg --image {BUSYBOX} --copy-to {flags}"));
+    copy("copy").fails(0, "from an injector");
+    assert_eq!(lab.get("pod/copy", ".spec.containers[*].name"), "app dbg proxy");
+    let refused = copy("strict").fails(125, injector::WEBHOOK);
+    assert!(refused.stderr.contains("add --keep-annotations"), "{}", refused.stderr);
+    copy("strict --keep-annotations").ok();
+    assert_eq!(lab.get("pod/strict", ".spec.containers[*].name"), "app proxy dbg");
+}
+
+#[test]
 fn inherit_takes_mounts_variables_and_user_but_no_sub_path() {
     let lab = Lab::shared();
     lab.kubectl("create secret generic db --from-literal PASSWORD=hunter2").ok();
+    let claim = json!({"accessModes": ["ReadWriteOnce"], "storageClassName": "", "volumeName": lab.namespace,
+        "resources": {"requests": {"storage": "1Mi"}}});
+    let volume =
+        json!({"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Mi"}, "hostPath": {"path": "/etc"}});
+    lab.apply(
+        json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": lab.namespace}, "spec": volume}),
+    );
+    let _removed = Undo::by(lab.kubectl("delete persistentvolume --wait=false").arg(&lab.namespace));
+    lab.apply(
+        json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "disk"}, "spec": claim}),
+    );
     let app = json!({
         "command": ["sh", "-c", "echo shared >/data/file; exec sleep 1000"],
         "securityContext": {"runAsUser": 1234, "runAsGroup": 99},
         "envFrom": [{"secretRef": {"name": "db"}}],
         "env": [{"name": "PLAIN", "value": "p"}],
-        "volumeMounts": [{"name": "data", "mountPath": "/data"}, {"name": "other", "mountPath": "/part", "subPath": "a"}],
+        "volumeMounts": [{"name": "data", "mountPath": "/data"}, {"name": "other", "mountPath": "/part", "subPath": "a"},
+            {"name": "disk", "mountPath": "/disk", "readOnly": true}],
     });
     lab.create_pod(
         "web",
         BUSYBOX,
         app,
-        json!({"volumes": [{"name": "data", "emptyDir": {}}, {"name": "other", "emptyDir": {}}]}),
+        json!({"volumes": [{"name": "data", "emptyDir": {}}, {"name": "other", "emptyDir": {}},
+            {"name": "disk", "persistentVolumeClaim": {"claimName": "disk"}}]}),
     );
     lab.ready("web");
     let yaml = debug(&lab, "web --inherit --dry-run -o yaml").ok();
@@ -70,7 +113,7 @@ fn inherit_takes_mounts_variables_and_user_but_no_sub_path() {
             && !yaml.contains("hunter2")
             && super::ephemeral_names(&lab, "web").is_empty()
     );
-    let script = "echo $(id -u) $(id -g) $PASSWORD $PLAIN $(cat /data/file); test ! -e /part";
+    let script = "echo $(id -u) $(id -g) $PASSWORD $PLAIN $(cat /data/file /disk/hostname); test ! -e /part";
     let outcome = debug(&lab, "web --inherit -i -- sh -c").arg(script).fails(0, "/part is not mounted");
-    assert_eq!(outcome.text(), "1234 99 hunter2 p shared");
+    assert_eq!(outcome.text(), "1234 99 hunter2 p shared node1");
 }

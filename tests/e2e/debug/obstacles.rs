@@ -1,9 +1,9 @@
 //! Pod Security, non-root pods, containers that cannot start, and bad input.
 
-use nodescope_tests::{BUSYBOX, Lab, nodescope};
+use nodescope_tests::{BUSYBOX, DISTROLESS, Lab, Undo, nodescope};
 use serde_json::json;
 
-use super::{debug, ephemeral_names, pod_names};
+use super::{debug, ephemeral_names, pod_names, ready_for_pods};
 
 #[test]
 fn profiles_on_a_non_root_pod_and_under_pod_security() {
@@ -69,6 +69,46 @@ fn what_cannot_start_says_why_and_what_can_be_known_adds_nothing() {
     assert_eq!(pod_names(&lab), "stuck web");
     debug(&lab, "stuck -- true").fails(125, "it has no sandbox yet");
     assert_eq!(ephemeral_names(&lab, "stuck"), "");
+}
+
+#[test]
+fn the_kubelets_refusal_is_reported_with_the_flag_for_a_priority() {
+    let lab = Lab::shared();
+    ready_for_pods(&lab);
+    std::fs::write(lab.file("huge.yaml"), "resources: {requests: {cpu: 10000}}").unwrap();
+    let refused = debug(&lab, "node/node1 -i --custom huge.yaml").fails(125, "the kubelet says OutOfcpu");
+    assert!(refused.stderr.contains("--priority-class system-node-critical") && refused.stderr.contains("can evict"));
+    assert_eq!(pod_names(&lab), "");
+
+    lab.kubectl(&format!("create priorityclass {} --value 7", lab.namespace)).ok();
+    let _removed = Undo::by(lab.kubectl("delete priorityclass").arg(&lab.namespace));
+    lab.create_pod("web", BUSYBOX, json!({}), json!({}));
+    for (target, class, priority) in
+        [("node/node1", "system-node-critical", 2_000_001_000), ("web --copy-to copy", &lab.namespace, 7)]
+    {
+        let admitted = || debug(&lab, &format!("{target} --priority-class {class} --dry-run=server -o json"));
+        nodescope_tests::wait_until("admission to know the class", || admitted().succeeds());
+        assert_eq!(admitted().json()["spec"]["priority"], priority);
+    }
+}
+
+#[test]
+fn one_command_lands_in_the_nodes_root_and_reads_a_non_root_containers_files() {
+    let lab = Lab::shared();
+    lab.create_pod("web", DISTROLESS, json!({"securityContext": {"runAsUser": 1234}}), json!({}));
+    lab.ready("web");
+    let pid = &lab.nodescope("ps web -c app -o json").json()["items"][0]["pid"];
+    let read = format!("cat /etc/hostname /proc/{pid}/root/www/healthz");
+    assert_eq!(
+        debug(&lab, &format!("node/node1 -i --profile sysadmin -- chroot /host {read}")).stdin("").ok(),
+        "node1\nok"
+    );
+    assert_eq!(lab.nodescope(&format!("shell node/node1 -- {read}")).ok(), "node1\nok");
+    let agent = lab.get(
+        &format!("-n nodescope pod/{}", lab.agent_pod(1)),
+        ".spec.containers[0].volumeMounts[?(@.mountPath==\"/host\")].mountPropagation",
+    );
+    assert_eq!(agent, "HostToContainer");
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use nix::sys::signal::Signal;
-use nodescope_tests::{BUSYBOX, DISTROLESS, Lab, Terminal, noise, wait_until};
+use nodescope_tests::{BUSYBOX, DISTROLESS, Lab, Relay, Terminal, noise, setting, wait_until};
 
 use super::{debug, ephemeral_names, pod_names, ready_for_pods};
 
@@ -47,6 +47,38 @@ fn bytes_are_exact_by_the_agent_and_by_exec_and_input_ends_by_attach() {
     let events = || lab.get("events", ".items[*].message");
     wait_until("the agent's record of the session", || events().contains("admin started nodescope shell"));
     assert_eq!(debug(&lab, "web -i --streams attach -- wc -c").stdin(data.clone()).ok(), data.len().to_string());
+}
+
+#[test]
+fn a_quick_line_comes_exactly_once_however_late_the_attach() {
+    let (lab, relay) = (Lab::shared(), Relay::start());
+    relay.jitter();
+    let ways = ["attach -i", "attach -it", "direct -i", "direct -it", "exec -i", "agent -i"];
+    for round in 0..setting("LAB_SOAK_ECHOES", 1).div_ceil(ways.len()) {
+        let pod = format!("web{round}");
+        lab.pod(&pod, DISTROLESS);
+        let start = |way| relay.carry(debug(&lab, &format!("{pod} --streams {way} -- echo once"))).stdin("").spawn();
+        for (way, run) in ways.map(|way| (way, start(way))) {
+            let outcome = run.finish().fails(0, "added container");
+            assert_eq!(String::from_utf8_lossy(&outcome.stdout).replace('\r', ""), "once\n", "{way}");
+        }
+        lab.kubectl(&format!("delete pod {pod} --wait=false")).ok();
+    }
+}
+
+#[test]
+fn an_images_own_entrypoint_runs_through_the_agent() {
+    let lab = Lab::shared();
+    lab.pod("web", DISTROLESS);
+    let (image, script) = ("lab.local/greeter:1", r#"printf '%s\r\n' "$0"; echo apart >&2; exit 5"#);
+    let config = serde_json::json!({"Entrypoint": ["sh", "-c", script], "Cmd": ["own"], "Env": ["PATH=/bin"]});
+    lab.tool("image").arg(image).arg(Lab::state("images/busybox")).arg(config.to_string()).ok();
+    let start = |flags: &str| debug(&lab, &format!("web --attach --no-stdin --image {image} {flags}")).spawn();
+    let [own, given, by_attach] = ["", "--arguments-only -- given", "--streams attach"].map(start);
+    assert_eq!(own.finish().fails(5, "apart").stdout, b"own\r\n");
+    assert_eq!(given.finish().fails(5, "apart").stdout, b"given\r\n");
+    assert!(by_attach.finish().fails(5, "").text().lines().any(|line| line == "own"));
+    debug(&lab, &format!("web -i --image {image} --streams exec")).fails(125, "put the whole command after --");
 }
 
 #[test]
@@ -115,8 +147,15 @@ fn by_attach_a_stalled_reader_loses_nothing_to_the_logs_rotation() {
 fn an_image_with_no_shell_is_attached_to() {
     let lab = Lab::shared();
     ready_for_pods(&lab);
-    let outcome = debug(&lab, &format!("node/node1 --image {DISTROLESS} --attach --no-stdin -- /httpd -e a@b")).run();
-    assert_eq!(outcome.fails(0, "the image lacks sh").text(), "a&#64;b");
+    let start = |way| {
+        debug(&lab, &format!("node/node1 --image {DISTROLESS} --streams {way} --attach --no-stdin -- /httpd -e a@b"))
+            .spawn()
+    };
+    for (way, run) in ["auto", "attach", "direct"].map(|way| (way, start(way))) {
+        let outcome = run.finish();
+        assert_eq!(outcome.ok(), "a&#64;b");
+        assert_eq!(outcome.stderr.contains("the image lacks sh"), way != "direct", "{way}: {}", outcome.stderr);
+    }
     assert_eq!(pod_names(&lab), "");
 }
 

@@ -228,3 +228,17 @@ fn every_command_answers_and_names_the_pod_with_the_runtime_and_the_kubelet_froz
     assert_eq!(lab.nodescope("inspect web -o json").json()["container"], "app");
     assert_eq!(lab.nodescope("logs web").ok(), "started");
 }
+
+#[test]
+fn a_process_in_a_user_namespace_shows_both_uids_and_its_files() {
+    let lab = Lab::shared();
+    // The lab's runtime is too old for `hostUsers: false`, so the container makes the namespace itself.
+    let command = json!(["unshare", "--user", "--map-root-user", "sh", "-c", "echo mine >/tmp/own; exec sleep 100000"]);
+    let app = json!({"command": command, "securityContext": {"runAsUser": 1234}});
+    lab.create_pod("web", nodescope_tests::BUSYBOX, app, json!({"nodeName": super::node()}));
+    lab.ready("web");
+    let main = || find(&items(lab.nodescope("ps web -c app")), json!({"containerPid": 1})).clone();
+    let main = nodescope_tests::wait_for("the command", || Some(main()).filter(|it| it["command"] == "sleep 100000"));
+    assert_eq!((&main["uid"], &main["containerUid"]), (&json!(1234), &json!(0)));
+    assert_eq!(lab.nodescope("cp web:/tmp/own -").ok(), "mine");
+}

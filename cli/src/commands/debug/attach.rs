@@ -12,10 +12,11 @@ use tokio::time::timeout;
 
 use super::{options::Session, relay, spool};
 use crate::{
-    cluster,
+    cluster::{self, Cluster},
     error::{Context, Error, Result, root_cause},
     output::{self, Pump, Stream},
     pods::{
+        self,
         remote_command::{Output, Outputs, Reply, Request},
         start::Wait,
     },
@@ -43,6 +44,27 @@ fn missed<'a>(log: &'a [u8], attached: &[u8]) -> &'a [u8] {
 
 fn cut_off(cause: &str) -> Error {
     Error::new(format!("its output was cut off: {cause}")).hint("the agent and --streams exec do not depend on the log")
+}
+
+/// These releases close a container's pipes as soon as it exits, without reading what is left in them.
+fn drops_last_output(runtime: &str) -> bool {
+    let numbers = runtime.strip_prefix("containerd://").unwrap_or_default().split(|c: char| !c.is_ascii_digit());
+    matches!(
+        Vec::from_iter(numbers.map_while(|number| number.parse::<u32>().ok()))[..],
+        [1, 6, ..22, ..] | [1, 7, ..3, ..]
+    )
+}
+
+/// For a command that is its container's own process, so that nothing outlives it.
+pub async fn warn_of_lossy_runtime(cluster: &Cluster, node: &str) {
+    let node = pods::get(cluster, &format!("/api/v1/nodes/{node}")).await.unwrap_or_default();
+    if let Some(runtime) =
+        node["status"]["nodeInfo"]["containerRuntimeVersion"].as_str().filter(|it| drops_last_output(it))
+    {
+        output::warning(format_args!(
+            "the node's {runtime} can drop what a container writes just as it ends; an image with sh and a command after -- avoid that"
+        ));
+    }
 }
 
 /// What has come from the log.
@@ -92,8 +114,7 @@ impl Attach<'_> {
         let pieces = log.into_data_stream().map_err(|error| cut_off(&root_cause(&error)));
         spool::pass_on(pieces.inspect_ok(|bytes| seen.add(bytes)).map_ok(|bytes| (Stream::Out, bytes)), pump).await?;
         let status = self.status().await?;
-        let last_line = self.log("tailLines=1").await?.collect_bytes().await?;
-        if self.from_start && !seen.last.ends_with(&last_line) {
+        if self.from_start && !seen.last.ends_with(&self.log("tailLines=1").await?.collect_bytes().await?) {
             return Err(cut_off("the kubelet rotated the log"));
         }
         if seen.total > ROTATION_BYTES {
@@ -165,6 +186,16 @@ impl Attach<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_early_containerd_is_known_to_drop_output() {
+        for lossy in ["1.6.20~ds1", "1.6.9", "1.7.2-k3s1"] {
+            assert!(drops_last_output(&format!("containerd://{lossy}")), "{lossy}");
+        }
+        for other in ["containerd://1.6.22", "containerd://1.7.27", "containerd://2.1.0", "cri-o://1.6.0", ""] {
+            assert!(!drops_last_output(other), "{other}");
+        }
+    }
 
     #[test]
     fn wherever_attach_begins_each_byte_is_shown_once() {

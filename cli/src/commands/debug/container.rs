@@ -17,6 +17,11 @@ use crate::{
 
 const LINGER: &str = r#"(exec "$@"); status=$?; sleep 1 2>/dev/null; exit $status"#;
 
+/// Whether the container's own process outlives its command.
+pub fn lingers(container: &Value) -> bool {
+    container["command"][2] == LINGER
+}
+
 /// Keeps the kubelet from reading `$(NAME)` and `$$` in a word, so that every way of streaming runs the same command.
 pub fn verbatim(word: &str) -> String {
     if word.contains("$$") || word.contains("$(") { word.replace('$', "$$") } else { word.into() }
@@ -135,7 +140,7 @@ impl Planner<'_> {
                 container["command"] =
                     ["sh", "-c", LINGER, "nodescope"].map(Value::from).into_iter().chain(own).collect();
             }
-            Launch::Held => holder::install(&mut container, self.mode() != Mode::Copy),
+            Launch::Held | Launch::HeldForEntrypoint => holder::install(&mut container, self.mode() != Mode::Copy),
         }
         Ok((container, warnings))
     }

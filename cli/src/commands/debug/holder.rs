@@ -9,7 +9,7 @@ use std::{convert::Infallible, time::Duration};
 use bytes::Bytes;
 use nodescope_proto::{
     channel::Channel,
-    v1::{self, RunStart, run_request::Event},
+    v1::{self, GetImageCommandRequest, RunStart, run_request::Event, shell_service_client::ShellServiceClient},
 };
 use serde_json::Value;
 use tokio::time::timeout;
@@ -161,6 +161,17 @@ impl Held<'_> {
             }
         };
         timeout(PATIENCE, take).await.unwrap_or_else(|_| Err(Error::new("its shell does not answer")))
+    }
+
+    /// What the image runs, with `arguments` in place of its own if there are any.
+    pub async fn image_command(&self, arguments: &[String]) -> Result<Vec<String>> {
+        let Way::Agent(channel, target) = &self.way else {
+            return Err(Error::new("only the agent can look up the image's entrypoint"));
+        };
+        let request = GetImageCommandRequest { target: Some(target.clone()) };
+        let image = ShellServiceClient::new(channel.clone()).get_image_command(request).await?.into_inner();
+        let command = [&image.entrypoint[..], if arguments.is_empty() { &image.arguments } else { arguments }].concat();
+        Some(command).filter(|command| !command.is_empty()).ok_or_else(|| Error::new("the image names no command"))
     }
 
     /// An empty command is a shell.

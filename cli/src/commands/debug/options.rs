@@ -22,8 +22,10 @@ pub enum Streams {
     Agent,
     /// By pods/exec: exact, with no agent
     Exec,
-    /// By pods/attach and pods/log, with the command as the container's own
+    /// By pods/attach and pods/log
     Attach,
+    /// The same, with no script around the command, for an image with no shell
+    Direct,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]

@@ -35,6 +35,14 @@ pub enum Launch {
     Lingering,
     /// A holder, beside which the command is started.
     Held,
+    /// The same for the image's own entrypoint, which the agent has to look up.
+    HeldForEntrypoint,
+}
+
+impl Launch {
+    pub fn is_held(self) -> bool {
+        matches!(self, Self::Held | Self::HeldForEntrypoint)
+    }
 }
 
 /// What the flags leave open, and a refusal may change.
@@ -290,7 +298,7 @@ impl Planner<'_> {
             Mode::Ephemeral => unset(&mut pod["metadata"], "managedFields"),
         }
         // Otherwise the kubelet would run the command again as soon as it ends.
-        if self.mode() == Mode::Copy && self.session.attach && !self.session.tty && choice.launch != Launch::Held {
+        if self.mode() == Mode::Copy && self.session.attach && !self.session.tty && !choice.launch.is_held() {
             pod["spec"]["restartPolicy"] = "Never".into();
         }
         Ok(Plan { pod, container, warnings })

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 use super::{
-    attach::Attach,
+    attach::{Attach, warn_of_lossy_runtime},
+    container::lingers,
     exposure,
     holder::{self, Held, Way},
     inherit::containers,
@@ -70,7 +71,7 @@ impl Debugger<'_> {
     }
 
     /// The inner error says why the holder is of no use. The command has not been started then.
-    async fn run_held(&self, pod: &PodRef, name: &str) -> Result<Result<u8>> {
+    async fn run_held(&self, pod: &PodRef, Choice { name, launch, .. }: Choice<'_>) -> Result<Result<u8>> {
         let (object, end) = self.started(pod, name).await?;
         match end {
             Some(End { status: SESSION_FAILED, start_error: Some(cause) }) => return Err(Error::new(cause)),
@@ -80,20 +81,25 @@ impl Debugger<'_> {
         let enter = async {
             let way = self.way(&object, name).await?;
             let mut held = Held { cluster: &self.remote.cluster, pod, container: container(&object, name), way };
+            let given = &self.planner.options.command;
+            let command = match launch {
+                Launch::HeldForEntrypoint => held.image_command(given).await,
+                _ => Ok(given.clone()),
+            };
             let mut lease = held.lease().await;
             // The agent may not know the runtime, or have `exec` switched off.
             if lease.is_err() && matches!(held.way, Way::Agent(..)) && self.planner.options.streams == Streams::Auto {
                 held.way = Way::Exec;
                 lease = held.lease().await;
             }
-            lease.map(|lease| (held, lease))
+            Ok::<_, Error>((held, lease?, command?))
         };
-        let (held, lease) = match enter.await {
+        let (held, lease, command) = match enter.await {
             Ok(entered) => entered,
             Err(cause) => return Ok(Err(cause)),
         };
         let outcome = tokio::select! {
-            outcome = held.run(&self.planner.options.command, self.planner.session) => outcome,
+            outcome = held.run(&command, self.planner.session) => outcome,
             never = lease.keep_open() => match never {},
         };
         lease.release(*outcome.as_ref().unwrap_or(&SESSION_FAILED)).await;
@@ -102,13 +108,16 @@ impl Debugger<'_> {
 
     async fn run_attached(&self, pod: &PodRef, container: &str, session: Session, from_start: bool) -> Result<u8> {
         let (options, cluster) = (self.planner.options, &self.remote.cluster);
-        let (_, end) = self.started(pod, container).await?;
+        let (object, end) = self.started(pod, container).await?;
         if let Some(End { status, start_error: Some(cause) }) = end {
             output::error(&Error::new(format!("container {container} of {pod} cannot start: {cause}")));
             return Ok(status);
         }
         if session.tty && end.is_none() {
             options.say("this terminal is kept in the container's log; if no prompt shows, press Enter");
+        }
+        if !session.tty && !lingers(self::container(&object, container)) {
+            warn_of_lossy_runtime(cluster, object["spec"]["nodeName"].text()).await;
         }
         let status = Attach { place: Wait { cluster, pod, container }, session, from_start }.run(end.is_some()).await;
         if !self.planner.removes_pod()
@@ -227,7 +236,7 @@ impl Debugger<'_> {
     async fn run_session(&self, pod: &mut PodRef, choice: Choice<'_>) -> Result<u8> {
         let (planner, cluster, options) = (&self.planner, &self.remote.cluster, self.planner.options);
         let cause = match choice.launch {
-            Launch::Held => match self.run_held(pod, choice.name).await? {
+            Launch::Held | Launch::HeldForEntrypoint => match self.run_held(pod, choice).await? {
                 Err(cause) if options.streams == Streams::Auto => cause,
                 outcome => return outcome,
             },

@@ -88,23 +88,28 @@ impl Debugger<'_> {
         } else {
             !on(options.arguments_only) && container["args"].is_null()
         };
+        // A copied container's own command may name variables, which only the kubelet can expand.
+        let is_entrypoint = !self.planner.has_container(container["name"].text())
+            && (container["args"].is_null() || on(options.arguments_only) && !options.command.is_empty());
+        let held = if known { Launch::Held } else { Launch::HeldForEntrypoint };
         match options.streams {
-            Streams::Agent | Streams::Exec if !known => {
-                Err(Error::new("only attach can run an image's own entrypoint").hint("put the whole command after --"))
+            Streams::Agent if known || is_entrypoint => {
+                self.check_agent(pod).await.context("cannot use the agent").map(|()| held)
             }
-            Streams::Agent => self.check_agent(pod).await.context("cannot use the agent").map(|()| Launch::Held),
-            Streams::Exec => self.require(pod, "get", "exec").await.map(|()| Launch::Held),
-            Streams::Auto if known && (self.may_exec(pod).await || self.check_agent(pod).await.is_ok()) => {
-                Ok(Launch::Held)
+            Streams::Exec if known => self.require(pod, "get", "exec").await.map(|()| held),
+            Streams::Agent | Streams::Exec => {
+                Err(Error::new("that way cannot run the container's own command")
+                    .hint("put the whole command after --"))
             }
-            Streams::Auto | Streams::Attach => {
+            Streams::Auto if known && self.may_exec(pod).await => Ok(held),
+            Streams::Auto if (known || is_entrypoint) && self.check_agent(pod).await.is_ok() => Ok(held),
+            Streams::Auto | Streams::Attach | Streams::Direct => {
                 self.require(pod, "get", "log").await?;
                 if self.planner.session.stdin {
                     self.require(pod, "get", "attach").await?;
                 }
-                // Naming attach is how to avoid a first try that needs a shell.
-                let may_try_shell = options.streams == Streams::Auto || container["image"] == default_image;
-                Ok(if known && may_try_shell && !self.planner.session.tty { Launch::Lingering } else { Launch::Direct })
+                let may_wrap = known && options.streams != Streams::Direct && !self.planner.session.tty;
+                Ok(if may_wrap { Launch::Lingering } else { Launch::Direct })
             }
         }
     }
@@ -120,7 +125,7 @@ impl Debugger<'_> {
         match self.planner.options.streams {
             Streams::Exec => Ok(Way::Exec),
             Streams::Agent => by_agent.await,
-            Streams::Auto | Streams::Attach => Ok(by_agent.await.unwrap_or(Way::Exec)),
+            Streams::Auto | Streams::Attach | Streams::Direct => Ok(by_agent.await.unwrap_or(Way::Exec)),
         }
     }
 }

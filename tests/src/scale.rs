@@ -1,0 +1,92 @@
+//! The commands whose cost must not depend on the cluster's size, and what each asks of the API server.
+
+use std::{
+    fs::File,
+    io::{BufRead, BufReader, Seek, SeekFrom},
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+use serde_json::{Value, json};
+
+use crate::{DISTROLESS, Lab, Relay, Run, wait_for};
+
+/// On the objects of [`stage`].
+pub const ON_ONE_TARGET: [&str; 20] = [
+    "shell node/node1 --no-stdin -- true",
+    "shell deploy/web --no-stdin -- true",
+    "cp web:/www/healthz -",
+    "ps node/node1",
+    "ns web",
+    "sockets node/node1",
+    "net web --window 0",
+    "top web --once",
+    "disk web",
+    "logs web",
+    "capture web --duration 100ms -w /dev/null",
+    "probe web",
+    "reach web svc/web:8080",
+    "why web",
+    "why deploy/web",
+    "why svc/web",
+    "why node/node1",
+    "trace deploy/web --until ready",
+    "debug web --dry-run=server",
+    "doctor node/node1",
+];
+
+/// A pod, a Deployment and a Service, all healthy and all named `web`.
+pub fn stage(lab: &Lab) {
+    let probe = json!({"readinessProbe": {"httpGet": {"port": 8080, "path": "/healthz"}, "timeoutSeconds": 20, "periodSeconds": 1}});
+    lab.create_pod("web", DISTROLESS, probe, json!({}));
+    let labels = json!({"app": "managed"});
+    let pod = json!({"nodeName": "node1", "terminationGracePeriodSeconds": 0, "containers": [{"name": "app", "image": DISTROLESS}]});
+    lab.apply(json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web"},
+        "spec": {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}}}));
+    lab.kubectl("create service clusterip web --tcp 8080").ok();
+    lab.ready("web");
+    lab.kubectl("rollout status deploy/web").ok();
+    crate::wait_until("the Service", || lab.nodescope("reach web svc/web:8080").succeeds());
+}
+
+#[derive(Debug)]
+pub struct Cost {
+    /// Sorted, as `VERB RESOURCE/SUBRESOURCE`.
+    pub calls: Vec<String>,
+    /// From the API server, the agent's answers included.
+    pub bytes: usize,
+}
+
+/// With one route, since the second joins in whenever the first is slow.
+pub fn command(lab: &Lab, arguments: &str) -> Run {
+    lab.nodescope(&format!("--route proxy --no-fallback {arguments}"))
+}
+
+/// Runs a command as a new user, and finds that user's requests in the audit log.
+pub fn cost(lab: &Lab, arguments: &str) -> Cost {
+    static RUNS: AtomicUsize = AtomicUsize::new(0);
+    let (user, relay) = (format!("{}-{}", lab.namespace, RUNS.fetch_add(1, Relaxed)), Relay::start());
+    let mut log = BufReader::new(File::open(Lab::state("audit/audit.log")).unwrap());
+    log.seek(SeekFrom::End(0)).unwrap();
+    let outcome = relay.carry(command(lab, &format!("--as {user} --as-group system:masters {arguments}"))).run();
+    assert!(outcome.status < 2, "{outcome:?}");
+
+    let (end, mut text) = (format!("end-of-{user}"), String::new());
+    lab.kubectl("get configmap").arg(&end).run();
+    wait_for("the audit log", || {
+        while log.read_line(&mut text).unwrap() > 0 {}
+        text.contains(&end).then_some(())
+    });
+    // Only later stages name the impersonated user, and a watch has two of those.
+    let events =
+        text.lines().flat_map(serde_json::from_str::<Value>).filter(|it| it["impersonatedUser"]["username"] == user);
+    let calls: std::collections::BTreeMap<_, _> = events
+        .map(|event| {
+            let word = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+            let (verb, object) = (word(&event["verb"]), &event["objectRef"]);
+            (word(&event["auditID"]), format!("{verb} {}/{}", word(&object["resource"]), word(&object["subresource"])))
+        })
+        .collect();
+    let mut calls = Vec::from_iter(calls.into_values());
+    calls.sort();
+    Cost { calls, bytes: relay.received() }
+}
