@@ -1,9 +1,9 @@
 //! `ps` and `sockets` on a crowded node, beside the node's own tools through kubectl, and the wait on a frozen runtime.
 
-use nodescope_tests::{BUSYBOX, Lab};
+use nodescope_tests::{AGENT_PROCESS, BUSYBOX, Lab};
 use serde_json::json;
 
-use crate::measure::{median, milliseconds, row, time};
+use crate::measure::{median, milliseconds, peak_mib, row, time};
 
 const ROUNDS: usize = 7;
 
@@ -30,11 +30,11 @@ fn listing(lines: usize, command: impl Fn() -> nodescope_tests::Run) -> f64 {
 
 /// The peak resident memory of the CLI and of the agent during one call, in MiB.
 fn memory(lab: &Lab, command: &str) -> [f64; 2] {
-    let agent = "/proc/$(pgrep -of '^/usr/bin/nodescope-agent serve')";
+    let agent = format!("/proc/{AGENT_PROCESS}");
     lab.on_node(1, &format!("echo 5 >{agent}/clear_refs")).ok();
-    let cli = lab.script(&format!("command time -f %M nodescope {command} 2>&1 >/dev/null | tail -1")).ok();
+    let cli = peak_mib(lab, command);
     let agent = lab.on_node(1, &format!("awk '/^VmHWM/ {{print $2}}' {agent}/status")).ok();
-    [cli, agent].map(|kibibytes| kibibytes.parse::<f64>().unwrap() / 1024.0)
+    [cli, agent.parse::<f64>().unwrap() / 1024.0]
 }
 
 fn scale(lab: &Lab, (things, maker, full): (&str, &str, usize), command: &str, peer: &str) {

@@ -2,9 +2,11 @@
 //!
 //! Arguments name the groups to run; with none, all run. Each checks the output of what it times.
 
+mod agent;
 mod capture;
 mod inspect;
 mod measure;
+mod scale;
 mod shell;
 mod watch;
 mod who_deleted;
@@ -22,6 +24,8 @@ const GROUPS: &[Group] = &[
     ("who-deleted", who_deleted::run),
     ("watch", watch::run),
     ("why", why::run),
+    ("agent", agent::run),
+    ("scale", scale::run),
 ];
 
 fn main() {

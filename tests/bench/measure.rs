@@ -2,7 +2,7 @@
 
 use std::{process::Stdio, time::Instant};
 
-use nodescope_tests::Run;
+use nodescope_tests::{Lab, Run};
 
 pub const HEADING: &str = "| Measure | nodescope | Peer | Ratio | Target |\n|---|---|---|---|---|";
 
@@ -22,6 +22,12 @@ pub fn median_seconds(rounds: usize, expected: &str, command: impl Fn() -> Run) 
         assert!(output.contains(expected), "expected {expected:?}, got {output:?}");
         seconds
     }))
+}
+
+/// The peak resident memory of one run of the CLI.
+pub fn peak_mib(lab: &Lab, arguments: &str) -> f64 {
+    let kib = lab.script(&format!("command time -f %M nodescope {arguments} 2>&1 >/dev/null | tail -1")).ok();
+    kib.parse::<f64>().unwrap() / 1024.0
 }
 
 pub fn median(samples: impl Iterator<Item = f64>) -> f64 {

@@ -11,9 +11,8 @@ use std::{
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
-    Api, Client, Config,
+    Api,
     api::{Patch, PatchParams},
-    config::Kubeconfig,
 };
 use nodescope_tests::{Lab, PATIENCE, Run};
 use serde_json::json;
@@ -162,11 +161,7 @@ fn readiness(lab: &Lab) {
 
 pub fn run(lab: &Lab) {
     let runtime = Runtime::new().unwrap();
-    let maps = runtime.block_on(async {
-        let kubeconfig = Kubeconfig::read_from(lab.kubeconfig("admin")).unwrap();
-        let config = Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap();
-        Api::default_namespaced(Client::try_from(config).unwrap())
-    });
+    let maps = Api::default_namespaced(runtime.block_on(lab.client()));
     latency(lab, &runtime, &maps);
     readiness(lab);
     memory(lab, &runtime, &maps);

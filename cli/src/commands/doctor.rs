@@ -205,7 +205,8 @@ impl Doctor {
                 all.values().cloned().collect()
             }
         };
-        checks.extend(stream::iter(&agents).map(|agent| routes(&remote, agent)).buffered(PARALLEL).concat().await);
+        let tried = stream::iter(&agents).map(|agent| routes(&remote, agent)).buffered(PARALLEL);
+        checks.extend(output::progress::counted(agents.len(), tried).concat().await);
         Ok(())
     }
 

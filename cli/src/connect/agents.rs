@@ -13,6 +13,9 @@ use crate::{
     error::{Context, Error, Kind, Result},
 };
 
+/// A whole pod takes far more memory than what is kept of it.
+const PAGE: u32 = 500;
+
 #[derive(Clone, Debug)]
 pub struct AgentPod {
     pub name: String,
@@ -57,28 +60,37 @@ impl Directory {
     }
 
     /// The best pod on each node: one that has started, is not being deleted, and is newest.
-    async fn list(&self, options: ListParams) -> Result<BTreeMap<String, AgentPod>> {
-        let pods = self.cluster.in_namespace::<Pod>(NAMESPACE).list(&options.labels(AGENT_SELECTOR)).await;
-        let mut pods = pods.map_err(|error| needs_access(error.into()))?.items;
-        pods.sort_by_cached_key(|pod| {
-            (
-                AgentPod::from(pod).not_started.is_none(),
-                pod.metadata.deletion_timestamp.is_none(),
-                pod.creation_timestamp(),
-            )
-        });
-        let agents = pods.iter().map(AgentPod::from).filter(|agent| !agent.node.is_empty());
+    /// Pages are read until there are `enough` pods.
+    async fn list(&self, options: ListParams, enough: usize) -> Result<BTreeMap<String, AgentPod>> {
+        let (mut options, mut agents) = (options.labels(AGENT_SELECTOR), Vec::new());
+        loop {
+            let page = self.cluster.in_namespace::<Pod>(NAMESPACE).list(&options).await;
+            let page = page.map_err(|error| needs_access(error.into()))?;
+            agents.extend(page.items.iter().map(|pod| {
+                let (agent, stays) = (AgentPod::from(pod), pod.metadata.deletion_timestamp.is_none());
+                ((agent.not_started.is_none(), stays, pod.creation_timestamp()), agent)
+            }));
+            options.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if options.continue_token.is_none() || agents.len() >= enough {
+                break;
+            }
+        }
+        agents.sort_by(|(one, _), (other, _)| one.cmp(other));
+        let agents = agents.into_iter().map(|(_, agent)| agent).filter(|agent| !agent.node.is_empty());
         Ok(agents.map(|agent| (agent.node.clone(), agent)).collect())
     }
 
     /// Every agent, by node. It is read once.
     pub async fn all(&self) -> Result<&BTreeMap<String, AgentPod>> {
-        self.all.get_or_try_init(|| self.list(ListParams::default())).await.context("cannot list the agents")
+        self.all
+            .get_or_try_init(|| self.list(ListParams::default().limit(PAGE), usize::MAX))
+            .await
+            .context("cannot list the agents")
     }
 
     /// One agent that has started, for a question that any can answer.
     pub async fn any(&self) -> Result<Option<AgentPod>> {
-        let some = self.list(ListParams::default().limit(10)).await?;
+        let some = self.list(ListParams::default().limit(10), 10).await?;
         Ok(some.into_values().find(|agent| agent.not_started.is_none()))
     }
 
@@ -87,7 +99,7 @@ impl Directory {
             Some(known) => Some(known.clone()),
             // From the API server's cache, which has an index by node.
             None => self
-                .list(ListParams::default().fields(&format!("spec.nodeName={node}")).match_any())
+                .list(ListParams::default().fields(&format!("spec.nodeName={node}")).match_any(), usize::MAX)
                 .await?
                 .remove(node),
         };

@@ -23,7 +23,7 @@ use serde::Serialize;
 use crate::{
     args::Globals,
     error::{Context, Result, connection_lost, root_cause},
-    output::List,
+    output::{List, progress},
     target::{Need, Resolved, Selection, Target},
 };
 
@@ -64,8 +64,8 @@ impl Agents {
         }
         let remote = Remote::new(globals).await?;
         let resolved = selection.resolve_all(&remote.cluster, need).await?;
-        // One list of all agents is cheaper than more than a few lists of one.
-        if resolved.targets.len() > 3 {
+        // Until then the lists of one agent each take one round trip together, however large the cluster.
+        if resolved.targets.len() > PARALLEL {
             remote.agents.all().await?;
         }
         Ok((Self::Remote(remote), resolved))
@@ -99,7 +99,8 @@ impl Agents {
         doing: &str,
         work: impl AsyncFn(&Target, Channel) -> Result<Vec<T>>,
     ) -> List<T> {
-        let mut answers: Vec<_> = self.each(&resolved.targets, PARALLEL, &work).collect().await;
+        let answers = self.each(&resolved.targets, PARALLEL, &work);
+        let mut answers: Vec<_> = progress::counted(resolved.targets.len(), answers).collect().await;
         // The references point into one slice, so their addresses give the order.
         answers.sort_by_key(|(target, _)| std::ptr::from_ref(*target));
         let mut list = List { items: Vec::new(), errors: resolved.failures };

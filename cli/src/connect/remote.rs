@@ -1,8 +1,12 @@
 //! The caller's side of the handshake with an agent in the cluster.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Once},
+    time::Duration,
+};
 
 use nodescope_proto::{
+    VERSION,
     channel::Channel,
     handshake::{PeerKey, Role, Stamp, StampError, lookup_request, receive_admission, tls::CallerTls},
     names::{AGENT_USER, NAMESPACE},
@@ -22,6 +26,7 @@ use crate::{
     args::Globals,
     cluster::{Cluster, refusal},
     error::{Context, Error, Kind, Result},
+    output,
 };
 
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(20);
@@ -34,6 +39,25 @@ pub fn needs_access(error: Error) -> Error {
     match error.kind {
         Kind::Forbidden => error.hint("to reach the agents, ask for: nodescope install --allow-group YOUR_GROUP"),
         _ => error,
+    }
+}
+
+/// A patch release adds nothing that an agent could miss.
+fn feature_release(version: &str) -> Vec<u64> {
+    version.split('.').take(2).map_while(|number| number.parse().ok()).collect()
+}
+
+/// An agent refuses a method that it does not know, but passes over such a field in silence.
+fn warn_if_older(agent: &AgentPod, version: &str) {
+    static WARNED: Once = Once::new();
+    if feature_release(version) < feature_release(VERSION) {
+        WARNED.call_once(|| {
+            output::warning(format_args!(
+                "the agent of node {} is version {version}, older than this program, {VERSION}, and ignores newer flags; \
+                 upgrade with: nodescope install --image REF",
+                agent.node
+            ));
+        });
     }
 }
 
@@ -100,7 +124,10 @@ impl Remote {
                 Some(Setback::AgentKeyGone),
                 Error::new("the agent's key is not on file, so it cannot be trusted"),
             )),
-            Verdict::Admitted => Ok(stream),
+            Verdict::Admitted => {
+                warn_if_older(agent, &admission.agent_version);
+                Ok(stream)
+            }
             Verdict::StaleKey => Err((Some(Setback::OwnKeyStale), refused)),
             Verdict::Busy => Err((
                 Some(Setback::Busy),

@@ -1,5 +1,6 @@
 //! Results go to standard output; notices, progress and errors to standard error.
 
+pub mod progress;
 mod pump;
 mod table;
 pub mod text;
@@ -104,7 +105,8 @@ fn to_stderr(text: String) {
     }
     // In raw mode a newline no longer returns the carriage.
     let raw = crossterm::terminal::is_raw_mode_enabled().unwrap_or(false);
-    let _ = anstream::stderr().write_all(if raw { text.replace('\n', "\r\n") } else { text }.as_bytes());
+    let text = if raw { text.replace('\n', "\r\n") } else { text };
+    let _ = progress::aside(|| anstream::stderr().write_all(text.as_bytes()));
 }
 
 /// Tells the user something that is not a result. Control characters in it are escaped.

@@ -1,7 +1,7 @@
 //! Writes bulk bytes on a thread of its own, so that a slow reader stalls neither signals nor the link's heartbeat.
 
 use std::{
-    io::{self, Write},
+    io::{self, IsTerminal, Write},
     thread,
     time::Duration,
 };
@@ -9,7 +9,7 @@ use std::{
 use bytes::{Buf, Bytes};
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Transcript, write_failed};
+use super::{Transcript, progress, write_failed};
 use crate::error::Result;
 
 const QUEUED_CHUNKS: usize = 8;
@@ -68,9 +68,11 @@ impl Pump {
         let (queue, mut chunks) = mpsc::channel::<(Stream, Bytes)>(QUEUED_CHUNKS);
         let (done, outcome) = oneshot::channel();
         thread::Builder::new().spawn(move || {
+            let shares_screen = io::stdout().is_terminal();
             let written = std::iter::from_fn(|| chunks.blocking_recv()).try_for_each(|(stream, bytes)| match stream {
+                Stream::Out if shares_screen => progress::aside(|| write_all(&mut out, &bytes)),
                 Stream::Out => write_all(&mut out, &bytes),
-                Stream::Err => write_all(&mut io::stderr(), &bytes),
+                Stream::Err => progress::aside(|| write_all(&mut io::stderr(), &bytes)),
             });
             let _ = done.send(written);
         })?;

@@ -2,6 +2,7 @@
 
 pub mod addresses;
 mod name;
+pub mod owners;
 pub mod pod;
 mod resolve;
 

@@ -282,7 +282,8 @@ pub async fn run(options: &Capture, plan: Plan) -> Result<u8> {
     let Plan { agents, cluster, mut updates, open_ended } = plan;
     let (events, mut from_sources) = mpsc::unbounded_channel();
     let (found, mut found_names) = mpsc::unbounded_channel();
-    let looking_up = cluster.filter(|_| !options.no_names).map(|cluster| tokio::spawn(names::look_up(cluster, found)));
+    let (spotter, spotted) = names::Spotter::new();
+    let looking_up = cluster.filter(|_| !options.no_names).map(|it| tokio::spawn(names::look_up(it, found, spotted)));
     let mut names_listed = std::pin::pin!(timeout(NAMES_PATIENCE, futures::future::OptionFuture::from(looking_up)));
     let (mut stops, stop) = (Stops::listen()?, CancellationToken::new());
     let mut session = Session {
@@ -296,7 +297,7 @@ pub async fn run(options: &Capture, plan: Plan) -> Result<u8> {
         events,
         dialing: Arc::new(Semaphore::new(PARALLEL)),
         merge: Merge::default(),
-        sink: Sink::new(stop.clone()),
+        sink: Sink::new(stop.clone(), spotter),
         stop: stop.clone(),
         reporter: Reporter::new(options.prints_lines()),
         began: None,

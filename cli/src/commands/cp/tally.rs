@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::ProgressBar;
 use nodescope_files::Piece;
 use serde::Serialize;
 
@@ -30,19 +30,15 @@ impl Tally {
     pub fn new() -> Self {
         Self {
             summary: Summary::default(),
-            bar: ProgressBar::no_length().with_style(Self::style("{bytes} {bytes_per_sec}")),
+            bar: ProgressBar::no_length().with_style(output::progress::style("{bytes} {bytes_per_sec}")),
         }
-    }
-
-    fn style(template: &str) -> ProgressStyle {
-        ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar())
     }
 
     pub fn note(&mut self, piece: &Piece) {
         match piece {
             Piece::TotalBytes(total) => {
                 self.bar.set_length(*total);
-                self.bar.set_style(Self::style("{wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}"));
+                self.bar.set_style(output::progress::style("{wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}"));
             }
             Piece::Data(data) => self.bar.inc(data.len() as u64),
             Piece::FileSha256(sha256) => {

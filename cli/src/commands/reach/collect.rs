@@ -71,7 +71,7 @@ impl Collector<'_> {
 
     async fn services(&self) -> Vec<Service> {
         let Some(cluster) = self.cluster else { return Vec::new() };
-        peers::list(cluster, String::new()).await.unwrap_or_else(|error| {
+        crate::target::owners::list(cluster, String::new()).await.unwrap_or_else(|error| {
             output::notice(format_args!("Services are not recognised: {}", Error::from(error)));
             Vec::new()
         })

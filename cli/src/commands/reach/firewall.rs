@@ -17,7 +17,6 @@ use tonic::Streaming;
 
 use super::source::{self, Source};
 use crate::{
-    commands::sockets::peers,
     connect::{self, Remote},
     error::{Error, Result},
     output,
@@ -94,8 +93,9 @@ impl Retry {
 async fn places(source: &Source, remote: Option<&Remote>, retry: &Retry) -> Vec<Target> {
     let mut places = vec![source.target.clone(), Target::node(&source.target.node)];
     if let Some(remote) = remote {
-        let list =
-            |address| peers::list::<Pod>(&remote.cluster, format!("status.podIP={address},status.phase=Running"));
+        let list = |address| {
+            target::owners::list::<Pod>(&remote.cluster, format!("status.podIP={address},status.phase=Running"))
+        };
         let addresses = retry.addresses().into_iter().filter(|address| !address.is_loopback());
         for pod in join_all(addresses.map(list)).await.into_iter().filter_map(|pods| pods.ok()?.pop()) {
             let target = target::pod::target(&pod, None);

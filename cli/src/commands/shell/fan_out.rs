@@ -18,13 +18,14 @@ use super::{
     attached::SIGNAL_GRACE,
     call::{Call, INPUT_CHUNK_BYTES, Reply, Requests},
     failure_on,
-    outcomes::{Groups, Line, Outcome, summary, take_lines},
+    groups::Groups,
+    outcomes::{Line, Outcome, summary, take_lines},
 };
 use crate::{
     args::{Globals, SESSION_FAILED},
     connect::Agents,
     error::{Context, Error, Result},
-    output::{self, Format, Pump, Stream},
+    output::{self, Format, Pump, Stream, progress},
     signals::{Stop, Stops},
     target::{Need, Resolved, Target},
 };
@@ -120,13 +121,15 @@ impl FanOut<'_> {
             self.report(&failure.target, &failure.node, &Err(failure.error)).await?;
         }
         let work = async |target: &Target, channel| self.run_on(target, channel).await;
-        let mut ends = agents.each(&resolved.targets, self.shell.parallel.get(), &work);
+        let ends = agents.each(&resolved.targets, self.shell.parallel.get(), &work);
+        let mut ends = progress::counted(resolved.targets.len(), ends);
         while let Some((target, outcome)) = ends.next().await {
-            let outcome = outcome.context(failure_on(target));
+            let grouped = outcome.and_then(|outcome| {
+                self.shell.group.then(|| self.groups.borrow_mut().add(target.label(), &outcome)).transpose()?;
+                Ok(outcome)
+            });
+            let outcome = grouped.context(failure_on(target));
             self.report(&target.label(), &target.node, &outcome).await?;
-            if let Some(outcome) = outcome.ok().filter(|_| self.shell.group) {
-                self.groups.borrow_mut().add(target.label(), outcome);
-            }
         }
         Ok(())
     }
@@ -175,7 +178,7 @@ pub async fn run(shell: &Shell, globals: &Globals, need: Need) -> Result<u8> {
         statuses.entry(stop.get().map_or(SESSION_FAILED, |stop| stop.status())).or_default().push(unfinished);
     }
     let flush = async {
-        groups.into_inner().print(&pump).await;
+        groups.into_inner().print(&pump).await?;
         pump.finish().await
     };
     tokio::select! {

@@ -3,6 +3,7 @@
 pub(super) mod attached;
 pub(super) mod call;
 mod fan_out;
+mod groups;
 mod outcomes;
 pub(super) mod terminal;
 

@@ -1,16 +1,11 @@
-//! Shows what many targets gave: as prefixed lines, as groups, as JSON and as a summary.
+//! Shows what many targets gave: as prefixed lines, as JSON and as a summary.
 
 use std::collections::BTreeMap;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use ring::digest::{Context as Digest, SHA256};
 use serde::Serialize;
 
-use crate::{
-    args::SESSION_FAILED,
-    error::Error,
-    output::{Pump, Stream, units::count},
-};
+use crate::{args::SESSION_FAILED, error::Error, output::units::count};
 
 /// A longer line is broken, so that one target cannot hold the others' output back.
 const MAX_LINE_BYTES: usize = 1 << 20;
@@ -60,37 +55,6 @@ pub fn take_lines(pending: &mut Vec<u8>, prefix: &str, at_end: bool) -> Vec<u8> 
     }
     pending.drain(..end);
     lines
-}
-
-/// Targets that gave the same output and status, by a digest of those.
-#[derive(Default)]
-pub struct Groups(BTreeMap<Vec<u8>, (Vec<String>, Outcome)>);
-
-impl Groups {
-    pub fn add(&mut self, label: String, outcome: Outcome) {
-        let mut digest = Digest::new(&SHA256);
-        for part in
-            [&[outcome.status][..], &outcome.output[0].len().to_le_bytes(), &outcome.output[0], &outcome.output[1]]
-        {
-            digest.update(part);
-        }
-        self.0.entry(digest.finish().as_ref().into()).or_insert((Vec::new(), outcome)).0.push(label);
-    }
-
-    /// The largest group first, so that the odd ones out are what stays on the screen.
-    pub async fn print(self, pump: &Pump) {
-        let mut groups: Vec<_> = self.0.into_values().collect();
-        groups.iter_mut().for_each(|(labels, _)| labels.sort());
-        groups.sort_by(|(one, _), (other, _)| other.len().cmp(&one.len()).then(one.cmp(other)));
-        for (labels, Outcome { status, output, .. }) in groups {
-            let status = if status == 0 { String::new() } else { format!(", exit status {status}") };
-            pump.write(Stream::Out, format!("== {} ({}{status})\n", labels.join(", "), count(labels.len(), "target")))
-                .await;
-            for (stream, mut bytes) in [Stream::Out, Stream::Err].into_iter().zip(output) {
-                pump.write(stream, take_lines(&mut bytes, "", true)).await;
-            }
-        }
-    }
 }
 
 pub fn summary(statuses: &BTreeMap<u8, Vec<String>>) -> String {

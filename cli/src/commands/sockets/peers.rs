@@ -1,45 +1,25 @@
 //! Names addresses as pods and Services, with the user's own rights. The agent may read neither.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap},
     net::IpAddr,
     time::Duration,
 };
 
-use futures::future::try_join_all;
-use k8s_openapi::{
-    NamespaceResourceScope,
-    api::core::v1::{Pod, Service},
+use k8s_openapi::api::core::v1::{Pod, Service};
+use kube::ResourceExt;
+
+use crate::{
+    cluster::Cluster,
+    output,
+    target::{addresses, owners},
 };
-use kube::{Resource, ResourceExt, api::ListParams};
 
-use crate::{cluster::Cluster, output, target::addresses};
-
-/// Up to this many addresses are asked about one by one, which spares a large cluster the list of all its pods.
-const MAX_SINGLE_LOOKUPS: usize = 16;
 const DEADLINE: Duration = Duration::from_secs(10);
 
 /// An IPv6 socket shows an IPv4 peer as `::ffff:A.B.C.D`.
 pub fn canonical(address: &str) -> Option<IpAddr> {
     address.parse::<IpAddr>().ok().map(|address| address.to_canonical()).filter(|address| !address.is_loopback())
-}
-
-/// From the whole cluster, or else from the user's namespace.
-pub async fn list<K>(cluster: &Cluster, fields: String) -> kube::Result<Vec<K>>
-where
-    K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
-        + Clone
-        + serde::de::DeserializeOwned
-        + std::fmt::Debug,
-{
-    let from_cache = ListParams::default().fields(&fields).match_any();
-    match cluster.all::<K>().list(&from_cache).await {
-        Err(kube::Error::Api(status)) if status.code == 403 => {
-            cluster.in_namespace(&cluster.namespace).list(&from_cache).await
-        }
-        answer => answer,
-    }
-    .map(|list| list.items)
 }
 
 pub fn names(pods: Vec<Pod>, services: Vec<Service>) -> HashMap<IpAddr, String> {
@@ -55,23 +35,21 @@ pub fn names(pods: Vec<Pod>, services: Vec<Service>) -> HashMap<IpAddr, String> 
     names
 }
 
-pub async fn look_up(cluster: &Cluster, addresses: HashSet<IpAddr>) -> HashMap<IpAddr, String> {
+pub async fn look_up(cluster: &Cluster, addresses: BTreeSet<IpAddr>) -> HashMap<IpAddr, String> {
     if addresses.is_empty() {
         return HashMap::new();
     }
-    let selectors = addresses.iter().map(|address| format!("status.podIP={address}"));
-    // That field holds only a pod's first address, so it would miss the second family of a dual-stack cluster.
-    let singly = addresses.len() <= MAX_SINGLE_LOOKUPS && addresses.iter().all(IpAddr::is_ipv4);
-    let selectors = if singly { selectors.collect() } else { vec![String::new()] };
-    let pods = try_join_all(selectors.into_iter().map(|fields| list::<Pod>(cluster, fields)));
-    let Ok((pods, services)) =
-        tokio::time::timeout(DEADLINE, async { tokio::join!(pods, list(cluster, String::new())) }).await
-    else {
+    let both = async { tokio::join!(owners::at_any(cluster, &addresses), owners::at_any(cluster, &addresses)) };
+    let Ok((pods, services)) = tokio::time::timeout(DEADLINE, both).await else {
         output::notice("peers are not named: the API server was too slow to list pods and Services");
         return HashMap::new();
     };
-    if pods.is_err() || services.is_err() {
-        output::notice("some peers are not named: pods or Services could not be listed");
+    match (&pods, &services) {
+        (Ok((_, true)), Ok((_, true))) => {}
+        (Ok(_), Ok(_)) => {
+            output::notice(format_args!("in a cluster of this size, only {} peers are named", owners::MAX_LOOKUPS));
+        }
+        _ => output::notice("some peers are not named: pods or Services could not be listed"),
     }
-    names(pods.unwrap_or_default().concat(), services.unwrap_or_default())
+    names(pods.unwrap_or_default().0, services.unwrap_or_default().0)
 }

@@ -4,10 +4,10 @@ mod fetch;
 mod managed;
 mod render;
 
-use std::{io, path::PathBuf, time::Duration};
+use std::{io, path::PathBuf};
 
 use clap::Args;
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::ProgressBar;
 use jiff::Timestamp;
 use nodescope_audit::{Coverage, Filter, Logs, Progress, Subject};
 
@@ -18,9 +18,6 @@ use crate::{
     output::{self, Failure, Format, List, units},
     target::node_name,
 };
-
-/// A read that is over sooner shows no progress bar.
-const QUIET_FOR: Duration = Duration::from_millis(500);
 
 #[derive(Args)]
 pub struct WhoDeleted {
@@ -82,13 +79,13 @@ struct Meter(ProgressBar);
 
 impl Meter {
     fn new(doing: &'static str) -> Self {
-        let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes}");
-        let bar = ProgressBar::no_length().with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+        let style = output::progress::style("{msg} {wide_bar} {bytes}/{total_bytes}");
+        let bar = ProgressBar::no_length().with_style(style);
         Self(bar.with_message(doing).with_finish(indicatif::ProgressFinish::AndClear))
     }
 
     fn show(&self, progress: Progress) {
-        if self.0.elapsed() >= QUIET_FOR {
+        if self.0.elapsed() >= output::progress::QUIET_FOR {
             self.0.set_length(progress.total.unwrap_or(progress.bytes));
             self.0.set_position(progress.bytes);
         }

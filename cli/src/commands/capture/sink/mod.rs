@@ -24,7 +24,8 @@ use tokio_util::sync::CancellationToken;
 use super::{
     Capture,
     batch::{Batch, SourceId},
-    names::Name,
+    decode::decode,
+    names::{Name, Spotter},
 };
 use crate::{
     error::{Error, Result},
@@ -81,6 +82,7 @@ pub struct Outcome {
 struct Worker {
     consumers: Vec<Box<dyn Consumer>>,
     catalog: Catalog,
+    spotter: Spotter,
     room: u64,
     latest: u64,
     out_of_order: u64,
@@ -112,6 +114,10 @@ impl Worker {
         if self.consumers.is_empty() {
             return;
         }
+        self.spotter.look_at(batch.packets().filter_map(|packet| {
+            let link_type = self.catalog.interface(batch.source, packet.interface).ok()?.1.link_type;
+            Some(decode(link_type, packet.data, packet.wire_length as usize))
+        }));
         let mut totals = self.totals.lock().unwrap_or_else(PoisonError::into_inner);
         for packet in batch.packets() {
             self.room -= 1;
@@ -159,7 +165,7 @@ impl Worker {
 pub struct Sink {
     queue: Option<mpsc::Sender<Item>>,
     /// Items wait here until the sink is opened.
-    unopened: Option<mpsc::Receiver<Item>>,
+    unopened: Option<(mpsc::Receiver<Item>, Spotter)>,
     outcome: Option<oneshot::Receiver<Outcome>>,
     totals: Arc<Mutex<Totals>>,
     stop: CancellationToken,
@@ -167,9 +173,9 @@ pub struct Sink {
 
 impl Sink {
     /// It cancels `stop` when it wants no more packets.
-    pub fn new(stop: CancellationToken) -> Self {
+    pub fn new(stop: CancellationToken, spotter: Spotter) -> Self {
         let (queue, items) = mpsc::channel();
-        Self { queue: Some(queue), unopened: Some(items), outcome: None, totals: Arc::default(), stop }
+        Self { queue: Some(queue), unopened: Some((items, spotter)), outcome: None, totals: Arc::default(), stop }
     }
 
     pub fn is_open(&self) -> bool {
@@ -178,7 +184,7 @@ impl Sink {
 
     /// Creates the file, starts Wireshark and so on, unless that is done.
     pub fn open(&mut self, options: &Capture) -> Result<()> {
-        let Some(items) = self.unopened.take() else { return Ok(()) };
+        let Some((items, spotter)) = self.unopened.take() else { return Ok(()) };
         let viewer = options.wireshark.then(|| wireshark::start(options, self.stop.clone())).transpose()?;
         // The file is first, because the others get only the packets for which it has room.
         let mut consumers: Vec<Box<dyn Consumer>> = Vec::new();
@@ -197,6 +203,7 @@ impl Sink {
         let worker = Worker {
             consumers,
             catalog: Catalog::default(),
+            spotter,
             room: options.count.unwrap_or(u64::MAX),
             latest: 0,
             out_of_order: 0,

@@ -15,7 +15,7 @@ use super::{Collector, api::query};
 use crate::{
     commands::why::{
         facts::{Facts, Pod, is_deleting, kind_of},
-        rules::workload::is_leftover,
+        rules::{service, workload::is_leftover},
         subject::{KindName, Named, Subject},
     },
     error::{Error, Kind, Result},
@@ -43,26 +43,43 @@ fn pod_selector(workload: &Value) -> Option<String> {
     Selector::try_from(selector).ok().map(|selector| selector.to_string())
 }
 
+fn selecting(labels: &Value) -> String {
+    let pairs = labels.as_object().into_iter().flatten().map(|(name, value)| format!("{name}={}", value.text()));
+    Vec::from_iter(pairs).join(",")
+}
+
+/// To find what a selector that matches nothing was meant for.
+fn other_pods(facts: &Facts, object: &Value) -> Option<Query> {
+    let selects = kind_of(object) == "Service" && service::selector(object).is_some();
+    (selects && service::pods(facts, object).is_empty()).then(|| query::<PodKind>(Some(object.namespace())))
+}
+
 fn workloads(namespace: Option<&str>) -> [Query; 4] {
     [query::<Deployment>, query::<ReplicaSet>, query::<StatefulSet>, query::<DaemonSet>].map(|query| query(namespace))
 }
 
 /// What to read for one target. Without the first, if there is one, it cannot be judged.
-fn around(object: &Value) -> (Option<Query>, Vec<Query>) {
+/// Many nodes share their queries, and one that `is_alone` reads nothing of the others.
+fn around(object: &Value, is_alone: bool) -> (Option<Query>, Vec<Query>) {
     let namespace = Some(object.namespace()).filter(|namespace| !namespace.is_empty());
     let labelled = |query| Query { labels: pod_selector(object), ..query };
     let (pods, events) = (query::<PodKind>(namespace), query::<Event>(namespace));
     match &*kind_of(object) {
         "Deployment" => (Some(labelled(pods)), vec![labelled(query::<ReplicaSet>(namespace)), events]),
         "ReplicaSet" | "StatefulSet" | "DaemonSet" | "Job" => (Some(labelled(pods)), vec![events]),
-        "CronJob" => (Some(pods), vec![query::<Job>(namespace), events]),
+        "CronJob" => (Some(Query { labels: Some("job-name".into()), ..pods }), vec![query::<Job>(namespace), events]),
         "Service" => {
-            (Some(pods), [query::<EndpointSlice>(namespace), events].into_iter().chain(workloads(namespace)).collect())
+            let pods = service::selector(object).map(|labels| Query { labels: Some(selecting(labels)), ..pods });
+            (pods, [query::<EndpointSlice>(namespace), events].into_iter().chain(workloads(namespace)).collect())
         }
         "Node" => {
-            let pending = with_fields(query::<PodKind>(None), "status.phase=Pending".into());
-            let events = ["involvedObject.kind=Node", "reason=FailedCreatePodSandBox"]
-                .map(|it| with_fields(query::<Event>(None), it.into()));
+            let own = |field: &str| if is_alone { format!(",{field}={}", object.name()) } else { String::new() };
+            let pending = with_fields(query::<PodKind>(None), format!("status.phase=Pending{}", own("spec.nodeName")));
+            let events = [
+                format!("involvedObject.kind=Node{}", own("involvedObject.name")),
+                "reason=FailedCreatePodSandBox".into(),
+            ]
+            .map(|fields| with_fields(query::<Event>(None), fields));
             (None, events.into_iter().chain([pending]).collect())
         }
         // By name, which a static pod's events share with its mirror. They are then told apart by UID.
@@ -208,9 +225,12 @@ impl Collector {
             }
             ([_, _, ..], Subject::Pods(_)) => self.consult_all(telling_events(self.namespace())).await,
             _ => {
-                let (needed, wanted): (Vec<_>, Vec<_>) = targets.iter().map(around).unzip();
+                let (needed, wanted): (Vec<_>, Vec<_>) =
+                    targets.iter().map(|it| around(it, targets.len() == 1)).unzip();
                 let needed = try_join_all(needed.iter().flatten().map(|query| self.require(query)));
                 tokio::join!(needed, self.consult_all(wanted.into_iter().flatten())).0?;
+                let others = Vec::from_iter(targets.iter().filter_map(|it| other_pods(&self.found.borrow().facts, it)));
+                self.consult_all(others).await;
             }
         }
         self.holders(&targets).await;

@@ -19,7 +19,7 @@ use crate::{
     output::units::count,
 };
 
-fn selector(service: &Value) -> Option<&Value> {
+pub fn selector(service: &Value) -> Option<&Value> {
     let selector = &service["spec"]["selector"];
     (selector.as_object().is_some_and(|it| !it.is_empty()) && service["spec"]["type"] != "ExternalName")
         .then_some(selector)

@@ -1,0 +1,57 @@
+//! A crowded cluster, in short form. `make bench ONLY=scale` has 5,000 nodes and 200 agents.
+
+use nodescope_tests::{
+    BUSYBOX, Lab, Terminal,
+    crowd::{Crowd, Size, WITH_AGENT, pod_address},
+    scale::{ON_ONE_TARGET, cost, stage},
+    wait_until,
+};
+use serde_json::json;
+
+/// A list of the crowd's pods is ten times this.
+const SLACK_BYTES: usize = 200_000;
+
+fn names_come_one_by_one(lab: &Lab) {
+    let script = format!("while :; do ping -c1 -W1 {}; sleep 0.2; done", pod_address(7));
+    lab.create_pod("caller", BUSYBOX, json!({"command": ["sh", "-c", script]}), json!({}));
+    lab.ready("caller");
+    lab.nodescope("capture caller -- icmp").spawn().until(&format!("> crowd7.{}.pod ICMP", lab.namespace));
+}
+
+fn fan_out_shows_progress_on_a_terminal_only(lab: &Lab) {
+    let names = lab.nodescope(&format!("shell --nodes {WITH_AGENT} --group -- sh -c 'hostname; seq 500000'")).run();
+    assert_eq!(names.stderr, "4 targets: 4 succeeded\n");
+    assert_eq!(names.ok().matches("\n499999\n500000").count(), 4);
+    assert!(names.text().contains("== sim3 (1 target)\nsim3\n1\n"));
+
+    let (terminal, gate) = (Terminal::open(lab), lab.file("gate"));
+    let script =
+        format!("[ $(hostname) != sim2 ] || until [ -e {} ]; do sleep 0.1; done; echo through", gate.display());
+    terminal.enter(&format!("clear; nodescope shell --nodes {WITH_AGENT} -- sh -c '{script}'; echo status=$?"));
+    terminal.until("3/4 targets");
+    std::fs::write(gate, "").unwrap();
+    terminal.until("status=0");
+    wait_until("a screen with the lines and no bar", || {
+        let screen = terminal.screen();
+        !screen.contains("/4 targets") && (0..4).all(|n| screen.lines().any(|line| line == format!("sim{n}: through")))
+    });
+}
+
+#[test]
+fn one_target_costs_the_same_in_a_crowd_and_many_show_progress() {
+    let lab = Lab::exclusive();
+    stage(&lab);
+    let alone = ON_ONE_TARGET.map(|command| cost(&lab, command));
+    let _crowd = Crowd::gather(&lab, Size { nodes: 10, pods: 1100, agents: 4 });
+    for (command, alone) in ON_ONE_TARGET.into_iter().zip(alone) {
+        let crowded = cost(&lab, command);
+        assert!(crowded.bytes < alone.bytes + SLACK_BYTES, "{command}: {alone:?}, then {crowded:?}");
+        // A capture lists names only where there are few, and otherwise looks up those that it sees.
+        assert!(
+            crowded.calls == alone.calls || command.starts_with("capture"),
+            "{command}: {alone:?}, then {crowded:?}"
+        );
+    }
+    names_come_one_by_one(&lab);
+    fan_out_shows_progress_on_a_terminal_only(&lab);
+}
