@@ -1,10 +1,10 @@
 TARGET := $(or $(CARGO_TARGET_DIR),$(CURDIR)/target)
 SCRIPTS := .ci/run $(wildcard scripts/*) deploy/build-image deploy/pack-image deploy/stage-root \
-	audit/tests/fixtures/record tests/run tests/lab/lab $(wildcard tests/lab/*.sh)
-export PATH := $(or $(LAB_TOOLS),/opt/nodescope-lab)/checks/bin:$(PATH)
+	deploy/kubectl_complete-nodescope audit/tests/fixtures/record tests/run tests/lab/lab $(wildcard tests/lab/*.sh)
+export PATH := $(or $(LAB_TOOLS),/opt/nodescope-lab$(LAB_KUBERNETES:%=-%))/checks/bin:$(PATH)
 LAB := scripts/as-root tests/lab/lab
 
-.PHONY: build dist demo soak test test-vm lint bench lab lab-down generate
+.PHONY: build dist demo soak test test-oldest test-vm lint bench lab lab-down generate
 
 build:
 	@scripts/install-tools build
@@ -31,6 +31,12 @@ lint:
 test: lint
 	cargo test --workspace --locked
 	tests/run
+
+# The end-to-end suite on the oldest Kubernetes that is supported.
+test-oldest: export LAB_KUBERNETES := 1.30.3
+test-oldest:
+	@scripts/install-tools lab
+	tests/run $(ONLY)
 
 soak:
 	@scripts/install-tools lab

@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # The lab's certificates and its control plane.
 
+# Far cheaper to repeat than kubectl.
+API_READY=(curl -q --fail --max-time 30 --noproxy '*' --cacert "$LAB_DIR/pki/ca.crt" "https://$API:6443/readyz")
+
 make_certificate() { # NAME SUBJECT [SAN]
   local pki=$LAB_DIR/pki
   openssl req -new -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout "$pki/$1.key" -subj "$2" 2>/dev/null |
@@ -60,7 +63,7 @@ start_control_plane() {
     exec setsid nsenter --net="/run/netns/$LAB_NAME" unshare --pid --mount-proc --fork --kill-child \
       "$SELF" _control "$LAB_DIR/control.pid"
   ) </dev/null >"$LAB_DIR/control.log" 2>&1 &
-  wait_for on_net kubectl get --raw /readyz
+  wait_for on_net "${API_READY[@]}"
 }
 
 # Restarts its program, so that a test can kill one to see what a restart does.
@@ -76,7 +79,7 @@ run_control_plane() { # as pid 1 of its own pid namespace
     --kubelet-preferred-address-types InternalIP --service-account-issuer https://kubernetes.default.svc \
     --service-account-key-file "$pki/sa.key" --service-account-signing-key-file "$pki/sa.key" \
     --audit-policy-file "$LAB_DIR/audit-policy.yaml" --audit-log-path "$LAB_DIR/audit/audit.log" --audit-log-maxsize 100 &
-  wait_for kubectl get --raw /readyz
+  wait_for "${API_READY[@]}"
   keep_running kube-controller-manager --kubeconfig "$LAB_DIR/controller-manager.conf" --leader-elect=false \
     --secure-port 0 --use-service-account-credentials --service-account-private-key-file "$pki/sa.key" \
     --root-ca-file "$pki/ca.crt" --cluster-signing-cert-file "$pki/ca.crt" --cluster-signing-key-file "$pki/ca.key" \

@@ -72,7 +72,6 @@ start_vm() {
     -append "root=/dev/vda rw console=ttyS0 net.ifnames=0 mitigations=off" \
     -drive "file=$LAB_DIR/node9.img,if=virtio,format=raw,cache=unsafe" \
     -nic tap,ifname=vm0,script=no,downscript=no,model=virtio-net-pci
-  local -x LAB_PATIENCE=600
   wait_for on_vm ctr version
   on_node 1 ctr -n k8s.io images export - lab.local/{pause,busybox,distroless}:1 | on_vm ctr -n k8s.io images import - >/dev/null
   wait_for on_net kubectl wait --timeout 1s --for condition=Ready node/node9
