@@ -11,4 +11,5 @@ spec:
     It also explains unhealthy pods, watches resources change, and finds who deleted an object.
   caveats: |
     Shells, inspection and capture need the agent: kubectl nodescope install --image REF
+    For completion, put kubectl_complete-nodescope on PATH. It is in ~/.krew/store/nodescope/vVERSION
   platforms:

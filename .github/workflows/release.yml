@@ -22,6 +22,8 @@ jobs:
       - if: runner.os != 'Linux'
         run: cargo build --release --locked -p nodescope
       - run: scripts/dist archive dist
+      - name: The tag is the version in Cargo.toml
+        run: ls "dist/nodescope-${GITHUB_REF_NAME#v}"-*.tar.gz
       - uses: actions/upload-artifact@v4
         with: {name: "${{ matrix.runner }}", path: dist}
 

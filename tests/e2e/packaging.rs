@@ -15,6 +15,12 @@ fn helm(lab: &Lab, arguments: &str) -> Run {
     lab.command("helm", &format!("--namespace kube-system {arguments}")).env("HELM_CACHE_HOME", lab.file("helm"))
 }
 
+/// krew checks the archive against the manifest's checksum for its platform.
+fn krew_install(lab: &Lab, archive: &str) -> Run {
+    let install = lab.script(&format!("kubectl krew install --manifest dist/nodescope.yaml --archive {archive}"));
+    install.env("KREW_ROOT", lab.file("krew")).env("KREW_NO_UPGRADE_CHECK", "1")
+}
+
 fn objects(yaml: &str) -> Vec<Value> {
     let mut objects: Vec<Value> = serde_saphyr::from_multiple(yaml).unwrap();
     objects.sort_by_key(|object| json!([object["kind"], object["metadata"]["name"]]).to_string());
@@ -86,24 +92,47 @@ fn the_archive_works_as_a_kubectl_plugin_and_has_man_pages() {
     let dist = |step: &str| lab.command(source("scripts/dist"), step).env("NODESCOPE_BIN", lab.file("built"));
     dist("archive dist").ok();
     dist("index dist").ok();
-    lab.script("cd dist; sha256sum -c SHA256SUMS && mkdir ../home ../bin && tar xzf *.tar.gz -C ../home").ok();
-    let krew: Value = serde_saphyr::from_str(&fs::read_to_string(lab.file("dist/nodescope.yaml")).unwrap()).unwrap();
-    let platform = &krew["spec"]["platforms"][0];
-    let archive = platform["uri"].as_str().unwrap().trim_start_matches("file://");
-    assert!(lab.command("sha256sum", archive).ok().starts_with(platform["sha256"].as_str().unwrap()));
+    lab.script("cd dist; sha256sum -c SHA256SUMS && mkdir ../home && tar xzf *.tar.gz -C ../home").ok();
+    krew_install(&lab, "dist/*.tar.gz").ok();
 
-    // As krew installs it.
-    std::os::unix::fs::symlink(
-        lab.file("home").join(platform["bin"].as_str().unwrap()),
-        lab.file("bin/kubectl-nodescope"),
-    )
-    .unwrap();
-    let plugin = |arguments: &str| lab.script(&format!("PATH=$PWD/bin:${{PATH#*:}} kubectl nodescope {arguments}"));
+    let kubectl =
+        |arguments: &str| lab.script(&format!("PATH=$PWD/krew/bin:${{PATH#*:}}:$PWD/home kubectl {arguments}"));
+    let plugin = |arguments: &str| kubectl(&format!("nodescope {arguments}"));
+    for (typed, expected) in [("node/node2", "node/node2\n:4"), ("no", "node/\n:6")] {
+        wait_until(typed, || kubectl(&format!("__complete nodescope ps {typed}")).ok() == expected);
+    }
     assert_eq!(plugin("shell node/node1 -- hostname").ok(), "node1");
     assert_eq!(plugin("shell --local -- echo here").ok(), "here");
     assert!(plugin("ps --help").ok().contains("Usage: kubectl nodescope ps"));
     assert!(fs::read_to_string(lab.file("home/man/nodescope-capture.1")).unwrap().contains("\\-\\-wireshark"));
     assert!(fs::read_to_string(lab.file("home/THIRD-PARTY-LICENSES")).unwrap().contains("======== tokio "));
+}
+
+#[test]
+fn the_release_steps_give_krew_an_archive_for_other_platforms() {
+    let lab = Lab::shared();
+    // Stand-ins for another platform's programs, and for its uname.
+    lab.script(
+        r#"mkdir built dist; cd built; printf '#!/bin/sh\nmkdir "$2"' | tee nodescope > nodescope.exe
+           printf '#!/bin/sh\n[ $1 = -s ] && echo $SYSTEM || echo $MACHINE' > uname; chmod +x *
+           touch ../dist/nodescope-0.0.1-linux-amd64.tar.gz"#,
+    )
+    .ok();
+    let dist = |settings: &str, step: &str| {
+        let script = format!("{settings} NODESCOPE_BIN=$PWD/built PATH=$PWD/built:$PATH \"$DIST\" {step} dist");
+        lab.script(&script).env("DIST", source("scripts/dist"))
+    };
+    dist("SYSTEM=Darwin MACHINE=arm64", "archive").ok();
+    dist("SYSTEM=MINGW64_NT-10.0-26100 MACHINE=x86_64", "archive").ok();
+    dist("SYSTEM=Linux MACHINE=riscv64", "archive").fails(1, "no archive for Linux on riscv64");
+    dist("", "index").ok();
+    assert!(!fs::read_to_string(lab.file("dist/nodescope.yaml")).unwrap().contains("0.0.1"));
+    for (os, arch, plugin) in [("darwin", "arm64", "kubectl-nodescope"), ("windows", "amd64", "kubectl-nodescope.exe")]
+    {
+        krew_install(&lab, &format!("dist/*-{os}-{arch}.tar.gz")).env("KREW_OS", os).env("KREW_ARCH", arch).ok();
+        assert!(lab.file("krew/bin").join(plugin).exists(), "{plugin}");
+        fs::remove_dir_all(lab.file("krew")).unwrap();
+    }
 }
 
 #[test]
