@@ -10,12 +10,12 @@ use super::{causes, create, expect, expect_healthy, object, pod, pod_spec, runni
 fn workload(kind: &str, name: &str, replicas: u32, app: Value, spec: Value) -> Value {
     let labels = json!({"app": name});
     let template = json!({"metadata": {"labels": labels}, "spec": pod_spec(app, spec)});
-    object(
-        "apps/v1",
-        kind,
-        name,
-        json!({"spec": {"replicas": replicas, "selector": {"matchLabels": labels}, "template": template}}),
-    )
+    let mut spec = json!({"replicas": replicas, "selector": {"matchLabels": labels}, "template": template});
+    // Older API servers require it.
+    if kind == "StatefulSet" {
+        spec["serviceName"] = name.into();
+    }
+    object("apps/v1", kind, name, json!({"spec": spec}))
 }
 
 fn service(name: &str, app: &str, target: Value) -> Value {
