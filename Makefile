@@ -4,7 +4,7 @@ SCRIPTS := .ci/run $(wildcard scripts/*) deploy/build-image deploy/pack-image de
 export PATH := $(or $(LAB_TOOLS),/opt/nodescope-lab$(LAB_KUBERNETES:%=-%))/checks/bin:$(PATH)
 LAB := scripts/as-root tests/lab/lab
 
-.PHONY: build dist demo soak test test-oldest test-vm lint bench lab lab-down generate
+.PHONY: build dist demo soak fuzz test test-oldest test-vm lint bench lab lab-down generate
 
 build:
 	@scripts/install-tools build
@@ -41,6 +41,11 @@ test-oldest:
 soak:
 	@scripts/install-tools lab
 	LAB_SOAK_CALLS=10000 LAB_SOAK_AT_ONCE=100 LAB_SOAK_ECHOES=200 tests/run --release soak:: a_quick_line --nocapture
+
+# ONLY is part of the targets' names, and FUZZ_SECONDS the time for each.
+fuzz:
+	@scripts/install-tools fuzz
+	scripts/fuzz $(ONLY)
 
 # The inspection suite, and what only cgroup v2 and systemd can show, on an emulated node.
 test-vm:
