@@ -152,6 +152,8 @@ fn own_path(descriptor: &OwnedFd) -> PathBuf {
 
 #[cfg(test)]
 mod tests {
+    use nodescope_fuzz::fuzz;
+
     use super::*;
 
     #[test]
@@ -182,5 +184,20 @@ mod tests {
         for name in ["audit.log", "audit-policy.log", "audit.log.bak", "kube-audit.log", "audit-.yaml"] {
             assert!(!is_rotation_of("audit.log", name), "{name}");
         }
+    }
+
+    #[test]
+    fn fuzz_command_lines() {
+        fuzz([
+            "kube-apiserver --audit-log-path /a.log",
+            "k3s server --kube-apiserver-arg=audit-log-path=a",
+            "a.log a-2019T1.log.gz",
+        ])
+        .text(|line| {
+            let words = Vec::from_iter(line.split(' '));
+            assert!(log_flag(&words).flatten().is_none_or(|path| line.contains(FLAG) && line.contains(&path)));
+            let (current, other) = line.split_once(' ').unwrap_or_default();
+            assert!(!is_rotation_of(current, other) || other.len() > current.len());
+        });
     }
 }

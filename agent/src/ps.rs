@@ -117,6 +117,8 @@ pub fn list(view: &View, sink: &mut dyn Sink<Process>) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
+    use nodescope_fuzz::fuzz;
+
     use super::*;
 
     #[test]
@@ -129,5 +131,14 @@ mod tests {
     fn a_host_id_maps_back_only_within_its_range() {
         let map = [IdRange { inside: 0, host: 131_072, count: 65_536 }];
         assert_eq!([131_072, 132_072, 196_608, 0].map(|id| id_inside(&map, id)), [Some(0), Some(1000), None, None]);
+    }
+
+    #[test]
+    fn fuzz_command_lines() {
+        fuzz([b"sh\0-c\0\0a b\0\0\0"]).bytes(|line| {
+            let mut joined = split_arguments(line).join(&0);
+            joined.resize(line.len(), 0);
+            assert_eq!(joined, line);
+        });
     }
 }

@@ -199,6 +199,8 @@ impl FromStr for Subject {
 
 #[cfg(test)]
 mod tests {
+    use nodescope_fuzz::fuzz;
+
     use super::*;
 
     #[test]
@@ -219,5 +221,13 @@ mod tests {
         for wrong in ["", "/a", "pod/", "pod/a/b", "a b"] {
             assert!(wrong.parse::<Subject>().is_err(), "{wrong}");
         }
+    }
+
+    #[test]
+    fn fuzz_subjects() {
+        fuzz(["Deployment.v1.apps/a", "pods", "gateway.example.com/a"]).text(|text| {
+            let Ok(subject) = text.parse::<Subject>() else { return };
+            assert!(subject.matches(&subject.guess()) && !subject.guess().to_string().is_empty());
+        });
     }
 }

@@ -80,8 +80,14 @@ impl Globals {
 /// A length of time such as `90s` or `1h30m`. As in kubectl, a bare number is seconds.
 pub fn duration(text: &str) -> Result<Duration, String> {
     const TEN_YEARS: Duration = Duration::from_secs(10 * 365 * 24 * 60 * 60);
-    let parsed = text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text));
-    parsed.ok().filter(|time| *time <= TEN_YEARS).ok_or("give a time such as 500ms, 30s or 5m".into())
+    // humantime panics on a sum of exactly 2^64 seconds, which text this short cannot reach.
+    let is_short = text.len() <= 64
+        && text.split(|c: char| !c.is_numeric() && !c.is_whitespace()).all(|number| number.trim().len() <= 11);
+    let parsed = text.parse().map(Duration::from_secs).ok();
+    parsed
+        .or_else(|| is_short.then(|| humantime::parse_duration(text).ok())?)
+        .filter(|time| *time <= TEN_YEARS)
+        .ok_or("give a time such as 500ms, 30s or 5m".into())
 }
 
 /// The status for a failure of the command on this command line, even if the rest of it does not parse.
@@ -108,6 +114,8 @@ pub fn failure_status() -> u8 {
 
 #[cfg(test)]
 mod tests {
+    use nodescope_fuzz::fuzz;
+
     use super::*;
 
     #[test]
@@ -120,8 +128,16 @@ mod tests {
         for (text, milliseconds) in [("0", 0), ("2", 2000), ("250ms", 250), ("1m30s", 90_000), ("1.5s", 1500)] {
             assert_eq!(duration(text), Ok(Duration::from_millis(milliseconds)), "{text}");
         }
-        for text in ["", "-1", "soon", "18446744073709551615"] {
+        for text in ["", "-1", "soon", "18446744073709551615", "18446744073709551615s 1000000000ns"] {
             assert!(duration(text).is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn fuzz_durations() {
+        fuzz(["2", "1m30s", "1.5h", "1s 1000000000ns"]).rounds(2000).text(|text| {
+            let Ok(time) = duration(text) else { return };
+            assert_eq!(duration(&format!("{}s {}ns", time.as_secs(), time.subsec_nanos())), Ok(time));
+        });
     }
 }

@@ -182,7 +182,9 @@ impl Receiver {
             (Piece::Folder(entry), None) => {
                 let path = self.place(&entry)?;
                 let new = enter_folder(&path).map_err(failed("make the folder", &path))?;
-                self.folders.push((path, new.then_some(entry)));
+                // The rest of an entry may be megabytes, and would be held for each open folder.
+                let kept = FileEntry { mode: entry.mode, modified_ns: entry.modified_ns, ..Default::default() };
+                self.folders.push((path, new.then_some(kept)));
             }
             (Piece::FolderEnd(_), None) => {
                 if let (path, Some(entry)) = self.folders.pop().ok_or_else(out_of_order)? {
@@ -209,6 +211,7 @@ impl Receiver {
 #[cfg(test)]
 #[cfg(unix)]
 mod tests {
+    use nodescope_fuzz::fuzz;
     use nodescope_proto::v1::Mark;
 
     use super::*;
@@ -224,20 +227,22 @@ mod tests {
 
     /// Receives into `in`, beside a file `outside`. Returns the error, and what `in` holds then.
     fn receive(pieces: Vec<Piece>) -> (Option<String>, Vec<String>) {
-        let root = tempfile::tempdir().unwrap();
-        fs::write(root.path().join("outside"), "old").unwrap();
-        let mut receiver = Receiver::new(&root.path().join("in"), b"").unwrap();
+        let top = tempfile::tempdir().unwrap();
+        let root = top.path().join("a/b/c");
+        fs::create_dir_all(&root).unwrap();
+        fs::write(root.join("outside"), "old").unwrap();
+        let mut receiver = Receiver::new(&root.join("in"), b"").unwrap();
         let outcome =
             [Piece::Folder(named("top"))].into_iter().chain(pieces).try_for_each(|piece| receiver.accept(piece));
         drop(receiver);
-        assert_eq!(fs::read_to_string(root.path().join("outside")).unwrap(), "old");
-        assert_eq!(fs::read_dir(root.path()).unwrap().count(), 2);
+        assert_eq!(fs::read_to_string(root.join("outside")).unwrap(), "old");
+        assert_eq!(fs::read_dir(&root).unwrap().count(), 2);
         let describe = |entry: fs::DirEntry| {
             format!("{} {:o}", entry.file_name().display(), platform::mode_of(&entry.metadata().unwrap()))
         };
         (
             outcome.err().map(|error| error.to_string()),
-            fs::read_dir(root.path().join("in")).unwrap().flatten().map(describe).collect(),
+            fs::read_dir(root.join("in")).unwrap().flatten().map(describe).collect(),
         )
     }
 
@@ -268,5 +273,38 @@ mod tests {
         damaged[1] = Piece::Data("now".into());
         let (error, left) = receive(damaged);
         assert!(error.unwrap().contains("checksum") && left.is_empty());
+    }
+
+    /// Each line is a piece: a letter, a name, and a link's target.
+    #[test]
+    fn fuzz_trees() {
+        let samples =
+            ["d a\nf b\nl c ..\ne\nf outside", "l up ../outside\nf up\nl in ..\nd in\nf outside", "e\nd a\nf b"];
+        fuzz(samples).rounds(100).words(["\ne", "\nd ", "\nf ", "\nl ", "../outside"]).text(|script| {
+            // Were the receiver to fail, a name must still not lead out of the test's own folder.
+            if script.contains(" /") || script.matches("..").count() > 3 {
+                return;
+            }
+            let piece = |line: &str| match line.split(' ').collect::<Vec<_>>()[..] {
+                ["d", name] => vec![Piece::Folder(named(name))],
+                ["f", name] => file(name),
+                ["l", name, target] => {
+                    vec![Piece::Link(FileEntry { link_target: target.to_owned().into(), ..named(name) })]
+                }
+                ["e"] => vec![Piece::FolderEnd(Mark {})],
+                _ => file("cut")[..2].into(),
+            };
+            let (_, left) = receive(script.lines().take(20).flat_map(piece).collect());
+            assert!(!left.iter().any(|entry| entry.starts_with(".nodescope-") || entry.ends_with(" 6755")), "{left:?}");
+        });
+    }
+
+    #[test]
+    fn an_open_folder_does_not_hold_on_to_its_message() {
+        let root = tempfile::tempdir().unwrap();
+        let entry = FileEntry { link_target: vec![0; 9].into(), ..named("a") };
+        let mut receiver = Receiver::new(root.path(), b"a").unwrap();
+        receiver.accept(Piece::Folder(entry.clone())).unwrap();
+        assert!(entry.link_target.is_unique());
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod batch;
 pub mod channel;
+pub mod dns;
 pub mod handshake;
 pub mod hint;
 pub mod json;

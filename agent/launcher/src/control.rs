@@ -63,3 +63,20 @@ pub fn receive<T: DeserializeOwned>(mut socket: impl Read) -> io::Result<T> {
     socket.take(u32::from_be_bytes(length).into()).read_to_end(&mut body)?;
     Ok(serde_json::from_slice(&body)?)
 }
+
+#[cfg(test)]
+mod tests {
+    use nodescope_fuzz::fuzz;
+
+    use super::*;
+
+    /// A container can write to the socket.
+    #[test]
+    fn fuzz_reports() {
+        let reports = [Report::Exited { status: 7, alone: true }, Report::Failed("no".into()), Report::Started];
+        fuzz(reports.map(|report| encode(&report).unwrap())).bytes(|bytes| {
+            let Ok(report) = receive::<Report>(bytes) else { return };
+            assert_eq!(receive::<Report>(&encode(&report).unwrap()[..]).unwrap(), report);
+        });
+    }
+}

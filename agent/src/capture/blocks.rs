@@ -95,7 +95,7 @@ pub fn packets(block: &[u8]) -> impl Iterator<Item = Packet<'_>> {
     let header = |offset| word(block, BLOCK_HEADER + offset).unwrap_or(0) as usize;
     let first = block.get(header(offset_of!(tpacket_hdr_v1, offset_to_first_pkt))..);
     let frames = std::iter::successors(first, |frame| {
-        frame.get(word(frame, offset_of!(tpacket3_hdr, tp_next_offset))? as usize..)
+        frame.get(word(frame, offset_of!(tpacket3_hdr, tp_next_offset)).filter(|&next| next > 0)? as usize..)
     });
     frames.take(header(offset_of!(tpacket_hdr_v1, num_pkts))).filter_map(packet)
 }
@@ -142,5 +142,52 @@ impl Packet<'_> {
         for field in [FLAGS_OPTION, if self.outgoing { 2 } else { 1 }, 0, total] {
             out.put_u32_le(field);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use nodescope_fuzz::fuzz;
+
+    use super::*;
+
+    /// A block with one packet, as the kernel lays it out.
+    fn block(device: u16) -> Vec<u8> {
+        const FRAME: usize = 48;
+        let mut block = vec![0; 200];
+        for (at, value) in [
+            (BLOCK_HEADER + offset_of!(tpacket_hdr_v1, num_pkts), 1),
+            (BLOCK_HEADER + offset_of!(tpacket_hdr_v1, offset_to_first_pkt), FRAME as u32),
+            (FRAME + offset_of!(tpacket3_hdr, tp_snaplen), 61),
+            (FRAME + offset_of!(tpacket3_hdr, tp_len), 1500),
+            (FRAME + offset_of!(tpacket3_hdr, tp_status), libc::TP_STATUS_VLAN_VALID),
+        ] {
+            block[at..at + 4].copy_from_slice(&value.to_ne_bytes());
+        }
+        let device = (ADDRESS + offset_of!(sockaddr_ll, sll_hatype), device);
+        for (at, value) in [device, (offset_of!(tpacket3_hdr, tp_mac), 82), (offset_of!(tpacket3_hdr, tp_net), 86)] {
+            block[FRAME + at..][..2].copy_from_slice(&value.to_ne_bytes());
+        }
+        assert_eq!(packets(&block).count(), 1);
+        block
+    }
+
+    #[test]
+    fn fuzz_ring_blocks() {
+        fuzz([libc::ARPHRD_ETHER, libc::ARPHRD_NONE].map(block)).bytes(|block| {
+            for (count, packet) in packets(block).enumerate() {
+                let mut out = Vec::new();
+                packet.write(0, Link::Ethernet, 64, &mut out);
+                let length = (out.len() as u32).to_le_bytes();
+                assert!(count < block.len() && out.len() <= 44 + 64 && out[4..8] == length && out.ends_with(&length));
+            }
+        });
+    }
+
+    #[test]
+    fn a_count_that_is_too_high_repeats_no_packet() {
+        let mut block = block(libc::ARPHRD_ETHER);
+        block[BLOCK_HEADER + offset_of!(tpacket_hdr_v1, num_pkts)..][..4].fill(0xff);
+        assert_eq!(packets(&block).take(2).count(), 1);
     }
 }

@@ -167,3 +167,32 @@ pub fn program(
     program.extend(ethernet.into_iter().chain(raw));
     Ok(program)
 }
+
+#[cfg(test)]
+mod tests {
+    use nodescope_fuzz::fuzz;
+
+    use super::*;
+
+    /// The expression itself is libpcap's to parse, and that would look up the names in it.
+    #[test]
+    fn fuzz_compiled_filters() {
+        let pack =
+            |step: Instruction| [&step.code.to_le_bytes()[..], &[step.jt, step.jf], &step.k.to_le_bytes()].concat();
+        let sample = |filter| compile(filter, Link::Ethernet).unwrap().into_iter().flat_map(pack).collect::<Vec<_>>();
+        fuzz(["tcp port 80", "ip[8] > 3 or arp"].map(sample)).bytes(|bytes| {
+            let unpack = |&[a, b, jt, jf, k @ ..]: &[u8; 8]| Instruction {
+                code: u16::from_le_bytes([a, b]),
+                jt,
+                jf,
+                k: u32::from_le_bytes(k),
+            };
+            let steps = Vec::from_iter(bytes.as_chunks().0.iter().map(unpack));
+            let moved = steps.iter().filter_map(|&step| without_ethernet(step)).collect();
+            let program = for_link(moved, Some(steps.clone()), 96);
+            let (left_out, wanted) = program.split_at(steps.len());
+            assert!(left_out.iter().all(|step| step.code != RETURN || step.k == 0));
+            assert!(wanted.iter().all(|step| step.code != RETURN || [0, 96].contains(&step.k)));
+        });
+    }
+}

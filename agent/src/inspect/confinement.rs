@@ -61,10 +61,23 @@ pub fn limits(file: &str, status: &str, open_files: u64, cpu_seconds: u64) -> Ve
 
 #[cfg(test)]
 mod tests {
+    use nodescope_fuzz::fuzz;
+
     use super::*;
 
     #[test]
     fn a_capability_newer_than_the_agent_shows_by_number() {
         assert_eq!(capability_names(1 << 13 | 1 << 60), ["CAP_NET_RAW", "CAP_60"]);
+    }
+
+    #[test]
+    fn fuzz_status_and_limits() {
+        let file = "CapEff:\t00000000a80425fb\nSeccomp:\t2\nVmStk:\t132 kB\nSigQ:\t1/9\n\
+                Max stack size            8388608              unlimited            bytes\n\
+                Max pending signals       9                    9                    signals\n";
+        fuzz([file]).rounds(200).text(|file| {
+            assert!(capabilities(file).effective.len() <= 64 && limits(file, file, 1, 1).len() <= file.lines().count());
+            assert!(seccomp(file) == SeccompMode::Disabled || file.contains("Seccomp:"));
+        });
     }
 }

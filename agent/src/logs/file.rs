@@ -73,3 +73,24 @@ pub fn read(host: &Host, path: &str, range: Range, sink: &mut dyn Sink<LogLine>)
         .map_err(|error| Kind::NotFound.because(format!("{path}: {error}")))?;
     follow::read(vec![file], range, &mut TextFile { root, path, range, latest: None, skipped_some: false }, sink)
 }
+
+#[cfg(test)]
+mod tests {
+    use nodescope_fuzz::fuzz;
+
+    use super::*;
+    use crate::logs::tests::lines_of;
+
+    #[test]
+    fn fuzz_text_logs() {
+        let root = Root::of_node(&Host::Here).unwrap().into();
+        let mut log = TextFile { root, path: "", range: Range::default(), latest: None, skipped_some: false };
+        fuzz(["2030-01-01T00:00:00Z old\r\n at a\n\ntime=\"2030-01-02T00:00:00.5Z\" new\n at b"]).rounds(200).bytes(
+            |bytes| {
+                let [whole, tail] = [None, Some(2)].map(|tail| lines_of(bytes, tail, &mut log));
+                assert_eq!(whole.len(), bytes.split_inclusive(|&byte| byte == b'\n').count());
+                assert_eq!(tail, whole[whole.len().saturating_sub(2)..]);
+            },
+        );
+    }
+}

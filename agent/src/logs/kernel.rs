@@ -20,6 +20,9 @@ use crate::{
     node::{Host, Placement, Sink},
 };
 
+/// Some lines start with a process's name. This is longer than the 15 bytes that a name can have.
+pub const OOM_REPORT: &str = "oom-kill:constraint=";
+
 /// Turns records into lines. The kernel names the victim's cgroup on one line, and reports the kill on a later one.
 pub struct Reader<F> {
     pub boot: Timestamp,
@@ -43,13 +46,14 @@ fn unescape(text: &str) -> String {
 
 impl<F: FnMut(&Placement) -> Owner> Reader<F> {
     fn owner(&mut self, message: &str) -> Option<Owner> {
-        if message.starts_with("oom-kill:") {
+        if message.starts_with(OOM_REPORT) {
             let cgroup = message.split_once(",task_memcg=").and_then(|(_, rest)| rest.split(',').next());
             self.victim = cgroup.and_then(Placement::of_path).map(|placement| (self.name)(&placement));
             return self.victim.clone();
         }
         // With `memory.oom.group`, the rest of the victim's container is killed next.
-        if let Some((cgroup, _)) = message.strip_prefix("Tasks in ").and_then(|rest| rest.split_once(" are going")) {
+        let group = message.strip_suffix(" are going to be killed due to memory.oom.group set");
+        if let Some(cgroup) = group.and_then(|rest| rest.strip_prefix("Tasks in ")) {
             return Placement::of_path(cgroup).map(|placement| (self.name)(&placement));
         }
         // Only the first of a burst of kills gets a report, so a new one must not inherit the last one's pod.

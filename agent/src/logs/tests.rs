@@ -1,5 +1,10 @@
-use std::{fs, path::Path};
+use std::{
+    fs,
+    io::{Seek, Write},
+    path::Path,
+};
 
+use nodescope_fuzz::fuzz;
 use nodescope_proto::v1::{LogLine, Owner, PodTarget};
 
 use super::*;
@@ -100,4 +105,20 @@ fn a_recorded_journal_entry_is_read_and_so_is_a_binary_one() {
     assert_eq!((line.time(), line.priority, &line.message[..5]), ("2026-12-25T14:39:53.224700Z", Some(6), "E1225"));
     let binary = journal::parse(br#"{"__REALTIME_TIMESTAMP":"1","MESSAGE":[97,255]}"#).unwrap();
     assert_eq!(binary.message, r"a\xff");
+}
+
+/// The lines of a file that holds `bytes`.
+pub fn lines_of(bytes: &[u8], tail: Option<usize>, log: &mut impl follow::Log) -> Vec<String> {
+    let (mut file, mut lines) = (tempfile::tempfile().unwrap(), Vec::new());
+    file.write_all(bytes).and_then(|()| file.rewind()).unwrap();
+    follow::read(vec![file], Range { tail, ..Default::default() }, log, &mut lines).unwrap();
+    lines
+}
+
+#[test]
+fn fuzz_journal_entries() {
+    let binary = br#"{"__REALTIME_TIMESTAMP":"1","MESSAGE":[97,255]}"#;
+    fuzz([&include_bytes!("../../fixtures/journal.jsonl")[..], binary]).bytes(|entry| {
+        assert!(journal::parse(entry).is_none_or(|line| line.time().parse::<Timestamp>().is_ok()));
+    });
 }

@@ -14,7 +14,6 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use super::dial::{Dialer, in_words, microseconds};
 
 pub const PORT: u16 = 53;
-const MAX_ADDRESSES: usize = 64;
 const MAX_DATAGRAM_BYTES: usize = 4096;
 /// The bit of a message's third byte that says it was cut short.
 const TRUNCATED: u8 = 2;
@@ -42,7 +41,8 @@ pub fn question(name: &str, record: TYPE) -> io::Result<Vec<u8>> {
 }
 
 fn read(answer: &[u8], record: TYPE) -> (DnsResult, Vec<String>) {
-    let Some(packet) = Packet::parse(answer).ok().filter(|packet| packet.has_flags(PacketFlag::RESPONSE)) else {
+    let answer = nodescope_proto::dns::bounded(answer).unwrap_or_default();
+    let Some(packet) = Packet::parse(&answer).ok().filter(|packet| packet.has_flags(PacketFlag::RESPONSE)) else {
         return (DnsResult::Malformed, Vec::new());
     };
     let addresses = packet.answers.iter().filter_map(|answer| match (&answer.rdata, record) {
@@ -50,7 +50,7 @@ fn read(answer: &[u8], record: TYPE) -> (DnsResult, Vec<String>) {
         (RData::AAAA(it), TYPE::AAAA) => Some(Ipv6Addr::from(it.address).to_string()),
         _ => None,
     });
-    let addresses: Vec<_> = addresses.take(MAX_ADDRESSES).collect();
+    let addresses: Vec<_> = addresses.collect();
     match packet.rcode() {
         RCODE::NoError if addresses.is_empty() => (DnsResult::NoData, addresses),
         RCODE::NoError => (DnsResult::Answered, addresses),
@@ -114,6 +114,8 @@ impl Server<'_> {
 
 #[cfg(test)]
 mod tests {
+    use nodescope_fuzz::fuzz;
+
     use super::*;
 
     /// An answer for `a.b`, with one address.
@@ -136,5 +138,24 @@ mod tests {
     fn only_what_fits_in_a_query_is_a_name() {
         assert!(["a", "a.b.", "_x._tcp.b"].into_iter().all(is_name));
         assert!(!["", ".", "a..b", "a b", "é", &"a".repeat(64), &"a.".repeat(130)].into_iter().any(is_name));
+    }
+
+    #[test]
+    fn fuzz_answers() {
+        let alias =
+            [&ANSWER[..7], b"\x02", &ANSWER[8..], b"\xc0\x0c\0\x05\0\x01\0\0\0\x05\0\x04\x01c\xc0\x0e"].concat();
+        fuzz([ANSWER, &alias]).bytes(|answer| {
+            let (result, addresses) = read(answer, TYPE::A);
+            assert!(addresses.len() <= 64 && (result == DnsResult::Answered) != addresses.is_empty());
+        });
+    }
+
+    #[test]
+    fn only_the_first_records_are_parsed() {
+        let (question, record) = ANSWER.split_at(21);
+        let many = [&question[..6], &[0xff; 6], &question[12..], &record.repeat(64), b"never read"].concat();
+        assert_eq!(read(&many, TYPE::A).1.len(), 64);
+        let questions = [&question[..5], &[2, 0, 0], &question[8..], &question[12..]].concat();
+        assert_eq!(read(&questions, TYPE::A).0, DnsResult::Malformed);
     }
 }

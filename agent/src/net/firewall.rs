@@ -46,7 +46,9 @@ fn bare_words(rule: &str) -> Vec<String> {
 impl Counters {
     fn add(&mut self, tool: &str, chain: &str, text: String, packets: u64) {
         let rule = Rule { tool: tool.into(), table: self.table.clone(), chain: chain.into(), text };
-        *self.packets.entry(rule).or_default() += packets;
+        // Whoever may add a rule may set its counter.
+        let total = self.packets.entry(rule).or_default();
+        *total = total.saturating_add(packets);
     }
 
     fn read_iptables(&mut self, tool: &str, line: &str) -> Option<()> {
@@ -146,6 +148,8 @@ impl Counters {
 
 #[cfg(test)]
 mod tests {
+    use nodescope_fuzz::fuzz;
+
     use super::*;
 
     fn counters(count: u64) -> Counters {
@@ -177,5 +181,25 @@ mod tests {
             ]
         );
         assert_eq!(counters(1).risen_since(&counters(9))[0].new_packets, 1);
+    }
+
+    #[test]
+    fn fuzz_listings() {
+        let iptables = "*filter\n:INPUT DROP [1:0]\n[2:9] -A INPUT -m comment --comment \"a \\\" b\" -j REJECT\n[3:9] -A A -j DROP\n[4:9] -A A -j DROP\n";
+        let nft = "table inet own {\n\tchain in {\n\t\tudp dport 9 counter packets 5 bytes 9 drop\n";
+        fuzz([iptables, nft]).text(|listing| {
+            let mut counters = Counters { tools: vec!["iptables-save".into(), "nft".into()], ..Default::default() };
+            for tool in counters.tools.clone() {
+                listing.lines().for_each(|line| counters.read(&tool, line));
+            }
+            assert_eq!(counters.risen_since(&counters), []);
+        });
+    }
+
+    #[test]
+    fn counters_that_were_set_to_the_limit_stay_there() {
+        let mut counters = Counters::default();
+        (0..2).for_each(|_| counters.read("iptables-save", &format!("[{}:0] -A INPUT -j DROP", u64::MAX)));
+        assert_eq!(Vec::from_iter(counters.packets.into_values()), [u64::MAX]);
     }
 }

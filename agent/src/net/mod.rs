@@ -53,7 +53,7 @@ fn read_start(root: Root, whose: u32, path: String, limit: u64) -> Option<String
     let key = format!("{path} of {whose}");
     let read = move || {
         let mut bytes = Vec::new();
-        root.file(path).ok()?.take(limit).read_to_end(&mut bytes).ok()?;
+        root.stored_file(path).ok()?.take(limit).read_to_end(&mut bytes).ok()?;
         Some(from_bytes(&bytes))
     };
     patient::one(key, read)?

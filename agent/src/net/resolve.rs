@@ -124,6 +124,8 @@ impl Resolver {
 
 #[cfg(test)]
 mod tests {
+    use nodescope_fuzz::fuzz;
+
     use super::*;
     use crate::net::parse_resolver;
 
@@ -142,5 +144,19 @@ mod tests {
         let file = "::1\tlocalhost ip6\r\n127.0.0.1 x LocalHost # db\n#10.0.0.1 localhost\nnot-an-address localhost";
         assert_eq!(format!("{:?}", in_hosts_file(file, "localhost")), "[127.0.0.1, ::1]");
         assert!(in_hosts_file(file, "db").is_empty());
+    }
+
+    #[test]
+    fn fuzz_resolver_files() {
+        let resolver = "nameserver 10.0.0.1\nnameserver ::1 # x\nsearch a.b c.\noptions ndots:5 use-vc\n";
+        fuzz([resolver, "::1\tweb ip6\r\n127.0.0.1 x Web # db\n"]).text(|file| {
+            let config = parse_resolver(file);
+            let steps = search_steps(&config, "web");
+            assert!((1..=MAX_SERVERS).contains(&servers(&config).len()) && steps.len() <= MAX_SEARCH_DOMAINS + 1);
+            assert!(
+                steps.iter().all(|step| dns::question(step, TYPE::A).is_ok_and(|query| query.len() == step.len() + 18))
+            );
+            assert!(in_hosts_file(file, "web").len() <= file.lines().count());
+        });
     }
 }

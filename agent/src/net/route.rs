@@ -152,3 +152,32 @@ impl Routing {
         self.0.get(RTM_GETNSID, &request, |answer| answer.attribute(4, NETNSA_NSID)?.u32(0))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use nodescope_fuzz::fuzz;
+
+    use super::*;
+
+    fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
+        let mut bytes = [[4 + value.len() as u16, kind].map(u16::to_ne_bytes).as_flattened(), value].concat();
+        bytes.resize(bytes.len().next_multiple_of(4), 0);
+        bytes
+    }
+
+    #[test]
+    fn fuzz_links_and_routes() {
+        let (number, kind) = (|kind| attribute(kind, &[1; 4]), attribute(libc::IFLA_INFO_KIND, b"veth\0"));
+        let details = [attribute(libc::IFLA_LINKINFO, &kind), attribute(libc::IFLA_STATS64, &[1; 64])].concat();
+        let veth = [vec![0; LINK], [libc::IFLA_IFNAME, libc::IFLA_MTU, libc::IFLA_LINK].map(number).concat(), details]
+            .concat();
+        let hops = attribute(libc::RTA_MULTIPATH, &attribute(0, &[vec![1; 4], attribute(RTA_VIA, &[2; 6])].concat()));
+        let multipath =
+            [vec![libc::AF_INET as u8; ROUTE], number(libc::RTA_TABLE), number(libc::RTA_DST), hops].concat();
+        assert!(link(Fields(&veth)).is_some() && route(Fields(&multipath), &|_| None).is_some());
+        fuzz([veth, multipath]).bytes(|bytes| {
+            assert!(link(Fields(bytes)).is_none_or(|link| link.shown.name.len() <= 4 * bytes.len()));
+            assert!(route(Fields(bytes), &|_| None).is_none_or(|route| route.next_hops.len() <= bytes.len() / 4));
+        });
+    }
+}

@@ -46,7 +46,7 @@ impl Stat {
             name: file.get(open + 1..close)?.into(),
             state: fields.first()?.chars().next()?,
             parent_pid: number(1)? as u32,
-            cpu_ticks: number(11)? + number(12)?,
+            cpu_ticks: number(11)?.checked_add(number(12)?)?,
             threads: number(17)? as u32,
             start_ticks: number(19)?,
         })
@@ -153,6 +153,8 @@ impl Held {
 
 #[cfg(test)]
 mod tests {
+    use nodescope_fuzz::fuzz;
+
     use super::*;
 
     #[test]
@@ -164,6 +166,12 @@ mod tests {
     }
 
     #[test]
+    fn times_that_cannot_be_added_are_refused() {
+        let file = format!("7 (a) S 1 7 7 0 -1 4 0 0 0 0 {} 1 0 0 20 0 3 0 555", u64::MAX);
+        assert_eq!(Stat::parse(file.as_bytes()), None);
+    }
+
+    #[test]
     fn nothing_is_read_once_the_process_is_gone() {
         let mut child = std::process::Command::new("sleep").arg("100").spawn().unwrap();
         let held = Held::open(child.id()).unwrap();
@@ -171,5 +179,15 @@ mod tests {
         child.kill().unwrap();
         child.wait().unwrap();
         assert_eq!((held.stat(), held.namespace("net"), held.descriptors().count()), (None, None, 0));
+    }
+
+    #[test]
+    fn fuzz_stat_files() {
+        const REST: &[u8] = b") S 1 7 7 0 -1 4 0 0 0 0 30 12 0 0 20 0 3 0 555 1 2\n";
+        fuzz([[b"7 (sh", REST].concat(), b"socket:[12]".into()]).rounds(2000).bytes(|bytes| {
+            let _ = (Stat::parse(bytes), inode_in(bytes, "socket"));
+            let stat = Stat::parse(&[b"7 (", bytes, REST].concat()).unwrap();
+            assert_eq!((&stat.name[..], stat.state, stat.parent_pid), (bytes, 'S', 1));
+        });
     }
 }

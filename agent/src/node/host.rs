@@ -50,7 +50,9 @@ impl Host {
                         *links_left -= 1;
                         self.walk(inside, &target, links_left);
                     }
-                    _ => inside.push(name),
+                    // Left in the path, the link would be followed from the agent's own root. No file has this name.
+                    Ok(_) => inside.push("\0"),
+                    Err(_) => inside.push(name),
                 },
                 Component::CurDir | Component::Prefix(_) => {}
             }
@@ -75,6 +77,8 @@ mod tests {
         symlink("loop", at("loop")).unwrap();
         let host = Host::MountedAt(root.path().into());
         assert_eq!(host.path("/var/run/dockershim.sock"), at("run/containerd/c.sock"));
-        assert_eq!(host.path("/loop"), at("loop"));
+        symlink("/", at("up")).unwrap();
+        assert!(!host.path("/loop").exists() && host.path("/up".repeat(40)).exists());
+        assert!(!host.path("/up".repeat(41)).exists());
     }
 }

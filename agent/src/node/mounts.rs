@@ -76,6 +76,8 @@ pub fn of(process: &Held) -> impl Iterator<Item = Mount> + use<> {
 
 #[cfg(test)]
 mod tests {
+    use nodescope_fuzz::fuzz;
+
     use super::*;
 
     #[test]
@@ -84,5 +86,20 @@ mod tests {
         assert_eq!((mount.path.to_str(), &*mount.source), (Some(r"/a b\c"), ""));
         assert_eq!(mount.upper, Some("/u,v".into()));
         assert!(parse(b"9 1").is_none());
+    }
+
+    #[test]
+    fn fuzz_mounts() {
+        fuzz([br"9 1 0:5 / /a\040b\134c rw shared:1 - overlay x rw,upperdir=/u\054v"]).bytes(|bytes| {
+            parse(bytes);
+            let escape =
+                |&byte: &u8| if b" \t\n\\".contains(&byte) { format!("\\{byte:03o}").into() } else { vec![byte] };
+            let path = Vec::from_iter(bytes.iter().flat_map(escape));
+            let mount = parse(&[b"9 1 0:5 / ", &path[..], b" rw - ext4 ", &path, b" ro"].concat()).unwrap();
+            assert_eq!(
+                (mount.path.as_os_str().as_bytes(), &*mount.filesystem, mount.is_writable()),
+                (bytes, "ext4", false)
+            );
+        });
     }
 }

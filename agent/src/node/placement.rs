@@ -51,6 +51,8 @@ impl Placement {
 
 #[cfg(test)]
 mod tests {
+    use nodescope_fuzz::fuzz;
+
     use super::*;
 
     const UID: &str = "0a1b2c3d-0000-4111-8222-333344445555";
@@ -96,5 +98,20 @@ mod tests {
         for layout in ["0::/", "", "0::/system.slice/podman.service", "0::/system.slice/docker-<id>.scope"] {
             assert_eq!(parse(layout), None, "{layout}");
         }
+    }
+
+    /// A container names the cgroups below its own.
+    #[test]
+    fn fuzz_cgroup_paths() {
+        let other = format!("kubepods-pod{}.slice:cri-containerd:{}", "f".repeat(32), "c".repeat(64));
+        fuzz([format!("0::/{other}"), format!("4:cpu:/pod{}/crio-{}.scope", "e".repeat(32), "d".repeat(64))]).text(
+            |text| {
+                assert!(
+                    Placement::parse(text)
+                        .is_none_or(|it| it.pod_uid.bytes().all(|b| b == b'-' || b.is_ascii_hexdigit()))
+                );
+                assert_eq!(parse(&format!("0::/kubepods/pod<uid>/<id>/{text}")), Some((UID.into(), true)));
+            },
+        );
     }
 }

@@ -65,6 +65,13 @@ impl Root {
         }
     }
 
+    /// The same, but for a file whose path a container chooses. A link to /proc/kmsg would have the agent take the
+    /// kernel's messages from their reader, and then wait for more.
+    pub fn stored_file(&self, path: impl AsRef<Path>) -> io::Result<File> {
+        let file = self.file(path)?;
+        if fstatfs(&file)?.f_type == PROC_SUPER_MAGIC { Err(io::Error::other("it is in /proc")) } else { Ok(file) }
+    }
+
     fn walk(&self, trail: &mut Vec<OwnedFd>, path: &Path, links_left: &mut u32) -> io::Result<()> {
         for component in path.components() {
             match component {
@@ -94,6 +101,8 @@ impl Root {
 mod tests {
     use std::{fs, os::unix::fs::symlink};
 
+    use nodescope_fuzz::fuzz;
+
     use super::*;
 
     #[test]
@@ -118,5 +127,32 @@ mod tests {
             assert!(root.file(path).is_err(), "{path}");
         }
         assert!(Root::of_node(&Host::Here).unwrap().handle("/proc/self/root/etc").is_err());
+    }
+
+    /// The input is a path, and the targets of two links.
+    #[test]
+    fn fuzz_paths() {
+        let outer = tempfile::tempdir().unwrap();
+        let at = |path: &str| outer.path().join(path);
+        fs::create_dir_all(at("root/d")).unwrap();
+        fs::write(at("f"), "outside").unwrap();
+        fs::write(at("root/f"), "inside").unwrap();
+        let (host, inside) = (Host::MountedAt(at("root")), at("root").canonicalize().unwrap());
+        let root = Root::of_node(&host).unwrap();
+        fuzz(["/d/a/f b/.. ../..", "d/b /d/../../f a", "d/a b a"]).rounds(300).text(|text| {
+            let mut words = text.split(' ');
+            let path = words.next().unwrap();
+            for (link, target) in [at("root/d/a"), at("root/d/b")].iter().zip(words) {
+                let _ = (fs::remove_file(link), symlink(target, link));
+            }
+            assert!(root.file(path).and_then(io::read_to_string).ok().is_none_or(|text| text == "inside"));
+            assert!(host.path(path).canonicalize().ok().is_none_or(|real| real.starts_with(&inside)));
+        });
+    }
+
+    #[test]
+    fn a_file_in_proc_is_not_a_stored_one() {
+        let root = Root::of_node(&Host::Here).unwrap();
+        assert!(root.file("/proc/version").is_ok() && root.stored_file("/proc/version").is_err());
     }
 }

@@ -95,6 +95,8 @@ pub async fn claim_idle_namespaces(inventory: &mut Inventory, host: &Host) -> Re
 
 #[cfg(test)]
 mod tests {
+    use nodescope_fuzz::fuzz;
+
     use super::*;
 
     #[test]
@@ -103,5 +105,12 @@ mod tests {
             r#"{"runtimeSpec": {"linux": {"namespaces": [{"type": "pid"}, {"type": "network", "path": "/n"}]}}}"#;
         assert_eq!(paths(info), [("network".into(), "/n".into())]);
         assert_eq!([paths("{}"), paths("[")], [[], []]);
+    }
+
+    #[test]
+    fn fuzz_sandbox_details() {
+        let info =
+            r#"{"runtimeSpec": {"linux": {"namespaces": [{"type": "pid"}, {"type": "network", "path": "/n"}]}}}"#;
+        fuzz([info]).text(|info| assert!(paths(info).len() <= info.matches('{').count()));
     }
 }

@@ -57,13 +57,17 @@ impl Check<'_> {
 
     /// An `Err` says that no gRPC connection was made.
     async fn call(&self) -> Result<Verdict, Verdict> {
-        let broken = |error: &(dyn Error + 'static)| Verdict::failure(ProbeCause::Protocol, root_cause(error));
         let stream = self.peer.connect(self.port, self.notes).await?;
         self.notes.waiting(format!("timeout: health rpc did not complete within {:?}", self.notes.limits.timeout));
         let (stream, scheme): (Box<dyn Io>, _) = match self.action.tls {
             true => (tls::start(stream, self.host).await?.0, "https"),
             false => (Box::new(stream), "http"),
         };
+        self.ask(stream, scheme).await
+    }
+
+    async fn ask(&self, stream: impl Io, scheme: &str) -> Result<Verdict, Verdict> {
+        let broken = |error: &(dyn Error + 'static)| Verdict::failure(ProbeCause::Protocol, root_cause(error));
         let (stream, greeting) = wire::watch(stream);
         let handshake = http2::handshake(TokioExecutor::new(), TokioIo::new(stream));
         let (sender, connection) = handshake.await.map_err(|error| broken(&error))?;
@@ -105,5 +109,44 @@ impl Check<'_> {
             tokio::time::sleep(pause).await;
             pause = pause.mul_f64(BACKOFF);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use nodescope_fuzz::fuzz;
+    use nodescope_proto::v1::ProbeOutcome;
+
+    use super::*;
+    use crate::{net::dial::Dialer, probe::tests::against};
+
+    /// An HTTP/2 server's side of a call. `trailers` are `NAME=VALUE` words.
+    fn answer(message: &[u8], trailers: &str) -> Vec<u8> {
+        let frame =
+            |kind, flags, stream, body: &[u8]| [&[0, 0, body.len() as u8, kind, flags, 0, 0, 0, stream], body].concat();
+        let literal = |field: &str| {
+            let (name, value) = field.split_once('=').unwrap_or((field, ""));
+            [&[0, name.len() as u8], name.as_bytes(), &[value.len() as u8], value.as_bytes()].concat()
+        };
+        let headers = |flags, fields: &str| frame(1, flags, 1, &Vec::from_iter(fields.split(' ').flat_map(literal)));
+        let head = headers(4, ":status=200 content-type=application/grpc");
+        [frame(SETTINGS_FRAME, 0, 0, b""), head, frame(0, 0, 1, message), headers(5, trailers)].concat()
+    }
+
+    fn outcome(answer: &[u8]) -> ProbeOutcome {
+        let (dialer, action) = (Dialer::here(), GrpcAction::default());
+        let peer = Peer::at(&dialer, [127, 0, 0, 1].into());
+        let ask = async |stream, notes: &Notes| {
+            Check { peer: &peer, host: "a", port: 1, action: &action, user_agent: "b", notes }.ask(stream, "http").await
+        };
+        against(answer, ask).outcome()
+    }
+
+    #[test]
+    fn fuzz_answers() {
+        let serving = answer(b"\0\0\0\0\x02\x08\x01", "grpc-status=0");
+        assert_eq!(outcome(&serving), ProbeOutcome::Success);
+        let failing = answer(b"", "grpc-status=5 grpc-message=no%20such grpc-status-details-bin=CAU");
+        fuzz([serving, failing]).rounds(100).bytes(|answer| assert_ne!(outcome(answer), ProbeOutcome::Error));
     }
 }

@@ -206,3 +206,29 @@ pub async fn probe(
     }
     Err(Verdict::failure(ProbeCause::Redirect, format!("stopped after {MAX_REQUESTS} redirects")))
 }
+
+#[cfg(test)]
+mod tests {
+    use nodescope_fuzz::fuzz;
+
+    use super::*;
+    use crate::probe::tests::against;
+
+    #[test]
+    fn fuzz_answers() {
+        let chunked = "HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 500 X\r\nA: b\r\n c\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nno\r\n0\r\n\r\n";
+        fuzz([chunked, "HTTP/1.0 302 Found\r\nLocation: /a?b\r\nContent-Length: 2\r\n\r\nok"]).rounds(200).bytes(
+            |answer| {
+                let attempt = against(answer, async |stream, notes| {
+                    let sent = send(wire::watch(stream).0, Request::new(Empty::new()), false).await;
+                    let (response, _connection) = sent.map_err(|error| Verdict::not_run(root_cause(&error)))?;
+                    location(&response)?;
+                    conclude(response, notes).await
+                });
+                assert!(
+                    attempt.outcome() != ProbeOutcome::Success || answer.trim_ascii_start().starts_with(b"HTTP/1.")
+                );
+            },
+        );
+    }
+}

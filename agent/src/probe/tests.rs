@@ -9,7 +9,7 @@ use hyper::{server::conn::http2, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use nodescope_proto::v1::{HttpHeader, ProbeCause};
 use tokio::{
-    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader, DuplexStream},
     net::TcpListener,
 };
 
@@ -112,4 +112,20 @@ async fn cleartext_http2_is_spoken_only_when_asked_for() {
     for (cleartext_http2, outcome) in [(true, ProbeOutcome::Success), (false, ProbeOutcome::Failure)] {
         assert_eq!(run(port, HttpAction { cleartext_http2, ..Default::default() }).await.outcome(), outcome);
     }
+}
+
+/// Runs `work` on a stream in memory, whose other end gives `answer` once the request is over.
+pub fn against(
+    answer: &[u8],
+    work: impl AsyncFnOnce(DuplexStream, &Notes) -> std::result::Result<Verdict, Verdict>,
+) -> ProbeAttempt {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    let ((near, mut far), notes) = (tokio::io::duplex(1 << 16), Notes::new(PATIENT));
+    let server = async move {
+        for part in [answer, b""] {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            let _ = far.write_all(part).await;
+        }
+    };
+    runtime.block_on(async { tokio::join!(server, notes.time(work(near, &notes))).1.attempt })
 }

@@ -148,6 +148,8 @@ impl fmt::Display for Url {
 
 #[cfg(test)]
 mod tests {
+    use nodescope_fuzz::fuzz;
+
     use super::*;
 
     #[test]
@@ -191,5 +193,19 @@ mod tests {
             assert_eq!((url.to_string().as_str(), url.hostname(), url.port()), (expected, hostname, port));
         }
         assert_eq!(["http://a:b/", "/%", "1:2", "http://a\\@b c"].map(Url::parse), [None, None, None, None]);
+    }
+
+    #[test]
+    fn fuzz_paths_and_redirects() {
+        fuzz(["/a b/%2F?c=%zz#d", "https://u@[::1]:81/x/../y", "../g/.", "//other/"]).rounds(2000).text(|text| {
+            let base = Url::parse("http://a:81/b/c?q").unwrap();
+            let probe = Url::of_probe(false, "::1", 80, text);
+            assert!(probe.iter().all(|url| (url.hostname(), url.port()) == ("::1", Some(80))));
+            for url in probe.into_iter().chain(Url::parse(text).map(|next| base.join(next))) {
+                let sent = url.path_and_query();
+                assert!(sent.starts_with('/') && !sent.contains(|c: char| c.is_ascii_control()), "{sent}");
+                assert_eq!(Url::parse(&url.to_string()).unwrap().to_string(), url.to_string());
+            }
+        });
     }
 }

@@ -117,6 +117,7 @@ impl Recording {
 
 #[cfg(test)]
 mod tests {
+    use nodescope_fuzz::{fuzz, pieces};
     use nodescope_proto::v1::Target;
     use serde_json::Value;
 
@@ -168,5 +169,17 @@ mod tests {
         let files = files(&recordings);
         assert_eq!(files.len(), 2);
         assert!(files.iter().all(|file| file.len() <= 1000 && file.contains(CUT_MARKER)));
+    }
+
+    #[test]
+    fn fuzz_recorded_output() {
+        fuzz(["café 日本 𝄞\x1b[0m\r\n"]).rounds(100).bytes(|output| {
+            let (folder, output) = (tempfile::tempdir().unwrap(), [output, b"."].concat());
+            let recordings = Recordings::new(folder.path().into(), 1 << 20, 1 << 20);
+            record(&recordings, &Vec::from_iter(pieces(&output)));
+            let text = |line| serde_json::from_str::<Value>(line).unwrap()[2].as_str().unwrap().to_owned();
+            let events = files(&recordings).remove(0);
+            assert_eq!(events.lines().skip(1).map(text).collect::<String>(), String::from_utf8_lossy(&output));
+        });
     }
 }

@@ -1,10 +1,11 @@
 //! Turns `--user` into ids, by the container's own /etc/passwd and /etc/group.
 
-use std::{fs::File, io::Read};
+use std::{fs::File, io::Read, os::fd::OwnedFd};
 
-use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
-
-use crate::fault::{Kind, Result};
+use crate::{
+    fault::{Kind, Result},
+    node::Root,
+};
 
 const MAX_DATABASE_BYTES: u64 = 4 << 20;
 
@@ -16,10 +17,7 @@ pub struct User {
 
 /// The container chooses what these paths are, so they resolve inside its root and must be plain files.
 fn database(root: &File, path: &str) -> Option<String> {
-    let within = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-    let handle = File::from(openat2(root, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), within).ok()?);
-    handle.metadata().ok().filter(std::fs::Metadata::is_file)?;
-    let file = File::open(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&handle))).ok()?;
+    let file = Root::from(OwnedFd::from(root.try_clone().ok()?)).stored_file(path).ok()?;
     let mut bytes = Vec::new();
     file.take(MAX_DATABASE_BYTES).read_to_end(&mut bytes).ok()?;
     Some(String::from_utf8_lossy(&bytes).into_owned())
@@ -27,7 +25,7 @@ fn database(root: &File, path: &str) -> Option<String> {
 
 /// The third and fourth fields of the line for a name or a number.
 fn look_up(database: &str, key: &str) -> Option<(u32, Option<u32>)> {
-    let known = database.lines().find_map(|line| match line.split(':').collect::<Vec<_>>()[..] {
+    let known = database.lines().find_map(|line| match line.splitn(5, ':').collect::<Vec<_>>()[..] {
         [name, _, id, next, ..] if name == key || id == key => Some((id.parse().ok()?, next.parse().ok())),
         _ => None,
     });
@@ -54,6 +52,8 @@ impl User {
 mod tests {
     use std::{fs, os::unix::fs::symlink};
 
+    use nodescope_fuzz::fuzz;
+
     use super::*;
 
     #[test]
@@ -69,5 +69,13 @@ mod tests {
             assert_eq!(User::resolve(text, &root).unwrap(), User { uid, gid }, "{text}");
         }
         assert!(User::resolve("app:daemon", &root).unwrap_err().message.contains("no group \"daemon\""));
+    }
+
+    #[test]
+    fn fuzz_user_databases() {
+        fuzz(["root:x:0:0::/:/bin/sh\napp:x:1000:50::/:/bin/sh\n", "app:x:50:a,b\n"]).text(|database| {
+            assert!(look_up(database, "app").is_none() || database.contains("app:"));
+            assert!(look_up(database, "1000").is_some_and(|(id, _)| id == 1000));
+        });
     }
 }

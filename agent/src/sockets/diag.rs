@@ -90,3 +90,29 @@ pub fn dump(network: &File, protocol: SocketProtocol, mut each: impl FnMut(Socke
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use nodescope_fuzz::fuzz;
+
+    use super::*;
+
+    #[test]
+    fn fuzz_sockets() {
+        let header = |length: u16, kind| [length, kind].map(u16::to_ne_bytes).concat();
+        let tcp = [vec![AF_INET as u8; INET_ANSWER_BYTES], header(108, INET_DIAG_INFO), vec![1; 104]].concat();
+        let named = [
+            vec![1; UNIX_ANSWER_BYTES],
+            header(8, UNIX_DIAG_NAME),
+            b"\0a\0b".into(),
+            header(12, UNIX_DIAG_RQLEN),
+            vec![1; 8],
+        ];
+        fuzz([tcp, named.concat()]).bytes(|bytes| {
+            assert!(
+                inet(SocketProtocol::Tcp, Fields(bytes)).is_none_or(|it| it.local_address().parse::<IpAddr>().is_ok())
+            );
+            assert!(unix(Fields(bytes)).is_none_or(|socket| !socket.local_address().contains('\0')));
+        });
+    }
+}

@@ -48,7 +48,7 @@ fn cores(quota: Option<u64>, period: Option<u64>) -> Option<f64> {
 /// The sum of the numbers that follow `key` on any line.
 fn total(file: Option<&str>, key: &str) -> Option<u64> {
     let on_line = |line: &str| line.split_once(key)?.1.split(' ').next()?.parse::<u64>().ok();
-    Some(file?.lines().filter_map(on_line).sum())
+    Some(file?.lines().filter_map(on_line).fold(0, u64::saturating_add))
 }
 
 impl Folders {
@@ -151,4 +151,31 @@ pub fn read(host: &Host, wanted: impl Fn(&Placement) -> bool) -> BTreeMap<Placem
         });
     }
     all.into_iter().map(|(placement, folders)| (placement, if is_v2 { folders.v2() } else { folders.v1() })).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use nodescope_fuzz::fuzz;
+
+    use super::*;
+
+    /// The input stands for each of a cgroup's files.
+    #[test]
+    fn fuzz_counters() {
+        let folder = tempfile::tempdir().unwrap();
+        let names = "cpu.stat cpu.max io.stat memory.stat memory.current memory.events cpu.pressure cpu.cfs_quota_us \
+                 cpu.cfs_period_us memory.usage_in_bytes blkio.throttle.io_service_bytes_recursive";
+        names.split(' ').for_each(|name| std::os::unix::fs::symlink("all", folder.path().join(name)).unwrap());
+        let folders = Folders(["unified", "cpu", "memory", "blkio"].map(|name| (name, folder.path().into())).into());
+        let stat = "25000 100000\nusage_usec 9\ninactive_file 3\nsome avg10=0.25 avg60=0\n";
+        fuzz([stat, "8:0 rbytes=1 wbytes=2\n8:1 rbytes=3\n8:0 Read 4\n8:1 Read 5\n"]).rounds(200).bytes(|file| {
+            fs::write(folder.path().join("all"), file).unwrap();
+            assert!([folders.v1(), folders.v2()].iter().all(|it| it.cpu_limit_cores.is_none_or(f64::is_finite)));
+        });
+    }
+
+    #[test]
+    fn a_total_does_not_wrap() {
+        assert_eq!(total(Some(&format!("8:0 Read {}\n8:1 Read 1", u64::MAX)), " Read "), Some(u64::MAX));
+    }
 }

@@ -14,7 +14,9 @@ use crate::{
 const MAX_KILLS: usize = 50;
 /// Healthy machines report errors of an empty drive, or of a loop device that is being detached.
 const HARMLESS: [&str; 3] = [", dev fd", ", dev sr", ", dev loop"];
-const ALARMS: [(&str, AlarmKind); 9] = [
+/// The level of a warning. Lines that are less grave quote the names of any process's files, as for a segfault.
+const WARNING: u32 = 4;
+const ALARMS: [(&str, AlarmKind); 8] = [
     (" blocked for more than ", AlarmKind::HungTask),
     ("BUG: soft lockup - CPU", AlarmKind::Lockup),
     ("detected stalls on CPUs", AlarmKind::Lockup),
@@ -23,8 +25,18 @@ const ALARMS: [(&str, AlarmKind); 9] = [
     ("Remounting filesystem read-only", AlarmKind::DiskError),
     ("Shutting down filesystem", AlarmKind::DiskError),
     ("nf_conntrack: table full", AlarmKind::ConntrackFull),
-    ("neighbor table overflow", AlarmKind::NeighboursFull),
 ];
+
+/// A pod chooses some of the words in the log, and must not be able to make the node look sick by them.
+fn alarm(message: &str, level: Option<u32>) -> Option<AlarmKind> {
+    if message.ends_with(": neighbor table overflow!") {
+        return Some(AlarmKind::NeighboursFull);
+    }
+    // Only this one's sign is short enough to be a process's name.
+    let is_real = |sign: &str| !sign.starts_with("I/O error") || message.contains(", sector ");
+    let (_, kind) = ALARMS.iter().find(|(sign, _)| message.contains(sign) && is_real(sign))?;
+    (level? <= WARNING && !HARMLESS.iter().any(|sign| message.contains(sign))).then_some(*kind)
+}
 
 pub struct Digest<F> {
     now: Timestamp,
@@ -35,22 +47,21 @@ pub struct Digest<F> {
 }
 
 impl<F: Fn(&OomKill, bool) -> bool> Sink<LogLine> for Digest<F> {
-    fn item(&mut self, LogLine { time, message, owner, .. }: LogLine) -> Result<()> {
+    fn item(&mut self, LogLine { time, message, owner, priority, .. }: LogLine) -> Result<()> {
         let age = || Some(self.now.duration_since(time.as_ref()?.parse().ok()?).as_secs().max(0).unsigned_abs());
-        if let Some(report) = message.strip_prefix("oom-kill:") {
+        if let Some(report) = message.strip_prefix(logs::kernel::OOM_REPORT) {
+            let (report, task) = report.split_once(",task=").unwrap_or((report, ""));
             let field = |key| report.split(',').find_map(|field| field.strip_prefix(key));
             // The cgroup whose limit ran out. One above the victim's pod is the share of all pods.
             let limited = field("oom_memcg=");
             let own_limit = limited.is_some_and(|cgroup| owner.is_none() || Placement::of_path(cgroup).is_some());
-            let process = field("task=").unwrap_or_default().into();
+            let process = task.rsplit_once(",pid=").map_or(task, |(name, _)| name).into();
             let kill = OomKill { age_seconds: age().unwrap_or(0), process, owner, own_limit };
             if (self.wanted)(&kill, limited.is_none()) {
                 self.kills.push_back(kill);
                 self.kills.drain(..self.kills.len().saturating_sub(MAX_KILLS));
             }
-        } else if let Some(&(_, kind)) = ALARMS.iter().find(|(sign, _)| message.contains(sign))
-            && !HARMLESS.iter().any(|sign| message.contains(sign))
-        {
+        } else if let Some(kind) = alarm(&message, priority) {
             self.alarms.insert(kind, KernelAlarm { kind: kind.into(), age_seconds: age().unwrap_or(0), message });
         }
         Ok(())
@@ -75,6 +86,8 @@ pub fn read<F: Fn(&OomKill, bool) -> bool, T>(view: &View, wanted: F, sink: &mut
 
 #[cfg(test)]
 mod tests {
+    use nodescope_fuzz::fuzz;
+
     use super::*;
     use crate::node::Inventory;
 
@@ -83,7 +96,7 @@ mod tests {
         let mut reader = logs::kernel::Reader { boot: Timestamp::UNIX_EPOCH, name, victim: None };
         let (now, wanted) = (Timestamp::from_second(500).unwrap(), |_: &OomKill, _| true);
         let mut digest = Digest { now, wanted, kills: VecDeque::new(), alarms: BTreeMap::new() };
-        log.lines().for_each(|record| digest.item(reader.line(record).unwrap().1).unwrap());
+        log.lines().filter_map(|record| reader.line(record)).for_each(|(_, line)| digest.item(line).unwrap());
         (digest.kills.into(), digest.alarms.into_values().collect())
     }
 
@@ -106,5 +119,30 @@ mod tests {
                    3,3,400000000,-;INFO: task b:2 blocked for more than 120 seconds.";
         let [alarm] = &digest(log).1[..] else { panic!("two lines of one kind are one alarm") };
         assert_eq!((alarm.kind(), alarm.age_seconds, alarm.message.contains("b:2")), (AlarmKind::HungTask, 100, true));
+    }
+
+    #[test]
+    fn fuzz_kernel_logs() {
+        let alarm = r"3,1,100,-;INFO: task caf\xc3\xa9:1 blocked for more than 120 seconds.";
+        let group = "6,2,200,-;Tasks in /kubepods/pod0123456789abcdef0123456789abcdef are going to be killed due to memory.oom.group set";
+        fuzz([include_str!("../../fixtures/kmsg.txt"), alarm, group]).text(|log| {
+            let (kills, alarms) = digest(log);
+            assert!(kills.len() + alarms.len() <= log.lines().count() && kills.len() <= MAX_KILLS);
+        });
+    }
+
+    #[test]
+    fn no_name_of_a_process_or_a_file_passes_for_a_fault_of_the_node() {
+        let log = "4,1,1,-;oom-kill: invoked oom-killer: gfp_mask=0xcc0(GFP_KERNEL), order=0\n\
+               4,2,2,-;I/O error, dev  invoked oom-killer: gfp_mask=0xcc0(GFP_KERNEL), order=0\n\
+               6,3,3,-;a[9]: segfault at 0 ip 1 sp 2 error 4 in EXT4-fs error (device sda)[1000+1000]\n\
+               6,4,4,-;a[9]: segfault at 0 ip 1 sp 2 error 4 in : neighbor table overflow![1000+1000]";
+        assert_eq!(digest(log), (vec![], vec![]));
+        let global =
+            "6,1,1,-;oom-kill:constraint=CONSTRAINT_NONE,global_oom,task_memcg=/a,task=,oom_memcg=,pid=9,uid=0";
+        let [kill] = &digest(global).0[..] else { panic!("one report is one kill") };
+        assert_eq!((&*kill.process, kill.own_limit), (",oom_memcg=", false));
+        let real = "3,1,1,-;I/O error, dev sda, sector 8 op 0x0:(READ)\n6,2,2,-;neighbour: arp_cache: neighbor table overflow!";
+        assert_eq!(digest(real).1.len(), 2);
     }
 }

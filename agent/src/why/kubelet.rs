@@ -43,6 +43,8 @@ pub fn check(node: &Network) -> Option<DaemonCheck> {
 
 #[cfg(test)]
 mod tests {
+    use nodescope_fuzz::fuzz;
+
     use super::*;
 
     #[test]
@@ -51,5 +53,13 @@ mod tests {
         assert_eq!(judge(Ok(sick.into())), Some((DaemonAnswer::Unhealthy, "syncloop failed: reason withheld".into())));
         assert_eq!(judge(Ok("HTTP/1.0 200 OK\r\n\r\nok".into())).unwrap().0, DaemonAnswer::Healthy);
         assert_eq!(judge(Err(ErrorKind::ConnectionRefused.into())), None);
+    }
+
+    #[test]
+    fn fuzz_health_answers() {
+        fuzz(["HTTP/1.0 500 X\r\n\r\n[+]ping ok\n[-]syncloop failed\n", "HTTP/1.0 200 OK\r\n\r\nok"]).text(|text| {
+            let (answer, detail) = judge(Ok(text.into())).unwrap();
+            assert!(detail.len() <= text.len() && (answer != DaemonAnswer::Healthy || text.contains(" 200")));
+        });
     }
 }

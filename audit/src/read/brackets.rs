@@ -88,6 +88,7 @@ pub fn end_of_object(bytes: &[u8], indent: usize) -> End {
 
 #[cfg(test)]
 mod tests {
+    use nodescope_fuzz::fuzz;
     use serde_json::{Value, json};
 
     use super::*;
@@ -115,5 +116,17 @@ mod tests {
                 assert_eq!(end_of_object(&text.as_bytes()[..random.usize(1..text.len())], 0), End::Open, "{text}");
             }
         }
+    }
+
+    #[test]
+    fn fuzz_ends_of_objects() {
+        let mut random = fastrand::Rng::with_seed(2);
+        fuzz((0..8).map(|_| json!({"a": value(&mut random, 2)}).to_string())).bytes(|bytes| {
+            let mut values = serde_json::Deserializer::from_slice(bytes).into_iter::<Value>();
+            let end = end_of_object(bytes, 0);
+            if bytes.starts_with(b"{") && !bytes.contains(&b'\n') && values.next().is_some_and(|value| value.is_ok()) {
+                assert_eq!(end, End::Closed(values.byte_offset()));
+            }
+        });
     }
 }

@@ -3,6 +3,7 @@
 use std::io::repeat;
 
 use nodescope_audit::{MAX_DEPTH, Verdict};
+use nodescope_fuzz::fuzz;
 use serde_json::json;
 
 use super::*;
@@ -70,75 +71,30 @@ fn endless_input_is_refused_at_the_limits() {
     assert_eq!(senders(&ask(log, "cm/borrowed")), ["admin"]);
 }
 
-/// Puts a value of another type somewhere in an event, which damage to the bytes seldom does.
-fn retype(value: &mut Value, random: &mut fastrand::Rng) {
-    match value {
-        Value::Object(fields) if !fields.is_empty() && random.u8(..8) > 0 => {
-            retype(random.choice(fields.values_mut()).unwrap(), random)
-        }
-        _ => {
-            *value = random
-                .choice([json!(null), json!(i64::MIN), json!(i64::MAX), json!("é"), json!([[]]), json!({})])
-                .unwrap()
-        }
-    }
+fn question(log: &[u8]) {
+    let listing = logs(&[log]).deletions(&Subject::default(), &Filter::default(), &mut |_| {});
+    let Ok(listing) = listing else { return };
+    assert!(listing.coverage.salvaged <= listing.coverage.unreadable.min(listing.coverage.events));
+    assert!(try_ask(&[log], "deploy/cart").iter().all(|answer| serde_json::to_string(answer).is_ok()));
 }
 
-/// A seeded mutation fuzzer. `FUZZ_SEED` and `FUZZ_ROUNDS` make a longer run of it.
 #[test]
-fn no_mutation_causes_a_panic() {
-    let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
-    let lines = lines_with(FULL, "cart");
-    let seed = setting("FUZZ_SEED", 0);
-    let tokens = [
-        "{",
-        "}",
-        "[",
-        "]",
-        "\"",
-        "\\",
-        "\n",
-        "é",
-        "\0",
-        "\n- ",
-        "\n---\n",
-        "{\"items\":[",
-        " AUDIT: id=\"",
-        " stdout P ",
-        "{\"\"",
-        "\x1f",
-    ];
-    for round in seed..seed + setting("FUZZ_ROUNDS", 200) {
-        let mut random = fastrand::Rng::with_seed(round);
-        let mut log = Vec::new();
-        let shape = random.u8(..7);
-        for _ in 0..3 {
-            let line = random.choice(&lines).unwrap();
-            let mut value: Value = serde_json::from_str(line).unwrap();
-            let text = match shape {
-                0 => line.clone(),
-                1 => super::shapes::legacy(&value, random.bool()),
-                _ => {
-                    value = if shape == 2 { super::shapes::gke(&value) } else { value };
-                    (0..3).for_each(|_| retype(&mut value, &mut random));
-                    match shape {
-                        3 => format!("---\n{}", serde_saphyr::to_string(&value).unwrap()),
-                        4 => json!({"records": [{"log": value.to_string()}]}).to_string(),
-                        _ => format!("{value:#}"),
-                    }
-                }
-            };
-            log.extend(text.bytes().chain([b'\n']));
-        }
-        for _ in 0..random.u8(..5) {
-            let at = random.usize(..=log.len());
-            let end = (at + random.usize(..30)).min(log.len());
-            log.splice(at..end, random.choice(tokens).unwrap().bytes());
-        }
-        let survived = std::panic::catch_unwind(|| {
-            drop(try_ask(&[&log], "deploy/cart"));
-            drop(logs(&[&log]).deletions(&Subject::default(), &Filter::default(), &mut |_| {}));
-        });
-        assert!(survived.is_ok(), "FUZZ_SEED={round}");
-    }
+fn fuzz_shapes() {
+    let deletion = lines_with(FULL, "deployments/cart").into_iter().rfind(|line| line.contains("\"delete\"")).unwrap();
+    let falco = r#"{"rule":"K8s Deployment Deleted","output_fields":{"ka.target.resource":"deployments","ka.target.name":"cart"}}"#;
+    let shapes = super::shapes::every_shape(&[deletion]).into_iter().map(|(_, log)| log).chain([falco.into()]);
+    fuzz(shapes).rounds(100).words(["\n- ", "\n---\n", "{\"items\":[", "[Truncated...]", "&a ", "*a"]).bytes(question);
+}
+
+/// Each sample is the writes to one family of objects.
+#[test]
+fn fuzz_traces() {
+    let is_telling = |line: &String| {
+        line.contains("ResponseComplete") && (line.contains("\"verb\":\"delete") || line.contains("\"verb\":\"create"))
+    };
+    let family =
+        |name| Vec::from_iter(lines_with(METADATA, name).into_iter().chain(lines_with(FULL, name)).filter(is_telling));
+    let names = ["cart", "front", "borrowed", "eviction", "deletecollection", "Preempted"];
+    let samples = names.map(family).map(|lines| lines[lines.len().saturating_sub(8)..].join("\n"));
+    fuzz(samples).rounds(30).bytes(question);
 }

@@ -12,7 +12,7 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
-pub fn gke(event: &Value) -> Value {
+fn gke(event: &Value) -> Value {
     let path = event["requestURI"].as_str().unwrap().split('?').next().unwrap();
     let done = event["stage"] == "ResponseComplete";
     json!({
@@ -48,7 +48,7 @@ fn v1beta1(event: &Value) -> Value {
     serde_json::from_str(&old.to_string().replace(r#""apiGroup":"apps""#, r#""apiGroup":"extensions""#)).unwrap()
 }
 
-pub fn legacy(event: &Value, two_lines: bool) -> String {
+fn legacy(event: &Value, two_lines: bool) -> String {
     let (time, id) = (event["requestReceivedTimestamp"].as_str().unwrap(), &event["auditID"]);
     let who =
         format!(r#"user={} groups="\"a\",\"b\"" as="<self>" uri={}"#, event["user"]["username"], event["requestURI"]);
@@ -66,9 +66,8 @@ pub fn legacy(event: &Value, two_lines: bool) -> String {
     }
 }
 
-#[test]
-fn every_shape_gives_the_same_chain() {
-    let lines = lines_with(FULL, "cart");
+/// The events of `lines` in each wrapping, with its name.
+pub fn every_shape(lines: &[String]) -> Vec<(&'static str, Vec<u8>)> {
     let values: Vec<Value> = lines.iter().map(|line| serde_json::from_str(line).unwrap()).collect();
     let plain = lines.join("\n");
     let each = |wrap: &dyn Fn(&str) -> String| lines.iter().map(|line| wrap(line) + "\n").collect::<String>();
@@ -142,10 +141,15 @@ fn every_shape_gives_the_same_chain() {
         ("UTF-16 with no mark", utf16(&plain, u16::to_be_bytes)),
         ("Latin-1", plain.replace("linux", "\x01").bytes().map(|byte| if byte == 1 { 0xe9 } else { byte }).collect()),
     ];
-    let pod = pod_of(FULL, "cart");
-    let expected = ask(&plain, &pod);
+    texts.map(|(name, text)| (name, text.into_bytes())).into_iter().chain(binaries).collect()
+}
+
+#[test]
+fn every_shape_gives_the_same_chain() {
+    let (lines, pod) = (lines_with(FULL, "cart"), pod_of(FULL, "cart"));
+    let expected = ask(lines.join("\n"), &pod);
     assert_eq!(senders(&expected).len(), 4);
-    for (shape, log) in texts.map(|(shape, text)| (shape, text.into_bytes())).into_iter().chain(binaries) {
+    for (shape, log) in every_shape(&lines) {
         let answer = try_ask(&[&log], &pod).unwrap_or_else(|error| panic!("{shape}: {error}"));
         assert_eq!((senders(&answer), answer.latest.time), (senders(&expected), expected.latest.time), "{shape}");
         assert_eq!((answer.coverage.unreadable, answer.attempts.len(), answer.earlier.len()), (0, 0, 0), "{shape}");

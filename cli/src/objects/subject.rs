@@ -65,6 +65,8 @@ pub fn parse(words: &[String]) -> Result<Vec<Subject>> {
 
 #[cfg(test)]
 mod tests {
+    use nodescope_fuzz::fuzz;
+
     use super::*;
 
     fn read(line: &str) -> Result<String> {
@@ -93,5 +95,16 @@ mod tests {
         for line in ["", "po/", "/web", "po/a b", "po ../a", "po a/b/c", "po,"] {
             assert!(read(line).is_err(), "{line}");
         }
+    }
+
+    #[test]
+    fn fuzz_subjects() {
+        fuzz(["deploy/web svc/v1", "po,svc a b", "example.com/v2beta1 Widget shop/a"]).text(|line| {
+            for subject in parse(&Vec::from_iter(line.split(' ').take(8).map(String::from))).unwrap_or_default() {
+                assert!(
+                    [subject.namespace, subject.name].iter().flatten().all(|part| part != ".." && !part.contains('/'))
+                );
+            }
+        });
     }
 }

@@ -43,6 +43,8 @@ pub fn command_line(words: &[impl AsRef<str>]) -> String {
 
 #[cfg(test)]
 mod tests {
+    use nodescope_fuzz::{assert_harmless, fuzz};
+
     use super::*;
 
     #[test]
@@ -52,5 +54,18 @@ mod tests {
         let json = escape_json(serde_json::to_string(&hostile).unwrap());
         assert!(!json.contains(is_unsafe));
         assert_eq!(serde_json::from_str::<String>(&json).unwrap(), hostile);
+    }
+
+    #[test]
+    fn fuzz_escaping() {
+        fuzz([b"a\x1b[2J\n\xc2\x9b\xe2\x80\xae\xffz \xc3\xa9 'b c'"]).bytes(|bytes| {
+            let text = from_bytes(bytes);
+            let (escaped, json) = (escape(&text), escape_json(serde_json::to_string(&text).unwrap()));
+            assert_harmless(&format!("{escaped}{json}"));
+            assert!(!escaped.contains(['\n', '\x1b']) && escape(&escaped) == escaped);
+            assert_eq!(serde_json::from_str::<String>(&json).unwrap(), text);
+            let words = Vec::from_iter(text.split([' ', '\0']));
+            assert_eq!(shlex::split(&command_line(&words)).unwrap(), words);
+        });
     }
 }

@@ -28,6 +28,8 @@ pub fn privileged_namespace_hint(level: &str, flag: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use nodescope_fuzz::fuzz;
+
     use super::*;
 
     #[test]
@@ -38,5 +40,16 @@ mod tests {
         let twice =
             r#"[spec.volumes[2].name: Duplicate value: "certs", spec.containers[2].name: Duplicate value: "proxy"]"#;
         assert_eq!(duplicate_names(&Error::new(twice)), ["certs", "proxy"]);
+    }
+
+    #[test]
+    fn fuzz_refusals() {
+        let message = r#"violates PodSecurity \"baseline:v1.30\": [spec.volumes[2].name: Duplicate value: \"certs\"]"#;
+        fuzz([format!(r#"{{"kind":"Status","code":403,"message":"{message}"}}"#)]).bytes(|body| {
+            let error =
+                crate::cluster::refusal(&http::Response::builder().status(403).body(body.to_vec().into()).unwrap());
+            assert!(pod_security_level(&error).is_none() || is_by_policy(&error));
+            assert!(duplicate_names(&error).iter().all(|name| !name.contains('"')));
+        });
     }
 }

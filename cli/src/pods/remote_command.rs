@@ -215,6 +215,8 @@ impl Output {
 
 #[cfg(test)]
 mod tests {
+    use nodescope_fuzz::fuzz;
+
     use super::*;
 
     async fn connected(v5: bool) -> (Input, Output, WebSocketStream<tokio::io::DuplexStream>) {
@@ -267,5 +269,22 @@ mod tests {
         let (input, mut output, _server) = connected(true).await;
         input.write(&[0; 1 << 20]).await;
         assert!(timeout(Duration::from_secs(600), output.next()).await.is_err());
+    }
+
+    #[test]
+    fn fuzz_replies() {
+        let frame = |message: &str| [&[0x82, message.len() as u8], message.as_bytes()].concat();
+        let failure = "\x03{\"message\":\"no\",\"details\":{\"causes\":[{\"reason\":\"ExitCode\",\"message\":\"7\"}]}}";
+        let samples = [failure, "\x03{\"status\":\"Success\"}"]
+            .map(|status| [frame("\x01out"), b"\x8a\0".into(), frame(status)].concat());
+        fuzz(samples).rounds(300).bytes(|bytes| {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+            let io = tokio::io::join(std::io::Cursor::new(bytes.to_vec()), tokio::io::sink());
+            let (_input, mut output) = runtime.block_on(over(Box::new(io), true));
+            let mut replies = std::iter::from_fn(|| runtime.block_on(output.next()).ok());
+            if replies.any(|reply| reply == Reply::Exit(0)) {
+                assert!(["Success", "ExitCode"].iter().any(|word| String::from_utf8_lossy(bytes).contains(word)));
+            }
+        });
     }
 }

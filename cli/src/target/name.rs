@@ -68,6 +68,8 @@ pub fn node_name(text: &str) -> Result<String, String> {
 
 #[cfg(test)]
 mod tests {
+    use nodescope_fuzz::fuzz;
+
     use super::*;
 
     #[test]
@@ -78,5 +80,15 @@ mod tests {
         for wrong in ["", "node/", "secret/a", "pod/a/b", "pod/../x", "node/a,b=c"] {
             assert!(wrong.parse::<TargetName>().is_err(), "{wrong}");
         }
+    }
+
+    /// A name goes into URLs and selectors.
+    #[test]
+    fn fuzz_targets() {
+        fuzz(["web", "Node/ip-10.internal", "deployment.apps/web"]).text(|text| {
+            if let Ok(TargetName::Node(name) | TargetName::Pod(name) | TargetName::Workload(_, name)) = text.parse() {
+                assert!(text.ends_with(&name) && name.chars().all(|c| c.is_ascii_alphanumeric() || ".-".contains(c)));
+            }
+        });
     }
 }

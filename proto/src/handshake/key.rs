@@ -113,3 +113,20 @@ impl PeerKey {
         &self.request_name
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use nodescope_fuzz::fuzz;
+
+    use super::*;
+
+    #[test]
+    fn fuzz_certificates() {
+        fuzz([Key::generate().unwrap().certificate]).words(["/../", "?a="]).bytes(|der| {
+            if let Some(peer) = PeerKey::from_chain(Some(&[der.into()])) {
+                let path = crate::handshake::lookup_request(&peer).unwrap().uri().path().to_owned();
+                assert_eq!(path.rsplit('/').next(), Some(peer.request_name()));
+            }
+        });
+    }
+}

@@ -61,3 +61,21 @@ pub async fn receive_admission(io: &mut (impl AsyncRead + Unpin)) -> io::Result<
     io.read_exact(&mut body).await?;
     Admission::decode(&body[..]).map_err(io::Error::other)
 }
+
+#[cfg(test)]
+mod tests {
+    use nodescope_fuzz::fuzz;
+
+    use super::*;
+
+    #[test]
+    fn fuzz_admissions() {
+        use futures::FutureExt;
+        fuzz([b"\0\0\0\x09\x08\x01\x12\x02no\x1a\x01x"]).bytes(|mut bytes| {
+            let Ok(admission) = receive_admission(&mut bytes).now_or_never().unwrap() else { return };
+            let mut again = Vec::new();
+            send_admission(&mut again, &admission).now_or_never().unwrap().unwrap();
+            assert_eq!(receive_admission(&mut &again[..]).now_or_never().unwrap().unwrap(), admission);
+        });
+    }
+}

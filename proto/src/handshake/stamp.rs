@@ -120,6 +120,7 @@ impl Stamp {
 #[cfg(test)]
 mod tests {
     use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+    use nodescope_fuzz::fuzz;
 
     use super::*;
     use crate::handshake::Key;
@@ -196,5 +197,26 @@ mod tests {
         der[at..at + 5].copy_from_slice(b"guest");
         forged.request.spec.request.0 = pem::encode(&pem::Pem::new("CERTIFICATE REQUEST", der)).into_bytes();
         assert_eq!(forged.verify(Role::Caller, "00:00:01"), Err(StampError::Malformed));
+    }
+
+    #[test]
+    fn fuzz_signing_requests() {
+        let mut filing = Filing::new(Role::Caller, ("zoë", None), ("admin", None));
+        let der = pem::parse(&filing.request.spec.request.0).unwrap().into_contents();
+        fuzz([der]).rounds(200).words(["admin"]).bytes(|der| {
+            filing.request.spec.request.0 = pem::encode(&pem::Pem::new("CERTIFICATE REQUEST", der)).into_bytes();
+            assert!(filing.verify(Role::Caller, "00:00:01").is_err());
+        });
+    }
+
+    #[test]
+    fn fuzz_stamps() {
+        let Filing { key, request } = Filing::new(Role::Agent, ("agent", Some("a")), ("agent", Some("a")));
+        let peer = PeerKey::from_chain(Some(&key.tls_identity().0)).unwrap();
+        fuzz([serde_json::to_vec(&request).unwrap()]).rounds(200).bytes(|body| {
+            if let Ok(stamp) = Stamp::verify(&peer, Role::Agent, Duration::MAX, &Response::new(body)) {
+                assert_eq!((stamp.username.as_str(), stamp.pod_uid()), ("agent", Some("a")));
+            }
+        });
     }
 }

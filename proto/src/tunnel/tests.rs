@@ -1,4 +1,5 @@
 use futures::{SinkExt, StreamExt};
+use nodescope_fuzz::{fuzz, pieces};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
 use tokio_tungstenite::{
     WebSocketStream,
@@ -123,4 +124,43 @@ async fn a_message_that_takes_minutes_is_no_silence() {
     let (mut tunnel, mut received) = (Tunnel::upgraded(near), [0; 100]);
     tokio::join!(trickle, tunnel.read_exact(&mut received)).1.unwrap();
     assert_eq!(received, [7; 100]);
+}
+
+/// What a tunnel makes of bytes that come in these reads, and whether they end well.
+async fn received(reads: Vec<&[u8]>) -> (Vec<u8>, bool) {
+    let chain = |so_far: Box<dyn AsyncRead + Unpin + Send>, read: &&[u8]| {
+        Box::new(so_far.chain(io::Cursor::new(read.to_vec()))) as _
+    };
+    let source = reads.iter().fold(Box::new(tokio::io::empty()) as _, chain);
+    let (mut tunnel, mut bytes) = (Tunnel::upgraded(tokio::io::join(source, tokio::io::sink())), Vec::new());
+    let ends_well = tunnel.read_to_end(&mut bytes).await.is_ok();
+    (bytes, ends_well)
+}
+
+fn paused() -> tokio::runtime::Runtime {
+    tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap()
+}
+
+#[test]
+fn fuzz_frames() {
+    let long = [&b"\x82\x7e\x02\x10"[..], &[7; 0x210], b"\x88\0"].concat();
+    let masked = b"\x02\x85maskhello\x89\x82masknp\x82\0\x80\x7f\0\0\0\0\0\0\0\x02ab\x8a\0\x88\x02\x03\xe8";
+    let runtime = paused();
+    fuzz([&long[..], masked]).bytes(|bytes| {
+        let whole = runtime.block_on(received(vec![bytes]));
+        let mut reads = Vec::from_iter(pieces(bytes).take(100));
+        reads.push(&bytes[reads.iter().map(|read| read.len()).sum()..]);
+        assert!(whole.0.len() <= bytes.len());
+        assert_eq!(runtime.block_on(received(reads)), whole);
+    });
+}
+
+#[test]
+fn fuzz_port_forwarding() {
+    let runtime = paused();
+    fuzz([b"\x82\x03\0\x0a\x28\x82\x03\x01\x0a\x28\x02\x02\0h\x89\0\x80\x01i\x82\x03\x01no\x88\0"]).bytes(|bytes| {
+        let (io, mut read) = (tokio::io::join(io::Cursor::new(bytes.to_vec()), tokio::io::sink()), Vec::new());
+        let _ = runtime.block_on(async { PortForward::over(io).await.read_to_end(&mut read).await });
+        assert!(read.len() <= bytes.len());
+    });
 }

@@ -197,6 +197,8 @@ impl Capture {
 
 #[cfg(test)]
 mod tests {
+    use nodescope_fuzz::fuzz;
+
     use super::*;
 
     #[test]
@@ -211,5 +213,12 @@ mod tests {
         }
         assert_eq!(buffer_size("4096"), Ok(4 << 20));
         assert!(buffer_size("129Mi").is_err());
+    }
+
+    #[test]
+    fn fuzz_sizes() {
+        fuzz(["5000", "1.5Gi", "2 mb"]).text(|text| {
+            assert!(file_size(text).ok().is_none_or(|bytes| (SMALLEST_FILE..1 << 60).contains(&bytes)));
+        });
     }
 }

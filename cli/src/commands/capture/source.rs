@@ -140,7 +140,10 @@ impl Source {
 
 #[cfg(test)]
 mod tests {
+    use nodescope_fuzz::fuzz;
+
     use super::*;
+    use crate::commands::capture::merge::Merge;
 
     #[test]
     fn a_damaged_or_oversized_batch_is_an_error() {
@@ -150,5 +153,25 @@ mod tests {
         assert!(batch(blocks.slice(..40), 0).is_err());
         assert!(batch(blocks.clone(), 100).is_err());
         assert!(batch(blocks, u32::MAX).is_err());
+    }
+
+    /// What is accepted goes through the merge, as the packets of two targets.
+    #[test]
+    fn fuzz_batches() {
+        let blocks = Batch::of(0, &[(1, b"abc"), (3, b"defgh"), (4, &[7; 90])]).blocks;
+        let zstd = ruzstd::encoding::compress_to_vec(&blocks[..], ruzstd::encoding::CompressionLevel::Fastest);
+        fuzz([&blocks[..], &zstd]).bytes(|bytes| {
+            let decompressed_length = if bytes.starts_with(&zstd[..4]) { 4096 } else { 0 };
+            let Ok(blocks) = unpack(PacketBatch { blocks: bytes.to_vec().into(), count: 1, decompressed_length })
+            else {
+                return;
+            };
+            let (mut merge, other) = (Merge::default(), Batch::of(1, &[(2, b"x"), (4, b"y")]));
+            let length = blocks.len() + other.blocks.len();
+            merge.push(Batch { source: SourceId(0), blocks, _credit: None });
+            merge.push(other);
+            merge.close_all();
+            assert_eq!(merge.release().iter().flat_map(Batch::packets).map(|it| it.block.len()).sum::<usize>(), length);
+        });
     }
 }

@@ -49,6 +49,8 @@ impl Place {
 
 #[cfg(test)]
 mod tests {
+    use nodescope_fuzz::fuzz;
+
     use super::*;
 
     #[test]
@@ -61,5 +63,13 @@ mod tests {
             ["log", "", "", "", ""]
         );
         assert!(Place::parse("shop/cart:/x".as_ref()).unwrap_err().hint.unwrap().contains("-n"));
+    }
+
+    #[test]
+    fn fuzz_places() {
+        fuzz(["node/n:/var/log/", "./12:00.log", "web:a/..", "-"]).text(|text| {
+            let Ok(name) = Place::parse(text.as_ref()).map(|place| place.name()) else { return };
+            assert!(!name.contains(&b'/') && name != ".." && name != ".");
+        });
     }
 }

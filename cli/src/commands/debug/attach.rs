@@ -38,8 +38,23 @@ fn missed<'a>(log: &'a [u8], attached: &[u8]) -> &'a [u8] {
             seen.push(byte);
         }
     }
-    let overlap = (0..=log.len().min(seen.len())).rev().find(|&length| log.ends_with(&seen[..length]));
-    &log[..log.len() - overlap.unwrap_or(0)]
+    &log[..log.len() - overlap(log, &seen)]
+}
+
+/// The length of the longest start of `next` that `text` ends with. It is Knuth, Morris and Pratt's search, since
+/// trying each length is quadratic in output that repeats itself.
+fn overlap(text: &[u8], next: &[u8]) -> usize {
+    let extend = |borders: &[usize], mut length: usize, byte: u8| {
+        while length > 0 && next.get(length) != Some(&byte) {
+            length = borders[length - 1];
+        }
+        length + usize::from(next.get(length) == Some(&byte))
+    };
+    let mut borders = vec![0; next.len()];
+    for at in 1..next.len() {
+        borders[at] = extend(&borders, borders[at - 1], next[at]);
+    }
+    text[text.len().saturating_sub(next.len())..].iter().fold(0, |length, &byte| extend(&borders, length, byte))
 }
 
 fn cut_off(cause: &str) -> Error {
@@ -185,6 +200,8 @@ impl Attach<'_> {
 
 #[cfg(test)]
 mod tests {
+    use nodescope_fuzz::fuzz;
+
     use super::*;
 
     #[test]
@@ -204,5 +221,22 @@ mod tests {
             let shown = [missed(log, &written[start..]), &written[start..]].concat();
             assert_eq!(String::from_utf8(shown).unwrap().replace('\r', ""), "one\ntwo\nthree\n$ ", "{start}");
         }
+    }
+
+    #[test]
+    fn fuzz_overlaps() {
+        fuzz(["one\ntwo\nthree\n|two\r\nthree\r\n$ ", "aabaabaa|aabaaab"]).text(|text| {
+            let (log, attached) = text.split_once('|').unwrap_or_default();
+            let (log, seen) = (log.as_bytes(), attached.replace("\r\n", "\n"));
+            let start = (0..=log.len()).find(|&start| seen.as_bytes().starts_with(&log[start..])).unwrap();
+            assert_eq!(missed(log, attached.as_bytes()), &log[..start]);
+        });
+    }
+
+    #[test]
+    fn a_full_backlog_that_repeats_itself_is_matched() {
+        let attached = vec![b'y'; MAX_BACKLOG_BYTES];
+        let log = [&attached[..], b"ny"].concat();
+        assert_eq!(missed(&log, &attached).len(), log.len() - 1);
     }
 }

@@ -82,6 +82,7 @@ pub fn merge(base: &mut Value, patch: &Value) {
 
 #[cfg(test)]
 mod tests {
+    use nodescope_fuzz::fuzz;
     use serde_json::json;
 
     use super::*;
@@ -105,5 +106,23 @@ mod tests {
             "securityContext": {"privileged": true, "capabilities": {"add": ["Y"]}},
         });
         assert_eq!(container, expected);
+    }
+
+    #[test]
+    fn fuzz_custom_files() {
+        let yaml = "env:\n- &a {name: B, value: '2'}\n- name: C\nports: [{containerPort: 80}]\n";
+        let json = r#"{"volumeMounts":[{"name":"w","mountPath":"/v"}],"securityContext":{"runAsUser":1}}"#;
+        let utf16 = Vec::from_iter(format!("\u{feff}{json}").encode_utf16().flat_map(u16::to_le_bytes));
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fuzz([yaml.as_bytes(), json.as_bytes(), &utf16]).rounds(200).words(["*a", "\n---\n", "image: x\n"]).bytes(
+            |bytes| {
+                std::fs::write(&file, bytes).unwrap();
+                let Ok(custom) = read(file.path()) else { return };
+                let mut container =
+                    json!({"name": "a", "image": "b", "env": [{"name": "B"}], "volumeMounts": [{"mountPath": "/v"}]});
+                merge(&mut container, &custom);
+                assert!(container["name"] == "a" && container["image"] == "b" && container["env"].is_array());
+            },
+        );
     }
 }

@@ -36,6 +36,12 @@ struct Scanner {
     status: Option<u8>,
 }
 
+/// Whether `bytes` starts with a status, or with part of one. The command can learn the seal, and write anything after it.
+fn may_be_status(bytes: &[u8]) -> bool {
+    let digits = &bytes[..bytes.len().min(STATUS_DIGITS)];
+    digits.iter().all(u8::is_ascii_digit) && digits <= b"255".as_slice()
+}
+
 impl Scanner {
     /// Returns the bytes that are the command's.
     fn scan(&mut self, seal: &[u8], bytes: &[u8]) -> Bytes {
@@ -44,7 +50,10 @@ impl Scanner {
         }
         let mut all = std::mem::take(&mut self.held);
         all.extend_from_slice(bytes);
-        let may_be_seal = |&at: &usize| all[at] == FIRST_BYTE && all[at + 1..].iter().zip(seal).all(|(a, b)| a == b);
+        let may_be_seal = |&at: &usize| {
+            let (after, status) = (&all[at + 1..], all.get(at + 1 + seal.len()..).unwrap_or_default());
+            all[at] == FIRST_BYTE && after.iter().zip(seal).all(|(a, b)| a == b) && may_be_status(status)
+        };
         let end = (0..all.len()).find(may_be_seal).unwrap_or(all.len());
         self.held = all.split_off(end);
         let digits = self.held.get(1 + seal.len()..1 + seal.len() + STATUS_DIGITS);
@@ -109,6 +118,8 @@ impl Seal {
 
 #[cfg(test)]
 mod tests {
+    use nodescope_fuzz::{fuzz, pieces};
+
     use super::*;
 
     #[test]
@@ -123,6 +134,26 @@ mod tests {
             }
             passed.extend(scanner.scan(seal, &written[cut..]));
             assert_eq!((&passed[..], scanner.status), (&own[..], Some(7)), "{cut}");
+        }
+    }
+
+    #[test]
+    fn fuzz_sealed_output() {
+        const SEAL: &[u8] = b"0123456789abcdef";
+        fuzz([&b"a\x1e\x1e012x\x1e"[..], b"a\x1e0123456789abcdef042b"]).bytes(|own| {
+            let written = [own, b"\x1e", SEAL, b"007 and more"].concat();
+            let (mut whole, mut cut) = (Scanner::default(), Scanner::default());
+            let passed = whole.scan(SEAL, &written);
+            assert_eq!(Vec::from_iter(pieces(&written).flat_map(|piece| cut.scan(SEAL, piece))), passed);
+            assert!(own.starts_with(&passed) && whole.status.is_some() && whole.status == cut.status);
+        });
+    }
+
+    #[test]
+    fn a_seal_with_no_status_holds_nothing_back() {
+        for output in [&b"\x1eseal04S and on"[..], b"\x1eseal256", b"\x1eseal+07"] {
+            let mut scanner = Scanner::default();
+            assert_eq!((&scanner.scan(b"seal", output)[..], scanner.status), (output, None));
         }
     }
 }

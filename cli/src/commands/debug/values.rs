@@ -79,6 +79,8 @@ pub fn container_name(text: &str) -> Result<String, &'static str> {
 
 #[cfg(test)]
 mod tests {
+    use nodescope_fuzz::fuzz;
+
     use super::*;
 
     #[test]
@@ -99,5 +101,19 @@ mod tests {
         for bad in ["", "Busybox", "a b", "a:", ":1", "a//b", "a..b", "a:-1", "a@sha256:12", "https://a/b", "é"] {
             assert!(image(bad).is_err(), "{bad}");
         }
+    }
+
+    #[test]
+    fn fuzz_pairs_and_images() {
+        let pinned = format!("a=[::1]:5000/a__b/c--d:V1@sha256:{}", "0f".repeat(32));
+        fuzz([r#""A=1,""2",B=x=y"#, &pinned]).text(|text| {
+            let Ok(read) = pairs(text) else { return };
+            let quoted =
+                read.0.iter().map(|(name, value)| format!("\"{}\"", format!("{name}={value}").replace('"', "\"\"")));
+            assert_eq!(pairs(&format!("{},z=", Vec::from_iter(quoted).join(","))).unwrap().0[..read.0.len()], read.0);
+            assert!(
+                images(text).is_err() || read.0.iter().all(|(_, image)| image.bytes().all(|b| b.is_ascii_graphic()))
+            );
+        });
     }
 }

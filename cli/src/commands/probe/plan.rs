@@ -13,6 +13,9 @@ use serde_json::Value;
 
 use crate::output::text;
 
+/// Linux's usual limit for a command line. A small pod could otherwise expand to many gigabytes.
+const MAX_EXPANDED_BYTES: usize = 2 << 20;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum ProbeKind {
@@ -56,13 +59,19 @@ pub fn containers(pod: &Pod) -> impl Iterator<Item = &Container> {
     })
 }
 
-/// Expands `$(NAME)` and `$$`, once.
-fn expand(mut rest: &str, variables: &HashMap<&str, &str>) -> String {
-    let mut expanded = String::new();
+/// Expands `$(NAME)` and `$$`, once. `None` if the values take more than `room` has left.
+fn expand(mut rest: &str, variables: &HashMap<&str, &str>, room: &mut usize) -> Option<String> {
+    // Knowing this saves each `$(` from searching the rest in vain.
+    let (mut expanded, unclosed) = (String::new(), rest.rsplit(')').next().map_or(0, str::len));
     while let Some((before, after)) = rest.split_once('$') {
         expanded += before;
-        rest = match after.strip_prefix('(').and_then(|inside| inside.split_once(')')) {
+        rest = match after
+            .strip_prefix('(')
+            .filter(|_| after.len() > unclosed)
+            .and_then(|inside| inside.split_once(')'))
+        {
             Some((name, after)) => {
+                *room = room.checked_sub(variables.get(name).map_or(0, |value| value.len()))?;
                 expanded += &variables.get(name).map_or(format!("$({name})"), ToString::to_string);
                 after
             }
@@ -72,7 +81,7 @@ fn expand(mut rest: &str, variables: &HashMap<&str, &str>) -> String {
             }
         };
     }
-    expanded + rest
+    Some(expanded + rest)
 }
 
 fn port(port: &IntOrString, container: &Container) -> Result<u32, String> {
@@ -94,7 +103,10 @@ pub fn action(probe: &Probe, container: &Container) -> Result<Action, String> {
         // A variable that is set by `valueFrom` has no value here, and so expands to nothing.
         let env = container.env.iter().flatten();
         let variables = env.map(|it| (it.name.as_str(), it.value.as_deref().unwrap_or_default())).collect();
-        let command = exec.command.iter().flatten().map(|word| expand(word, &variables)).collect();
+        let mut room = MAX_EXPANDED_BYTES;
+        let command: Option<_> =
+            exec.command.iter().flatten().map(|word| expand(word, &variables, &mut room)).collect();
+        let command = command.ok_or("argument list too long: its variables expand to more than 2 MiB")?;
         return Ok(Action::Exec(ExecAction { command }));
     }
     if let Some(http) = &probe.http_get {
@@ -172,6 +184,7 @@ pub fn describe(action: &Action, pod_ip: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use nodescope_fuzz::fuzz;
     use serde_json::json;
 
     use super::*;
@@ -212,5 +225,22 @@ mod tests {
         assert_eq!(planned(json!({"tcpSocket": {"port": "82", "host": "db"}})).unwrap(), "db:82");
         assert!(planned(json!({"tcpSocket": {"port": "http"}})).unwrap_err().starts_with("strconv.Atoi"));
         assert_eq!(planned(json!({"grpc": {"port": 70000}})).unwrap_err(), "invalid port number: 70000");
+    }
+
+    #[test]
+    fn fuzz_expansions() {
+        fuzz(["$(A) $$(A) $(C) $(A$$ é$"]).text(|word| {
+            let command = |word: &str| planned(json!({"exec": {"command": [word]}})).unwrap();
+            assert!(command(word).len() <= word.len());
+            assert_eq!(command(&word.replace('$', "$$")), word);
+        });
+    }
+
+    #[test]
+    fn expansion_is_bounded() {
+        let command = |word: String| planned(json!({"exec": {"command": [word]}}));
+        assert_eq!(command("$(".repeat(100_000)).unwrap().len(), 200_000);
+        let (value, mut room) = ("x".repeat(MAX_EXPANDED_BYTES / 2), MAX_EXPANDED_BYTES);
+        assert_eq!(expand("$(A)$(A)$(A)", &[("A", &*value)].into(), &mut room), None);
     }
 }

@@ -82,6 +82,8 @@ impl fmt::Display for Destination {
 
 #[cfg(test)]
 mod tests {
+    use nodescope_fuzz::fuzz;
+
     use super::*;
 
     #[test]
@@ -102,5 +104,13 @@ mod tests {
         {
             assert!(text.parse::<Destination>().is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn fuzz_destinations() {
+        fuzz(["DB.shop.:5432", "svc/db:sql", "[::ffff:127.0.0.1]:80", "::1"]).text(|text| {
+            let Ok(Destination { host, port, .. }) = text.parse() else { return };
+            assert!(port != Some(Port::Number(0)) && !text.contains(|c: char| c.is_control() || c == ' '), "{host:?}");
+        });
     }
 }

@@ -157,6 +157,8 @@ pub async fn discards(source: &Source, remote: Option<&Remote>, retry: &Retry) -
 
 #[cfg(test)]
 mod tests {
+    use nodescope_fuzz::fuzz;
+
     use super::*;
 
     #[test]
@@ -177,5 +179,14 @@ mod tests {
         ] {
             assert_eq!(ruled_out(rule), [false, false], "{rule}");
         }
+    }
+
+    #[test]
+    fn fuzz_rules() {
+        fuzz(["-d 192.0.2.2/32 ! -p tcp -m comment --comment \"-p tcp\" -j DROP"]).text(|rule| {
+            let retry = Retry::Measure([192, 0, 2, 1].into());
+            assert!(!retry.cannot_meet(rule, |_| true) || rule.contains("-d ") || rule.contains("-p tcp"));
+            assert!(!retry.cannot_meet(&format!("-m comment --comment {rule}"), |_| true));
+        });
     }
 }

@@ -73,6 +73,8 @@ pub fn summary(statuses: &BTreeMap<u8, Vec<String>>) -> String {
 
 #[cfg(test)]
 mod tests {
+    use nodescope_fuzz::{fuzz, pieces};
+
     use super::*;
 
     #[test]
@@ -81,5 +83,18 @@ mod tests {
         assert_eq!(take_lines(&mut pending, "n: ", false), b"n: one\n");
         pending.extend(b"o\n\nend");
         assert_eq!(take_lines(&mut pending, "n: ", true), b"n: two\nn: \nn: end\n");
+    }
+
+    #[test]
+    fn fuzz_prefixed_lines() {
+        fuzz(["one\ntwo\r\n\nend"]).bytes(|output| {
+            let (mut pending, mut lines) = (Vec::new(), Vec::new());
+            for piece in pieces(output) {
+                pending.extend(piece);
+                lines.extend(take_lines(&mut pending, "n: ", false));
+            }
+            lines.extend(take_lines(&mut pending, "n: ", true));
+            assert_eq!(lines, take_lines(&mut output.into(), "n: ", true));
+        });
     }
 }

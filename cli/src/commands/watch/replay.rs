@@ -190,3 +190,35 @@ impl Replay {
         Ok(0)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::FromArgMatches;
+    use futures::FutureExt;
+    use nodescope_fuzz::{assert_harmless, fuzz};
+    use serde_json::json;
+
+    use super::*;
+    use crate::output::Transcript;
+
+    #[test]
+    fn fuzz_recordings() {
+        let secret = |value| json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "a", "uid": "u"}, "data": {"k": value}});
+        let (header, time) = (json!({"format": FORMAT, "version": VERSION}), "2030-01-01T00:00:00Z");
+        let change = |verb, value| json!({"time": time, "type": verb, "object": secret(value)});
+        let gap = json!({"type": "GAP", "time": time, "since": time, "target": "t", "cause": "c"});
+        let ours = format!("{header}\n{}\n{gap}\n{{\"cut{header}\n{}\n", change("ADDED", "a"), change("MODIFIED", "b"));
+        let (file, view) = (
+            tempfile::NamedTempFile::new().unwrap(),
+            View::augment_args(clap::Command::new("")).get_matches_from([""]),
+        );
+        fuzz([ours, json!([secret("a"), secret("b")]).to_string()]).rounds(200).bytes(|recording| {
+            std::fs::write(&file, recording).unwrap();
+            let replay =
+                Replay { file: file.path().into(), status: false, view: View::from_arg_matches(&view).unwrap() };
+            let transcript = Transcript::default();
+            let _ = transcript.record(async { replay.run() }).now_or_never();
+            assert_harmless(&(transcript.results.text() + &transcript.notices.text()));
+        });
+    }
+}

@@ -186,6 +186,8 @@ impl WhoDeleted {
 
 #[cfg(test)]
 mod tests {
+    use nodescope_fuzz::fuzz;
+
     use super::*;
 
     #[test]
@@ -195,5 +197,12 @@ mod tests {
         }
         assert!(moment("2h").unwrap() < moment("1h").unwrap());
         assert!(moment("yesterday").is_err());
+    }
+
+    #[test]
+    fn fuzz_moments() {
+        fuzz(["2h", "2025-06-01T12:00:00.5+02:00", "2025-06-01 12:00 UTC", "9999-12-30"]).text(|text| {
+            assert!(moment(text).ok().is_none_or(|time| moment(&time.to_string()) == Ok(time)));
+        });
     }
 }

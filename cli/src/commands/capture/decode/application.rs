@@ -38,7 +38,8 @@ impl Dns {
     }
 
     fn parse_whole(payload: &[u8]) -> Option<Self> {
-        let message = simple_dns::Packet::parse(payload).ok()?;
+        let payload = nodescope_proto::dns::bounded(payload)?;
+        let message = simple_dns::Packet::parse(&payload).ok()?;
         let question = message.questions.first()?;
         let result = message.has_flags(PacketFlag::RESPONSE).then(|| match message.rcode() {
             RCODE::FormatError => "FORMERR".into(),

@@ -108,7 +108,7 @@ impl Conversations {
             _ if self.all.contains_key(&forward) => true,
             _ if self.all.contains_key(&backward) => false,
             _ if self.all.len() >= MOST_TRACKED => return self.untracked += 1,
-            Some(tcp) if tcp.has("SYN") => !tcp.has("ACK"),
+            Some(tcp) if tcp.has("SYN") && from != to => !tcp.has("ACK"),
             // It began before the capture. Clients have the higher ports.
             _ => from.1 >= to.1,
         };

@@ -1,4 +1,5 @@
 use etherparse::PacketBuilder;
+use nodescope_fuzz::fuzz;
 
 use super::{conversations::Conversations, *};
 use crate::commands::capture::batch::SourceId;
@@ -99,20 +100,6 @@ fn each_protocol_is_put_in_words() {
     assert_eq!(decode(101, &frame[14..], frame.len() - 14).destination_port, Some(80));
 }
 
-#[test]
-fn no_cut_or_damage_causes_a_panic() {
-    for (frame, _) in samples() {
-        for at in 0..frame.len() {
-            words(&frame[..at], frame.len());
-            for value in [0, 1, 0x0c, 0x7f, 0xc0, 0xff] {
-                let mut damaged = frame.clone();
-                damaged[at] = value;
-                serde_json::to_string(&decode(ETHERNET, &damaged, 0)).unwrap();
-            }
-        }
-    }
-}
-
 /// Each frame is seen leaving one pod and entering another.
 fn tally(frames: &[Vec<u8>]) -> Conversations {
     let mut conversations = Conversations::default();
@@ -168,4 +155,36 @@ fn lookups_fail_by_an_error_or_by_silence() {
         Vec::from_iter(failed.iter().map(|lookup| (lookup.result.as_str(), lookup.count))),
         [("unanswered", 2), ("NXDOMAIN", 1)]
     );
+}
+
+#[test]
+fn fuzz_packets() {
+    let (mut ping, mut frames) = (Vec::new(), Vec::from_iter(samples().into_iter().map(|(frame, _)| frame)));
+    PacketBuilder::ethernet2([0; 6], [0; 6])
+        .ipv6([1; 16], [2; 16], 64)
+        .icmpv6_echo_request(1, 2)
+        .write(&mut ping, b"x")
+        .unwrap();
+    frames.push(ping);
+    fuzz(frames).rounds(1500).bytes(|frame| {
+        for decoded in [decode(ETHERNET, frame, 0), decode(101, frame.get(14..).unwrap_or_default(), 1500)] {
+            assert!(decoded.payload.len() <= frame.len().min(decoded.payload_length));
+            serde_json::to_string(&decoded).unwrap();
+        }
+        assert!(words(frame, frame.len()).len() <= 100_000);
+        assert!(tally(&[frame.into(), frame.into()]).worst_first().iter().all(|(_, counts)| counts.packets == 2));
+    });
+}
+
+#[test]
+fn only_the_first_dns_answers_are_decoded() {
+    let one = dns(1, Some(0));
+    let (start, record) = one[42..].split_at(25);
+    let many = udp(RESOLVER, CLIENT, &[&start[..7], &[200], &start[8..], &record.repeat(200)].concat());
+    assert_eq!(words(&many, many.len()).matches("10.0.0.9").count(), 64);
+}
+
+#[test]
+fn a_socket_that_connects_to_itself_counts_each_packet_once() {
+    assert_eq!(tally(&[tcp(CLIENT, CLIENT, SYN | ACK, 5, b"")]).worst_first()[0].1.packets, 1);
 }

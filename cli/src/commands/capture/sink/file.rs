@@ -161,6 +161,8 @@ impl Consumer for CaptureFile {
 
 #[cfg(test)]
 mod tests {
+    use nodescope_fuzz::fuzz;
+
     use super::*;
 
     fn ring(folder: &Path, format: FileFormat, limit: u64) -> CaptureFile {
@@ -206,5 +208,26 @@ mod tests {
             ring(folder.path(), FileFormat::Pcapng, 4096).packets(&Catalog::of(1), &Batch::of(0, &[(1, &[0; 5000])]));
         assert_eq!(error.unwrap_err().message, "a packet of 5000 bytes does not fit in a file of 4096");
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn fuzz_files() {
+        let (folder, catalog) = (tempfile::tempdir().unwrap(), Catalog::of(2));
+        let (path, sample) = (folder.path().join("a"), Batch::of(0, &[(1, b"abc"), (2, &[7; 90])]));
+        fuzz([&sample.blocks]).rounds(200).bytes(|bytes| {
+            let mut file =
+                CaptureFile::unlimited(Outlet::create(&path).unwrap(), FileFormat::Pcapng, "udp".into()).unwrap();
+            file.limit = 4096;
+            for &source in catalog.sources.keys() {
+                let _ = file.packets(&catalog, &Batch { source, blocks: bytes.to_vec().into(), _credit: None });
+            }
+            file.finish(&catalog).unwrap();
+            let written = fs::read(&path).unwrap();
+            let mut rest = &written[..];
+            while let [_, _, _, _, a, b, c, d, ..] = *rest {
+                rest = &rest[u32::from_le_bytes([a, b, c, d]).max(1) as usize..];
+            }
+            assert!(rest.is_empty() && written.len() <= 4096);
+        });
     }
 }

@@ -141,6 +141,8 @@ impl Consumer for Lines {
 
 #[cfg(test)]
 mod tests {
+    use nodescope_fuzz::{assert_harmless, fuzz};
+
     use super::*;
 
     #[test]
@@ -149,5 +151,16 @@ mod tests {
         ascii_dump(b"a\x1b[2J\r\n\x9b\rb", &mut out);
         hex_dump(b"\x1b[0", &mut out);
         assert_eq!(out, format!("    a.[2J\n    ..b\n    0x0000:  {:39}  .[0\n", "1b5b 30"));
+    }
+
+    #[test]
+    fn fuzz_dumps() {
+        fuzz(["GET / HTTP/1.1\r\nHost: é\r\n\r\n"]).rounds(200).bytes(|payload| {
+            let mut out = String::new();
+            ascii_dump(payload, &mut out);
+            hex_dump(payload, &mut out);
+            assert_harmless(&out);
+            assert!(out.lines().all(|line| line.starts_with("    ")));
+        });
     }
 }

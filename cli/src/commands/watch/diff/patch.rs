@@ -1,5 +1,7 @@
 //! A difference as a JSON Patch (RFC 6902).
 
+use std::collections::VecDeque;
+
 use serde::Serialize;
 use serde_json::Value;
 
@@ -19,16 +21,18 @@ fn list<'a>(path: &str, old: &[Value], new: &'a [Value], patch: &mut Vec<Operati
     let at = |index: usize| format!("{path}/{index}");
     patch.extend(alignment.removed.iter().rev().map(|&index| Operation::Remove { path: at(index) }));
     // The old items that have not been placed yet. They stand in this order, after those that have.
-    let mut waiting: std::collections::BTreeSet<usize> = alignment.sources.iter().flatten().copied().collect();
+    let mut waiting: VecDeque<usize> = alignment.sources.iter().flatten().copied().collect();
+    waiting.make_contiguous().sort_unstable();
     for (index, (source, value)) in alignment.sources.into_iter().zip(new).enumerate() {
         let Some(source) = source else {
             patch.push(Operation::Add { path: at(index), value });
             continue;
         };
-        if let ahead @ 1.. = waiting.range(..source).count() {
+        let ahead = waiting.partition_point(|&other| other < source);
+        if ahead > 0 {
             patch.push(Operation::Move { from: at(index + ahead), path: at(index) });
         }
-        waiting.remove(&source);
+        waiting.remove(ahead);
         walk(at(index), &old[source], value, patch);
     }
 }

@@ -1,4 +1,5 @@
 use fastrand::Rng;
+use nodescope_fuzz::{assert_harmless, fuzz_values};
 use serde_json::json;
 
 use super::*;
@@ -155,4 +156,43 @@ fn the_printed_patches_turn_the_first_object_into_the_last() {
         }
     }
     assert_eq!(Vec::from_iter(kinds), ["add", "move", "remove", "replace"]);
+}
+
+/// The input is the states that one object goes through.
+#[test]
+fn fuzz_changes() {
+    let fields = json!({"f:env": {r#"k:{"name":"A"}"#: {"f:value": {}}}, "f:args": {"v:\"a\"": {}, "i:0": {}}});
+    let state = |env, file| {
+        json!({"metadata": {"name": "a", "managedFields": [{"manager": "m", "fieldsV1": fields}]},
+        "env": env, "args": ["a", file], "data": {"a/b~": file}})
+    };
+    let [a, b] = [json!({"name": "A", "value": 1}), json!({"name": "B"})];
+    fuzz_values([json!([state(json!([a, b]), "1\n2\n3"), state(json!([b, a, {"name": "C"}]), "1\n3\n4")])])
+        .rounds(300)
+        .json(|states| {
+            let [mut json, mut text] = [Format::Json, Format::Text].map(|format| differ(format, Scope::Whole));
+            let mut rebuilt = Value::Null;
+            for object in states.items().iter().filter(|object| object.is_object()) {
+                let change = Event::Change(Change {
+                    time: None,
+                    verb: Verb::Modified,
+                    origin: Origin::Live,
+                    object: Arc::new(object.clone()),
+                });
+                let [entry, lines] = [&mut json, &mut text].map(|differ| differ.show(&change).unwrap());
+                assert_harmless(&(lines + &entry));
+                let shown = noise::Shown::default().part_of(object, Scope::Whole);
+                for operation in json!(patch::between(Some(&rebuilt), &shown)).items() {
+                    apply(&mut rebuilt, operation);
+                }
+                assert_eq!(rebuilt, shown);
+            }
+        });
+}
+
+#[test]
+fn a_long_list_that_is_reversed_takes_one_move_an_item() {
+    let items = (0..20_000).map(|id| json!({"id": id}));
+    let (old, new) = (Value::from_iter(items.clone()), Value::from_iter(items.rev()));
+    assert_eq!(patch::between(Some(&old), &new).len(), 19_999);
 }

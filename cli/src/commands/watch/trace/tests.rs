@@ -1,3 +1,4 @@
+use nodescope_fuzz::{assert_harmless, fuzz_values};
 use serde_json::{Value, json};
 
 use super::{
@@ -94,4 +95,41 @@ fn long_lines_wrap_inside_the_tree_and_hold_no_control_characters() {
     let root = tree(&[object("example.com/v1 Widget", "a", "", json!({"status": {"conditions": conditions}}))]);
     assert_eq!(text(&root, 26), "… Widget a: Ready=False \n    日本語 \\x1b[2J and \n    more\n");
     assert!(text(&root, 1).lines().count() > 20);
+}
+
+/// The input is a family of objects, with its root first.
+#[test]
+fn fuzz_families() {
+    let conditions = json!([{"type": "Ready", "status": "False", "reason": "R", "message": "it is not ready"}]);
+    let status = json!({"phase": "Running", "replicas": 1, "updatedReplicas": 1, "conditions": conditions,
+        "containerStatuses": [{"name": "app", "restartCount": 1, "state": {"waiting": {"reason": "R"}}}]});
+    let spec = json!({"replicas": 2, "ports": [{"port": 80}], "updateStrategy": {"rollingUpdate": {"partition": 1}}});
+    let event =
+        json!({"type": "Warning", "involvedObject": {"uid": "p"}, "count": 2, "lastTimestamp": "2030-01-01T00:00:00Z"});
+    let slice = json!({"metadata": {"labels": {"kubernetes.io/service-name": "a"}}, "endpoints": [{"targetRef": {"uid": "p"}}]});
+    let kinds = [
+        "apps/v1 Deployment",
+        "apps/v1 ReplicaSet",
+        "apps/v1 StatefulSet",
+        "apps/v1 DaemonSet",
+        "batch/v1 Job",
+        "batch/v1 CronJob",
+        "v1 Service",
+        "example.com/v1 Widget",
+    ];
+    let family = |kind| {
+        let (event, slice) =
+            (object("v1 Event", "e", "", event.clone()), object("v1 EndpointSlice", "s", "", slice.clone()));
+        json!([
+            object(kind, "a", "p", json!({"spec": spec, "status": status})),
+            object("v1 Pod", "p", "a", json!({"status": status})),
+            event,
+            slice
+        ])
+    };
+    fuzz_values(kinds.map(family)).rounds(200).json(|family| {
+        let Some(objects) = family.as_array().filter(|objects| !objects.is_empty()) else { return };
+        let lines = draw::lines(&tree(objects));
+        lines.iter().flat_map(|line| line.rows(20)).for_each(|(row, _)| assert_harmless(&row));
+    });
 }

@@ -148,6 +148,8 @@ pub fn latest(log: &[String]) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
+    use nodescope_fuzz::fuzz;
+
     use super::*;
 
     #[test]
@@ -193,5 +195,18 @@ mod tests {
     fn a_quotation_is_plain_and_short() {
         assert_eq!(cut("\x1b[31mred\x1b[0m"), "red");
         assert_eq!(cut(&"é".repeat(1000)).chars().count(), MAX_QUOTED_CHARS + 1);
+    }
+
+    #[test]
+    fn fuzz_logs() {
+        let rust = "thread 'main' panicked at a.rs:2:5:\n\x1b[31mno config\nnote: run with";
+        fuzz([rust, "E0102 10:00:00 1 a.go:1] connection refused\n\tat a.B(B.java:1)\nCaused by: a.IOException"])
+            .rounds(200)
+            .text(|log| {
+                let log = Vec::from_iter(log.lines().map(String::from));
+                for evidence in explaining(&log).map(quote).into_iter().chain(latest(&log)) {
+                    assert!(evidence.chars().count() < MAX_QUOTED_CHARS + 30 && !evidence.contains('\x1b'));
+                }
+            });
     }
 }

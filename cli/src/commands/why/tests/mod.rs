@@ -1,5 +1,6 @@
 //! The rules, on what the lab cannot produce or takes minutes to. The messages are in upstream's wording.
 
+mod fuzz;
 mod nodes;
 mod pods;
 mod probes;
@@ -171,46 +172,4 @@ fn every_cause_is_in_the_manual_and_has_a_test() {
     let lacking =
         |text: &str, mark: char| Vec::from_iter(named.iter().filter(|it| !text.contains(&format!("{mark}{it}{mark}"))));
     assert_eq!((lacking(&manual, '`'), lacking(&tests, '"')), (vec![], vec![]));
-}
-
-#[test]
-fn no_field_of_any_shape_causes_a_panic() {
-    let rich = Case::pod().restarted(("Error", 137), 25, 5).unready().container(json!({
-        "livenessProbe": {"httpGet": {"port": 80}, "periodSeconds": 1, "failureThreshold": 1, "initialDelaySeconds": 1},
-        "readinessProbe": {"exec": {"command": ["$(", "é"]}}}));
-    let rich = rich.with(json!({"spec": {"terminationGracePeriodSeconds": 1, "replicas": 1, "selector": {"a": "b"}, "ports": [{"port": 1}]},
-        "metadata": {"deletionTimestamp": null, "deletionGracePeriodSeconds": 1, "finalizers": ["foregroundDeletion"]}}));
-    let oddities = [
-        json!(null),
-        json!(i64::MAX),
-        json!(-1),
-        json!(""),
-        json!("é"),
-        json!([]),
-        json!([[]]),
-        json!({}),
-        json!(ago(1)),
-    ];
-    let mut random = fastrand::Rng::with_seed(8);
-    for _ in 0..5000 {
-        let mut object = rich.object.clone();
-        object["kind"] =
-            (*random.choice(&["Pod", "Pod", "Pod", "Deployment", "Job", "Service", "Node"]).unwrap()).into();
-        for _ in 0..3 {
-            let mut field = &mut object;
-            while random.u8(..8) > 0
-                && field.as_object().map_or(field.as_array().map_or(0, Vec::len), |it| it.len()) > 0
-            {
-                field = match field {
-                    Value::Object(map) => random.choice(map.values_mut()).unwrap(),
-                    other => &mut other[0],
-                };
-            }
-            *field = random.choice(&oddities).unwrap().clone();
-        }
-        let case = Case::of(object).event_of("uid-cart", ("Killing", "failed liveness probe"), 6);
-        let findings =
-            case.event_of("uid-cart", ("Unhealthy", "Liveness probe failed: connection refused"), 6).findings();
-        assert!(findings.iter().all(|finding| !finding.summary.is_empty() && !finding.fix.is_empty()));
-    }
 }
