@@ -30,19 +30,25 @@ pub struct Fault {
     pub message: String,
     /// What to do next.
     pub hint: Option<String>,
+    /// Whether the agent's log has it, or will when its session ends.
+    pub is_logged: bool,
 }
 
 pub type Result<T> = std::result::Result<T, Fault>;
 
 impl Kind {
     pub fn because(self, message: impl Into<String>) -> Fault {
-        Fault { kind: self, message: message.into(), hint: None }
+        Fault { kind: self, message: message.into(), hint: None, is_logged: false }
     }
 }
 
 impl Fault {
     pub fn hint(self, hint: impl Into<String>) -> Self {
         Self { hint: Some(hint.into()), ..self }
+    }
+
+    pub fn logged(self) -> Self {
+        Self { is_logged: true, ..self }
     }
 }
 

@@ -8,7 +8,7 @@ use nodescope_proto::v1::CapturableInterface;
 use super::blocks::Link;
 use crate::{
     fault::{Attempt, Kind, Result},
-    node::process::in_network,
+    node::namespace::in_network,
 };
 
 pub struct Interface {

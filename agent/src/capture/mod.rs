@@ -36,7 +36,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     fault::{Attempt, Kind, Result},
-    node::process::in_network,
+    node::namespace::in_network,
     readiness,
 };
 

@@ -10,10 +10,7 @@ use procfs::{
 
 use crate::{
     access::Route,
-    node::{
-        Node,
-        process::{Namespace, pids},
-    },
+    node::{Namespace, Node, process::pids},
 };
 
 const KUBELET_PORT: u16 = 10250;

@@ -21,10 +21,7 @@ use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::config::Kubeconfig;
 use tokio::net::{TcpSocket, TcpStream};
 
-use crate::node::{
-    Host,
-    process::{Namespace, in_network},
-};
+use crate::node::{Host, Namespace, namespace::in_network};
 
 const HEAD_START: Duration = Duration::from_millis(100);
 const MAX_ADDRESSES: usize = 8;

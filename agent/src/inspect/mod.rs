@@ -12,11 +12,10 @@ use nodescope_proto::{
 use crate::{
     fault::{Fault, Kind, Result},
     node::{
-        Held, View,
+        Held, Namespace, Network, View,
         held::{Stat, field, inode_in},
         mounts,
     },
-    ns::{self, Network},
     ps, sockets, top,
 };
 
@@ -96,9 +95,9 @@ pub fn describe(view: &View, process: &Held, with_environment: bool) -> Result<I
     let own_pod = |pod: &&crate::node::Pod| process.placement.as_ref().is_some_and(|at| at.pod_uid == pod.uid);
     let mut notices: Vec<_> = view.inventory.pods().filter(own_pod).filter_map(|pod| pod.blind_spot()).collect();
     let link = |name| process.link(name).map(|link| from_bytes(&link));
-    let namespace = |(kind, name): (nodescope_proto::v1::NamespaceKind, _)| {
-        let inode = process.namespace(name)?;
-        Some(ProcessNamespace { kind: kind.into(), inode, host: host.namespace(name) == Some(inode) })
+    let namespace = |kind| {
+        let inode = process.namespace(kind)?;
+        Some(ProcessNamespace { kind: kind.wire().into(), inode, host: host.namespace(kind) == Some(inode) })
     };
     let mount = |mounts::Mount { path, filesystem, source, root, options, .. }| ProcessMount {
         path: mounts::path_text(&path),
@@ -115,7 +114,7 @@ pub fn describe(view: &View, process: &Held, with_environment: bool) -> Result<I
     let details = ProcessDetails {
         executable: link("exe"),
         working_folder: link("cwd"),
-        namespaces: ns::KINDS.into_iter().filter_map(namespace).collect(),
+        namespaces: Namespace::ALL.into_iter().filter_map(namespace).collect(),
         uid_map: ps::id_map(process, "uid_map"),
         gid_map: ps::id_map(process, "gid_map"),
         capabilities: Some(confinement::capabilities(&status)),

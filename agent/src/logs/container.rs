@@ -3,6 +3,7 @@
 use std::{
     fs::{self, File},
     mem,
+    path::PathBuf,
 };
 
 use jiff::Timestamp;
@@ -18,7 +19,7 @@ use super::{
 };
 use crate::{
     fault::{Attempt, Kind, Result},
-    node::{Host, Root, Sink, kubelet_files},
+    node::{Host, Root, Sink, cgroups, kubelet_files},
 };
 
 const STREAMS: [&str; 2] = ["stdout", "stderr"];
@@ -72,6 +73,8 @@ struct ContainerLog<'a> {
     folder: String,
     owner: Owner,
     range: Range,
+    /// Gone once the pod has ended, while the log stays until the pod is deleted.
+    pod_cgroup: Option<PathBuf>,
     /// For each stream, the line so far and when it began.
     unfinished: [(Option<Timestamp>, Vec<u8>); 2],
 }
@@ -103,7 +106,11 @@ impl Log for ContainerLog<'_> {
     }
 
     fn caught_up(&mut self, sink: &mut dyn Sink<LogLine>) -> Result<()> {
-        if self.range.follow { Ok(()) } else { (0..STREAMS.len()).try_for_each(|stream| self.send(stream, sink)) }
+        if self.range.follow { Ok(()) } else { self.finish(sink) }
+    }
+
+    fn finish(&mut self, sink: &mut dyn Sink<LogLine>) -> Result<()> {
+        (0..STREAMS.len()).try_for_each(|stream| self.send(stream, sink))
     }
 
     fn current(&mut self) -> Option<File> {
@@ -112,7 +119,7 @@ impl Log for ContainerLog<'_> {
     }
 
     fn is_over(&self) -> bool {
-        !self.host.path(&self.folder).exists()
+        !self.host.path(&self.folder).exists() || self.pod_cgroup.as_ref().is_some_and(|cgroup| !cgroup.exists())
     }
 }
 
@@ -140,6 +147,10 @@ fn locate(host: &Host, target: &PodTarget) -> Result<(String, Owner)> {
 
 pub fn read(host: &Host, target: &PodTarget, previous: bool, range: Range, sink: &mut dyn Sink<LogLine>) -> Result<()> {
     let (folder, owner) = locate(host, target)?;
+    let mut pod_cgroups = if range.follow { cgroups::of_pods(host) } else { Default::default() };
+    let pod_cgroup = pod_cgroups.remove(&owner.pod_uid);
+    // On a node that shows no pod's cgroup, a missing one says nothing.
+    let has_ended = pod_cgroup.is_none() && !pod_cgroups.is_empty();
     let names = names_in(host, &folder);
     let run = runs(&names).into_iter().nth_back(previous.into()).ok_or_else(|| {
         Kind::NotFound.because(if previous { "the node has no log of an earlier run" } else { "it has not started" })
@@ -158,8 +169,8 @@ pub fn read(host: &Host, target: &PodTarget, previous: bool, range: Range, sink:
     if files.is_empty() {
         failures.into_iter().try_for_each(|failure| failure.map(drop)).attempting("open the log")?;
     }
-    let range = Range { follow: range.follow && !previous, ..range };
-    let mut log = ContainerLog { host, root, folder, owner, range, unfinished: Default::default() };
+    let range = Range { follow: range.follow && !previous && !has_ended, ..range };
+    let mut log = ContainerLog { host, root, folder, owner, range, pod_cgroup, unfinished: Default::default() };
     follow::read(files.into_iter().flatten().collect(), range, &mut log, sink)
 }
 

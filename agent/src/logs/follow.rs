@@ -34,6 +34,11 @@ pub trait Log {
     /// Called at the end of what was there when the reading began.
     fn caught_up(&mut self, sink: &mut dyn Sink<LogLine>) -> Result<()>;
 
+    /// Called once a followed log is over.
+    fn finish(&mut self, _sink: &mut dyn Sink<LogLine>) -> Result<()> {
+        Ok(())
+    }
+
     /// The file that is being written now, if there is one.
     fn current(&mut self) -> Option<File>;
 
@@ -173,7 +178,8 @@ pub fn read(mut files: Vec<File>, range: Range, log: &mut impl Log, sink: &mut d
             rotated = Some(std::mem::replace(&mut lines, Lines::new(successor)));
             lines.drain(log, sink)?;
         } else if over {
-            return lines.finish(log, sink);
+            lines.finish(log, sink)?;
+            return log.finish(sink);
         }
     }
 }

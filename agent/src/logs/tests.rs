@@ -60,6 +60,42 @@ fn a_containers_lines_are_joined_across_parts_streams_and_rotated_files() {
     assert_eq!(read(true, Range::default()), ["docker"]);
 }
 
+/// Ends a pod as the kubelet does, when the reader first waits for more.
+struct Ending(Vec<String>, std::path::PathBuf);
+
+impl Sink<LogLine> for Ending {
+    fn item(&mut self, line: LogLine) -> Result<()> {
+        self.0.item(line)
+    }
+
+    fn notice(&mut self, _: String) {}
+
+    fn flush(&mut self) -> Result<()> {
+        self.0.extend(fs::remove_dir_all(&self.1).is_ok().then(|| "(ended)".into()));
+        Ok(())
+    }
+}
+
+#[test]
+fn following_ends_with_the_pods_cgroup_and_keeps_a_last_line_that_has_no_end() {
+    let [uid, other] = ["a", "b"].map(|digit| digit.repeat(32));
+    let log = "2030-01-01T00:00:01Z stdout F one\n2030-01-01T00:00:02Z stdout P two\n";
+    let (root, host) = node_with(&[
+        (&format!("var/log/pods/shop_cart_{uid}/app/0.log"), log),
+        ("sys/fs/cgroup/cgroup.controllers", ""),
+        (&format!("sys/fs/cgroup/kubepods/pod{uid}/cpu.stat"), ""),
+        (&format!("sys/fs/cgroup/kubepods/pod{other}/cpu.stat"), ""),
+    ]);
+    let follow = || {
+        let target = PodTarget { namespace: "shop".into(), name: "cart".into(), ..Default::default() };
+        let mut sink = Ending(Vec::new(), root.path().join(format!("sys/fs/cgroup/kubepods/pod{uid}")));
+        container::read(&host, &target, false, Range { follow: true, ..Default::default() }, &mut sink).unwrap();
+        sink.0
+    };
+    assert_eq!(follow(), ["one", "(ended)", "two"]);
+    assert_eq!(follow(), ["one", "two"]);
+}
+
 #[test]
 fn a_tail_is_the_end_of_the_whole_at_any_length() {
     let lines: Vec<_> = (0..400).map(|n| "x".repeat(n * 7 % 900)).collect();

@@ -5,7 +5,7 @@ use std::{fs::File, io, net::SocketAddr, os::fd::OwnedFd, sync::Arc, time::Durat
 use rustix::net::{AddressFamily, Protocol, SocketFlags, SocketType, socket_with};
 use tokio::net::{TcpSocket, TcpStream, UdpSocket};
 
-use crate::node::process::in_network;
+use crate::node::namespace::in_network;
 
 #[derive(Clone)]
 pub struct Dialer(pub Arc<File>);

@@ -23,8 +23,8 @@ use route::{Link, Routing};
 
 use crate::{
     fault::{Attempt, Result},
-    node::{Held, Root, Sink, View, patient, process::in_network},
-    ns::Network,
+    node::{Held, Network, Root, Sink, View, namespace::in_network, patient},
+    ns,
 };
 
 const MAX_RESOLVER_BYTES: u64 = 16 << 10;
@@ -132,7 +132,7 @@ pub fn describe(
     sink: &mut dyn Sink<v1::Network>,
 ) -> Result<()> {
     // A pod may learn the name of its veth on the node, and nothing of other pods.
-    let others = if network.is_some() { vec![Network::of(&view.host_process()?, None)?] } else { Network::all(view)? };
+    let others = if network.is_some() { vec![Network::of_node(view)?] } else { ns::networks(view)? };
     if network.as_ref().is_some_and(|network| network.inode == others[0].inode) {
         sink.notice("the pod shares the node's network, so this is the node's".into());
     }

@@ -13,7 +13,7 @@ use rustix::{
     io::Errno,
 };
 
-use super::{Placement, Root};
+use super::{Namespace, Placement, Root};
 
 const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
 
@@ -125,9 +125,9 @@ impl Held {
         readlinkat(self.folder_of(name), name, Vec::new()).ok().map(|target| target.into_bytes())
     }
 
-    /// The inode of its namespace of a kind such as `net`.
-    pub fn namespace(&self, kind: &str) -> Option<u64> {
-        inode_in(&self.link(&format!("ns/{kind}"))?, kind)
+    /// The inode of one of its namespaces.
+    pub fn namespace(&self, kind: Namespace) -> Option<u64> {
+        inode_in(&self.link(&kind.path())?, kind.name())
     }
 
     pub fn root(&self) -> Option<Root> {
@@ -178,7 +178,7 @@ mod tests {
         assert_eq!(held.stat().unwrap().parent_pid, std::process::id());
         child.kill().unwrap();
         child.wait().unwrap();
-        assert_eq!((held.stat(), held.namespace("net"), held.descriptors().count()), (None, None, 0));
+        assert_eq!((held.stat(), held.namespace(Namespace::Net), held.descriptors().count()), (None, None, 0));
     }
 
     #[test]

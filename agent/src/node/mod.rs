@@ -1,5 +1,6 @@
 //! Reads the node: its files, its pods and their processes. Nothing here knows of callers or of the API server.
 
+pub mod cgroups;
 pub mod cri;
 pub mod held;
 mod host;
@@ -7,7 +8,9 @@ pub mod image;
 mod inventory;
 pub mod kubelet_files;
 pub mod mounts;
+pub mod namespace;
 pub mod netlink;
+mod network;
 pub mod patient;
 mod placement;
 pub mod process;
@@ -17,11 +20,14 @@ pub mod sandbox;
 pub mod users;
 mod view;
 
-use std::{path::PathBuf, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 pub use held::Held;
 pub use host::Host;
 pub use inventory::{Container, Inventory, Pod};
+pub use namespace::Namespace;
+pub use network::{Network, TargetNetwork};
+use nodescope_proto::v1::PodTarget;
 pub use placement::Placement;
 pub use root::Root;
 pub use view::{Sink, View};
@@ -54,5 +60,10 @@ impl Node {
             inventory.fill_in(blocking(move || kubelet_files::inventory(&host)).await.unwrap_or_default());
         }
         Ok(inventory)
+    }
+
+    /// What a call on `pod`, or else on the node, may see.
+    pub async fn view(&self, pod: Option<PodTarget>) -> Result<Arc<View>> {
+        Ok(Arc::new(View { host: self.host.clone(), inventory: self.inventory().await?, pod }))
     }
 }

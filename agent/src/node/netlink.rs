@@ -4,7 +4,7 @@ use std::{fs::File, io, net::IpAddr, os::fd::OwnedFd};
 
 use rustix::net::{AddressFamily, Protocol, RecvFlags, SendFlags, SocketFlags, SocketType, recv, send, socket_with};
 
-use super::process::in_network;
+use super::namespace::in_network;
 
 const HEADER_BYTES: usize = 16;
 const REQUEST: u16 = 1;

@@ -11,7 +11,7 @@ use std::{
 
 use nix::sched::{CloneFlags, setns, unshare};
 
-use super::{Host, process::Namespace};
+use super::{Host, Namespace};
 
 /// The last is NixOS's.
 const FOLDERS: [&str; 7] =

@@ -16,7 +16,7 @@ use rustix::{
     io::Errno,
 };
 
-use super::Host;
+use super::{Host, namespace::is_namespace};
 
 const MAX_LINKS: u32 = 40;
 const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
@@ -70,6 +70,11 @@ impl Root {
     pub fn stored_file(&self, path: impl AsRef<Path>) -> io::Result<File> {
         let file = self.file(path)?;
         if fstatfs(&file)?.f_type == PROC_SUPER_MAGIC { Err(io::Error::other("it is in /proc")) } else { Ok(file) }
+    }
+
+    /// Opens a mounted namespace, and nothing that may have been put in its place.
+    pub fn namespace(&self, path: impl AsRef<Path>) -> Option<File> {
+        reopen(&self.handle(path).ok().filter(|handle| is_namespace(handle))?).ok()
     }
 
     fn walk(&self, trail: &mut Vec<OwnedFd>, path: &Path, links_left: &mut u32) -> io::Result<()> {

@@ -11,12 +11,11 @@ use std::{
 };
 
 use futures::future::join_all;
-use nix::sys::statfs::{NSFS_MAGIC, fstatfs};
 use prost::Message;
 use serde_json::Value;
 use tokio::time::timeout;
 
-use super::{Host, Inventory, Placement, Pod, Root, cri, process, root::reopen};
+use super::{Host, Inventory, Placement, Pod, Root, cri, process};
 use crate::fault::{Result, blocking};
 
 const DEADLINE: Duration = Duration::from_millis(900);
@@ -52,11 +51,6 @@ fn paths(info: &str) -> Vec<(String, String)> {
     namespaces.filter_map(|it| Some((it["type"].as_str()?.into(), it["path"].as_str()?.into()))).collect()
 }
 
-fn open(host: &Host, path: &str) -> Option<File> {
-    let handle = Root::of_node(host).ok()?.handle(path).ok()?;
-    reopen(Some(&handle).filter(|handle| fstatfs(handle).is_ok_and(|is| is.filesystem_type() == NSFS_MAGIC))?).ok()
-}
-
 impl Sandbox {
     async fn namespaces(&self, host: &Host) -> Option<HashMap<String, File>> {
         let ask = async {
@@ -64,8 +58,8 @@ impl Sandbox {
             cri::call::<StatusDetails>(&cri::connect(&self.socket).await?, cri::SANDBOX_STATUS, request).await
         };
         let (paths, host) = (paths(timeout(DEADLINE, ask).await.ok()??.info.get("info")?), host.clone());
-        let open = move || Ok(paths.into_iter().filter_map(|(kind, path)| Some((kind, open(&host, &path)?))).collect());
-        blocking(open).await.ok()
+        let open = move |(kind, path)| Some((kind, Root::of_node(&host).ok()?.namespace(path)?));
+        blocking(move || Ok(paths.into_iter().filter_map(open).collect())).await.ok()
     }
 
     /// `None` for a pod on the node's network, and once the runtime has taken the network down.

@@ -1,11 +1,11 @@
 //! What one call may see of the node: all of it, or one pod. Every inspection reads through this.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use nodescope_proto::v1::{Owner, PodTarget};
 
-use super::{Held, Host, Inventory, Placement, Pod, process};
-use crate::fault::{Kind, Result};
+use super::{Held, Host, Inventory, Namespace, Placement, Pod, process};
+use crate::fault::{Kind, Result, blocking};
 
 pub struct View {
     pub host: Host,
@@ -23,6 +23,20 @@ pub trait Sink<T> {
 }
 
 impl View {
+    /// The whole node, for work that names no pod.
+    pub fn without_names(host: &Host) -> Self {
+        Self { host: host.clone(), inventory: Inventory::default(), pod: None }
+    }
+
+    /// Runs `work` away from the async workers.
+    pub async fn read<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let view = self.clone();
+        blocking(move || work(&view)).await
+    }
+
     /// The pods in view.
     pub fn pods(&self) -> Result<Vec<&Pod>> {
         self.pod.as_ref().map_or_else(|| Ok(self.inventory.pods().collect()), |pod| self.inventory.matching(pod))
@@ -65,6 +79,13 @@ impl View {
     /// A process that has the node's namespaces.
     pub fn host_process(&self) -> Result<Held> {
         Held::open(self.host.pid().unsigned_abs()).ok_or_else(|| Kind::System.because("cannot read the node's /proc"))
+    }
+
+    /// Whether `process` is in the node's own namespace of this kind.
+    pub fn shares(&self, process: &Held, kind: Namespace) -> Result<bool> {
+        let own = process.namespace(kind).ok_or_else(|| Kind::Unsuitable.because("its process ended just now"))?;
+        let of_node = self.host_process()?.namespace(kind);
+        Ok(own == of_node.ok_or_else(|| Kind::System.because("cannot read the node's namespaces"))?)
     }
 
     pub fn owner(&self, process: &Held) -> Option<Owner> {

@@ -10,16 +10,14 @@ use std::{
 
 use nix::libc;
 
+use crate::node::namespace::is_namespace;
+
 #[derive(Clone, Copy)]
 pub enum Relative {
     /// `NS_GET_USERNS`
     Owner = 1,
     /// `NS_GET_PARENT`
     Parent = 2,
-}
-
-pub fn is_namespace(file: impl std::os::fd::AsFd) -> bool {
-    nix::sys::statfs::fstatfs(file).is_ok_and(|stat| stat.filesystem_type() == nix::sys::statfs::NSFS_MAGIC)
 }
 
 /// The namespace's `CLONE_NEW*` flag.

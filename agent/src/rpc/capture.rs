@@ -1,4 +1,4 @@
-use std::{fs::File, future::pending, os::unix::fs::MetadataExt, sync::Arc, time::Duration};
+use std::{future::pending, sync::Arc, time::Duration};
 
 use nodescope_proto::v1::{
     CaptureEnd, CaptureFinished, CaptureRequest, CaptureResponse, CaptureStart, CaptureStarted,
@@ -7,11 +7,11 @@ use nodescope_proto::v1::{
 };
 use tonic::{Request, Response, Streaming};
 
-use super::{Answer, Handlers, Replies, Sender, first_message, from_gate, no_start, stream};
+use super::{Answer, Handlers, Replies, Sender, first_message, from_gate, no_start, report::permitted, stream};
 use crate::{
     capture::{self, Capture, Output, compress::Compressor, interfaces, transport},
-    fault::{Attempt, Kind, Result, blocking},
-    node::process::{Leader, Namespace},
+    fault::{Kind, Result, blocking},
+    node::{Held, Namespace, TargetNetwork, View},
     session::{Call, Session},
 };
 
@@ -20,42 +20,20 @@ const NETWORK_CHECKS: (Duration, Duration) = (Duration::from_millis(50), Duratio
 const MAX_NAMED_INTERFACES: usize = 64;
 const TARGET_CHECK: Duration = Duration::from_secs(1);
 
-/// A target's network namespace.
-struct Network {
-    file: Arc<File>,
-    /// A process of the pod, if it has one.
-    leader: Option<Leader>,
-    shares_node: bool,
-}
-
-async fn find_network(session: &Session) -> Result<Network> {
-    let host = &session.agent().node.host;
-    let Some(pod) = session.pod() else {
-        let file = Namespace::Net.open(host.pid()).attempting("open the node's network namespace")?;
-        return Ok(Network { file: file.into(), leader: None, shares_node: false });
+async fn find_network(session: &Session) -> Result<TargetNetwork> {
+    let node = &session.agent().node;
+    let view = match session.pod() {
+        // A container's restart does not change its pod's network.
+        Some(pod) => node.view(Some(PodTarget { container: String::new(), ..pod.clone() })).await?,
+        // The node's needs no names, and so no wait for a sick runtime.
+        None => Arc::new(View::without_names(&node.host)),
     };
-    // A container's restart does not change its pod's network.
-    let pod = PodTarget { container: String::new(), ..pod.clone() };
-    let inventory = session.agent().node.inventory().await?;
-    let sandbox = inventory.sandbox(&pod).filter(|sandbox| sandbox.is_ready).cloned();
-    let (file, leader) = match (blocking(move || Leader::find(&inventory, &pod)).await, sandbox) {
-        (Ok(leader), _) => (leader.namespace(Namespace::Net)?, Some(leader)),
-        (Err(fault), Some(sandbox)) => (sandbox.network(host).await.ok_or(fault)?, None),
-        (Err(fault), None) => return Err(fault),
-    };
-    let shares_node = Namespace::Net.holds(&file, host.pid()).attempting("read the node's namespaces")?;
-    Ok(Network { file: file.into(), leader, shares_node })
-}
-
-async fn permitted(session: &Session, network: Network) -> Result<Network> {
-    if network.shares_node {
-        session.require_node("the pod shares the node's network").await?;
-    }
-    Ok(network)
+    let found = Some(TargetNetwork::find(&view).await?).filter(|found| !found.is_left_over);
+    found.ok_or_else(|| Kind::Unsuitable.because("it has no running process"))
 }
 
 /// A runtime's first process for any pod begins in the node's network, so that counts only if it is expected.
-async fn wait_for_network(session: &Session, on_node_network: bool) -> Network {
+async fn wait_for_network(session: &Session, on_node_network: bool) -> TargetNetwork {
     let began = tokio::time::Instant::now();
     loop {
         match find_network(session).await {
@@ -72,18 +50,16 @@ async fn compiling<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 
     tokio::time::timeout(Capture::OPEN_DEADLINE, blocking(work)).await.map_err(|_| slow())?
 }
 
-/// Returns once `network` is no longer the pod's. An open socket would keep that namespace alive.
-async fn target_gone(session: &Session, Network { file, mut leader, .. }: Network) {
+/// Returns once the network `inode` is no longer the pod's. An open socket would keep that namespace alive.
+async fn target_gone(session: &Session, inode: u64, mut leader: Option<Held>) {
     if session.pod().is_none() {
         return pending().await;
     }
-    let is_in = |it: &Leader| it.process.is_alive() && Namespace::Net.holds(&file, it.process.pid).unwrap_or(false);
-    let inode = |file: &File| file.metadata().ok().map(|is| is.ino());
     loop {
         tokio::time::sleep(TARGET_CHECK).await;
-        if !leader.as_ref().is_some_and(is_in) {
+        if leader.as_ref().and_then(|leader| leader.namespace(Namespace::Net)) != Some(inode) {
             match find_network(session).await {
-                Ok(found) if inode(&found.file) == inode(&file) => leader = found.leader,
+                Ok(found) if found.network.inode == inode => leader = found.leader,
                 _ => return,
             }
         }
@@ -121,11 +97,9 @@ async fn run(
         CaptureStart { wait_for_network: true, .. } => wait_for_network(&session, start.on_node_network).await,
         _ => find_network(&session).await?,
     };
-    let network = permitted(&session, network).await?;
-    let shares_node = network.shares_node;
+    let TargetNetwork { network, leader, shares_node, .. } = permitted(&session, network).await?;
 
-    let (agent, inside, route, settings) =
-        (session.agent().clone(), network.file.clone(), session.route(), start.clone());
+    let (agent, inside, route, settings) = (session.agent().clone(), network.file, session.route(), start.clone());
     let (mut capture, left_out) = compiling(move || {
         let left_out = transport::find(&agent.node, &agent.addresses, route, &inside);
         Ok((Capture::open(&inside, &settings, left_out.filter().as_deref(), &agent.capture_buffers)?, left_out))
@@ -153,7 +127,7 @@ async fn run(
         reason = tokio::select! {
             () = stop_requested(requests) => CaptureEnd::Stopped,
             () = tokio::time::sleep(Duration::from_millis(start.duration_ms)), if start.duration_ms > 0 => CaptureEnd::Duration,
-            () = target_gone(&session, network) => CaptureEnd::TargetGone,
+            () = target_gone(&session, network.inode, leader) => CaptureEnd::TargetGone,
         };
         // Stopping does not wait for a slow client, so the capture covers the time that was asked for.
         stopper.stop()?;
@@ -209,7 +183,7 @@ impl CaptureService for Handlers {
         let call: Call = from_gate(&mut request)?;
         let session = call.authorize(request.into_inner().target, Vec::new()).await?;
         let list = async {
-            let network = permitted(&session, find_network(&session).await?).await?.file;
+            let network = permitted(&session, find_network(&session).await?).await?.network.file;
             blocking(move || interfaces::list(&network)).await
         };
         let listed = session.oversee(list).await?;

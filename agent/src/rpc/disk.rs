@@ -2,7 +2,12 @@ use nodescope_proto::v1::{DescribeDiskRequest, DescribeDiskResponse, disk_servic
 use tonic::Request;
 
 use super::{Answer, Handlers, Replies, from_gate, report, stream};
-use crate::{disk, fault::Kind, node::View, session::Call};
+use crate::{
+    disk,
+    fault::Kind,
+    node::{Namespace, View},
+    session::Call,
+};
 
 const MAX_SCAN_MS: u32 = 600_000;
 const MAX_LARGEST: u32 = 1000;
@@ -28,9 +33,9 @@ impl DiskService for Handlers {
                 return Err(Kind::Invalid.because("--path takes an absolute path, and a node as the target"));
             }
             let view = report::view_with_notices(&session, &sender).await?;
-            let leaders = report::reading(&view, View::leaders).await?;
+            let leaders = view.read(View::leaders).await?;
             for leader in &leaders {
-                report::require_node_if_shared(&session, &view, leader, "mnt").await?;
+                report::require_node_if_shared(&session, &view, leader, Namespace::Mount).await?;
             }
             report::send(session, sender, move |sink| disk::describe(&view, &leaders, &request, sink)).await
         })

@@ -5,7 +5,7 @@ use nodescope_proto::{
 use tonic::Request;
 
 use super::{Answer, Handlers, Replies, from_gate, report, stream};
-use crate::{inspect, session::Call};
+use crate::{inspect, node::Namespace, session::Call};
 
 #[tonic::async_trait]
 impl InspectService for Handlers {
@@ -28,12 +28,11 @@ impl InspectService for Handlers {
                 session.require_also(Right::Exec, "an environment may hold secrets").await?;
             }
             let view = report::view(&session).await?;
-            let process = report::reading(&view, move |view| inspect::find(view, request.pid)).await?;
-            for kind in ["mnt", "net"] {
+            let process = view.read(move |view| inspect::find(view, request.pid)).await?;
+            for kind in [Namespace::Mount, Namespace::Net] {
                 report::require_node_if_shared(&session, &view, &process, kind).await?;
             }
-            let answer =
-                report::reading(&view, move |view| inspect::describe(view, &process, request.environment)).await?;
+            let answer = view.read(move |view| inspect::describe(view, &process, request.environment)).await?;
             session.count_out(prost::Message::encoded_len(&answer));
             sender.send(answer).await
         })

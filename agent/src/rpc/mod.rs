@@ -23,14 +23,13 @@ mod why;
 
 use std::{ops::RangeInclusive, sync::Arc, time::Duration};
 
-use nodescope_proto::{hint::Hinted, v1::PodTarget};
+use nodescope_proto::hint::Hinted;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Request, Response, Status, Streaming};
 
 use crate::{
-    fault::{Fault, Kind, Result, blocking},
-    node::process::Leader,
+    fault::{Fault, Kind, Result},
     server::Agent,
     session::Session,
 };
@@ -58,7 +57,9 @@ impl From<Fault> for Status {
             Kind::System => Code::Internal,
         };
         // A status travels in a header, and headers have a size limit.
-        let status = Status::new(code, &fault.message[..fault.message.floor_char_boundary(2000)]);
+        let mut status = Status::new(code, &fault.message[..fault.message.floor_char_boundary(2000)]);
+        // The source is not sent. It is for the gate.
+        status.set_source(Arc::new(fault.clone()));
         fault.hint.into_iter().fold(status, Status::with_hint)
     }
 }
@@ -126,10 +127,4 @@ where
         }
     });
     Ok(Response::new(ReceiverStream::new(receiver)))
-}
-
-/// The process through which a session reaches its pod or container.
-async fn leader(session: &Session, pod: &PodTarget) -> Result<Leader> {
-    let (inventory, pod) = (session.agent().node.inventory().await?, pod.clone());
-    blocking(move || Leader::find(&inventory, &pod)).await
 }

@@ -8,14 +8,11 @@ use prost::Message;
 use tokio::time::{Instant, MissedTickBehavior, interval};
 use tonic::Request;
 
-use super::{Answer, Handlers, Replies, Sender, from_gate, leader, shell, stream, within};
+use super::{Answer, Handlers, Replies, Sender, from_gate, report, shell, stream, within};
 use crate::{
     fault::{Attempt, Fault, Kind, Result, blocking},
     net::{dial::Dialer, resolve::Resolver},
-    node::{
-        View,
-        process::{Leader, Namespace},
-    },
+    node::{Namespace, Network, View},
     probe::{self, Dialling, KUBELET_TRIES, Limits, Protocol, Timed, Vantage, Verdict},
     session::{Call, Session},
 };
@@ -77,38 +74,39 @@ fn beyond_the_pod(host: &str, own: Option<&[IpAddr]>) -> Option<String> {
 }
 
 /// Where to dial from, once the caller is known to have the right to dial the probe's host.
-async fn vantage(session: &Session, pod: &PodTarget, probe: &Dialling, pod_ip: IpAddr) -> Result<Vantage> {
-    let node = &session.agent().node;
-    let (view, pod) = (View { host: node.host.clone(), inventory: node.inventory().await?, pod: None }, pod.clone());
-    let (view, leader, sandboxed) = blocking(move || {
-        let leader = Leader::find(&view.inventory, &pod)?;
-        let sandboxed = view.inventory.matching(&pod)?.iter().any(|pod| pod.blind_spot().is_some());
-        Ok((view, leader, sandboxed))
-    })
-    .await?;
-    let (network, shared) = leader.shared_namespace(Namespace::Net, &node.host)?;
+async fn vantage(session: &Session, probe: &Dialling, pod_ip: IpAddr) -> Result<Vantage> {
+    let (node, view) = (&session.agent().node, report::view(session).await?);
+    // The kubelet probes only a container that runs, so its sandbox's network will not do.
+    let leader = view.read(View::leader).await?;
+    let network = Network::of(&leader, None)?.file;
+    let shared = Namespace::Net.holds(&network, node.host.pid()).attempting("read the node's namespaces")?;
     // runc joins the container's cgroup a moment before it leaves the node's namespaces.
-    if shared && leader.process.stat().is_ok_and(|stat| stat.comm == "runc" || stat.comm.starts_with("runc:[")) {
+    if shared && leader.name().is_some_and(|name| name == "runc" || name.starts_with("runc:[")) {
         return Err(Kind::Unsuitable.because("the container is being created"));
     }
     let mut pod_addresses = vec![pod_ip];
     if shared {
         session.require_node("the pod shares the node's network").await?;
     } else {
-        let own = node.runtimes.addresses_of(&leader.placement.pod_uid).await?;
+        let own = node.runtimes.addresses_of(leader.placement.as_ref().map_or("", |at| &at.pod_uid)).await?;
         if let Some(reason) = beyond_the_pod(&probe.host, own.as_deref()) {
             session.require_node(&reason).await?;
         }
         pod_addresses = own.unwrap_or(pod_addresses);
         pod_addresses.sort_by_key(|address| *address != pod_ip);
     }
+    let of_node = View::without_names(&node.host);
     let is_name = probe.host.parse::<IpAddr>().is_err();
     Ok(Vantage {
         node: Dialer::new(Namespace::Net.open(node.host.pid()).attempting("open the node's network")?),
-        resolver: blocking(move || is_name.then(|| Resolver::of(&view)).transpose()).await?,
-        pod: (!sandboxed).then(|| Dialer::new(network)),
+        resolver: blocking(move || is_name.then(|| Resolver::of(&of_node)).transpose()).await?,
+        pod: view.blind_spots().is_empty().then(|| Dialer::new(network)),
         pod_addresses,
     })
+}
+
+async fn is_running(session: &Session) -> bool {
+    async { report::view(session).await?.read(View::leader).await }.await.is_ok()
 }
 
 /// The container is found anew for each run, because a failing probe gets it replaced.
@@ -122,7 +120,7 @@ async fn once(
     let command = match work {
         Work::Command(command) => command,
         Work::Dial(probe, pod_ip) => {
-            let vantage = vantage(session, pod, probe, *pod_ip).await?;
+            let vantage = vantage(session, probe, *pod_ip).await?;
             return Ok(probe.run(&vantage, limits, tries, request.always_inside).await);
         }
     };
@@ -175,7 +173,7 @@ async fn run(session: Arc<Session>, request: RunProbeRequest, sender: Sender<Run
             other => other?,
         };
         if let Some(attempt) = response.attempt.as_mut().filter(|it| it.outcome() == ProbeOutcome::NotRun)
-            && leader(&session, pod).await.is_err()
+            && !is_running(&session).await
         {
             attempt.set_cause(ProbeCause::NotRunning);
             attempt.message = "the container has no running process".into();

@@ -16,7 +16,6 @@ use crate::{
     fault::{Attempt, Kind, Result},
     net::{dial::Dialer, dns, firewall::Counters, resolve::Resolver},
     node::View,
-    ns::Network,
     reach,
     session::{Call, Session},
 };
@@ -39,10 +38,7 @@ async fn enter(session: &Session) -> Result<(Arc<View>, Dialer)> {
         let hint = "test from inside it: nodescope debug -it POD";
         return Err(Kind::Unsuitable.because(format!("{blind_spot}, so it cannot send as the pod does")).hint(hint));
     }
-    let network = match report::pod_network(session, &view).await? {
-        Some(network) => network,
-        None => report::reading(&view, |view| Network::of(&view.host_process()?, None)).await?,
-    };
+    let network = report::network(session, &view).await?;
     Ok((view, Dialer::new(network.file)))
 }
 
@@ -54,7 +50,7 @@ async fn count_drops(
     let (view, dialer) = enter(&session).await?;
     let list = async || {
         let network = dialer.0.clone();
-        report::reading(&view, move |view| Ok(Counters::list(&view.host, &network))).await
+        view.read(move |view| Ok(Counters::list(&view.host, &network))).await
     };
     let earliest = list().await?;
     tokio::time::sleep(QUIET_WINDOW).await;
@@ -91,7 +87,7 @@ impl ReachService for Handlers {
                 return Err(Kind::Invalid.because(format!("{name:?} is not a DNS name")));
             }
             let (timeout, (view, dialer)) = (timeout(timeout_ms)?, enter(&session).await?);
-            let lookup = report::reading(&view, Resolver::of).await?.look_up(&dialer, &name, timeout).await;
+            let lookup = view.read(Resolver::of).await?.look_up(&dialer, &name, timeout).await;
             sender.send(ResolveNameResponse { lookup: Some(lookup) }).await
         })
     }

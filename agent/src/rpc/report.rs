@@ -8,8 +8,7 @@ use prost::Message;
 use super::{Sender, client_gone};
 use crate::{
     fault::{Result, blocking},
-    node::{Held, Sink, View, sandbox},
-    ns::Network,
+    node::{Held, Namespace, Network, Sink, TargetNetwork, View, sandbox},
     session::Session,
 };
 
@@ -67,8 +66,7 @@ pub async fn send<B: Batch<Item: Send>>(
 
 /// What the session may see.
 pub async fn view(session: &Session) -> Result<Arc<View>> {
-    let node = &session.agent().node;
-    Ok(Arc::new(View { host: node.host.clone(), inventory: node.inventory().await?, pod: session.pod().cloned() }))
+    session.agent().node.view(session.pod().cloned()).await
 }
 
 /// The same, after telling the client what the node cannot see of it.
@@ -90,37 +88,29 @@ pub async fn view_of_namespaces<B: Batch>(session: &Session, sender: &Sender<B>)
     Ok(view)
 }
 
-pub async fn reading<T: Send + 'static>(
-    view: &Arc<View>,
-    work: impl FnOnce(&View) -> Result<T> + Send + 'static,
-) -> Result<T> {
-    let view = view.clone();
-    blocking(move || work(&view)).await
-}
-
 /// Requires the right on the node if a pod's process is in the node's namespace of this kind.
-pub async fn require_node_if_shared(session: &Session, view: &View, process: &Held, kind: &str) -> Result<()> {
-    let own = process.namespace(kind);
-    if view.pod.is_some() && own.is_some() && own == view.host_process()?.namespace(kind) {
-        return session.require_node(&format!("the pod shares the node's {kind} namespace")).await;
+pub async fn require_node_if_shared(session: &Session, view: &View, process: &Held, kind: Namespace) -> Result<()> {
+    // A process that has ended shows nothing.
+    if view.pod.is_some() && process.namespace(kind).is_some() && view.shares(process, kind)? {
+        return session.require_node(&format!("the pod shares the node's {} namespace", kind.name())).await;
     }
     Ok(())
 }
 
-/// The network namespace of the pod in view, once the caller is known to have the right to it. `None` for a node.
-pub async fn pod_network(session: &Session, view: &Arc<View>) -> Result<Option<Network>> {
-    let Some(pod) = &view.pod else { return Ok(None) };
-    let of_leader = |view: &View| view.leader().and_then(|leader| Network::of(&leader, view.pod_of(&leader)));
-    let network = match (reading(view, of_leader).await, view.inventory.sandbox(pod)) {
-        (Err(fault), Some(sandbox)) => {
-            let owner = view.pods()?.first().map(|pod| view.pod_owner(&pod.uid));
-            sandbox.network(&view.host).await.and_then(|file| Network::new(file, owner)).ok_or(fault)?
-        }
-        (network, _) => network?,
-    };
-    let of_node = reading(view, |view| Network::of(&view.host_process()?, None)).await?.inode;
-    if network.inode == of_node {
+/// Passes on a network once the caller is known to have the right to it.
+pub async fn permitted(session: &Session, found: TargetNetwork) -> Result<TargetNetwork> {
+    if found.shares_node {
         session.require_node("the pod shares the node's network").await?;
     }
-    Ok(Some(network))
+    Ok(found)
+}
+
+/// The network of the pod or node in view, if the caller has the right to it.
+pub async fn network(session: &Session, view: &Arc<View>) -> Result<Network> {
+    Ok(permitted(session, TargetNetwork::find(view).await?).await?.network)
+}
+
+/// The same, but `None` for a node.
+pub async fn pod_network(session: &Session, view: &Arc<View>) -> Result<Option<Network>> {
+    if view.pod.is_some() { network(session, view).await.map(Some) } else { Ok(None) }
 }

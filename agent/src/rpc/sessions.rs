@@ -35,8 +35,9 @@ impl SessionService for Handlers {
         let entry = self.0.sessions.get(&request.get_ref().id);
         let entry = entry.ok_or_else(|| Kind::NotFound.because("no live session has that id"))?;
         if entry.user != caller.name() {
-            caller.require(&self.on_node(Right::Exec)).await.inspect_err(|fault| {
+            caller.require(&self.on_node(Right::Exec)).await.map_err(|fault| {
                 tracing::warn!(event = "refused", user = caller.name(), call = "end-session", session = entry.id, error = %fault);
+                fault.logged()
             })?;
         }
         entry.end(Kind::Ended.because(format!("the session was ended by {}", caller.name())));

@@ -14,11 +14,10 @@ use nodescope_proto::{STDIN_QUEUE_BYTES, TIMED_OUT};
 use tokio::sync::{Semaphore, mpsc};
 use tonic::{Request, Response, Streaming};
 
-use super::{Answer, Handlers, Replies, Sender, client_gone, first_message, from_gate, no_start, stream};
+use super::{Answer, Handlers, Replies, Sender, client_gone, first_message, from_gate, no_start, report, stream};
 use crate::{
     fault::{Kind, Result, blocking},
-    node::image,
-    node::process::{Leader, Namespace},
+    node::{Namespace, TargetNetwork, View, image},
     session::{Call, Session, recording::Recording},
     shell::{
         self, Destination, Event, Input, Output, Program,
@@ -48,10 +47,11 @@ pub(super) async fn container(session: &Arc<Session>, pod: &PodTarget, overrides
     if overrides.privileged || overrides.user.is_some() {
         session.require_node("--user and --privileged give more than the pod has").await?;
     }
-    let leader = super::leader(session, pod).await?;
+    let view = report::view(session).await?;
+    let leader = view.read(View::leader).await?;
     for (kind, name) in [(Namespace::Net, "network"), (Namespace::Pid, "processes"), (Namespace::Ipc, "IPC namespace")]
     {
-        if leader.shared_namespace(kind, &session.agent().node.host)?.1 {
+        if view.shares(&leader, kind)? {
             session.require_node(&format!("the pod shares the node's {name}")).await?;
             break;
         }
@@ -69,10 +69,9 @@ async fn destination(session: &Arc<Session>, start: &RunStart) -> Result<Destina
         _ if overrides.user.is_some() => Err(Kind::Invalid.because("--user applies to containers only")),
         (None, Entry::Unspecified) => Ok(Destination::Node),
         (None, Entry::Chroot) => Ok(Destination::NodeByChroot),
-        (Some(pod), Entry::PodNetwork) => {
+        (Some(_), Entry::PodNetwork) => {
             session.require_node("--net runs the node's own programs as root").await?;
-            let leader: Leader = super::leader(session, pod).await?;
-            Ok(Destination::NodeInNetwork(leader.namespace(Namespace::Net)?))
+            Ok(Destination::NodeInNetwork(TargetNetwork::find(&report::view(session).await?).await?.network.file))
         }
         (None, Entry::PodNetwork) => Err(Kind::Invalid.because("--net applies to pods only")),
         (Some(_), Entry::Chroot) => Err(Kind::Invalid.because("--chroot applies to nodes only")),

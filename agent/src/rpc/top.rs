@@ -25,10 +25,10 @@ impl TopService for Handlers {
             }
             let mut view = report::view(&session).await?;
             let mut notices = view.blind_spots();
-            let mut earlier = report::reading(&view, Sample::take).await?;
+            let mut earlier = view.read(Sample::take).await?;
             tokio::time::sleep(interval.min(FIRST_INTERVAL)).await;
             loop {
-                let sample = report::reading(&view, Sample::take).await?;
+                let sample = view.read(Sample::take).await?;
                 let answer =
                     WatchUsageResponse { items: sample.since(&earlier, &view), notices: std::mem::take(&mut notices) };
                 session.count_out(prost::Message::encoded_len(&answer));

@@ -12,7 +12,7 @@ use tonic::{Request, Status};
 use super::{Answer, Handlers, Replies, from_gate, report, stream};
 use crate::{
     fault::{Kind, Result, blocking},
-    node::{View, kubelet_files},
+    node::{Namespace, View, kubelet_files},
     session::{Call, Session},
     why,
 };
@@ -43,9 +43,9 @@ impl WhyService for Handlers {
         }
         stream(call.authorize(target, Vec::new()).await?, |session, sender| async move {
             let view = view_with_stopped_pods(&session).await?;
-            let (leaders, mut notices) = (report::reading(&view, View::leaders).await?, view.blind_spots());
+            let (leaders, mut notices) = (view.read(View::leaders).await?, view.blind_spots());
             for leader in &leaders {
-                report::require_node_if_shared(&session, &view, leader, "mnt").await?;
+                report::require_node_if_shared(&session, &view, leader, Namespace::Mount).await?;
             }
             let network = report::pod_network(&session, &view).await.unwrap_or_else(|fault| {
                 notices.extend((fault.kind != Kind::Unsuitable).then(|| format!("its sockets are left out: {fault}")));

@@ -1,6 +1,6 @@
 //! The gate that every request passes, and the services behind it.
 
-use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
+use std::{collections::HashMap, convert::Infallible, error::Error, sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use http::{Request, Response};
@@ -17,7 +17,7 @@ use crate::{
         rules::{Rule, rule_for},
         turns::Turns,
     },
-    fault::Kind,
+    fault::{Fault, Kind},
     rpc::Handlers,
     session::Call,
 };
@@ -46,6 +46,12 @@ where
     S: NamedService + Clone + Send + Sync + 'static,
 {
     (S::NAME, Endpoint::new(service))
+}
+
+/// Most refusals are logged where they are decided, with their target.
+fn is_logged(response: &Response<Body>) -> bool {
+    let cause = response.extensions().get::<Status>().and_then(Error::source);
+    cause.and_then(|cause| cause.downcast_ref::<Fault>()).is_some_and(|fault| fault.is_logged)
 }
 
 impl Router {
@@ -110,15 +116,24 @@ impl Router {
         let method: String = request.uri().path().chars().take(200).collect();
         let response = self.serve(request, &peer).await.unwrap_or_else(Status::into_http);
         if let Some(refusal) = Status::from_header_map(response.headers()).filter(|status| status.code() != Code::Ok) {
-            // These are logged where they are decided, with their target.
-            if !matches!(
-                refusal.code(),
-                Code::PermissionDenied | Code::Unavailable | Code::ResourceExhausted | Code::NotFound
-            ) {
+            if !is_logged(&response) {
                 tracing::warn!(event = "refused", user, call = method, status = "failed", error = refusal.message());
             }
             tokio::spawn(tokio::time::sleep(REFUSAL_PAUSE).map(|()| drop(turn)));
         }
         response
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_gate_logs_the_refusals_that_nothing_else_has_whatever_their_code() {
+        let fault = Kind::Denied.because("no").hint("ask");
+        assert!(is_logged(&Status::from(fault.clone().logged()).into_http()));
+        assert!(!is_logged(&Status::from(fault).into_http()));
+        assert!(!is_logged(&Status::not_found("no").into_http()));
     }
 }

@@ -114,8 +114,8 @@ impl Call {
             (permission.right, self.activity.right) = (right, right);
             decision = self.permit(&permission).await;
         }
-        decision.inspect_err(|fault| entry.log_refusal(fault))?;
-        let _slot = self.agent.session_quota.take(self.caller.name()).inspect_err(|fault| entry.log_refusal(fault))?;
+        decision.map_err(|fault| entry.log_refusal(fault))?;
+        let _slot = self.agent.session_quota.take(self.caller.name()).map_err(|fault| entry.log_refusal(fault))?;
         entry.log_start();
         self.agent.sessions.insert(entry.clone());
         let permissions = Mutex::new(vec![permission]);
@@ -166,7 +166,7 @@ impl Session {
             return Ok(());
         }
         let explain = |fault: Fault| Fault { message: format!("{because}, and {}", fault.message), ..fault };
-        self.call.permit(&permission).await.map_err(explain).inspect_err(|fault| self.entry.log_refusal(fault))?;
+        self.call.permit(&permission).await.map_err(explain).map_err(|fault| self.entry.log_refusal(fault))?;
         self.permissions.lock().unwrap_or_else(PoisonError::into_inner).push(permission);
         Ok(())
     }
@@ -214,7 +214,7 @@ impl Session {
             outcome = revoked => outcome,
             fault = self.entry.ended() => Err(fault),
         };
-        self.outcome.get_or_init(|| outcome.as_ref().map(drop).map_err(Fault::clone)).clone().and(outcome)
+        self.outcome.get_or_init(|| outcome.as_ref().map(drop).map_err(Fault::clone)).clone().and(outcome).map_err(Fault::logged)
     }
 }
 

@@ -125,10 +125,11 @@ impl Entry {
         record!(self, "start", &self.detail);
     }
 
-    pub(super) fn log_refusal(&self, fault: &Fault) {
+    pub(super) fn log_refusal(&self, fault: Fault) -> Fault {
         let status = if fault.kind == Kind::Denied { "denied" } else { "failed" };
         METRICS.call_refused(self.kind);
         record!(self, "refused", &shorten(self.detail.clone(), SHORT_DETAIL_BYTES), status, error = fault.message);
+        fault.logged()
     }
 
     pub(super) fn log_end(&self, outcome: &Result<()>, exit_status: Option<u32>) {

@@ -20,10 +20,7 @@ use serde_json::{Value, json};
 use super::user::User;
 use crate::{
     fault::{Attempt, Fault, Kind, Result},
-    node::{
-        Host, Placement,
-        process::{Leader, Namespace},
-    },
+    node::{Held, Host, Namespace, Placement},
 };
 
 /// How to make the runtime start the launcher.
@@ -123,9 +120,14 @@ impl Monitor {
     }
 }
 
-fn monitor_of(leader: &Leader) -> Result<(Monitor, File)> {
+fn ended() -> Fault {
+    Kind::Unsuitable.because("its process ended just now")
+}
+
+fn monitor_of(leader: &Held) -> Result<(Monitor, File)> {
+    let parent_pid = leader.stat().ok_or_else(ended)?.parent_pid;
     let read = || -> procfs::ProcResult<_> {
-        let parent = Process::new(leader.process.stat()?.ppid)?;
+        let parent = Process::new(parent_pid.cast_signed())?;
         // A process in a container can call itself anything.
         let trusted = parent.uid()? == 0 && Placement::of(parent.pid).is_none_or(|at| at.container_id.is_none());
         let monitor = Monitor {
@@ -152,8 +154,8 @@ fn grant_every_capability(process: &mut Value) -> Result<()> {
 }
 
 impl Container {
-    pub fn find(leader: &Leader, overrides: &Overrides) -> Result<Self> {
-        let container_id = leader.placement.container_id.clone().unwrap_or_default();
+    pub fn find(leader: &Held, overrides: &Overrides) -> Result<Self> {
+        let container_id = leader.placement.as_ref().and_then(|at| at.container_id.clone()).unwrap_or_default();
         let (monitor, runtime_mounts) = monitor_of(leader)?;
         let Runtime { program, options, bundle } = monitor.runtime(&container_id)?;
         let spec =
@@ -161,8 +163,7 @@ impl Container {
         let mut spec: Value = serde_json::from_slice(&spec).attempting("read the container's bundle")?;
         let process = spec.get_mut("process").filter(|process| process.is_object()).map(Value::take);
         let mut process = process.ok_or_else(|| Kind::System.because("the container's bundle describes no process"))?;
-        let root =
-            leader.process.open_relative("root").map_err(std::io::Error::other).attempting("open the container")?;
+        let root = leader.file("root").ok_or_else(ended)?;
 
         process["args"] = json!([format!("/proc/self/fd/{EXTRA_FD}/{LAUNCHER}")]);
         process["terminal"] = false.into();

@@ -33,7 +33,7 @@ use serde::{Deserialize, Serialize};
 use super::{cgroup, container::RuntimeCall, toolbox};
 use crate::{
     fault::{Attempt, Kind, Result},
-    node::{Host, process::Namespace},
+    node::{Host, Namespace},
 };
 
 /// How long the launcher gets to end a container's session by itself. It reaps what it kills.

@@ -8,8 +8,8 @@ use nodescope_proto::v1::{ListSocketsRequest, Socket, SocketProtocol, SocketStat
 
 use crate::{
     fault::Result,
-    node::{Sink, View, held::inode_in},
-    ns::Network,
+    node::{Namespace, Network, Sink, View, held::inode_in},
+    ns,
 };
 
 pub const PROTOCOLS: [SocketProtocol; 3] = [SocketProtocol::Tcp, SocketProtocol::Udp, SocketProtocol::Unix];
@@ -48,7 +48,7 @@ pub fn list(
             holders.push((process.pid, process.name(), view.owner(&process)));
         }
     }
-    let node_network = view.host_process()?.namespace("net");
+    let node_network = view.host_process()?.namespace(Namespace::Net);
     let shares_node = network.as_ref().is_some_and(|network| Some(network.inode) == node_network);
     let only_held = shares_node || view.pod.as_ref().is_some_and(|pod| !pod.container.is_empty());
     if shares_node {
@@ -56,7 +56,7 @@ pub fn list(
     }
     let wanted =
         |protocol: &SocketProtocol| filter.protocols.is_empty() || filter.protocols.contains(&(*protocol).into());
-    for network in network.map_or_else(|| Network::all(view), |network| Ok(vec![network]))? {
+    for network in network.map_or_else(|| ns::networks(view), |network| Ok(vec![network]))? {
         for protocol in PROTOCOLS.into_iter().filter(wanted) {
             let dumped = diag::dump(&network.file, protocol, |mut socket| {
                 let all = holders_of.get(&socket.inode).into_iter().flatten().map(|&index| &holders[index]);

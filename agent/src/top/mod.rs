@@ -1,18 +1,18 @@
 //! The use of pods and containers against their limits.
 
-pub mod cgroups;
-
 use std::{
     collections::BTreeMap,
     time::{Duration, Instant},
 };
 
-use cgroups::Counters;
 use nodescope_proto::v1::CgroupUsage;
 
 use crate::{
     fault::Result,
-    node::{Host, Placement, View},
+    node::{
+        Host, Placement, View,
+        cgroups::{self, Counters},
+    },
 };
 
 pub struct Sample {

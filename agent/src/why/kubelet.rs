@@ -8,7 +8,7 @@ use std::{
 use nodescope_proto::v1::{DaemonAnswer, DaemonCheck};
 
 use super::CHECK_DEADLINE;
-use crate::{node::process::in_network, ns::Network};
+use crate::node::{Network, namespace::in_network};
 
 const HEALTH_PORT: u16 = 10248;
 const MAX_ANSWER_BYTES: u64 = 4096;

@@ -10,11 +10,10 @@ use crate::{
     fault::Result,
     net,
     node::{
-        Held, Sink, View,
+        Held, Network, Sink, View,
         held::numbers,
         mounts::{self, Mount, path_text},
     },
-    ns::Network,
 };
 
 const MAX_LEFTOVERS: usize = 1000;

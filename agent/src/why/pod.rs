@@ -15,10 +15,12 @@ use super::{kernel, processes};
 use crate::{
     disk,
     fault::{Kind, Result},
-    node::{Held, Placement, Sink, View, mounts::Mount},
-    ns::Network,
+    node::{
+        Held, Network, Placement, Sink, View,
+        cgroups::{self, Counters},
+        mounts::Mount,
+    },
     sockets,
-    top::cgroups::{self, Counters},
 };
 
 /// Three scheduler periods: long enough to see throttling, and to tell a stuck queue from a busy one.

@@ -1,7 +1,7 @@
-use std::{future::pending, io::IsTerminal, pin::pin, time::Duration};
+use std::{io::IsTerminal, pin::pin};
 
 use clap::Args;
-use futures::{FutureExt, StreamExt};
+use futures::StreamExt;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use nodescope_proto::{
@@ -12,21 +12,16 @@ use nodescope_proto::{
         logs_service_client::LogsServiceClient,
     },
 };
-use tokio::time::sleep;
 use tonic::Streaming;
 
 use super::report::{self, OnNode};
 use crate::{
     args::{FAILED, Globals, duration},
-    connect::{self, Agents, PARALLEL},
+    connect::{Agents, PARALLEL},
     error::{Context, Error, Result},
     output::{self, BAD, Format, Pump, Stream, text},
     target::{Need, Selection, Target, pod},
 };
-
-const POD_CHECK: Duration = Duration::from_secs(3);
-/// After this much silence, a finished pod's last lines have come.
-const LAST_LINES: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
 pub struct Logs {
@@ -75,18 +70,6 @@ fn is_between_runs(pod: &Pod, container: &str) -> bool {
     })
 }
 
-/// Never returns without a pod.
-async fn until_finished(agents: &Agents, target: Option<&PodTarget>) {
-    let (Agents::Remote(remote), Some(target)) = (agents, target) else { return pending().await };
-    let pods = remote.cluster.in_namespace::<Pod>(&target.namespace);
-    loop {
-        sleep(POD_CHECK).await;
-        if pods.get_opt(&target.name).await.is_ok_and(|pod| pod.as_ref().is_some_and(pod::has_finished)) {
-            return;
-        }
-    }
-}
-
 /// Where lines go, and how those of one target are marked.
 struct Printer<'a> {
     pump: &'a Pump,
@@ -118,24 +101,9 @@ impl Logs {
         format!("{time}{style}[pod {}]{style:#} {message}\n", text::escape(&(report::name_of(victim) + &container)))
     }
 
-    /// `over` says when nothing more will be written, which the node cannot tell from a pause between runs.
-    async fn print(
-        &self,
-        mut batches: Streaming<impl Batch<Item = LogLine>>,
-        to: Printer<'_>,
-        over: impl Future<Output = ()>,
-    ) -> Result<()> {
+    async fn print(&self, mut batches: Streaming<impl Batch<Item = LogLine>>, to: Printer<'_>) -> Result<()> {
         let prefix = if to.prefixed { format!("{}: ", to.target.label()) } else { String::new() };
-        let over = over.shared();
-        // A silence counts only if the agent answers before and after it.
-        let answers = || connect::info(to.channel.clone()).map(drop);
-        loop {
-            let batch = tokio::select! {
-                biased;
-                batch = batches.message() => batch?,
-                () = over.clone().then(|()| answers()).then(|()| sleep(LAST_LINES)).then(|()| answers()) => None,
-            };
-            let Some(batch) = batch else { break };
+        while let Some(batch) = batches.message().await? {
             let mut chunk = String::new();
             for item in report::unpack(batch, to.target) {
                 match self.output {
@@ -179,9 +147,7 @@ impl Logs {
         match (to.target.wire.as_pod(), self.node_log()) {
             (Some(pod), None) => {
                 let request = self.pod_request(agents, pod, range).await?;
-                let over =
-                    until_finished(agents, Some(pod).filter(|_| request.range.is_some_and(|range| range.follow)));
-                self.print(client.read_pod_log(request).await?.into_inner(), to, over).await
+                self.print(client.read_pod_log(request).await?.into_inner(), to).await
             }
             (None, Some((log, name))) => {
                 let request = ReadNodeLogRequest {
@@ -190,7 +156,7 @@ impl Logs {
                     log: log.into(),
                     name,
                 };
-                self.print(client.read_node_log(request).await?.into_inner(), to, pending()).await
+                self.print(client.read_node_log(request).await?.into_inner(), to).await
             }
             (Some(_), Some(_)) => Err(Error::new("--kernel, --unit and --file are for nodes")
                 .hint(format!("name its node: node/{}", to.node))),

@@ -40,8 +40,6 @@ fn following_goes_on_across_a_restart_and_the_previous_run_stays_readable() {
     wait_until("the status", || lab.get("pod/web", ".status.containerStatuses[0].restartCount") == "1");
     assert_eq!(lab.nodescope("logs web --previous").ok(), r"first \x1b[2J");
     lab.kubectl("delete pod web").ok();
-    // The kubelet removes the folder up to a minute later.
-    on_node(&lab, &format!("rm -rf /var/log/pods/{}_web_*", lab.namespace)).ok();
     assert_eq!(following.finish().ok(), "first \\x1b[2J\nsecond");
 }
 

@@ -9,7 +9,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::node::{Host, Placement, held::numbers};
+use super::{Host, Placement, held::numbers};
 
 /// Kubernetes uses four levels, and kind or a custom cgroup root a few more.
 const MAX_DEPTH: usize = 10;
@@ -131,16 +131,34 @@ fn walk(top: &Path, inside: &str, found: &mut impl FnMut(Placement, PathBuf)) {
     }
 }
 
-/// The counters of each wanted pod and container. A pod comes just before its containers.
-pub fn read(host: &Host, wanted: impl Fn(&Placement) -> bool) -> BTreeMap<Placement, Counters> {
+/// The root of each hierarchy. Cgroup v2 has just one.
+fn hierarchies(host: &Host) -> Vec<(&'static str, PathBuf)> {
     let top = host.path("/sys/fs/cgroup");
-    let is_v2 = top.join("cgroup.controllers").exists();
-    let hierarchies = match is_v2 {
+    match top.join("cgroup.controllers").exists() {
         true => vec![("unified", top)],
         false => ["cpu", "cpuacct", "memory", "pids", "blkio", "freezer", "unified"]
             .map(|name| (name, top.join(name)))
             .into(),
-    };
+    }
+}
+
+/// The cgroup of each pod, by its UID. The kubelet keeps it across restarts, and removes it once the pod has ended.
+pub fn of_pods(host: &Host) -> BTreeMap<String, PathBuf> {
+    let mut pods = BTreeMap::new();
+    for (_, top) in hierarchies(host).into_iter().take(1) {
+        walk(&top, "", &mut |placement, folder| {
+            if placement.container_id.is_none() {
+                pods.entry(placement.pod_uid).or_insert(folder);
+            }
+        });
+    }
+    pods
+}
+
+/// The counters of each wanted pod and container. A pod comes just before its containers.
+pub fn read(host: &Host, wanted: impl Fn(&Placement) -> bool) -> BTreeMap<Placement, Counters> {
+    let hierarchies = hierarchies(host);
+    let is_v2 = hierarchies.len() == 1;
     let mut all = BTreeMap::<_, Folders>::new();
     for (name, top) in hierarchies {
         walk(&top, "", &mut |placement, folder| {
