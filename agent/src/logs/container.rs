@@ -73,6 +73,8 @@ struct ContainerLog<'a> {
     folder: String,
     owner: Owner,
     range: Range,
+    /// The run that is being read. The kubelet may remove its log before that of an earlier one.
+    run: u32,
     /// Gone once the pod has ended, while the log stays until the pod is deleted.
     pod_cgroup: Option<PathBuf>,
     /// For each stream, the line so far and when it began.
@@ -114,8 +116,8 @@ impl Log for ContainerLog<'_> {
     }
 
     fn current(&mut self) -> Option<File> {
-        let newest = runs(&names_in(self.host, &self.folder)).pop()?;
-        self.root.file(format!("{}/{newest}.log", self.folder)).ok()
+        self.run = runs(&names_in(self.host, &self.folder)).pop().filter(|&newest| newest >= self.run)?;
+        self.root.file(format!("{}/{}.log", self.folder, self.run)).ok()
     }
 
     fn is_over(&self) -> bool {
@@ -170,7 +172,7 @@ pub fn read(host: &Host, target: &PodTarget, previous: bool, range: Range, sink:
         failures.into_iter().try_for_each(|failure| failure.map(drop)).attempting("open the log")?;
     }
     let range = Range { follow: range.follow && !previous && !has_ended, ..range };
-    let mut log = ContainerLog { host, root, folder, owner, range, pod_cgroup, unfinished: Default::default() };
+    let mut log = ContainerLog { host, root, folder, owner, range, run, pod_cgroup, unfinished: Default::default() };
     follow::read(files.into_iter().flatten().collect(), range, &mut log, sink)
 }
 

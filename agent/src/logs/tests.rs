@@ -60,8 +60,8 @@ fn a_containers_lines_are_joined_across_parts_streams_and_rotated_files() {
     assert_eq!(read(true, Range::default()), ["docker"]);
 }
 
-/// Ends a pod as the kubelet does, when the reader first waits for more.
-struct Ending(Vec<String>, std::path::PathBuf);
+/// Ends a pod as the kubelet does: whenever the reader waits for more, it removes the last of its paths.
+struct Ending(Vec<String>, Vec<std::path::PathBuf>);
 
 impl Sink<LogLine> for Ending {
     fn item(&mut self, line: LogLine) -> Result<()> {
@@ -71,7 +71,8 @@ impl Sink<LogLine> for Ending {
     fn notice(&mut self, _: String) {}
 
     fn flush(&mut self) -> Result<()> {
-        self.0.extend(fs::remove_dir_all(&self.1).is_ok().then(|| "(ended)".into()));
+        let removed = self.1.pop().and_then(|path| fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path)).ok());
+        self.0.extend(removed.map(|()| "(removed)".into()));
         Ok(())
     }
 }
@@ -88,12 +89,25 @@ fn following_ends_with_the_pods_cgroup_and_keeps_a_last_line_that_has_no_end() {
     ]);
     let follow = || {
         let target = PodTarget { namespace: "shop".into(), name: "cart".into(), ..Default::default() };
-        let mut sink = Ending(Vec::new(), root.path().join(format!("sys/fs/cgroup/kubepods/pod{uid}")));
+        let mut sink = Ending(Vec::new(), vec![root.path().join(format!("sys/fs/cgroup/kubepods/pod{uid}"))]);
         container::read(&host, &target, false, Range { follow: true, ..Default::default() }, &mut sink).unwrap();
         sink.0
     };
-    assert_eq!(follow(), ["one", "(ended)", "two"]);
+    assert_eq!(follow(), ["one", "(removed)", "two"]);
     assert_eq!(follow(), ["one", "two"]);
+}
+
+#[test]
+fn following_does_not_go_back_to_an_earlier_run_whose_log_is_removed_last() {
+    let logs = format!("var/log/pods/shop_cart_{}/app", "a".repeat(32));
+    let (root, host) = node_with(&[
+        (&format!("{logs}/0.log"), "2030-01-01T00:00:01Z stdout F first\n"),
+        (&format!("{logs}/1.log"), "2030-01-01T00:00:02Z stdout F second\n"),
+    ]);
+    let target = PodTarget { namespace: "shop".into(), name: "cart".into(), ..Default::default() };
+    let mut sink = Ending(Vec::new(), vec![root.path().join(&logs), root.path().join(&logs).join("1.log")]);
+    container::read(&host, &target, false, Range { follow: true, ..Default::default() }, &mut sink).unwrap();
+    assert_eq!(sink.0, ["second", "(removed)", "(removed)"]);
 }
 
 #[test]
