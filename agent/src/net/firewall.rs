@@ -79,7 +79,10 @@ impl Counters {
         } else if !self.iptables_tables.contains(&self.table) {
             let (before, counters) = line.split_once("counter packets ")?;
             let [packets, "bytes", _, after] = counters.splitn(4, ' ').collect::<Vec<_>>()[..] else { return None };
-            bare_words(after).iter().find(|word| matches!(word.as_str(), "drop" | "reject"))?;
+            let words = bare_words(after);
+            // A counter that stands before a match also counts the packets that go on.
+            words.first().filter(|word| matches!(word.as_str(), "drop" | "reject" | "log"))?;
+            words.iter().find(|word| matches!(word.as_str(), "drop" | "reject"))?;
             self.add("nft", &self.chain.clone(), format!("{before}counter {after}"), packets.parse().ok()?);
         }
         Some(())
@@ -157,6 +160,7 @@ mod tests {
             [7:9] -A INPUT -p udp -j DROP\n[N:9] -A INPUT -m comment --comment \"a \\\" -j DROP b\" -j ACCEPT";
         let nft = "table ip filter {\n\tchain INPUT {\n\t\tmeta l4proto tcp counter packets N bytes 9 reject\n}\n}\n\
             table inet own {\n\tchain in {\n\t\tudp dport 9 counter packets N bytes 9 drop\n\
+            counter packets N bytes 9 tcp dport 22 drop\n\
             counter packets N bytes 9 accept comment \"no drop here\"";
         let mut counters = Counters::default();
         for (tool, listing) in [("iptables-nft-save", iptables), ("nft", nft)] {

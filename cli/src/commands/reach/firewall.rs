@@ -56,6 +56,36 @@ struct Count {
     answers: Streaming<CountDropsResponse>,
 }
 
+/// What a rule is sure to require of a packet.
+struct Matches {
+    host: Option<IpAddr>,
+    only_tcp: bool,
+}
+
+fn of_iptables(rule: &str) -> Matches {
+    // iptables prints addresses and the protocol before any match, and so before any comment.
+    let words: Vec<_> = rule.split(' ').take_while(|word| !matches!(*word, "-m" | "-j")).collect();
+    let value = |flag| {
+        let at = words.iter().position(|word| *word == flag)?;
+        words.get(at + 1).copied().filter(|_| at == 0 || words[at - 1] != "!")
+    };
+    let host = value("-d").and_then(|it| it.strip_suffix("/32").or(it.strip_suffix("/128"))?.parse().ok());
+    Matches { host, only_tcp: value("-p") == Some("tcp") }
+}
+
+fn of_nftables(rule: &str) -> Matches {
+    // The counter counts what matches the words before it. Text in quotes may say anything.
+    let words: Vec<_> = rule.split(' ').take_while(|word| *word != "counter" && !word.contains('"')).collect();
+    let host = words.windows(3).find_map(|words| match words {
+        ["ip" | "ip6", "daddr", address] => address.parse().ok(),
+        _ => None,
+    });
+    let only_tcp = words.windows(2).any(|words| {
+        matches!(words, ["tcp", "dport" | "sport" | "flags"] | ["l4proto" | "protocol" | "nexthdr", "tcp"])
+    });
+    Matches { host, only_tcp }
+}
+
 impl Retry {
     fn addresses(&self) -> Vec<IpAddr> {
         match self {
@@ -68,16 +98,11 @@ impl Retry {
     /// Whether a rule's own text shows that it discarded other traffic. Little does, because a packet may be
     /// translated or tunnelled on the way, and it may be the reply that is lost.
     pub fn cannot_meet(&self, rule: &str, is_service: impl Fn(IpAddr) -> bool) -> bool {
-        // iptables prints addresses and the protocol before any match, and so before any comment.
-        let words: Vec<_> = rule.split(' ').take_while(|word| !matches!(*word, "-m" | "-j")).collect();
-        let value = |flag| {
-            let at = words.iter().position(|word| *word == flag)?;
-            words.get(at + 1).copied().filter(|_| at == 0 || words[at - 1] != "!")
-        };
-        let host = value("-d").and_then(|it| it.strip_suffix("/32").or(it.strip_suffix("/128"))?.parse().ok());
+        let Matches { host, only_tcp } =
+            if rule.starts_with(['-', '!']) { of_iptables(rule) } else { of_nftables(rule) };
         let is_other_service = host.is_some_and(|host| is_service(host) && !self.addresses().contains(&host));
         let may_be_tcp = matches!(self, Self::Resolve(..) | Self::Dial(DialProtocol::Tcp, _));
-        is_other_service || value("-p") == Some("tcp") && !may_be_tcp
+        is_other_service || only_tcp && !may_be_tcp
     }
 
     async fn run(&self, source: &Source) -> Result<()> {
@@ -170,7 +195,13 @@ mod tests {
         };
         assert_eq!(ruled_out("-d 192.0.2.2/32 -p udp -j REJECT"), [true, true]);
         assert_eq!(ruled_out("-d 192.0.2.1/32 -p tcp -m tcp --dport 80 -j REJECT"), [false, true]);
+        assert_eq!(ruled_out("ip daddr 192.0.2.2 udp dport 53 counter reject"), [true, true]);
+        assert_eq!(ruled_out("ip daddr 192.0.2.1 tcp dport 80 counter drop"), [false, true]);
+        assert_eq!(ruled_out("meta l4proto tcp counter drop"), [false, true]);
         for rule in [
+            "ip daddr != 192.0.2.2 meta l4proto != tcp counter drop",
+            "ip daddr { 192.0.2.1, 192.0.2.2 } meta l4proto { tcp, udp } counter drop",
+            "log prefix \"not tcp dport 80\" counter drop comment \"ip daddr 192.0.2.2 no\"",
             "! -d 192.0.2.2/32 ! -p tcp -j DROP",
             "-d 192.0.2.0/24 -j DROP",
             "-d 198.51.100.1/32 -p udp -m udp --dport 4789 -j DROP",

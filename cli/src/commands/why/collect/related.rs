@@ -15,7 +15,7 @@ use super::{Collector, api::query};
 use crate::{
     commands::why::{
         facts::{Facts, Pod, is_deleting, kind_of},
-        rules::{service, workload::is_leftover},
+        rules::{service, stands_alone},
         subject::{KindName, Named, Subject},
     },
     error::{Error, Kind, Result},
@@ -123,18 +123,6 @@ fn around_pods(facts: &Facts, pods: &[&Value]) -> Vec<Query> {
         }
     }
     queries
-}
-
-/// In a sweep, an object that another one stands for is not judged by itself.
-fn stands_alone(facts: &Facts, object: &Value) -> bool {
-    match &*kind_of(object) {
-        "EndpointSlice" | "StorageClass" => false,
-        "Pod" | "ReplicaSet" | "Job" => {
-            is_deleting(object) || facts.controller(object).is_none() && !is_leftover(facts, object)
-        }
-        "Namespace" | "PersistentVolume" => is_deleting(object),
-        _ => true,
-    }
 }
 
 impl Collector {

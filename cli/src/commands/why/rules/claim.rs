@@ -37,6 +37,13 @@ pub fn under_pod(pod: Pod) -> Option<Finding> {
     })
 }
 
+/// Whether a pod's own findings already say what is wrong with this claim.
+pub fn is_told_by_a_pod(facts: &Facts, claim: &Value) -> bool {
+    let Some(own) = judge(facts, claim).filter(|_| !is_deleting(claim)) else { return false };
+    let users = facts.all("Pod", claim.namespace()).filter(|pod| of_pod(pod).any(|name| name == claim.name()));
+    users.flat_map(|pod| super::pod::judge(Pod::new(facts, pod))).any(|finding| finding.summary == own.summary)
+}
+
 pub fn judge(facts: &Facts, claim: &Value) -> Option<Finding> {
     let (name, class) = (claim.name(), claim["spec"]["storageClassName"].text());
     let event = facts.event(claim, &["ProvisioningFailed", "FailedBinding", "VolumeMismatch"]);

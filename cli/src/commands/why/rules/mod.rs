@@ -46,6 +46,19 @@ pub fn judge_all<'a>(facts: &Facts, objects: impl IntoIterator<Item = &'a Value>
     group(objects.into_iter().flat_map(|object| judge(facts, object)))
 }
 
+/// In a sweep, an object that another one stands for is not judged by itself.
+pub fn stands_alone(facts: &Facts, object: &Value) -> bool {
+    match &*kind_of(object) {
+        "EndpointSlice" | "StorageClass" => false,
+        "Pod" | "ReplicaSet" | "Job" => {
+            is_deleting(object) || facts.controller(object).is_none() && !workload::is_leftover(facts, object)
+        }
+        "Namespace" | "PersistentVolume" => is_deleting(object),
+        "PersistentVolumeClaim" => !claim::is_told_by_a_pod(facts, object),
+        _ => true,
+    }
+}
+
 /// For a kind that has no rules of its own.
 fn by_conditions(object: &Value) -> Option<Finding> {
     const GOOD: [&str; 6] = ["Ready", "Available", "Established", "Succeeded", "Programmed", "Healthy"];

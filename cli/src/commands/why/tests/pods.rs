@@ -1,7 +1,9 @@
-use nodescope_proto::v1::{CgroupHealth, Halt, MountUse, OomKill, Owner, PodEvidence, ProcessHealth};
+use nodescope_proto::v1::{
+    CgroupHealth, Halt, MountUse, NetworkHealth, OomKill, Owner, PodEvidence, ProcessHealth, Socket,
+};
 use serde_json::json;
 
-use super::{Case, ago, app, condition, object};
+use super::{Case, ago, app, condition, object, rules};
 
 fn unscheduled(reasons: &str) -> Case {
     let message =
@@ -269,4 +271,52 @@ fn a_container_that_misses_its_neighbour_comes_after_that_neighbour() {
     };
     both("dial tcp 127.0.0.1:5432: connection refused").is("crash", "container db");
     both("dial tcp 10.0.0.1:5432: connection refused").is("crash", "container app");
+}
+
+#[test]
+fn a_stopped_process_is_a_fault_only_if_the_container_depends_on_it() {
+    let with_stopped = |case: Case, first, listens: bool| {
+        let process = ProcessHealth {
+            pid: 7,
+            name: "vi".into(),
+            owner: app(),
+            first,
+            halt: Halt::Stopped.into(),
+            ..Default::default()
+        };
+        let listeners = Vec::from_iter(listens.then(|| Socket { pid: Some(7), ..Default::default() }));
+        let network = Some(NetworkHealth { listeners, ..Default::default() });
+        case.seen(PodEvidence { processes: vec![process], network, ..Default::default() })
+    };
+    with_stopped(Case::pod(), false, false).has_no_fault();
+    with_stopped(Case::pod(), true, false).is("process-stopped", "process vi");
+    with_stopped(Case::pod(), false, true).is("process-stopped", "process vi");
+    with_stopped(Case::pod().unready(), false, false).is("process-stopped", "process vi");
+}
+
+#[test]
+fn a_second_worker_is_not_taken_for_a_sidecar() {
+    let beside_a_finished_one = |other| {
+        let statuses = json!([
+            {"name": "app", "state": {"terminated": {"exitCode": 0, "reason": "Completed"}}},
+            {"name": "other", "ready": true, "state": {"running": {"startedAt": ago(900)}}},
+        ]);
+        let spec = json!({"restartPolicy": "Never", "containers": [{"name": "app"}, other]});
+        Case::pod().unready().with(json!({"spec": spec, "status": {"containerStatuses": statuses}}))
+    };
+    beside_a_finished_one(json!({"name": "other"})).has_no_fault();
+    beside_a_finished_one(json!({"name": "other", "ports": [{"containerPort": 80}]})).is("sidecar-lingers", "other");
+}
+
+#[test]
+fn a_sweep_leaves_an_unbound_claim_to_the_pod_that_waits_for_it() {
+    let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "used"}}]);
+    let Case { object: pod, mut facts } =
+        unscheduled("pod has unbound immediate PersistentVolumeClaims").with(json!({"spec": {"volumes": volumes}}));
+    let claim = |name| object("PersistentVolumeClaim", name, json!({"status": {"phase": "Pending"}}));
+    [pod, claim("used"), claim("spare")].into_iter().for_each(|object| facts.add(object));
+    let findings = rules::judge_all(&facts, facts.everything().filter(|object| rules::stands_alone(&facts, object)));
+    let mut blamed: Vec<_> = findings.iter().map(|it| (it.cause, &*it.objects[0].name)).collect();
+    blamed.sort_unstable();
+    assert_eq!(blamed, [("claim-unbound", "cart"), ("claim-unbound", "spare")]);
 }

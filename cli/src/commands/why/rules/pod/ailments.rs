@@ -7,7 +7,7 @@ use super::memory;
 use crate::{
     commands::why::{
         facts::{Container, Pod},
-        finding::{Finding, Weight, cause},
+        finding::{Finding, Weight, cause, note},
         rules::{listeners, log_line, mentions, node_limits::shortage},
     },
     objects::Fields,
@@ -18,7 +18,7 @@ type Rule = fn(Container) -> Option<Finding>;
 
 /// Each of these would also make the later ones find something.
 const NOT_RUNNING: [Rule; 7] = [frozen, stopped, hung_mount, blocked, out_of_files, throttled, not_accepting];
-const OTHERS: [Rule; 4] = [full_mount, memory::child_killed, memory::nearly_full, zombies];
+const OTHERS: [Rule; 5] = [stopped_child, full_mount, memory::child_killed, memory::nearly_full, zombies];
 
 pub fn of_container(container: Container) -> Vec<Finding> {
     let first = NOT_RUNNING.iter().find_map(|rule| rule(container));
@@ -90,14 +90,28 @@ fn frozen(container: Container) -> Option<Finding> {
     })
 }
 
-fn stopped(container: Container) -> Option<Finding> {
-    let process = container.processes().find(|process| process.halt() == Halt::Stopped)?;
-    let finding = cause(
-        "process-stopped",
-        format!("process {} of {container} is stopped, by SIGSTOP or a debugger", process.name),
-    );
+/// Whether the container's work depends on it. Any other may be a job that someone suspended in a shell.
+fn is_essential(container: Container, process: &ProcessHealth) -> bool {
+    process.first || container.pod.listeners().into_iter().flatten().any(|socket| socket.pid == Some(process.pid))
+}
+
+fn stopped_process(container: Container, process: &ProcessHealth) -> Finding {
+    let summary = format!("process {} of {container} is stopped, by SIGSTOP or a debugger", process.name);
     let fix = format!("resume it: nodescope shell node/{} -- kill -CONT {}", container.pod.node(), process.pid);
-    Some(finding.because(format!("{} is in state T", named(process))).fix(fix))
+    cause("process-stopped", summary).because(format!("{} is in state T", named(process))).fix(fix)
+}
+
+fn stopped(container: Container) -> Option<Finding> {
+    let process = container.processes().find(|it| it.halt() == Halt::Stopped && is_essential(container, it))?;
+    Some(stopped_process(container, process))
+}
+
+fn stopped_child(container: Container) -> Option<Finding> {
+    let process = container.processes().find(|it| it.halt() == Halt::Stopped)?;
+    stopped(container).is_none().then(|| match container.is_ready() {
+        true => note(format!("process {} of {container} is stopped, by SIGSTOP or a debugger", named(process))),
+        false => stopped_process(container, process).weight(Weight::Likely),
+    })
 }
 
 /// Its processes in uninterruptible sleep.

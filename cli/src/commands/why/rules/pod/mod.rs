@@ -17,7 +17,7 @@ use super::{log_line, node, probes, quote};
 use crate::{
     commands::why::{
         facts::{Container, MINUTE, Pod, Role, Seconds, is_deleting, span},
-        finding::{Finding, Weight, cause, rank},
+        finding::{Finding, Weight, cause, note, rank},
     },
     objects::Fields,
 };
@@ -44,8 +44,11 @@ pub fn judge(pod: Pod) -> Vec<Finding> {
         return Vec::new();
     }
     let mut findings: Vec<_> = pod.containers().flat_map(container).chain(ailments::of_pod(pod)).collect();
-    findings.extend(readiness_gate(pod).or_else(|| lingering(pod)));
-    if !pod.holds("Ready") && findings.iter().all(|finding| matches!(finding.weight, Weight::Aside | Weight::Note)) {
+    let unready = readiness_gate(pod).or_else(|| lingering(pod));
+    let is_explained =
+        unready.is_some() || findings.iter().any(|it| !matches!(it.weight, Weight::Aside | Weight::Note));
+    findings.extend(unready);
+    if !pod.holds("Ready") && !is_explained {
         findings.push(pod.containers().find_map(probes::delayed).unwrap_or_else(|| unexplained(pod)));
     }
     rank(findings)
@@ -92,11 +95,24 @@ fn readiness_gate(pod: Pod) -> Option<Finding> {
     Some(finding.fix("check the controller that sets this condition, which is often a load balancer's"))
 }
 
+/// A container that waits for requests will not finish by itself. Any other may be a second worker.
+fn serves(container: Container) -> bool {
+    !container.declared_ports().is_empty()
+        || container.pod.listeners().into_iter().flatten().any(|it| it.backlog.is_some() && container.owns(&it.owner))
+}
+
 /// A Job's pod completes only when all its ordinary containers have.
 fn lingering(pod: Pod) -> Option<Finding> {
     let apps = || pod.containers().filter(|it| it.role == Role::App && pod.spec["restartPolicy"] != "Always");
-    let done = apps().find(|it| it.status["state"]["terminated"]["exitCode"] == 0)?;
-    let other = apps().find(|it| it.is_running() && it.is_ready())?;
+    let has_succeeded = |it: &Container| it.status["state"]["terminated"]["exitCode"] == 0;
+    let done = apps().find(has_succeeded)?;
+    let running = || apps().filter(|it| it.is_running() && it.is_ready());
+    let Some(other) = running().find(|it| serves(*it)) else {
+        let (other, ended) = (running().next()?, apps().all(|it| it.is_ready() || has_succeeded(&it)));
+        let text =
+            format!("{done} has finished, and the pod completes once {other} has too, which a sidecar never would");
+        return ended.then(|| note(text));
+    };
     let summary = format!("{done} has finished, but {other} keeps running, so the pod is neither ready nor complete");
     let finding = cause("sidecar-lingers", summary).and(done.history()).weight(Weight::Symptom);
     Some(finding.fix("if that is a sidecar, make it an init container with restartPolicy Always"))
