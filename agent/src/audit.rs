@@ -1,27 +1,30 @@
 //! Finds the audit log of the API server on this node, and its rotated files.
 
 use std::{
-    fs::{self, File},
+    ffi::OsStr,
+    fs::File,
     io,
-    os::fd::OwnedFd,
+    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
 
-use rustix::fs::{Dir, Mode, OFlags, ResolveFlags};
+use rustix::fs::{Dir, FileType, fstat};
 
 use crate::{
     fault::{Attempt, Kind, Result},
-    node::{Host, Inventory, Placement, process},
+    node::{Held, Host, Inventory, Placement, Root, process, root::reopen},
+    ps,
 };
 
 /// Any pod can name its process kube-apiserver, and virtual clusters run real ones. Only these namespaces are believed.
 const CONTROL_PLANE_NAMESPACES: &[&str] = &["kube-system", "openshift-kube-apiserver"];
+const MAX_COMMAND_BYTES: usize = 1 << 20;
 const FLAG: &str = "audit-log-path";
 const USE_PATH: &str = "give the log's path on the node with --path";
 
 /// A log's path, and the root that it is spelled from: an API server in a container has mounts of its own.
 pub struct Log {
-    root: OwnedFd,
+    root: Root,
     path: PathBuf,
 }
 
@@ -55,33 +58,27 @@ fn is_rotation_of(current: &str, name: &str) -> bool {
 }
 
 impl Log {
-    fn under(root: &Path, path: PathBuf) -> Result<Self> {
-        let root =
-            rustix::fs::open(root, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).attempting("open the log's root")?;
-        Ok(Self { root, path })
-    }
-
     pub fn at(host: &Host, path: &str) -> Result<Self> {
         if !path.starts_with('/') {
             return Err(Kind::Invalid.because(format!("{path:?} is not an absolute path")));
         }
-        Self::under(host.root(), path.into())
+        Ok(Self { root: Root::of_node(host).attempting("open the node's root")?, path: path.into() })
     }
 
     pub fn find(inventory: &Inventory) -> Result<Self> {
-        let is_trusted = |pid| match Placement::of(pid) {
-            Some(placement) => CONTROL_PLANE_NAMESPACES.contains(&&*inventory.owner(&placement).namespace),
-            None => true,
-        };
+        let is_trusted =
+            |placement: &Placement| CONTROL_PLANE_NAMESPACES.contains(&&*inventory.owner(placement).namespace);
         let servers = process::pids()?.into_iter().filter_map(|pid| {
             // Reading a command line can hang on a stuck process, and its short name cannot.
-            let name = fs::read_to_string(format!("/proc/{pid}/comm")).ok()?;
+            let process = Held::open(pid.unsigned_abs())?;
+            let name = process.name()?;
             ["kube-apiserver", "kubelite", "hyperkube", "k3s"].iter().find(|known| name.starts_with(**known))?;
-            let line = fs::read(format!("/proc/{pid}/cmdline")).ok()?;
+            process.placement.as_ref().is_none_or(is_trusted).then_some(())?;
+            let line = ps::read_memory(&process, "cmdline", MAX_COMMAND_BYTES)?;
             let flag = log_flag(&String::from_utf8_lossy(&line).split('\0').map(str::trim_end).collect::<Vec<_>>())?;
-            is_trusted(pid).then_some((pid, flag))
+            Some((process, flag))
         });
-        match servers.min_by_key(|(pid, flag)| (flag.is_none(), *pid)) {
+        match servers.min_by_key(|(process, flag)| (flag.is_none(), process.pid)) {
             None => Err(Kind::NotFound.because("no API server runs on the node").hint(format!("pick another with --node, or {USE_PATH}"))),
             Some((_, None)) => Err(Kind::Unsuitable
                 .because("the API server's command line has no --audit-log-path")
@@ -89,33 +86,25 @@ impl Log {
             Some((_, Some(path))) if path == "-" => Err(Kind::Unsuitable
                 .because("the API server writes its audit log to standard output")
                 .hint("pipe it in: kubectl -n kube-system logs API_SERVER_POD | nodescope who-deleted KIND/NAME --log -")),
-            Some((pid, Some(path))) => {
-                let folder = fs::read_link(format!("/proc/{pid}/cwd")).attempting("find the API server's working folder")?;
-                Self::under(Path::new(&format!("/proc/{pid}/root")), folder.join(path))
+            Some((process, Some(path))) => {
+                let ended = || Kind::Unsuitable.because("the API server ended just now").hint("try again");
+                let (root, folder) = process.root().zip(process.link("cwd")).ok_or_else(ended)?;
+                Ok(Self { root, path: Path::new(OsStr::from_bytes(&folder)).join(path) })
             }
         }
     }
 
-    /// Links resolve inside the root, and nothing but a file or a folder is really opened.
+    /// Nothing but a file or a folder is really opened.
     fn open_any(&self, path: &Path) -> io::Result<File> {
-        let flags = OFlags::PATH | OFlags::CLOEXEC;
-        let handle = match rustix::fs::openat2(&self.root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT) {
-            // Before Linux 5.6.
-            Err(rustix::io::Errno::NOSYS) => {
-                rustix::fs::open(Host::MountedAt(own_path(&self.root)).path(path), flags, Mode::empty())
-            }
-            other => other,
-        }?;
-        let kind = fs::metadata(own_path(&handle))?;
-        if kind.is_file() || kind.is_dir() {
-            File::open(own_path(&handle))
-        } else {
-            Err(io::Error::other("it is not a regular file"))
+        let handle = self.root.handle(path)?;
+        match FileType::from_raw_mode(fstat(&handle)?.st_mode) {
+            FileType::RegularFile | FileType::Directory => reopen(&handle),
+            _ => Err(io::Error::other("it is not a regular file")),
         }
     }
 
     /// The file and its size. `None` if it was rotated away since it was listed.
-    pub fn open(&self, path: &Path) -> Result<Option<(File, u64)>> {
+    fn open(&self, path: &Path) -> Result<Option<(File, u64)>> {
         match self.open_any(path).and_then(|file| Ok((file.metadata()?, file))) {
             Ok((kind, file)) if kind.is_file() => Ok(Some((file, kind.len()))),
             Ok(_) => Err(Kind::Invalid
@@ -126,11 +115,24 @@ impl Log {
         }
     }
 
-    pub fn path(&self) -> &Path {
-        &self.path
+    /// Gives `each` every file with its size, the rotated ones first.
+    pub fn each_file(&self, mut each: impl FnMut(&Path, (File, u64)) -> Result<()>) -> Result<()> {
+        // Opened before the rest are listed: a rotation in between then repeats a file and loses none.
+        let (current, rotated) = (self.open(&self.path)?, self.rotated()?);
+        if current.is_none() && rotated.is_empty() {
+            return Err(Kind::NotFound.because(format!("there is no file {}", self.path.display())));
+        }
+        for path in &rotated {
+            let compressed = path.with_added_extension("gz");
+            match self.open(path)? {
+                Some(file) => each(path, file)?,
+                None => self.open(&compressed)?.map_or(Ok(()), |file| each(&compressed, file))?,
+            }
+        }
+        current.map_or(Ok(()), |file| each(&self.path, file))
     }
 
-    pub fn rotated(&self) -> Result<Vec<PathBuf>> {
+    fn rotated(&self) -> Result<Vec<PathBuf>> {
         let (Some(folder), Some(current)) = (self.path.parent(), self.path.file_name()) else { return Ok(Vec::new()) };
         let entries = match self.open_any(folder).and_then(|folder| Ok(Dir::new(folder)?)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
@@ -144,10 +146,6 @@ impl Log {
         paths.sort();
         Ok(paths)
     }
-}
-
-fn own_path(descriptor: &OwnedFd) -> PathBuf {
-    format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(descriptor)).into()
 }
 
 #[cfg(test)]

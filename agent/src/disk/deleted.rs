@@ -8,12 +8,12 @@ use nodescope_proto::{
 };
 use rustix::fs::{AtFlags, FileType, Statx};
 
-use super::{cached_stat, device};
 use crate::{
     fault::Result,
     node::{
         Held, Placement, Sink, View,
         patient::{self, PATIENCE},
+        root::{cached_stat, device},
     },
 };
 

@@ -18,7 +18,6 @@ use nodescope_proto::v1::{DescribeDiskRequest, DiskReport, LargePath, MountUse, 
 use places::Place;
 use rustix::fs::{Mode, OFlags, StatVfs, fstatvfs, openat};
 use scan::Scan;
-pub use scan::{cached_stat, device};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -161,8 +160,7 @@ pub fn describe(
     sink: &mut dyn Sink<DiskReport>,
 ) -> Result<()> {
     let (host, mut places) = (view.host_process()?, places::of_pods(view, leaders, sink)?);
-    let mut seen_from: Vec<_> = leaders.iter().map(|leader| (leader, view.owner(leader))).collect();
-    seen_from.retain(|(_, owner)| owner.as_ref().is_some_and(|owner| !owner.container.is_empty()));
+    let mut seen_from = view.containers(leaders);
     if view.pod.is_none() {
         seen_from = vec![(&host, None)];
         let path = if request.path.is_empty() { "/var/log" } else { &request.path }.into();

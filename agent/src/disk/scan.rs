@@ -15,6 +15,8 @@ use rustix::{
 };
 use tokio_util::sync::CancellationToken;
 
+use crate::node::root::{cached_stat, device};
+
 /// Each level holds a descriptor and a frame of the stack.
 const MAX_DEPTH: usize = 128;
 const MAX_REMEMBERED_LINKS: usize = 200_000;
@@ -29,15 +31,6 @@ pub struct Scan {
     deadline: Instant,
     abandoned: CancellationToken,
     linked: HashSet<u64>,
-}
-
-/// Takes what the kernel has cached, so as not to wait on a file server.
-pub fn cached_stat(folder: impl AsFd, name: impl rustix::path::Arg, flags: AtFlags) -> rustix::io::Result<Statx> {
-    statx(folder, name, flags | AtFlags::STATX_DONT_SYNC | AtFlags::NO_AUTOMOUNT, StatxFlags::BASIC_STATS)
-}
-
-pub fn device(stat: &Statx) -> (u32, u32) {
-    (stat.stx_dev_major, stat.stx_dev_minor)
 }
 
 impl Scan {

@@ -2,7 +2,7 @@
 
 use nodescope_proto::v1::{CapabilitySets, ResourceLimit, SeccompMode};
 
-use crate::node::held::{field, numbers};
+use crate::node::held::{field, mask, numbers};
 
 fn capability_names(mask: u64) -> Vec<String> {
     let known = caps::all();
@@ -12,7 +12,7 @@ fn capability_names(mask: u64) -> Vec<String> {
 }
 
 pub fn capabilities(status: &str) -> CapabilitySets {
-    let set = |key| capability_names(field(status, key).and_then(|hex| u64::from_str_radix(hex, 16).ok()).unwrap_or(0));
+    let set = |key| capability_names(mask(status, key));
     CapabilitySets {
         effective: set("CapEff:"),
         permitted: set("CapPrm:"),

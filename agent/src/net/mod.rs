@@ -4,6 +4,7 @@ pub mod dial;
 pub mod dns;
 pub mod firewall;
 pub mod resolve;
+mod resolver_files;
 pub mod route;
 
 use std::{
@@ -26,53 +27,6 @@ use crate::{
     node::{Held, Network, Root, Sink, View, namespace::in_network, patient},
     ns,
 };
-
-const MAX_RESOLVER_BYTES: u64 = 16 << 10;
-
-/// Only settings are kept, so a link from resolv.conf to some other file shows nothing of it.
-fn parse_resolver(file: &str) -> ResolverConfig {
-    let mut config = ResolverConfig::default();
-    for line in file.lines() {
-        let mut words = line.split_whitespace().take_while(|word| !word.starts_with(['#', ';'])).map(String::from);
-        match words.next().as_deref() {
-            Some("nameserver") => config.nameservers.extend(words.next()),
-            Some("search" | "domain") => config.search = words.collect(),
-            Some("options") => config.options.extend(words),
-            _ => {}
-        }
-    }
-    config
-}
-
-fn resolver(view: &View) -> Result<Option<ResolverConfig>> {
-    Ok(read_own(view, "/etc/resolv.conf", MAX_RESOLVER_BYTES)?.map(|file| parse_resolver(&file)))
-}
-
-/// The start of a file. `whose` names the root, so that one that hangs is not tried again.
-fn read_start(root: Root, whose: u32, path: String, limit: u64) -> Option<String> {
-    let key = format!("{path} of {whose}");
-    let read = move || {
-        let mut bytes = Vec::new();
-        root.stored_file(path).ok()?.take(limit).read_to_end(&mut bytes).ok()?;
-        Some(from_bytes(&bytes))
-    };
-    patient::one(key, read)?
-}
-
-/// The start of a file of the node, or of the first container in view that has it.
-fn read_own(view: &View, path: &str, limit: u64) -> Result<Option<String>> {
-    let read = |(pid, root)| read_start(root, pid, path.into(), limit);
-    if view.pod.is_none() {
-        return Ok(Root::of_node(&view.host).ok().and_then(|root| read((0, root))));
-    }
-    // The pause process is the oldest, and may have no such file.
-    let mut leaders = view.leaders()?;
-    leaders.sort_by_key(|leader| view.owner(leader).is_none_or(|owner| owner.container.is_empty()));
-    // While a container is being created, its first process still has the node's root.
-    let nodes_root = view.host_process()?.root();
-    let own_root = |leader: &Held| leader.root().filter(|root| nodes_root.as_ref().is_none_or(|node| !root.is(node)));
-    Ok(leaders.iter().filter_map(|leader| Some((leader.pid, own_root(leader)?))).find_map(read))
-}
 
 pub fn conntrack(network: &Network) -> Option<ConntrackUse> {
     let read =
@@ -140,7 +94,7 @@ pub fn describe(
     let start = Instant::now();
     let earlier = (!window.is_zero()).then(|| Counters::list(&view.host, &network.file));
     let mut report = read_tables(network, &others).attempting("read the network's tables")?;
-    report.resolver = resolver(view)?;
+    report.resolver = resolver_files::config(view)?;
     if let Some(earlier) = earlier {
         while let Some(left) = window.checked_sub(start.elapsed()).filter(|_| !earlier.tools.is_empty()) {
             thread::sleep(left.min(Duration::from_millis(250)));
@@ -155,17 +109,4 @@ pub fn describe(
         later.failures.into_iter().for_each(|failure| sink.notice(failure));
     }
     sink.item(report)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_the_resolvers_settings_are_kept() {
-        let file =
-            "# c\r\nnameserver\t10.0.0.1 # x\r\nsearch old\nsearch a b\noptions ndots:5\ntoken secret\nnameserver";
-        let ResolverConfig { nameservers, search, options } = parse_resolver(file);
-        assert_eq!([nameservers, search, options].map(|words| words.join(" ")), ["10.0.0.1", "a b", "ndots:5"]);
-    }
 }

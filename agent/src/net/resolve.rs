@@ -11,13 +11,13 @@ use simple_dns::TYPE;
 use super::{
     dial::Dialer,
     dns::{self, Server},
+    resolver_files,
 };
 use crate::{
     fault::{Kind, Result},
-    node::{Root, View, kubelet_files::KUBELET_ROOTS},
+    node::View,
 };
 
-const MAX_HOSTS_BYTES: u64 = 1 << 20;
 // The limits of the C library and of Kubernetes.
 const MAX_SERVERS: usize = 3;
 const MAX_SEARCH_DOMAINS: usize = 32;
@@ -60,21 +60,9 @@ fn servers(config: &ResolverConfig) -> Vec<IpAddr> {
     if listed.is_empty() { vec![Ipv4Addr::LOCALHOST.into()] } else { listed }
 }
 
-/// The hosts file that the kubelet gives a pod's containers, for when none is running.
-fn kubelets_hosts_file(view: &View) -> Option<String> {
-    let pod = view.inventory.matching(view.pod.as_ref()?).ok()?.pop()?;
-    KUBELET_ROOTS.iter().find_map(|root| {
-        let path = format!("{root}/pods/{}/etc-hosts", pod.uid);
-        super::read_start(Root::of_node(&view.host).ok()?, 0, path, MAX_HOSTS_BYTES)
-    })
-}
-
 impl Resolver {
     pub fn of(view: &View) -> Result<Self> {
-        let hosts = super::read_own(view, "/etc/hosts", MAX_HOSTS_BYTES)?
-            .or_else(|| kubelets_hosts_file(view))
-            .unwrap_or_default();
-        let config = super::resolver(view)?;
+        let (hosts, config) = (resolver_files::hosts(view)?, resolver_files::config(view)?);
         // Every container gets one, so asking loopback, as without one, would blame DNS wrongly.
         if config.is_none() && view.pod.is_some() {
             let cause = Kind::Unsuitable.because("no running container of the pod shows its resolv.conf");
@@ -127,7 +115,7 @@ mod tests {
     use nodescope_fuzz::fuzz;
 
     use super::*;
-    use crate::net::parse_resolver;
+    use crate::net::resolver_files::parse_resolver;
 
     #[test]
     fn ndots_decides_whether_the_name_itself_comes_first() {

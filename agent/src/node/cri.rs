@@ -126,7 +126,7 @@ pub async fn call<T: Message + Default + 'static>(
     Some(answer.await.ok()?.into_inner())
 }
 
-pub(super) async fn connect(socket: &Path) -> Option<Channel> {
+pub async fn connect(socket: &Path) -> Option<Channel> {
     Channel::over(UnixStream::connect(socket).await.ok()?).await.ok()
 }
 

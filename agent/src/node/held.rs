@@ -63,6 +63,11 @@ pub fn numbers<'a, T: FromStr>(file: &'a str, key: &str) -> impl Iterator<Item =
     field(file, key).unwrap_or_default().split_ascii_whitespace().filter_map(|number| number.parse().ok())
 }
 
+/// The set of signals or capabilities on the line that starts with `key`.
+pub fn mask(file: &str, key: &str) -> u64 {
+    field(file, key).and_then(|hex| u64::from_str_radix(hex, 16).ok()).unwrap_or(0)
+}
+
 /// The number in a link such as `socket:[123]`.
 pub fn inode_in(link: &[u8], kind: &str) -> Option<u64> {
     str::from_utf8(link).ok()?.strip_prefix(kind)?.strip_prefix(":[")?.strip_suffix(']')?.parse().ok()

@@ -80,11 +80,16 @@ pub fn in_network<T: Send>(namespace: &File, work: impl FnOnce() -> io::Result<T
     if Namespace::Net.holds(namespace, nix::unistd::getpid().as_raw())? {
         return work();
     }
+    on_own_thread(|| {
+        nix::sched::setns(namespace, nix::sched::CloneFlags::CLONE_NEWNET)?;
+        work()
+    })
+}
+
+/// For work that changes its thread's namespaces or root.
+pub fn on_own_thread<T: Send>(work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
     std::thread::scope(|scope| {
-        let inside = std::thread::Builder::new().spawn_scoped(scope, || {
-            nix::sched::setns(namespace, nix::sched::CloneFlags::CLONE_NEWNET)?;
-            work()
-        });
-        inside?.join().map_err(|_| io::Error::other("the thread panicked"))?
+        let thread = std::thread::Builder::new().spawn_scoped(scope, work)?;
+        thread.join().map_err(|_| io::Error::other("a thread panicked"))?
     })
 }

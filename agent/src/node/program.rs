@@ -11,7 +11,7 @@ use std::{
 
 use nix::sched::{CloneFlags, setns, unshare};
 
-use super::{Host, Namespace};
+use super::{Host, Namespace, namespace::on_own_thread};
 
 /// The last is NixOS's.
 const FOLDERS: [&str; 7] =
@@ -49,12 +49,7 @@ impl Program {
             command.args(arguments).env_clear().env("PATH", FOLDERS.join(":"));
             command.stdin(Stdio::null()).stderr(input.try_clone()?).stdout(input).spawn()
         };
-        let child = thread::scope(|scope| {
-            thread::Builder::new()
-                .spawn_scoped(scope, spawn)?
-                .join()
-                .map_err(|_| io::Error::other("a thread panicked"))?
-        })?;
+        let child = on_own_thread(spawn)?;
         let (sender, lines) = mpsc::sync_channel(32);
         let program = Self { child, lines };
         thread::Builder::new().spawn(move || {

@@ -3,20 +3,23 @@
 use std::{
     ffi::OsStr,
     fs::File,
-    io,
+    io::{self, Read},
     os::{
-        fd::{AsRawFd, OwnedFd},
+        fd::{AsFd, AsRawFd, OwnedFd},
         unix::ffi::OsStrExt,
     },
     path::{Component, Path},
 };
 
+use nodescope_proto::json::from_bytes;
 use rustix::{
-    fs::{AtFlags, FileType, Mode, OFlags, PROC_SUPER_MAGIC, StatxFlags, fstat, fstatfs, openat, readlinkat, statx},
+    fs::{
+        AtFlags, FileType, Mode, OFlags, PROC_SUPER_MAGIC, Statx, StatxFlags, fstat, fstatfs, openat, readlinkat, statx,
+    },
     io::Errno,
 };
 
-use super::{Host, namespace::is_namespace};
+use super::{Host, namespace::is_namespace, patient};
 
 const MAX_LINKS: u32 = 40;
 const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
@@ -35,6 +38,15 @@ pub fn reopen(handle: &OwnedFd) -> io::Result<File> {
     File::open(format!("/proc/self/fd/{}", handle.as_raw_fd()))
 }
 
+/// Takes what the kernel has cached, so as not to wait on a file server.
+pub fn cached_stat(folder: impl AsFd, name: impl rustix::path::Arg, flags: AtFlags) -> rustix::io::Result<Statx> {
+    statx(folder, name, flags | AtFlags::STATX_DONT_SYNC | AtFlags::NO_AUTOMOUNT, StatxFlags::BASIC_STATS)
+}
+
+pub fn device(stat: &Statx) -> (u32, u32) {
+    (stat.stx_dev_major, stat.stx_dev_minor)
+}
+
 impl Root {
     pub fn of_node(host: &Host) -> io::Result<Self> {
         Ok(Self(rustix::fs::open(host.root(), HANDLE, Mode::empty())?))
@@ -43,8 +55,8 @@ impl Root {
     /// Whether both are the same folder. This asks nothing of a filesystem that may be hung.
     pub fn is(&self, other: &Self) -> bool {
         let identity = |root: &Self| {
-            let known = statx(&root.0, "", AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC, StatxFlags::INO).ok()?;
-            Some((known.stx_dev_major, known.stx_dev_minor, known.stx_ino))
+            let known = cached_stat(&root.0, "", AtFlags::EMPTY_PATH).ok()?;
+            Some((device(&known), known.stx_ino))
         };
         identity(self).is_some_and(|own| Some(own) == identity(other))
     }
@@ -70,6 +82,17 @@ impl Root {
     pub fn stored_file(&self, path: impl AsRef<Path>) -> io::Result<File> {
         let file = self.file(path)?;
         if fstatfs(&file)?.f_type == PROC_SUPER_MAGIC { Err(io::Error::other("it is in /proc")) } else { Ok(file) }
+    }
+
+    /// The start of a text file. `whose` names this root, so that one that hangs is not tried again.
+    pub fn read_start(self, whose: u32, path: &str, limit: u64) -> Option<String> {
+        let (key, path) = (format!("{path} of {whose}"), path.to_owned());
+        let read = move || {
+            let mut bytes = Vec::new();
+            self.stored_file(path).ok()?.take(limit).read_to_end(&mut bytes).ok()?;
+            Some(from_bytes(&bytes))
+        };
+        patient::one(key, read)?
     }
 
     /// Opens a mounted namespace, and nothing that may have been put in its place.

@@ -92,6 +92,12 @@ impl View {
         process.placement.as_ref().map(|placement| self.inventory.owner(placement))
     }
 
+    /// Of these leaders, those of named containers, with their owners. A pause process is left out.
+    pub fn containers<'a>(&self, leaders: &'a [Held]) -> Vec<(&'a Held, Option<Owner>)> {
+        let owned = leaders.iter().map(|leader| (leader, self.owner(leader)));
+        owned.filter(|(_, owner)| owner.as_ref().is_some_and(|owner| !owner.container.is_empty())).collect()
+    }
+
     /// The pod of a process, without its container.
     pub fn pod_of(&self, process: &Held) -> Option<Owner> {
         process.placement.as_ref().map(|placement| self.pod_owner(&placement.pod_uid))

@@ -5,9 +5,10 @@ use std::{fs::File, os::unix::fs::MetadataExt};
 use rustix::fs::{Mode, OFlags, openat};
 
 use super::kin;
-use crate::{
-    disk::{cached_stat, device},
-    node::{Held, Namespace, held::inode_in, root::reopen},
+use crate::node::{
+    Held, Namespace,
+    held::inode_in,
+    root::{cached_stat, device, reopen},
 };
 
 /// The kinds in which one thread can differ from the rest.

@@ -6,7 +6,7 @@ use nodescope_proto::v1::{
 };
 use tonic::Request;
 
-use super::{Answer, Handlers, Replies, Sender, from_gate, stream};
+use super::{Answer, Handlers, Replies, Sender, from_gate, if_given, stream};
 use crate::{
     audit::Log,
     fault::{Attempt, Kind, Result, blocking},
@@ -46,8 +46,7 @@ impl AuditService for Handlers {
         if target.as_ref().is_some_and(|target| target.as_pod().is_some()) {
             return Err(Kind::Invalid.because("an audit log belongs to a node, not to a pod").into());
         }
-        let session =
-            call.authorize(target, Vec::from_iter(Some(path.clone()).filter(|path| !path.is_empty()))).await?;
+        let session = call.authorize(target, if_given(&path)).await?;
         session.announce();
         stream(session, |session, sender| async move {
             let inventory = if path.is_empty() { Some(session.agent().node.inventory().await?) } else { None };
@@ -60,22 +59,7 @@ impl AuditService for Handlers {
             let (inner, mut parts) = tokio::sync::mpsc::channel(1);
             let reading = blocking(move || {
                 let sender = Sender(inner);
-                // Opened before the rest are listed: a rotation in between then repeats a file and loses none.
-                let current = log.open(log.path())?;
-                let rotated = log.rotated()?;
-                if current.is_none() && rotated.is_empty() {
-                    return Err(Kind::NotFound.because(format!("there is no file {}", log.path().display())));
-                }
-                for path in &rotated {
-                    let compressed = path.with_added_extension("gz");
-                    match log.open(path)? {
-                        Some(file) => send_file(&session, &sender, path, file)?,
-                        None => log
-                            .open(&compressed)?
-                            .map_or(Ok(()), |file| send_file(&session, &sender, &compressed, file))?,
-                    }
-                }
-                current.map_or(Ok(()), |file| send_file(&session, &sender, log.path(), file))
+                log.each_file(|path, file| send_file(&session, &sender, path, file))
             });
             let forwarding = async {
                 while let Some(Ok(part)) = parts.recv().await {

@@ -7,7 +7,9 @@ use nodescope_proto::v1::{
 };
 use tonic::{Request, Response, Streaming};
 
-use super::{Answer, Handlers, Replies, Sender, first_message, from_gate, no_start, report::permitted, stream};
+use super::{
+    Answer, Handlers, Replies, Sender, first_message, from_gate, if_given, no_start, report::permitted, stream,
+};
 use crate::{
     capture::{self, Capture, Output, compress::Compressor, interfaces, transport},
     fault::{Kind, Result, blocking},
@@ -171,7 +173,7 @@ impl CaptureService for Handlers {
         let mut requests = request.into_inner();
         let first = first_message(&mut requests).await?.and_then(|request| request.event);
         let Some(capture_request::Event::Start(start)) = first else { return Err(no_start()) };
-        let filter = Vec::from_iter(Some(start.filter.clone()).filter(|filter| !filter.is_empty()));
+        let filter = if_given(&start.filter);
         let session = call.authorize(start.target.clone(), filter).await?;
         stream(session, |session, sender| run(session, start, requests, sender))
     }

@@ -1,7 +1,7 @@
 use nodescope_proto::v1::{DescribeDiskRequest, DescribeDiskResponse, disk_service_server::DiskService};
 use tonic::Request;
 
-use super::{Answer, Handlers, Replies, from_gate, report, stream};
+use super::{Answer, Handlers, Replies, from_gate, if_given, report, stream};
 use crate::{
     disk,
     fault::Kind,
@@ -19,12 +19,7 @@ impl DiskService for Handlers {
     async fn describe_disk(&self, mut request: Request<DescribeDiskRequest>) -> Answer<Self::DescribeDiskStream> {
         let call: Call = from_gate(&mut request)?;
         let request = request.into_inner();
-        let session = call
-            .authorize(
-                request.target.clone(),
-                Vec::from_iter(Some(request.path.clone()).filter(|path| !path.is_empty())),
-            )
-            .await?;
+        let session = call.authorize(request.target.clone(), if_given(&request.path)).await?;
         stream(session, |session, sender| async move {
             if request.scan_ms > MAX_SCAN_MS || request.largest > MAX_LARGEST {
                 return Err(Kind::Invalid.because("a scan can take at most 10 minutes, and give at most 1000 paths"));

@@ -81,6 +81,11 @@ fn within(what: &str, milliseconds: u32, range: RangeInclusive<Duration>) -> Res
         .ok_or_else(|| Kind::Invalid.because(format!("{what} must be from {:?} to {:?}", range.start(), range.end())))
 }
 
+/// For the record: a filter or a path, if one was given.
+fn if_given(text: &str) -> Vec<String> {
+    Vec::from_iter((!text.is_empty()).then(|| text.into()))
+}
+
 fn no_start() -> Status {
     Status::invalid_argument("the first message must be `start`")
 }

@@ -17,7 +17,7 @@ use procfs::process::Process;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::user::User;
+use super::user::{MAX_DATABASE_BYTES, User};
 use crate::{
     fault::{Attempt, Fault, Kind, Result},
     node::{Held, Host, Namespace, Placement},
@@ -168,7 +168,8 @@ impl Container {
         process["args"] = json!([format!("/proc/self/fd/{EXTRA_FD}/{LAUNCHER}")]);
         process["terminal"] = false.into();
         if let Some(user) = overrides.user.as_deref().or(overrides.privileged.then_some("0")) {
-            let User { uid, gid } = User::resolve(user, &root)?;
+            let User { uid, gid } =
+                User::resolve(user, |path| leader.root()?.read_start(leader.pid, path, MAX_DATABASE_BYTES))?;
             process["user"] = json!({"uid": uid, "gid": gid});
         }
         if overrides.privileged {

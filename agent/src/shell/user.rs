@@ -1,26 +1,13 @@
 //! Turns `--user` into ids, by the container's own /etc/passwd and /etc/group.
 
-use std::{fs::File, io::Read, os::fd::OwnedFd};
+use crate::fault::{Kind, Result};
 
-use crate::{
-    fault::{Kind, Result},
-    node::Root,
-};
-
-const MAX_DATABASE_BYTES: u64 = 4 << 20;
+pub const MAX_DATABASE_BYTES: u64 = 4 << 20;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct User {
     pub uid: u32,
     pub gid: u32,
-}
-
-/// The container chooses what these paths are, so they resolve inside its root and must be plain files.
-fn database(root: &File, path: &str) -> Option<String> {
-    let file = Root::from(OwnedFd::from(root.try_clone().ok()?)).stored_file(path).ok()?;
-    let mut bytes = Vec::new();
-    file.take(MAX_DATABASE_BYTES).read_to_end(&mut bytes).ok()?;
-    Some(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 /// The third and fourth fields of the line for a name or a number.
@@ -33,10 +20,11 @@ fn look_up(database: &str, key: &str) -> Option<(u32, Option<u32>)> {
 }
 
 impl User {
-    pub fn resolve(text: &str, root: &File) -> Result<Self> {
+    /// `read` gives a file of the container.
+    pub fn resolve(text: &str, read: impl Fn(&str) -> Option<String>) -> Result<Self> {
         let (user, group) = text.split_once(':').map_or((text, None), |(user, group)| (user, Some(group)));
         let find = |path: &str, kind: &str, key: &str| {
-            look_up(&database(root, path).unwrap_or_default(), key).ok_or_else(|| {
+            look_up(&read(path).unwrap_or_default(), key).ok_or_else(|| {
                 Kind::Invalid
                     .because(format!("the container has no {kind} {key:?}"))
                     .hint("give a number: --user UID[:GID]")
@@ -55,6 +43,7 @@ mod tests {
     use nodescope_fuzz::fuzz;
 
     use super::*;
+    use crate::node::{Host, Root};
 
     #[test]
     fn names_resolve_inside_the_container_only() {
@@ -63,12 +52,14 @@ mod tests {
         fs::write(folder.path().join("etc/passwd"), "app:x:1000:50::/:/bin/sh\n").unwrap();
         // On this machine, the link would lead to a file that has the group "daemon".
         symlink("/../etc/group", folder.path().join("etc/group")).unwrap();
-        let root = File::open(folder.path()).unwrap();
+        let read = |path: &str| {
+            Root::of_node(&Host::MountedAt(folder.path().into())).unwrap().read_start(1, path, MAX_DATABASE_BYTES)
+        };
         for (text, uid, gid) in [("app", 1000, 50), ("1000", 1000, 50), ("7", 7, 7), ("root", 0, 0), ("app:9", 1000, 9)]
         {
-            assert_eq!(User::resolve(text, &root).unwrap(), User { uid, gid }, "{text}");
+            assert_eq!(User::resolve(text, read).unwrap(), User { uid, gid }, "{text}");
         }
-        assert!(User::resolve("app:daemon", &root).unwrap_err().message.contains("no group \"daemon\""));
+        assert!(User::resolve("app:daemon", read).unwrap_err().message.contains("no group \"daemon\""));
     }
 
     #[test]

@@ -133,8 +133,7 @@ fn cgroup_health(view: &View, placement: &Placement, now: &Counters, first: Opti
 /// The containers' mounts, and the node's mounts for the pod.
 fn mounts(view: &View, uid: &str, leaders: &[Held]) -> Result<(Vec<MountUse>, Vec<MountUse>)> {
     let host = view.host_process()?;
-    let mut seen_from: Vec<_> = leaders.iter().map(|leader| (leader, view.owner(leader))).collect();
-    seen_from.retain(|(_, owner)| owner.as_ref().is_some_and(|owner| !owner.container.is_empty()));
+    let seen_from = view.containers(leaders);
     let folder = format!("/pods/{uid}/volume");
     let is_volume = |mount: &Mount| mount.is_writable() && mount.path.to_string_lossy().contains(&folder);
     Ok((disk::mount_use(&seen_from, Mount::is_writable), disk::mount_use(&[(&host, None)], is_volume)))

@@ -6,7 +6,7 @@ use nodescope_proto::v1::{Halt, ProcessHealth};
 
 use crate::node::{
     Held, View,
-    held::{Stat, field, numbers},
+    held::{Stat, mask, numbers},
 };
 
 const MAX_THREADS: usize = 2000;
@@ -36,10 +36,7 @@ pub fn halted(process: &Held) -> impl Iterator<Item = Halted> {
 
 /// The kernel drops a signal to a pid 1 that has no handler for it. An init such as tini waits for it instead.
 fn ignores_sigterm(status: &str, waits_in: &str) -> bool {
-    let has = |set| {
-        let mask = field(status, set).and_then(|mask| u64::from_str_radix(mask, 16).ok());
-        mask.is_some_and(|mask| mask & SIGTERM_BIT != 0)
-    };
+    let has = |set| mask(status, set) & SIGTERM_BIT != 0;
     let is_init = numbers::<u32>(status, "NSpid:").last() == Some(1);
     has("SigIgn:") || is_init && !has("SigCgt:") && !has("SigBlk:") && !waits_in.contains("sigtimedwait")
 }

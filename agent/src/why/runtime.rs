@@ -41,7 +41,7 @@ struct Condition {
 }
 
 async fn conditions(socket: &Path) -> Option<Vec<Condition>> {
-    let channel = Channel::over(UnixStream::connect(socket).await.ok()?).await.ok()?;
+    let channel = cri::connect(socket).await?;
     Some(cri::call::<StatusAnswer>(&channel, "/runtime.v1.RuntimeService/Status", ()).await?.status.items)
 }
 

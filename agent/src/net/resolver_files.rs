@@ -1,0 +1,70 @@
+//! The resolv.conf and the hosts file that a program in the target would read.
+
+use nodescope_proto::v1::ResolverConfig;
+
+use crate::{
+    fault::Result,
+    node::{Held, Root, View, kubelet_files::KUBELET_ROOTS},
+};
+
+const MAX_HOSTS_BYTES: u64 = 1 << 20;
+const MAX_RESOLVER_BYTES: u64 = 16 << 10;
+
+/// Only settings are kept, so a link from resolv.conf to some other file shows nothing of it.
+pub fn parse_resolver(file: &str) -> ResolverConfig {
+    let mut config = ResolverConfig::default();
+    for line in file.lines() {
+        let mut words = line.split_whitespace().take_while(|word| !word.starts_with(['#', ';'])).map(String::from);
+        match words.next().as_deref() {
+            Some("nameserver") => config.nameservers.extend(words.next()),
+            Some("search" | "domain") => config.search = words.collect(),
+            Some("options") => config.options.extend(words),
+            _ => {}
+        }
+    }
+    config
+}
+
+pub fn config(view: &View) -> Result<Option<ResolverConfig>> {
+    Ok(read_own(view, "/etc/resolv.conf", MAX_RESOLVER_BYTES)?.map(|file| parse_resolver(&file)))
+}
+
+/// The start of a file of the node, or of the first container in view that has it.
+fn read_own(view: &View, path: &str, limit: u64) -> Result<Option<String>> {
+    let read = |(pid, root): (u32, Root)| root.read_start(pid, path, limit);
+    if view.pod.is_none() {
+        return Ok(Root::of_node(&view.host).ok().and_then(|root| read((0, root))));
+    }
+    // The pause process is the oldest, and may have no such file.
+    let mut leaders = view.leaders()?;
+    leaders.sort_by_key(|leader| view.owner(leader).is_none_or(|owner| owner.container.is_empty()));
+    // While a container is being created, its first process still has the node's root.
+    let nodes_root = view.host_process()?.root();
+    let own_root = |leader: &Held| leader.root().filter(|root| nodes_root.as_ref().is_none_or(|node| !root.is(node)));
+    Ok(leaders.iter().filter_map(|leader| Some((leader.pid, own_root(leader)?))).find_map(read))
+}
+
+/// While no container runs, a pod has the one that the kubelet would give it.
+pub fn hosts(view: &View) -> Result<String> {
+    let kubelets = || {
+        let pod = view.inventory.matching(view.pod.as_ref()?).ok()?.pop()?;
+        KUBELET_ROOTS.iter().find_map(|root| {
+            let path = format!("{root}/pods/{}/etc-hosts", pod.uid);
+            Root::of_node(&view.host).ok()?.read_start(0, &path, MAX_HOSTS_BYTES)
+        })
+    };
+    Ok(read_own(view, "/etc/hosts", MAX_HOSTS_BYTES)?.or_else(kubelets).unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_resolvers_settings_are_kept() {
+        let file =
+            "# c\r\nnameserver\t10.0.0.1 # x\r\nsearch old\nsearch a b\noptions ndots:5\ntoken secret\nnameserver";
+        let ResolverConfig { nameservers, search, options } = parse_resolver(file);
+        assert_eq!([nameservers, search, options].map(|words| words.join(" ")), ["10.0.0.1", "a b", "ndots:5"]);
+    }
+}
