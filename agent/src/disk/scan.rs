@@ -10,7 +10,7 @@ use std::{
 
 use nodescope_proto::json::from_bytes;
 use rustix::{
-    fs::{AtFlags, Dir, FileType, Mode, OFlags, Statx, StatxAttributes, StatxFlags, openat, statx},
+    fs::{AtFlags, Dir, FileType, Mode, OFlags, Statx, StatxAttributes, openat},
     io::Errno,
 };
 use tokio_util::sync::CancellationToken;

@@ -9,22 +9,17 @@ pub mod route;
 
 use std::{
     collections::HashMap,
-    fs,
-    io::{self, Read},
-    thread,
+    fs, io, thread,
     time::{Duration, Instant},
 };
 
 use firewall::Counters;
-use nodescope_proto::{
-    json::from_bytes,
-    v1::{self, ConntrackUse, ResolverConfig},
-};
+use nodescope_proto::v1::{self, ConntrackUse};
 use route::{Link, Routing};
 
 use crate::{
     fault::{Attempt, Result},
-    node::{Held, Network, Root, Sink, View, namespace::in_network, patient},
+    node::{Network, Sink, View, namespace::in_network},
     ns,
 };
 

@@ -3,12 +3,9 @@
 use std::path::Path;
 
 use futures::future::join_all;
-use nodescope_proto::{
-    channel::Channel,
-    v1::{DaemonAnswer, DaemonCheck},
-};
+use nodescope_proto::v1::{DaemonAnswer, DaemonCheck};
 use prost::Message;
-use tokio::{net::UnixStream, time::timeout};
+use tokio::time::timeout;
 
 use super::CHECK_DEADLINE;
 use crate::{

@@ -63,8 +63,7 @@ fn start(text: &str) -> Result<Timestamp, String> {
 
 /// Between restarts, kubectl takes the run that has just ended for the previous one, and that is the newest on disk.
 fn is_between_runs(pod: &Pod, container: &str) -> bool {
-    let lists = pod.status.iter().flat_map(|status| [&status.container_statuses, &status.init_container_statuses]);
-    lists.flatten().flatten().filter(|status| status.name == container).any(|status| {
+    pod::statuses(pod).filter(|status| status.name == container).any(|status| {
         status.state.as_ref().is_some_and(|state| state.waiting.is_some())
             && status.last_state.as_ref().is_some_and(|state| state.terminated.is_some())
     })

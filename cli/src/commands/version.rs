@@ -41,7 +41,7 @@ struct Release {
 
 impl Report {
     async fn add_local(&mut self) -> Result<()> {
-        let info = connect::info(connect::Agents::Local.connect(&crate::target::Target::node("")).await?).await?;
+        let info = connect::info(connect::Agents::Local.connect(&crate::target::Target::local()).await?).await?;
         self.agents.push(Release { version: info.version, image: None, nodes: vec![info.node] });
         Ok(())
     }

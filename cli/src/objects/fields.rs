@@ -16,6 +16,9 @@ pub trait Fields {
     fn owners(&self) -> impl Iterator<Item = &str>;
     /// Null if there is none of this type.
     fn condition(&self, name: &str) -> &Value;
+    fn is_deleting(&self) -> bool;
+    /// Of a status, a condition or an event: `Reason: message`, or whichever of the two there is.
+    fn said(&self) -> String;
 }
 
 impl Fields for Value {
@@ -53,6 +56,15 @@ impl Fields for Value {
 
     fn condition(&self, name: &str) -> &Value {
         self["status"]["conditions"].items().iter().find(|condition| condition["type"] == name).unwrap_or(&Value::Null)
+    }
+
+    fn is_deleting(&self) -> bool {
+        self["metadata"]["deletionTimestamp"].is_string()
+    }
+
+    fn said(&self) -> String {
+        let parts = [self["reason"].text(), self["message"].text().trim()];
+        parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ")
     }
 }
 

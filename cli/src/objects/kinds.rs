@@ -7,9 +7,9 @@ use http::{Request, header::ACCEPT};
 use serde_json::Value;
 use tokio::time::timeout;
 
-use super::Fields;
+use super::{Fields, json_of};
 use crate::{
-    cluster::{Cluster, refusal},
+    cluster::Cluster,
     error::{Context, Error, Kind, Result},
 };
 
@@ -80,11 +80,7 @@ pub struct Catalog {
 }
 
 async fn get(cluster: &Cluster, path: &str, accept: &str) -> Result<Value> {
-    let answer = cluster.fetch(Request::get(path).header(ACCEPT, accept).body(Vec::new())?).await?;
-    if !answer.status().is_success() {
-        return Err(refusal(&answer));
-    }
-    serde_json::from_slice(answer.body()).context("the answer is not JSON")
+    json_of(&cluster.fetch(Request::get(path).header(ACCEPT, accept).body(Vec::new())?).await?)
 }
 
 impl Catalog {

@@ -1,11 +1,15 @@
 //! Objects of any kind, as JSON: how users name them, which kinds a cluster has, and listing them.
 
+mod answer;
+pub mod event;
 mod fields;
 mod kinds;
 mod query;
 pub mod subject;
+pub mod well_known;
 
 pub use self::{
+    answer::json_of,
     fields::{Fields, Identity},
     kinds::{Catalog, Resource},
     query::{PAGE_SIZE, Query},

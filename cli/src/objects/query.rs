@@ -8,10 +8,10 @@ use kube::{
 };
 use serde_json::Value;
 
-use super::{Fields, Resource};
+use super::{Fields, Resource, json_of};
 use crate::{
-    cluster::{Cluster, refusal},
-    error::{Context, Error, Kind, Result},
+    cluster::Cluster,
+    error::{Error, Kind, Result},
 };
 
 pub const PAGE_SIZE: u32 = 500;
@@ -67,11 +67,7 @@ impl Query {
         let build = if self.metadata_only { Request::list_metadata } else { Request::list };
         loop {
             let request = build(&self.request(), &params).map_err(|error| Error::new(error.to_string()))?;
-            let answer = cluster.fetch(request).await?;
-            if !answer.status().is_success() {
-                return Err(refusal(&answer));
-            }
-            let mut page: Value = serde_json::from_slice(answer.body()).context("the list is not readable")?;
+            let mut page = json_of(&cluster.fetch(request).await?)?;
             for item in page.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default() {
                 each(self.complete(item)?);
             }

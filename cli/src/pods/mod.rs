@@ -16,9 +16,9 @@ use ring::rand::{SecureRandom, SystemRandom};
 use serde_json::{Value, json};
 
 use crate::{
-    cluster::{self, Cluster},
+    cluster::Cluster,
     error::{Error, Kind, Result},
-    objects::Fields,
+    objects::{Fields, json_of},
 };
 
 pub fn named<'a>(list: &'a Value, name: &str) -> Option<&'a Value> {
@@ -51,11 +51,7 @@ async fn call(cluster: &Cluster, method: Method, path: &str, body: Option<&Value
     let format = if method == Method::PATCH { "application/strategic-merge-patch+json" } else { "application/json" };
     let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, format);
     let answer = cluster.fetch(request.body(body.map(Value::to_string).unwrap_or_default().into_bytes())?).await?;
-    if answer.status().is_success() {
-        Ok(serde_json::from_slice(answer.body())?)
-    } else {
-        Err(cluster::refusal(&answer))
-    }
+    json_of(&answer)
 }
 
 pub async fn get(cluster: &Cluster, path: &str) -> Result<Value> {

@@ -63,11 +63,6 @@ impl End {
     }
 }
 
-fn in_words(state: &Value) -> String {
-    let parts = [state["reason"].text(), state["message"].text()];
-    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ")
-}
-
 fn obstacle(waiting: &Value) -> Option<Obstacle> {
     match waiting["reason"].text() {
         "ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName" => Some(Obstacle::Image),
@@ -93,14 +88,14 @@ pub fn state(pod: &Value, container: &str) -> State {
     }
     let waiting = &own["state"]["waiting"];
     if let Some(obstacle) = obstacle(waiting) {
-        return State::Stuck { cause: in_words(waiting), obstacle };
+        return State::Stuck { cause: waiting.said(), obstacle };
     }
     let waits_for_init = named(&pod["spec"]["ephemeralContainers"], container).is_none();
     for init in status["initContainerStatuses"].items().iter().filter(|_| waits_for_init) {
         let (waiting, end) = (&init["state"]["waiting"], &init["state"]["terminated"]);
         let cause = match end["exitCode"].as_i64() {
             Some(code) if code != 0 => format!("exited with status {code}"),
-            _ if obstacle(waiting).is_some() => format!("is waiting ({})", in_words(waiting)),
+            _ if obstacle(waiting).is_some() => format!("is waiting ({})", waiting.said()),
             _ => continue,
         };
         let cause = format!("init container {} {cause}", init["name"].text());
@@ -108,10 +103,7 @@ pub fn state(pod: &Value, container: &str) -> State {
     }
     match status["phase"].text() {
         "Failed" | "Succeeded" if status["reason"].is_string() => {
-            return State::Stuck {
-                cause: format!("the kubelet says {}", in_words(status)),
-                obstacle: Obstacle::Kubelet,
-            };
+            return State::Stuck { cause: format!("the kubelet says {}", status.said()), obstacle: Obstacle::Kubelet };
         }
         "Failed" | "Succeeded" => return State::Stuck { cause: "the pod has ended".into(), obstacle: Obstacle::Other },
         _ => {}
@@ -119,7 +111,7 @@ pub fn state(pod: &Value, container: &str) -> State {
     let mut conditions = status["conditions"].items().iter();
     let unscheduled =
         conditions.find(|condition| condition["type"] == "PodScheduled" && condition["status"] == "False");
-    let cause = Some(in_words(unscheduled.unwrap_or(waiting))).filter(|cause| !cause.is_empty());
+    let cause = Some(unscheduled.unwrap_or(waiting).said()).filter(|cause| !cause.is_empty());
     State::Waiting(cause.unwrap_or("the kubelet has not reported on it".into()))
 }
 
@@ -131,7 +123,7 @@ async fn telling_events(cluster: &Cluster, pod: &PodRef, container: &str) -> Vec
         Some(field) => field.ends_with(&format!("{{{container}}}")) && event["reason"] == "Pulling",
         None => event["type"] == "Warning" && event["reason"] != "FailedScheduling",
     };
-    events["items"].items().iter().filter(telling).map(in_words).collect()
+    events["items"].items().iter().filter(telling).map(Value::said).collect()
 }
 
 async fn pause(since: Instant) {

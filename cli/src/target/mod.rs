@@ -11,7 +11,7 @@ use std::fmt;
 use clap::Args;
 pub use name::{TargetName, Workload, node_name};
 use nodescope_proto::{channel::Channel, v1};
-pub use resolve::{Need, Resolved, get, pods_of_workload, workload_selector};
+pub use resolve::{Need, Resolved, get, pick_pod, pods_of_workload, workload_selector};
 
 use crate::{
     connect,
@@ -68,6 +68,11 @@ pub struct Target {
 impl Target {
     pub fn node(name: &str) -> Self {
         Self { node: name.into(), wire: v1::Target::node(name) }
+    }
+
+    /// This machine, with `--local`.
+    pub fn local() -> Self {
+        Self::node("")
     }
 
     /// A short name for prefixes and lists: `node1`, or `shop/cart`.

@@ -5,11 +5,12 @@ use kube::ResourceExt;
 use nodescope_proto::v1::PodTarget;
 
 use super::{Need, Target};
-use crate::error::{Error, Kind, Result};
+use crate::{
+    error::{Error, Kind, Result},
+    objects::well_known::MIRROR_OF,
+};
 
 const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
-/// On a static pod's mirror, the UID by which the node knows the pod.
-pub const MIRROR_OF: &str = "kubernetes.io/config.mirror";
 
 /// The pod as a target, with no check of its state.
 pub fn target(pod: &Pod, container: Option<&str>) -> Target {

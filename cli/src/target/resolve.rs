@@ -126,6 +126,23 @@ async fn pods_by_label(cluster: &Cluster, selector: &str) -> Result<Vec<Pod>> {
     })
 }
 
+/// One pod of a workload, and a notice of which. `is_preferred` decides among those that are usable and staying.
+pub async fn pick_pod(
+    cluster: &Cluster,
+    kind: Workload,
+    name: &str,
+    is_usable: impl Fn(&Pod) -> bool,
+    is_preferred: impl Fn(&Pod) -> bool,
+) -> Result<Pod> {
+    let pods = pods_of_workload(cluster, kind, name).await?;
+    let merit = |pod: &Pod| {
+        (is_usable(pod), pod.metadata.deletion_timestamp.is_none(), is_preferred(pod), Reverse(pod.name_any()))
+    };
+    let (total, best) = (count(pods.len(), "pod"), pods.into_iter().max_by_key(merit).unwrap_or_default());
+    output::notice(format_args!("using pod {} of {kind} {name}, which has {total}", best.name_any()));
+    Ok(best)
+}
+
 async fn nodes_by_label(cluster: &Cluster, selector: &str) -> Result<Vec<Target>> {
     let nodes = cluster
         .all::<Node>()
@@ -209,14 +226,8 @@ impl Selection {
             [TargetName::Node(name)] => return self.node_target(name),
             [TargetName::Pod(name)] => get(cluster, name).await?,
             [TargetName::Workload(kind, name)] => {
-                let pods = pods_of_workload(cluster, *kind, name).await?;
-                let merit = |pod: &Pod| {
-                    let usable = pod::running_target(pod, container, need).is_ok();
-                    (usable, pod.metadata.deletion_timestamp.is_none(), pod::is_ready(pod), Reverse(pod.name_any()))
-                };
-                let (total, best) = (count(pods.len(), "pod"), pods.into_iter().max_by_key(merit).unwrap_or_default());
-                output::notice(format_args!("using pod {} of {kind} {name}, which has {total}", best.name_any()));
-                best
+                let is_usable = |pod: &Pod| pod::running_target(pod, container, need).is_ok();
+                pick_pod(cluster, *kind, name, is_usable, pod::is_ready).await?
             }
             _ => return Err(Error::new("this needs exactly one target").hint("name a node, a pod or a workload")),
         };

@@ -55,7 +55,7 @@ impl Cp {
             Place::There(name, path) => (name, path),
         };
         let target = match (agents, name) {
-            (Agents::Local, None) => Target::node(""),
+            (Agents::Local, None) => Target::local(),
             (Agents::Remote(remote), Some(name)) => {
                 let container = self.container.clone().filter(|_| !matches!(name, TargetName::Node(_)));
                 let selection = Selection { targets: vec![name], container, ..Default::default() };

@@ -22,11 +22,11 @@ use nodescope_proto::names::{AGENT, AGENT_SELECTOR, NAMESPACE};
 use crate::{
     connect::{self, AgentPod, PARALLEL, Remote},
     error::{Context, Error, Result},
+    objects::well_known::{POD_GENERATION, TEMPLATE_GENERATION},
     output::{self, units::count},
 };
 
-const GENERATION_ANNOTATION: &str = "deprecated.daemonset.template.generation";
-const GENERATION_LABEL: &str = "pod-template-generation";
+const NO_POD: &str = "no pod yet";
 /// States that waiting does not mend.
 const HOPELESS: [&str; 5] =
     ["ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CrashLoopBackOff", "CreateContainerConfigError"];
@@ -53,11 +53,11 @@ fn is_ready(node: &Node) -> bool {
 
 impl Rollout<'_> {
     async fn progress(&self, pod: Option<&Pod>, generation: Option<&String>) -> Progress {
-        let Some(pod) = pod else { return Progress::Waiting("no pod yet".into()) };
+        let Some(pod) = pod else { return Progress::Waiting(NO_POD.into()) };
         let agent = AgentPod::from(pod);
         if pod.metadata.deletion_timestamp.is_some() {
             return Progress::Waiting("the old agent is stopping".into());
-        } else if pod.labels().get(GENERATION_LABEL) != generation {
+        } else if pod.labels().get(POD_GENERATION) != generation {
             return Progress::Outdated(pod.clone().into());
         } else if let Some(reason) = agent.not_started {
             return Progress::Waiting(reason);
@@ -81,7 +81,7 @@ impl Rollout<'_> {
         let pods: BTreeMap<_, _> = pods.iter().map(|pod| (AgentPod::from(pod).node, pod)).collect();
         let (ready, others): (Vec<_>, Vec<_>) = nodes.into_iter().partition(is_ready);
 
-        let generation = daemon_set.annotations().get(GENERATION_ANNOTATION);
+        let generation = daemon_set.annotations().get(TEMPLATE_GENERATION);
         let check = async |node: String| {
             let progress = self.progress(pods.get(&node).copied(), generation).await;
             (node, progress)
@@ -161,7 +161,7 @@ pub async fn finish(remote: &Remote, patience: Duration) -> Result<()> {
         };
         if hopeless.is_some() || start.elapsed() >= patience {
             let reason =
-                if reason == "no pod yet" { rollout.creation_failure().await } else { None }.unwrap_or(reason.into());
+                if reason == NO_POD { rollout.creation_failure().await } else { None }.unwrap_or(reason.into());
             return Err(Error::new(format!(
                 "the rollout stopped with {} to go; on {node}: {reason}",
                 count(left, "node")

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use nodescope_proto::v1::{ProbeAttempt, ProbeCause, ProbeOutcome};
 
-use super::Replay;
+use super::{Handler, Replay};
 use crate::output::units::microseconds;
 
 fn address(attempt: &ProbeAttempt) -> Option<SocketAddr> {
@@ -58,7 +58,7 @@ pub fn explanation(replay: &Replay) -> Option<String> {
         (ProbeOutcome::Success, _) if replay.leaves_pod => {
             Some("`host` sends the kubelet elsewhere, from the node, so passing says nothing of this pod".into())
         }
-        (ProbeOutcome::Success, _) if near_timeout && replay.handler != "grpc" => {
+        (ProbeOutcome::Success, _) if near_timeout && replay.handler != Handler::Grpc => {
             Some("it used over 80% of its timeout, so a little more load will fail it".into())
         }
         (_, ProbeCause::Dns) => Some("the kubelet resolves `host` by the node's DNS, which knows no Services".into()),

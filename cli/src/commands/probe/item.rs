@@ -141,7 +141,7 @@ impl Item {
             return format!("  {kind:11}none: the container {}\n", self.probe.when_absent());
         };
         let result = result(attempt, Some(settings.timeout_seconds));
-        let title = format!("{handler} {}", escape(action));
+        let title = format!("{} {}", word(handler), escape(action));
         let period = settings.period_seconds;
         format!("  {kind:11}{}, every {period}s\n    {:11}{result}\n{}", title.trim_end(), "result", self.details())
     }

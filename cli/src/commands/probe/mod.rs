@@ -16,7 +16,7 @@ use item::Item;
 use k8s_openapi::api::core::v1::{Container, Pod};
 use kube::ResourceExt;
 use nodescope_proto::channel::Channel;
-pub use plan::{ProbeKind, containers};
+pub use plan::{Handler, ProbeKind, containers};
 use repeat::Repeat;
 use replay::Prepared;
 pub use replay::{Manner, Replay, replay};
@@ -28,7 +28,7 @@ use crate::{
     cluster::Cluster,
     connect::{Agents, Remote},
     error::{Context, Error, Result},
-    output::{self, Format, List, units::count},
+    output::{self, Format, List},
     target::{self, Need, Target, TargetName},
 };
 
@@ -150,14 +150,8 @@ impl Probe {
             TargetName::Node(_) => return Err(Error::new("a node has no probes").hint("name a pod or a workload")),
             TargetName::Workload(kind, name) => (*kind, name),
         };
-        let pods = target::pods_of_workload(cluster, kind, name).await?;
-        let rank = |pod: &Pod| {
-            let unusable = target::pod::running_target(pod, None, Need::Processes).is_err();
-            (unusable, pod.metadata.deletion_timestamp.is_some(), target::pod::is_ready(pod), pod.name_any())
-        };
-        let (total, pod) = (count(pods.len(), "pod"), pods.into_iter().min_by_key(rank).unwrap_or_default());
-        output::notice(format_args!("using pod {} of {kind} {name}, which has {total}", pod.name_any()));
-        Ok(pod)
+        let is_usable = |pod: &Pod| target::pod::running_target(pod, None, Need::Processes).is_ok();
+        target::pick_pod(cluster, kind, name, is_usable, |pod| !target::pod::is_ready(pod)).await
     }
 
     fn chosen<'a>(&self, pod: &'a Pod) -> Result<Vec<(&'a Container, ProbeKind)>> {

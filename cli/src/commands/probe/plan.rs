@@ -153,14 +153,26 @@ pub fn leaves_pod(probe: &Probe, pod: &Pod) -> bool {
     !host.is_empty() && !is_own
 }
 
-/// The field of the probe that is set.
-pub fn handler(probe: &Probe) -> &'static str {
-    match probe {
-        Probe { exec: Some(_), .. } => "exec",
-        Probe { http_get: Some(_), .. } => "httpGet",
-        Probe { tcp_socket: Some(_), .. } => "tcpSocket",
-        Probe { grpc: Some(_), .. } => "grpc",
-        _ => "unknown",
+/// The field of a probe that is set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Handler {
+    Exec,
+    HttpGet,
+    TcpSocket,
+    Grpc,
+    Unknown,
+}
+
+impl Handler {
+    pub fn of(probe: &Probe) -> Self {
+        match probe {
+            Probe { exec: Some(_), .. } => Self::Exec,
+            Probe { http_get: Some(_), .. } => Self::HttpGet,
+            Probe { tcp_socket: Some(_), .. } => Self::TcpSocket,
+            Probe { grpc: Some(_), .. } => Self::Grpc,
+            _ => Self::Unknown,
+        }
     }
 }
 

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     args::FOUND_FAULT,
-    commands::report::milliseconds,
+    commands::report::{milliseconds, word},
     error::{Context, Error, Result},
     output::{self, Cell, Format, Table},
     signals::Stops,
@@ -131,7 +131,7 @@ impl Repeat<'_> {
                 output::notice(format_args!(
                     "{} {kind}: {} every {:?}",
                     container.name,
-                    plan::handler(probe),
+                    word(plan::Handler::of(probe)),
                     self.interval
                 ));
                 continue;

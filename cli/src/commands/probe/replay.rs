@@ -34,7 +34,7 @@ const MAX_TIMEOUT: Duration = Duration::from_secs(600);
 #[serde(rename_all = "camelCase")]
 pub struct Replay {
     /// `exec`, `httpGet`, `tcpSocket` or `grpc`.
-    pub handler: &'static str,
+    pub handler: plan::Handler,
     /// The command line, the URL or the address, with variables and the port's name resolved. Empty if that failed.
     pub action: String,
     /// Whether `host` names something other than the pod.
@@ -128,7 +128,7 @@ impl Prepared {
             plan::action(probe, container).map(|it| plan::with_newer_fields(it, &manner.whole_spec, container, kind));
         let pod_ip = pod.status.as_ref().and_then(|status| status.pod_ip.clone()).unwrap_or_default();
         let blank = Replay {
-            handler: plan::handler(probe),
+            handler: plan::Handler::of(probe),
             leaves_pod: plan::leaves_pod(probe, pod),
             action: action.as_ref().map(|action| plan::describe(action, &pod_ip)).unwrap_or_default(),
             settings,

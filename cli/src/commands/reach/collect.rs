@@ -23,6 +23,7 @@ use crate::{
     cluster::Cluster,
     commands::sockets::peers,
     error::{Error, Kind, Result},
+    objects::well_known::SERVICE_NAME,
     output, target,
 };
 
@@ -119,7 +120,7 @@ impl Collector<'_> {
     }
 
     async fn slices(&self, facts: &ServiceFacts) -> Result<Option<Vec<EndpointSlice>>> {
-        let of_service = ListParams::default().labels(&format!("kubernetes.io/service-name={}", facts.name));
+        let of_service = ListParams::default().labels(&format!("{SERVICE_NAME}={}", facts.name));
         match self.cluster()?.in_namespace(&facts.namespace).list(&of_service).await.map_err(Error::from) {
             Err(error) if error.kind == Kind::Forbidden => {
                 output::notice(format_args!("the endpoints are left out: {error}"));

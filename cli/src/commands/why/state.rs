@@ -3,10 +3,7 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{
-    facts::{Container, Facts, Pod, Role, kind_of, span},
-    rules::said,
-};
+use super::facts::{Container, Facts, Pod, Role, kind_of, span};
 use crate::objects::{Fields, Identity};
 
 #[derive(Serialize)]
@@ -56,7 +53,7 @@ fn in_words(facts: &Facts, state: &Value) -> String {
     } else if let Some(running) = state.get("running") {
         format!("running for {}", span(facts.age(&running["startedAt"])))
     } else {
-        let waiting = |it: &Value| format!("waiting: {}", it["reason"].as_str().map_or_else(|| said(it), Into::into));
+        let waiting = |it: &Value| format!("waiting: {}", it["reason"].as_str().map_or_else(|| it.said(), Into::into));
         state.get("waiting").map(waiting).unwrap_or_default()
     }
 }

@@ -10,15 +10,16 @@ use super::{
     align::{align, edits},
     outline,
 };
-use crate::output::{GOOD, WARNING, text::escape};
+use crate::{
+    objects::well_known::LAST_APPLIED,
+    output::{GOOD, WARNING, text::escape},
+};
 
 const REMOVED: Style = AnsiColor::Red.on_default();
 const CONTEXT: Style = Style::new().dimmed();
 const CONTEXT_LINES: usize = 2;
 /// Old and new values longer than this together go on lines of their own, one above the other.
 const SIDE_BY_SIDE: usize = 80;
-/// It repeats the whole manifest on one line, so it would show each change twice.
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 #[derive(Default)]
 struct Writer(String);

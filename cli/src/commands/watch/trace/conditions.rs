@@ -17,14 +17,8 @@ pub fn nodes(children: Children) -> Vec<Node> {
     children.into_iter().map(|(_, node)| node).collect()
 }
 
-/// `Reason: message`, or whichever of the two there is.
-pub fn cause(state: &Value) -> String {
-    let parts = [state["reason"].text(), state["message"].text().trim()];
-    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ")
-}
-
 pub fn describe(condition: &Value) -> String {
-    format!("{}={} {}", condition["type"].text(), condition["status"].text(), cause(condition)).trim_end().into()
+    format!("{}={} {}", condition["type"].text(), condition["status"].text(), condition.said()).trim_end().into()
 }
 
 /// Whether `report`, a status or a condition, is about an earlier spec.

@@ -6,8 +6,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::Selector;
 use serde_json::{Value, json};
 
-use super::{service::SERVICE_NAME, tree::Index, world::World};
-use crate::objects::{Catalog, Fields, Query};
+use super::{tree::Index, world::World};
+use crate::objects::{Catalog, Fields, Query, well_known::SERVICE_NAME};
 
 const PODS: (&str, &str) = ("", "Pod");
 

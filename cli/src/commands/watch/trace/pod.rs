@@ -3,22 +3,22 @@
 use serde_json::Value;
 
 use super::{
-    conditions::{cause, describe},
+    conditions::describe,
     tree::{Health, Node},
 };
-use crate::{objects::Fields, output::units};
-
-/// The annotation on the API server's copy of a static pod.
-pub const MIRROR: &str = "kubernetes.io/config.mirror";
+use crate::{
+    objects::{Fields, well_known::MIRROR_OF},
+    output::units,
+};
 
 fn ending(terminated: &Value) -> String {
-    format!("exit {} ({})", terminated["exitCode"].number(), cause(terminated))
+    format!("exit {} ({})", terminated["exitCode"].number(), terminated.said())
 }
 
 fn state(container: &Value) -> String {
     let (state, last) = (&container["state"], &container["lastState"]["terminated"]);
     let now = match (state.get("waiting"), state.get("terminated")) {
-        (Some(waiting), _) => cause(waiting),
+        (Some(waiting), _) => waiting.said(),
         (_, Some(terminated)) => return ending(terminated),
         _ if container["ready"] == true => "running".into(),
         _ if container["started"] == false => "running, but its startup probe has not passed".into(),
@@ -42,12 +42,12 @@ fn containers(pod: &Value) -> impl Iterator<Item = (String, bool)> {
 }
 
 fn reasons(pod: &Value) -> Vec<String> {
-    let mut reasons = Vec::from_iter(Some(cause(&pod["status"])).filter(|cause| !cause.is_empty()));
+    let mut reasons = Vec::from_iter(Some(pod["status"].said()).filter(|cause| !cause.is_empty()));
     if pod.condition("PodScheduled")["status"] == "False" {
-        reasons.push(cause(pod.condition("PodScheduled")));
+        reasons.push(pod.condition("PodScheduled").said());
     }
     if pod.condition("DisruptionTarget")["status"] == "True" {
-        reasons.push(cause(pod.condition("DisruptionTarget")));
+        reasons.push(pod.condition("DisruptionTarget").said());
     }
     reasons.extend(containers(pod).filter(|(_, at_fault)| *at_fault).map(|(line, _)| line));
     if reasons.is_empty() && pod.condition("Ready").is_object() {
@@ -64,7 +64,7 @@ pub fn pod(pod: &Value, in_full: bool) -> Node {
         "Failed" => Health::Failed,
         _ => Health::ready_if(pod.condition("Ready")["status"] == "True"),
     };
-    let terminating = pod["metadata"]["deletionTimestamp"].is_string();
+    let terminating = pod.is_deleting();
     let phase = if terminating { "Terminating" } else { status["phase"].as_str().unwrap_or("Pending") };
     let place = pod["spec"]["nodeName"].as_str().map_or(", on no node yet".into(), |node| format!(" on {node}"));
     let statuses = status["containerStatuses"].items();
@@ -74,7 +74,7 @@ pub fn pod(pod: &Value, in_full: bool) -> Node {
     if let restarts @ 1.. = all.fold(0, |sum: i64, container| sum.saturating_add(container["restartCount"].number())) {
         summary += &format!(", {}", units::count(restarts, "restart"));
     }
-    if pod["metadata"]["annotations"][MIRROR].is_string() {
+    if pod["metadata"]["annotations"][MIRROR_OF].is_string() {
         summary += ", static";
     }
     let reasons = if health == Health::Ready || terminating { Vec::new() } else { reasons(pod) };

@@ -10,9 +10,6 @@ use super::{
 };
 use crate::objects::{Fields, Identity};
 
-/// The label by which an EndpointSlice names its Service.
-pub const SERVICE_NAME: &str = "kubernetes.io/service-name";
-
 fn joined(values: &Value) -> String {
     values.items().iter().map(Fields::text).collect::<Vec<_>>().join(" ")
 }

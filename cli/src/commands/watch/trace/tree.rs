@@ -6,7 +6,11 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{conditions, pod, service, workloads, world::World};
-use crate::objects::{Fields, Identity};
+use crate::objects::{
+    Fields, Identity,
+    event::{last_seen, occurrences},
+    well_known::{MIRROR_OF, SERVICE_NAME},
+};
 
 const WARNINGS_SHOWN: usize = 3;
 const MAX_DEPTH: usize = 12;
@@ -88,17 +92,11 @@ pub struct Index<'a> {
 }
 
 fn warning(event: &Value) -> Warning {
-    let times = [
-        &event["series"]["lastObservedTime"],
-        &event["lastTimestamp"],
-        &event["eventTime"],
-        &event["metadata"]["creationTimestamp"],
-    ];
     Warning {
-        time: times.into_iter().find_map(Value::as_str).unwrap_or_default().into(),
+        time: last_seen(event).text().into(),
         reason: event["reason"].text().into(),
         message: event["message"].text().trim().into(),
-        count: event["series"]["count"].number().max(event["count"].number()).max(1),
+        count: occurrences(event),
     }
 }
 
@@ -121,7 +119,7 @@ impl<'a> Index<'a> {
         if object["kind"] == "Event" && object["type"] == "Warning" {
             self.warnings.entry(object["involvedObject"]["uid"].text()).or_default().push(object);
         } else if object["kind"] == "EndpointSlice" {
-            let service = object["metadata"]["labels"][service::SERVICE_NAME].text();
+            let service = object["metadata"]["labels"][SERVICE_NAME].text();
             self.slices.entry((object.namespace(), service)).or_default().push(object);
         }
     }
@@ -153,7 +151,7 @@ impl<'a> Index<'a> {
         // The kubelet gives a node's name as its UID, and a static pod's own UID rather than its mirror's.
         let alias = match object["kind"].text() {
             "Node" => Some(object.name()),
-            _ => object["metadata"]["annotations"][pod::MIRROR].as_str(),
+            _ => object["metadata"]["annotations"][MIRROR_OF].as_str(),
         };
         let events =
             [Some(object.uid()), alias].into_iter().flatten().filter_map(|uid| self.warnings.get(uid)).flatten();
@@ -184,7 +182,7 @@ impl<'a> Index<'a> {
             ("batch", "CronJob") => workloads::cron_job(object, children),
             _ => conditions::any(object, self.with_status.contains(object.uid()), children),
         };
-        if object["metadata"]["deletionTimestamp"].is_string() {
+        if object.is_deleting() {
             let finalizers: Vec<_> = object["metadata"]["finalizers"].items().iter().map(Fields::text).collect();
             let held = (!finalizers.is_empty()).then(|| format!("being deleted, held by {}", finalizers.join(", ")));
             node.reasons.insert(0, held.unwrap_or("being deleted".into()));

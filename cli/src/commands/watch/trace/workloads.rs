@@ -3,10 +3,13 @@
 use serde_json::Value;
 
 use super::{
-    conditions::{Children, UNSEEN, cause, describe, nodes},
+    conditions::{Children, UNSEEN, describe, nodes},
     tree::{Health, Node},
 };
-use crate::objects::Fields;
+use crate::objects::{
+    Fields,
+    well_known::{POD_GENERATION, TEMPLATE_GENERATION},
+};
 
 fn wanted(workload: &Value) -> i64 {
     workload["spec"]["replicas"].as_i64().unwrap_or(1)
@@ -99,8 +102,8 @@ pub fn daemon_set(set: &Value, mut children: Children) -> Node {
     let [wanted, updated, available] = ["desiredNumberScheduled", "updatedNumberScheduled", "numberAvailable"]
         .map(|field| set["status"][field].number());
     let rolled = set["spec"]["updateStrategy"]["type"] == "OnDelete" || updated >= wanted;
-    let generation = set["metadata"]["annotations"]["deprecated.daemonset.template.generation"].text();
-    mark_ages(&mut children, "Pod", |pod| pod["metadata"]["labels"]["pod-template-generation"] == generation);
+    let generation = set["metadata"]["annotations"][TEMPLATE_GENERATION].text();
+    mark_ages(&mut children, "Pod", |pod| pod["metadata"]["labels"][POD_GENERATION] == generation);
     children.retain(|(child, _)| child["kind"] != "ControllerRevision");
     let summary = format!("revision {generation}, {available}/{wanted} available, {updated}/{wanted} updated");
     rollout(set, Health::ready_if(rolled && available >= wanted), summary, children)
@@ -117,7 +120,7 @@ pub fn job(job: &Value, children: Children) -> Node {
     let [succeeded, active, failed] = ["succeeded", "active", "failed"].map(|field| job["status"][field].number());
     let wanted = job["spec"]["completions"].as_i64().unwrap_or(1);
     let summary = format!("{state}, {succeeded}/{wanted} succeeded, {active} active, {failed} failed");
-    let reasons = Vec::from_iter(holds("Failed").then(|| cause(job.condition("Failed"))));
+    let reasons = Vec::from_iter(holds("Failed").then(|| job.condition("Failed").said()));
     Node { reasons, children: nodes(children), ..Node::new(job, health, summary) }
 }
 

@@ -19,9 +19,9 @@ use crate::{
     commands::{report::Answer, why::facts::Examination},
     connect::{self, Agents, PARALLEL},
     error::{Error, Kind, Result},
-    objects::Fields,
+    objects::{Fields, well_known::MIRROR_OF},
     output::units::count,
-    target::{Target, pod::MIRROR_OF},
+    target::Target,
 };
 
 const CALL_DEADLINE: Duration = Duration::from_secs(15);

@@ -7,9 +7,8 @@ use serde_json::Value;
 
 use super::Collector;
 use crate::{
-    cluster::refusal,
     error::{Context, Error, Result},
-    objects::{Fields, PAGE_SIZE, Query, Resource},
+    objects::{Fields, PAGE_SIZE, Query, Resource, json_of, well_known::LAST_APPLIED},
 };
 
 const TABLE: &str = "application/json;as=Table;v=v1;g=meta.k8s.io,application/json";
@@ -39,15 +38,11 @@ fn rows(mut page: Value) -> Vec<Row> {
 
 /// Drops what is large and that no rule reads. A sweep holds every pod of the cluster.
 fn slim(object: &mut Value) {
-    let keeps_fields = object["metadata"]["deletionTimestamp"].is_string();
+    let keeps_fields = object.is_deleting();
     if let Some(managers) = object.pointer_mut("/metadata/managedFields").and_then(Value::as_array_mut) {
         managers.iter_mut().filter(|_| !keeps_fields).for_each(|manager| crate::pods::unset(manager, "fieldsV1"));
     }
-    for (path, field) in [
-        ("/metadata/annotations", "kubectl.kubernetes.io/last-applied-configuration"),
-        ("/spec/template", "spec"),
-        ("/status", "images"),
-    ] {
+    for (path, field) in [("/metadata/annotations", LAST_APPLIED), ("/spec/template", "spec"), ("/status", "images")] {
         object.pointer_mut(path).into_iter().for_each(|parent| crate::pods::unset(parent, field));
     }
 }
@@ -65,16 +60,14 @@ impl Collector {
             request.headers_mut().insert(ACCEPT, HeaderValue::from_static(TABLE));
         }
         let answer = self.remote.cluster.fetch(request).await?;
-        if !answer.status().is_success() {
-            return Err(refusal(&answer));
-        }
+        let page = json_of(&answer)?;
         // Ages are judged by the cluster's clock, which this machine's may be far from.
         let facts = &mut self.found.borrow_mut().facts;
         if facts.now == 0 {
             let date = answer.headers().get(DATE).and_then(|date| DateTimeParser::new().parse_timestamp(date).ok());
             facts.now = date.unwrap_or_else(Timestamp::now).as_second();
         }
-        serde_json::from_slice(answer.body()).context("the answer is not JSON")
+        Ok(page)
     }
 
     /// Adds the objects to the facts, and gives each to `each`.

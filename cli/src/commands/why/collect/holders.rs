@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{Collector, api::query};
 use crate::{
-    commands::why::facts::{is_deleting, kind_of},
+    commands::why::facts::kind_of,
     objects::{Catalog, Fields, Query, Resource},
 };
 
@@ -49,7 +49,7 @@ fn search(catalog: &Catalog, object: &Value) -> Vec<Query> {
 
 impl Collector {
     pub(super) async fn holders(&self, targets: &[Value]) {
-        let deleting = || targets.iter().filter(|target| is_deleting(target));
+        let deleting = || targets.iter().filter(|target| target.is_deleting());
         let mut known = Vec::new();
         for object in deleting() {
             self.checked("finalizers");

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     cluster::refusal,
     commands::why::{
-        facts::{Container, Facts, Pod, Seconds, is_deleting},
+        facts::{Container, Facts, Pod, Seconds},
         rules::pod::keeps_ending,
     },
     error::{Error, Kind, Result},
@@ -96,7 +96,7 @@ impl Collector {
             Err(error) => self.missing("the container's log", error),
         };
         // What was stopped from outside has nothing to explain, and the kubelet soon removes its logs.
-        let was_stopped = is_deleting(pod) || pod["status"]["reason"].is_string();
+        let was_stopped = pod.is_deleting() || pod["status"]["reason"].is_string();
         for container in Pod::new(&clock, pod).containers().filter(|_| !was_stopped) {
             if keeps_ending(container) && container.last_run().is_some() {
                 keep(&mut last, container, self.of_last_run(container, channel).await);

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::{
     commands::why::{
-        facts::{Facts, Pod, is_deleting, kind_of},
+        facts::{Facts, Pod, kind_of},
         finding::{Finding, Weight},
         rules::{self, service, workload},
     },
@@ -40,7 +40,7 @@ pub fn pods_of<'a>(facts: &'a Facts, object: &'a Value) -> Vec<&'a Value> {
 fn implicates_node(pod: Pod, findings: &[Finding]) -> bool {
     let is_vague =
         |it: &Finding| it.weight == Weight::Node || matches!(it.cause, "unknown" | "starting" | "stopping" | "sandbox");
-    let is_stopping = is_deleting(pod.object) && findings.first().is_none_or(|it| it.cause != "finalizer");
+    let is_stopping = pod.object.is_deleting() && findings.first().is_none_or(|it| it.cause != "finalizer");
     !pod.node().is_empty() && (is_stopping || findings.first().is_some_and(is_vague))
 }
 

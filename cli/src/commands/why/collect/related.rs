@@ -14,7 +14,7 @@ use serde_json::Value;
 use super::{Collector, api::query};
 use crate::{
     commands::why::{
-        facts::{Facts, Pod, is_deleting, kind_of},
+        facts::{Facts, Pod, kind_of},
         rules::{service, stands_alone},
         subject::{KindName, Named, Subject},
     },
@@ -93,7 +93,7 @@ fn around(object: &Value, is_alone: bool) -> (Option<Query>, Vec<Query>) {
 /// What to read because of the state that the pods are in.
 fn around_pods(facts: &Facts, pods: &[&Value]) -> Vec<Query> {
     let pods: Vec<_> = pods.iter().map(|pod| Pod::new(facts, pod)).collect();
-    let troubled = || pods.iter().filter(|pod| is_deleting(pod.object) || !pod.holds("Ready") && !pod.has_ended());
+    let troubled = || pods.iter().filter(|pod| pod.object.is_deleting() || !pod.holds("Ready") && !pod.has_ended());
     let mut queries = Vec::new();
     let mut nodes: Vec<_> = troubled().map(Pod::node).collect();
     nodes.sort_unstable();
@@ -208,7 +208,7 @@ impl Collector {
         let mut is_sweep = matches!(subject, Subject::Sweep);
         match (&targets[..], subject) {
             _ if is_sweep => {}
-            ([only], _) if kind_of(only) == "Namespace" && !is_deleting(only) => {
+            ([only], _) if kind_of(only) == "Namespace" && !only.is_deleting() => {
                 (targets, is_sweep) = (self.sweep(Some(only.name())).await?, true)
             }
             ([_, _, ..], Subject::Pods(_)) => self.consult_all(telling_events(self.namespace())).await,

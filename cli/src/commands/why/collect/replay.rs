@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use super::Collector;
 use crate::{
     commands::{
-        probe::{self, Manner, ProbeKind},
+        probe::{self, Handler, Manner, ProbeKind},
         why::{
             facts::{Pod, Replay},
             rules::is_suspect,
@@ -30,7 +30,7 @@ fn in_the_kubelets_words(container: &str, kind: ProbeKind, replay: probe::Replay
     let outcome =
         Some(attempt.outcome()).filter(|it| !matches!(it, ProbeOutcome::NotRun | ProbeOutcome::Unspecified))?;
     let (message, body) = match (handler, attempt.redirects.last()) {
-        ("exec", _) if attempt.exit_status.is_some() && !attempt.output.trim().is_empty() => {
+        (Handler::Exec, _) if attempt.exit_status.is_some() && !attempt.output.trim().is_empty() => {
             (attempt.output, String::new())
         }
         (_, Some(url)) if outcome != ProbeOutcome::Success => {

@@ -1,11 +1,14 @@
-//! An Event, in either of the forms that components write.
+//! An Event, as evidence.
 
 use std::fmt;
 
 use serde_json::Value;
 
 use super::{Seconds, span, time};
-use crate::objects::Fields;
+use crate::objects::{
+    Fields,
+    event::{last_seen, occurrences},
+};
 
 #[derive(Clone, Debug)]
 pub struct Event {
@@ -22,8 +25,7 @@ pub struct Event {
 
 impl Event {
     pub fn new(event: &Value, now: Seconds) -> Self {
-        let times = [&event["series"]["lastObservedTime"], &event["lastTimestamp"], &event["eventTime"]];
-        let last = times.into_iter().find_map(time).or(time(&event["metadata"]["creationTimestamp"])).unwrap_or(0);
+        let last = time(last_seen(event)).unwrap_or(0);
         let container = event["involvedObject"]["fieldPath"].text().split(['{', '}']).nth(1);
         Self {
             name: event.name().into(),
@@ -31,7 +33,7 @@ impl Event {
             reason: event["reason"].text().into(),
             message: event["message"].text().trim_start_matches("(combined from similar events): ").trim().into(),
             container: container.unwrap_or_default().into(),
-            count: event["series"]["count"].number().max(event["count"].number()).max(1),
+            count: occurrences(event),
             last,
             age: (now - last).max(0),
         }

@@ -13,7 +13,10 @@ pub use self::{
     pod::{Container, Pod, Role},
 };
 pub use crate::commands::probe::ProbeKind;
-use crate::{objects::Fields, output::units, target::pod::MIRROR_OF};
+use crate::{
+    objects::{Fields, well_known::MIRROR_OF},
+    output::units,
+};
 
 /// A length of time, or a time since 1970.
 pub type Seconds = i64;
@@ -27,10 +30,6 @@ pub fn time(field: &Value) -> Option<Seconds> {
 
 pub fn span(seconds: Seconds) -> String {
     units::age(std::time::Duration::from_secs(seconds.max(0).unsigned_abs()))
-}
-
-pub fn is_deleting(object: &Value) -> bool {
-    object["metadata"]["deletionTimestamp"].is_string()
 }
 
 /// The kind, with its group unless that is built in. So Knative's Service is not taken for a Service.

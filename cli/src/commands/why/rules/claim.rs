@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::{gist, pod::SETTLING, some};
 use crate::{
     commands::why::{
-        facts::{Facts, Pod, is_deleting},
+        facts::{Facts, Pod},
         finding::{Finding, Weight, cause, note},
     },
     objects::Fields,
@@ -29,7 +29,7 @@ pub fn under_pod(pod: Pod) -> Option<Finding> {
             cause("claim-unbound", format!("the pod's PersistentVolumeClaim {name} does not exist"))
                 .fix(format!("create it in namespace {namespace}, or correct the name"))
         }),
-        Some(claim) if is_deleting(claim) => Some(
+        Some(claim) if claim.is_deleting() => Some(
             cause("claim-unbound", format!("the pod's PersistentVolumeClaim {name} is being deleted"))
                 .fix("let it go, then create it again"),
         ),
@@ -39,7 +39,7 @@ pub fn under_pod(pod: Pod) -> Option<Finding> {
 
 /// Whether a pod's own findings already say what is wrong with this claim.
 pub fn is_told_by_a_pod(facts: &Facts, claim: &Value) -> bool {
-    let Some(own) = judge(facts, claim).filter(|_| !is_deleting(claim)) else { return false };
+    let Some(own) = judge(facts, claim).filter(|_| !claim.is_deleting()) else { return false };
     let users = facts.all("Pod", claim.namespace()).filter(|pod| of_pod(pod).any(|name| name == claim.name()));
     users.flat_map(|pod| super::pod::judge(Pod::new(facts, pod))).any(|finding| finding.summary == own.summary)
 }

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::{claim, pod, quote, some};
 use crate::{
     commands::why::{
-        facts::{Facts, Pod, is_deleting, kind_of, span},
+        facts::{Facts, Pod, kind_of, span},
         finding::{Finding, Weight, cause},
     },
     objects::{Fields, Identity},
@@ -51,7 +51,7 @@ fn follow(facts: &Facts, object: &Value, trail: &mut Vec<String>) -> Vec<Finding
         let awaited = awaited(facts, object, finalizer);
         let mut deeper = Vec::new();
         // One that is not being deleted is itself the cause. Of the others, the innermost is.
-        for other in awaited.iter().filter(|other| is_deleting(other)).take(MAX_FOLLOWED) {
+        for other in awaited.iter().filter(|other| other.is_deleting()).take(MAX_FOLLOWED) {
             let inner = match kind_of(other) == "Pod" && finalizers(other).next().is_none() {
                 true => pod::judge(Pod::new(facts, other)).into_iter().take(1).collect(),
                 false => follow(facts, other, trail),
@@ -63,7 +63,7 @@ fn follow(facts: &Facts, object: &Value, trail: &mut Vec<String>) -> Vec<Finding
             }));
         }
         let own = discovery(object, finalizer).or_else(|| {
-            let is_explained = !deeper.is_empty() && awaited.iter().all(|other| is_deleting(other));
+            let is_explained = !deeper.is_empty() && awaited.iter().all(|other| other.is_deleting());
             (!is_explained).then(|| explain(object, finalizer, &awaited))
         });
         findings.extend(own.map(|finding| finding.because(&since)).into_iter().chain(deeper));

@@ -15,7 +15,7 @@ use serde_json::Value;
 
 pub use self::probes::is_suspect;
 use super::{
-    facts::{Facts, Pod, is_deleting, kind_of},
+    facts::{Facts, Pod, kind_of},
     finding::{Finding, Weight, cause, group, note},
 };
 use crate::objects::{Fields, Identity};
@@ -24,7 +24,7 @@ use crate::objects::{Fields, Identity};
 pub fn judge(facts: &Facts, object: &Value) -> Vec<Finding> {
     let mut findings = match &*kind_of(object) {
         "Pod" => pod::judge(Pod::new(facts, object)),
-        _ if is_deleting(object) => finalizers::judge(facts, object),
+        _ if object.is_deleting() => finalizers::judge(facts, object),
         "Deployment" | "ReplicaSet" | "StatefulSet" | "DaemonSet" | "Job" | "CronJob" => workload::judge(facts, object),
         "Service" => service::judge(facts, object),
         "Node" => node::judge(facts, object),
@@ -51,9 +51,9 @@ pub fn stands_alone(facts: &Facts, object: &Value) -> bool {
     match &*kind_of(object) {
         "EndpointSlice" | "StorageClass" => false,
         "Pod" | "ReplicaSet" | "Job" => {
-            is_deleting(object) || facts.controller(object).is_none() && !workload::is_leftover(facts, object)
+            object.is_deleting() || facts.controller(object).is_none() && !workload::is_leftover(facts, object)
         }
-        "Namespace" | "PersistentVolume" => is_deleting(object),
+        "Namespace" | "PersistentVolume" => object.is_deleting(),
         "PersistentVolumeClaim" => !claim::is_told_by_a_pod(facts, object),
         _ => true,
     }
@@ -71,19 +71,15 @@ fn by_conditions(object: &Value) -> Option<Finding> {
         return (kind != "Namespace")
             .then(|| note(format!("only the deletion and the conditions of a {kind} are checked")));
     };
-    let finding = cause("condition", format!("the controller of {kind} {} reports {}", object.name(), said(condition)));
+    let finding =
+        cause("condition", format!("the controller of {kind} {} reports {}", object.name(), condition.said()));
     Some(finding.because(quote(condition)).fix("see that controller's log").weight(Weight::Likely))
-}
-
-/// `Reason: message`, or whichever of the two there is.
-pub fn said(state: &Value) -> String {
-    let parts = [state["reason"].text(), state["message"].text().trim()];
-    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ")
 }
 
 /// A condition, as evidence.
 fn quote(condition: &Value) -> String {
-    let text = format!("condition {} is {}: {}", condition["type"].text(), condition["status"].text(), said(condition));
+    let text =
+        format!("condition {} is {}: {}", condition["type"].text(), condition["status"].text(), condition.said());
     if condition.is_null() { String::new() } else { text.trim_end_matches(": ").into() }
 }
 

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::{mentions, node_limits, quote, some};
 use crate::{
     commands::why::{
-        facts::{Facts, HOUR, MINUTE, Pod, is_deleting, span},
+        facts::{Facts, HOUR, MINUTE, Pod, span},
         finding::{Finding, Weight, cause, note, rank},
     },
     objects::{Fields, Identity},
@@ -77,7 +77,7 @@ pub fn judge(facts: &Facts, object: &Value) -> Vec<Finding> {
 
 /// The fault of a pod's node, if that is what holds the pod up.
 pub fn under_pod(pod: Pod) -> Option<Finding> {
-    (!pod.node().is_empty() && (!pod.has_ended() || is_deleting(pod.object))).then_some(())?;
+    (!pod.node().is_empty() && (!pod.has_ended() || pod.object.is_deleting())).then_some(())?;
     let node = Node::named(pod.facts, pod.node());
     let needs_network = pod.awaits_sandbox() && pod.spec["hostNetwork"] != true;
     let by_node = DAEMONS.iter().find_map(|rule| rule(node)).or_else(|| network(node).filter(|_| needs_network));

@@ -12,10 +12,10 @@ use super::{
 };
 use crate::{
     commands::why::{
-        facts::{Facts, MINUTE, Pod, is_deleting},
+        facts::{Facts, MINUTE, Pod},
         finding::{Finding, Weight, cause, group, note},
     },
-    objects::{Fields, Identity},
+    objects::{Fields, Identity, well_known::SERVICE_NAME},
     output::units::count,
 };
 
@@ -41,7 +41,7 @@ pub fn is_declared(service: &Value, pod: Pod) -> bool {
 pub fn judge(facts: &Facts, service: &Value) -> Vec<Finding> {
     let pods = pods(facts, service);
     let ready: Vec<_> =
-        pods.iter().map(|it| Pod::new(facts, it)).filter(|it| it.holds("Ready") && !is_deleting(it.object)).collect();
+        pods.iter().map(|it| Pod::new(facts, it)).filter(|it| it.holds("Ready") && !it.object.is_deleting()).collect();
     let mut findings = judge_all(facts, pods.iter().copied());
     match selector(service) {
         None => findings.extend(no_endpoints(facts, service)),
@@ -69,7 +69,7 @@ pub fn judge(facts: &Facts, service: &Value) -> Vec<Finding> {
 }
 
 fn endpoints<'a>(facts: &'a Facts, service: &'a Value) -> Option<impl Iterator<Item = &'a Value>> {
-    let is_own = |it: &&Value| it["metadata"]["labels"]["kubernetes.io/service-name"] == service.name();
+    let is_own = |it: &&Value| it["metadata"]["labels"][SERVICE_NAME] == service.name();
     let slices = facts.all("EndpointSlice", service.namespace()).filter(is_own);
     facts.listed.contains("EndpointSlice").then(|| slices.flat_map(|slice| slice["endpoints"].items()))
 }

@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 
-use super::{between, gist, judge_all, pod::SETTLING, quote, said};
+use super::{between, gist, judge_all, pod::SETTLING, quote};
 use crate::{
     commands::why::{
-        facts::{Facts, HOUR, MINUTE, Pod, is_deleting, kind_of, time},
+        facts::{Facts, HOUR, MINUTE, Pod, kind_of, time},
         finding::{Finding, Weight, cause, note, rank},
     },
     objects::{Fields, Identity},
@@ -36,7 +36,7 @@ pub fn pods<'a>(facts: &'a Facts, object: &'a Value) -> Vec<&'a Value> {
 
 /// Whether a failed pod is only history: its controller has made up for it.
 pub fn is_leftover(facts: &Facts, pod: &Value) -> bool {
-    let Some(owner) = facts.controller(pod).filter(|_| pod["status"]["phase"] == "Failed" && !is_deleting(pod)) else {
+    let Some(owner) = facts.controller(pod).filter(|_| pod["status"]["phase"] == "Failed" && !pod.is_deleting()) else {
         return false;
     };
     let ends = pod["status"]["conditions"].items().iter().map(|condition| facts.age(&condition["lastTransitionTime"]));
@@ -172,7 +172,7 @@ fn held_by_old_pod(workload: Workload) -> Option<Finding> {
     let is_outdated = |pod: &Value| pod["metadata"]["labels"]["controller-revision-hash"] != status["updateRevision"];
     let pod = pods(facts, object)
         .into_iter()
-        .find(|pod| is_outdated(pod) && !is_deleting(pod) && !Pod::new(facts, pod).holds("Ready"))?;
+        .find(|pod| is_outdated(pod) && !pod.is_deleting() && !Pod::new(facts, pod).holds("Ready"))?;
     let summary = format!(
         "the rollout of {} waits for pod {}, which is not ready and has an older template",
         workload.name(),
@@ -200,7 +200,7 @@ fn job_failed(workload: Workload) -> Option<Finding> {
         )
         .because(quote(failure))
         .fix("raise activeDeadlineSeconds, or find out why the work takes longer"),
-        _ => cause("job-failed", format!("Job {} has failed: {}", job.name(), said(failure)))
+        _ => cause("job-failed", format!("Job {} has failed: {}", job.name(), failure.said()))
             .fix("run it again with restartPolicy Never, which keeps the failed pods and their logs")
             .weight(Weight::Symptom),
     })

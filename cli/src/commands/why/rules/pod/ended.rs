@@ -2,9 +2,9 @@
 
 use crate::{
     commands::why::{
-        facts::{Pod, is_deleting, span},
+        facts::{Pod, span},
         finding::{Finding, cause},
-        rules::{between, mentions, pairs, quote, said},
+        rules::{between, mentions, pairs, quote},
     },
     objects::Fields,
 };
@@ -13,7 +13,7 @@ const RULES: [fn(Pod) -> Option<Finding>; 4] = [rejected, evicted, deadline, dis
 
 pub fn from_outside(pod: Pod) -> Option<Finding> {
     let finding = RULES.iter().find_map(|rule| rule(pod))?;
-    Some(finding.and(pod.status["reason"].is_string().then(|| format!("the pod's status says {}", said(pod.status)))))
+    Some(finding.and(pod.status["reason"].is_string().then(|| format!("the pod's status says {}", pod.status.said()))))
 }
 
 fn rejected(pod: Pod) -> Option<Finding> {
@@ -57,7 +57,7 @@ fn deadline(pod: Pod) -> Option<Finding> {
 
 fn disrupted(pod: Pod) -> Option<Finding> {
     // The condition may be set, and the deletion then never come.
-    let going = pod.has_ended() || is_deleting(pod.object);
+    let going = pod.has_ended() || pod.object.is_deleting();
     let condition = Some(pod.object.condition("DisruptionTarget")).filter(|it| it["status"] == "True" && going);
     let node = pod.node();
     let finding = match (condition.map_or("", |it| it["reason"].text()), pod.status["reason"].text()) {

@@ -16,7 +16,7 @@ pub use self::{
 use super::{log_line, node, probes, quote};
 use crate::{
     commands::why::{
-        facts::{Container, MINUTE, Pod, Role, Seconds, is_deleting, span},
+        facts::{Container, MINUTE, Pod, Role, Seconds, span},
         finding::{Finding, Weight, cause, note, rank},
     },
     objects::Fields,
@@ -34,7 +34,7 @@ pub fn judge(pod: Pod) -> Vec<Finding> {
     if let Some(other) = stand_in.and_then(|name| pod.facts.get("Pod", pod.object.namespace(), name)) {
         return judge(Pod::new(pod.facts, other));
     }
-    if is_deleting(pod.object) {
+    if pod.object.is_deleting() {
         return rank(stopping::judge(pod));
     }
     if let Some(finding) = STAGES.iter().find_map(|stage| stage(pod)) {
@@ -152,7 +152,7 @@ fn unexplained(pod: Pod) -> Finding {
         ))
         .weight(Weight::Symptom),
         _ => cause("unknown", "the pod is not ready, and the cause is unknown")
-            .because(super::said(pod.status))
+            .because(pod.status.said())
             .and(warnings.take(3))
             .fix(format!("see the kubelet's log: nodescope logs node/{} --unit kubelet", pod.node()))
             .weight(Weight::Symptom),

@@ -4,7 +4,7 @@ use crate::{
     commands::why::{
         facts::{Container, Pod, span},
         finding::{Finding, Weight, cause},
-        rules::{between, gist, mentions, said, some},
+        rules::{between, gist, mentions, some},
     },
     objects::Fields,
 };
@@ -14,7 +14,7 @@ const RULES: [fn(Container, &str) -> Option<Finding>; 4] = [image, missing_refer
 pub fn judge(container: Container) -> Option<Finding> {
     let waiting = container.status["state"].get("waiting")?;
     let finding = RULES.iter().find_map(|rule| rule(container, waiting["message"].text()))?;
-    Some(finding.because(format!("{container} is waiting: {}", said(waiting))))
+    Some(finding.because(format!("{container} is waiting: {}", waiting.said())))
 }
 
 /// A pull that is still going on.

@@ -1,17 +1,17 @@
-//! What the inspection commands share: collecting an agent's batches, and the cells and sections of their tables.
+//! Collects the batches that agents answer with, for the inspection commands.
 
-use std::{collections::HashSet, fmt::Display};
+mod layout;
 
-use anstyle::Style;
-use nodescope_proto::{batch::Batch, channel::Channel, v1::Owner};
+use nodescope_proto::{batch::Batch, channel::Channel};
 use serde::Serialize;
 use tonic::{Response, Status, Streaming};
 
+pub use self::layout::*;
 use crate::{
     args::{FAILED, Globals},
     connect::Agents,
     error::Result,
-    output::{self, BAD, Cell, Format, List, Table, WARNING},
+    output::{self, Format, List},
     target::{Need, Selection, Target},
 };
 
@@ -78,79 +78,6 @@ pub fn print_each<T: Serialize>(
     }
     list.errors.iter().for_each(|failure| output::error(&failure.error));
     Ok(if list.errors.is_empty() { 0 } else { FAILED })
-}
-
-pub fn heading(text: impl Display) -> String {
-    let bold = Style::new().bold();
-    format!("{bold}{}{bold:#}\n", output::text::escape(&text.to_string()))
-}
-
-/// The heading of one node's or one pod's report.
-pub fn subject(node: &str, pod: &Option<Owner>) -> String {
-    heading(pod_name(pod).map_or(format!("node {node}"), |pod| format!("pod {pod} on node {node}")))
-}
-
-/// A table under a title, or the title and "none".
-pub fn section<R: Into<Vec<Cell>>>(title: &str, table: Table, rows: impl IntoIterator<Item = R>) -> String {
-    let mut rows = rows.into_iter().peekable();
-    match rows.peek() {
-        None => format!("\n{}", heading(format_args!("{title}: none"))),
-        Some(_) => format!("\n{}{}", heading(title), table.rows(rows)),
-    }
-}
-
-/// Lines of a name and a value.
-pub fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, String)>) -> String {
-    facts
-        .into_iter()
-        .map(|(name, value)| {
-            format!("{name:14}{}\n", output::text::escape(if value.is_empty() { "-" } else { &value }))
-        })
-        .collect()
-}
-
-pub fn several_nodes<T>(items: &[OnNode<T>]) -> bool {
-    items.iter().map(|item| &item.node).collect::<HashSet<_>>().len() > 1
-}
-
-/// `shop/cart`, or the UID of a pod whose name the node no longer knows.
-pub fn name_of(owner: &Owner) -> String {
-    if owner.pod.is_empty() { owner.pod_uid.clone() } else { format!("{}/{}", owner.namespace, owner.pod) }
-}
-
-pub fn pod_name(owner: &Option<Owner>) -> Option<String> {
-    owner.as_ref().map(name_of)
-}
-
-pub fn container(owner: &Option<Owner>) -> Cell {
-    Cell::maybe(owner.as_ref().map(|owner| &owner.container))
-}
-
-pub fn percent(used: f64, limit: f64) -> Option<f64> {
-    (limit > 0.0).then(|| 100.0 * used / limit)
-}
-
-/// A share of a limit, which stands out as it nears that limit.
-pub fn fullness(percent: Option<f64>) -> Cell {
-    let style = match percent {
-        Some(90.0..) => BAD,
-        Some(75.0..) => WARNING,
-        _ => Style::new(),
-    };
-    Cell::styled(percent.map(|percent| format!("{percent:.0}%")).unwrap_or_default(), style)
-}
-
-/// A count that should be zero.
-pub fn trouble(count: impl Into<Option<u64>>) -> Cell {
-    match count.into() {
-        Some(count @ 1..) => Cell::styled(count, WARNING),
-        count => Cell::maybe(count),
-    }
-}
-
-/// An enum's value, spelled as in JSON.
-pub fn word(value: impl Serialize) -> String {
-    serde_json::to_value(value).ok().and_then(|value| value.as_str().map(Into::into)).unwrap_or_default()
 }
 
 /// A time as the API takes it. The agent refuses what is too long.

@@ -1,0 +1,83 @@
+//! The headings, sections and cells that the inspection commands share.
+
+use std::{collections::HashSet, fmt::Display};
+
+use anstyle::Style;
+use nodescope_proto::v1::Owner;
+use serde::Serialize;
+
+use super::OnNode;
+use crate::output::{self, BAD, Cell, Table, WARNING};
+
+pub fn heading(text: impl Display) -> String {
+    let bold = Style::new().bold();
+    format!("{bold}{}{bold:#}\n", output::text::escape(&text.to_string()))
+}
+
+/// The heading of one node's or one pod's report.
+pub fn subject(node: &str, pod: &Option<Owner>) -> String {
+    heading(pod_name(pod).map_or(format!("node {node}"), |pod| format!("pod {pod} on node {node}")))
+}
+
+/// A table under a title, or the title and "none".
+pub fn section<R: Into<Vec<Cell>>>(title: &str, table: Table, rows: impl IntoIterator<Item = R>) -> String {
+    let mut rows = rows.into_iter().peekable();
+    match rows.peek() {
+        None => format!("\n{}", heading(format_args!("{title}: none"))),
+        Some(_) => format!("\n{}{}", heading(title), table.rows(rows)),
+    }
+}
+
+/// Lines of a name and a value.
+pub fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, String)>) -> String {
+    facts
+        .into_iter()
+        .map(|(name, value)| {
+            format!("{name:14}{}\n", output::text::escape(if value.is_empty() { "-" } else { &value }))
+        })
+        .collect()
+}
+
+pub fn several_nodes<T>(items: &[OnNode<T>]) -> bool {
+    items.iter().map(|item| &item.node).collect::<HashSet<_>>().len() > 1
+}
+
+/// `shop/cart`, or the UID of a pod whose name the node no longer knows.
+pub fn name_of(owner: &Owner) -> String {
+    if owner.pod.is_empty() { owner.pod_uid.clone() } else { format!("{}/{}", owner.namespace, owner.pod) }
+}
+
+pub fn pod_name(owner: &Option<Owner>) -> Option<String> {
+    owner.as_ref().map(name_of)
+}
+
+pub fn container(owner: &Option<Owner>) -> Cell {
+    Cell::maybe(owner.as_ref().map(|owner| &owner.container))
+}
+
+pub fn percent(used: f64, limit: f64) -> Option<f64> {
+    (limit > 0.0).then(|| 100.0 * used / limit)
+}
+
+/// A share of a limit, which stands out as it nears that limit.
+pub fn fullness(percent: Option<f64>) -> Cell {
+    let style = match percent {
+        Some(90.0..) => BAD,
+        Some(75.0..) => WARNING,
+        _ => Style::new(),
+    };
+    Cell::styled(percent.map(|percent| format!("{percent:.0}%")).unwrap_or_default(), style)
+}
+
+/// A count that should be zero.
+pub fn trouble(count: impl Into<Option<u64>>) -> Cell {
+    match count.into() {
+        Some(count @ 1..) => Cell::styled(count, WARNING),
+        count => Cell::maybe(count),
+    }
+}
+
+/// An enum's value, spelled as in JSON.
+pub fn word(value: impl Serialize) -> String {
+    serde_json::to_value(value).ok().and_then(|value| value.as_str().map(Into::into)).unwrap_or_default()
+}
