@@ -1,11 +1,12 @@
 //! The command line: the flags that every command has, and the list of commands.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{path::PathBuf, str::FromStr, sync::Arc, time::Duration};
 
 use clap::{Args, CommandFactory, FromArgMatches, Parser};
+use jiff::Timestamp;
 
 use crate::{
-    commands::Command,
+    commands::{Command, examples},
     connect::{Fallback, Remote, Route},
 };
 
@@ -16,9 +17,16 @@ pub const FAILED: u8 = 2;
 /// The status of a command that looked for a fault and found one.
 pub const FOUND_FAULT: u8 = 1;
 
+const FIRST_STEPS: &str = "\
+In an incident, start with `nodescope why`. `nodescope COMMAND -h` has each command's flags and examples. \
+The exit status is 1 when a command finds a fault, and 2 on an error. shell and debug exit as their command does.";
+
+/// The flags of every command that `-h` shows. `--help` has the rest.
+const EVERYDAY_FLAGS: [&str; 3] = ["context", "namespace", "all_namespaces"];
+
 /// Debug any Kubernetes node or pod: no SSH, no tools in the image, nothing left behind.
 #[derive(Parser)]
-#[command(name = "nodescope", version, max_term_width = 110)]
+#[command(name = "nodescope", version, max_term_width = 110, after_help = FIRST_STEPS)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -27,11 +35,20 @@ pub struct Cli {
 }
 
 impl Cli {
+    /// The commands as help shows them.
+    fn documented() -> clap::Command {
+        let shorten = |flag: clap::Arg| {
+            let is_everyday = EVERYDAY_FLAGS.contains(&flag.get_id().as_str());
+            flag.hide_short_help(!is_everyday)
+        };
+        Self::command().mut_args(shorten).mut_subcommands(examples::append)
+    }
+
     /// As a kubectl plugin, its help names it as the user does.
     pub fn from_command_line() -> Result<Self, clap::Error> {
         let program = std::env::args_os().next().map(PathBuf::from).unwrap_or_default();
         let is_plugin = program.file_stem().is_some_and(|name| name == "kubectl-nodescope");
-        let command = Self::command().bin_name(if is_plugin { "kubectl nodescope" } else { "nodescope" });
+        let command = Self::documented().bin_name(if is_plugin { "kubectl nodescope" } else { "nodescope" });
         Self::from_arg_matches(&command.try_get_matches()?)
     }
 }
@@ -90,6 +107,22 @@ pub fn duration(text: &str) -> Result<Duration, String> {
         .ok_or("give a time such as 500ms, 30s or 5m".into())
 }
 
+/// A time ago, or a date or time. One with no offset is in UTC, as every time that is printed.
+pub fn moment(text: &str) -> Result<Timestamp, String> {
+    let ago = || Timestamp::now().checked_sub(duration(text).ok()?).ok();
+    let in_utc = || jiff::tz::Offset::UTC.to_timestamp(text.trim_end_matches(" UTC").parse().ok()?).ok();
+    text.parse()
+        .ok()
+        .or_else(ago)
+        .or_else(in_utc)
+        .ok_or("give a time ago such as 2h, or a time such as 2025-06-01T12:00:00Z".into())
+}
+
+pub fn positive<N: FromStr>(text: &str) -> Result<N, &'static str> {
+    let is_positive = text.parse::<u64>().is_ok_and(|number| number > 0);
+    text.parse().ok().filter(|_| is_positive).ok_or("give a whole number, 1 or more")
+}
+
 /// The status for a failure of the command on this command line, even if the rest of it does not parse.
 pub fn failure_status() -> u8 {
     let cli = Cli::command();
@@ -120,7 +153,30 @@ mod tests {
 
     #[test]
     fn the_definitions_are_consistent() {
-        Cli::command().debug_assert();
+        Cli::documented().debug_assert();
+    }
+
+    #[test]
+    fn times_are_absolute_or_ago_and_default_to_utc() {
+        for text in ["2025-06-01T00:00:00Z", "2025-06-01T02:00:00+02:00", "2025-06-01", "2025-06-01 00:00:00 UTC"] {
+            assert_eq!(moment(text).unwrap().to_string(), "2025-06-01T00:00:00Z", "{text}");
+        }
+        assert!(moment("2h").unwrap() < moment("1h").unwrap());
+        assert!(moment("yesterday").is_err());
+    }
+
+    #[test]
+    fn fuzz_moments() {
+        fuzz(["2h", "2025-06-01T12:00:00.5+02:00", "2025-06-01 12:00 UTC", "9999-12-30"]).text(|text| {
+            assert!(moment(text).ok().is_none_or(|time| moment(&time.to_string()) == Ok(time)));
+        });
+    }
+
+    #[test]
+    fn short_help_has_examples_and_leaves_rare_flags_to_the_long() {
+        let help = |flag| Cli::documented().try_get_matches_from(["nodescope", "ps", flag]).unwrap_err().to_string();
+        let shown = |flag| ["nodescope ps node/", "--namespace", "--as-group"].map(|text| help(flag).contains(text));
+        assert_eq!((shown("-h"), shown("--help")), ([true, true, false], [true; 3]));
     }
 
     #[test]

@@ -24,7 +24,6 @@ pub enum Kind {
 #[derive(Clone, Debug, Serialize)]
 pub struct Error {
     pub message: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub hint: Option<String>,
     #[serde(skip)]
     pub kind: Kind,

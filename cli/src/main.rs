@@ -5,6 +5,8 @@ mod cluster;
 mod commands;
 mod connect;
 mod error;
+#[cfg(test)]
+mod manual;
 mod objects;
 mod output;
 mod pods;

@@ -36,6 +36,30 @@ fn targets_that_do_not_exist_or_do_not_run() {
 }
 
 #[test]
+fn a_name_that_belongs_to_something_else_is_pointed_to() {
+    let lab = Lab::shared();
+    let name = format!("misnamed-{}", lab.namespace);
+    lab.kubectl(&format!("create deployment {name} --image {BUSYBOX} --replicas 0")).ok();
+    for (arguments, hint) in [
+        ("node1".into(), "did you mean node/node1?".into()),
+        (name.clone(), format!("did you mean deploy/{name}?")),
+        (format!("deploy/{name} -n default"), format!("add -n {}", lab.namespace)),
+    ] {
+        each_command(&lab, &arguments, &hint);
+        lab.nodescope(&format!("why {arguments}")).fails(2, &hint);
+    }
+}
+
+#[test]
+fn what_is_empty_is_a_notice_in_text_and_null_in_json() {
+    let lab = Lab::shared();
+    assert_eq!(lab.nodescope("sockets node/node1 --udp --port 1").fails(0, "no socket matches").text(), "");
+    let list = lab.nodescope("sockets node/node1 nobody --udp --port 1 -o json").fails(2, "no pod nobody").text();
+    let list: serde_json::Value = serde_json::from_str(&list).unwrap();
+    assert_eq!((&list["items"], list["errors"][0].get("node")), (&json!([]), Some(&json!(null))));
+}
+
+#[test]
 fn a_windows_node_is_refused_at_once() {
     let lab = Lab::exclusive();
     let _remove = nodescope_tests::Undo::by(lab.kubectl("delete node windows"));

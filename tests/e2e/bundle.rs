@@ -29,9 +29,12 @@ fn a_bundle_keeps_what_it_can_get_notes_the_rest_and_holds_no_secret() {
     let index = lab.script("tar xzOf part.tgz --wildcards '*/index.json'").json();
     let part = |file: &str| index["parts"].as_array().unwrap().iter().find(|part| part["file"] == file).unwrap();
     assert_eq!((&index["formatVersion"], &part("processes.txt")["complete"]), (&json!(1), &json!(true)));
-    assert!(part("kernel.log")["notices"].as_str().unwrap().contains("you lack \"exec\""));
+    assert!(part("kernel.log")["notices"][0].as_str().unwrap().contains("you lack \"exec\""));
 
     lab.nodescope(&format!("bundle node/node1 -w {file}")).fails(2, "name another file");
-    lab.nodescope("bundle node/absent -w none.tgz").fails(2, "nothing could be collected");
+    let piped = lab.script("nodescope bundle node1 --since 2025-06-01 -u absent -w - | tar tz");
+    assert!(piped.fails(0, "unit-absent.log is ").text().contains("/processes.txt") && !lab.file("-").exists());
+    let absent = lab.nodescope("bundle node/absent -w none.tgz").fails(2, "nothing could be collected");
+    assert!(absent.stderr.contains("kubectl get nodes"), "{}", absent.stderr);
     assert!(!lab.file("none.tgz").exists());
 }

@@ -148,6 +148,11 @@ fn each_shell_completes_live_names() {
         ("nodescope ps node/node2", "node/node2"),
         ("nodescope capture w", "web"),
         ("nodescope -n kube-sy", "kube-system"),
+        ("nodescope logs web -c a", "app"),
+        ("nodescope reach web pod/w", "pod/web"),
+        ("nodescope cp pod/w", "pod/web"),
+        ("nodescope sessions --node node2", "node2"),
+        ("nodescope --context la", "lab"),
     ] {
         wait_until(line, || fish(line) == expected);
     }

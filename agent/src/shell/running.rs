@@ -205,7 +205,8 @@ impl Output {
         match (report, self.phase) {
             (Some(Report::Started), Phase::Running) => self.queued.push_back(Event::Started),
             (Some(Report::FromToolbox(name)), _) => {
-                self.queued.push_back(Event::Notice(format!("the target has no {name:?}, so the toolbox's runs")));
+                self.queued
+                    .push_back(Event::Notice(format!("the target has no {name:?}, so it comes from the toolbox")));
             }
             (Some(Report::Exited { status, alone: true }), Phase::Running) => self.finish(status),
             (Some(Report::Exited { status, .. }), Phase::Running) if self.ends_at_once => self.end_the_rest(status),

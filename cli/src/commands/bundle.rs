@@ -2,8 +2,8 @@
 
 use std::{
     fs::File,
-    io::{self, Write},
-    path::PathBuf,
+    io::{self, IsTerminal, Write},
+    path::{Path, PathBuf},
     time::Duration,
 };
 
@@ -45,20 +45,20 @@ const PARTS: [(&str, &str); 13] = [
 
 #[derive(Args)]
 pub struct Bundle {
-    /// node/NAME
-    #[arg(value_name = "TARGET", value_parser = crate::target::node_name, required_unless_present = "local")]
+    /// The node, as node/NAME
+    #[arg(value_name = "NODE", value_parser = crate::target::node_name, required_unless_present = "local")]
     target: Option<String>,
     /// This machine, through a private agent, with no cluster
     #[arg(long, conflicts_with = "target")]
     local: bool,
-    /// The archive, which must not exist yet [default: nodescope-NODE-TIME.tar.gz]
+    /// The archive, which must not exist yet, or `-` for standard output [default: nodescope-NODE-TIME.tar.gz]
     #[arg(short, long, value_name = "FILE")]
     write: Option<PathBuf>,
-    /// How far back the logs go; each has at most 10,000 lines
-    #[arg(long, value_name = "TIME", default_value = "1h", value_parser = args::duration)]
-    since: Duration,
+    /// Where the logs start: 2h for two hours ago, or 2025-06-01T12:00:00Z. Each has at most 10,000 lines
+    #[arg(long, value_name = "TIME", default_value = "1h", value_parser = args::moment)]
+    since: Timestamp,
     /// Also take this systemd unit's journal; may be repeated
-    #[arg(long, value_name = "NAME", value_parser = unit)]
+    #[arg(short, long, value_name = "NAME", value_parser = unit)]
     unit: Vec<String>,
     /// How long one part may take
     #[arg(long, value_name = "TIME", default_value = "1m", value_parser = args::duration)]
@@ -79,9 +79,27 @@ struct Part {
     command: String,
     complete: bool,
     /// What the command printed beside its results: why it failed, or what it left out.
-    notices: String,
+    notices: Vec<String>,
     #[serde(skip)]
     content: String,
+}
+
+impl Part {
+    /// The first error that the command printed, with the indented lines of its hint.
+    fn error(&self) -> Error {
+        let mut lines = self.notices.iter();
+        let message = lines.find_map(|line| line.strip_prefix("error: ")).unwrap_or("see index.json");
+        let hint: Vec<_> = lines.map_while(|line| line.strip_prefix("  ")).collect();
+        Error { hint: (!hint.is_empty()).then(|| hint.join("\n")), ..Error::new(message) }
+    }
+
+    fn warn_of_gap(&self) {
+        if !self.complete {
+            output::warning(format_args!("{} is left out or cut short: {}", self.file, self.error()));
+        } else if let Some(reason) = self.notices.first().filter(|_| self.content.is_empty()) {
+            output::warning(format_args!("{} is empty: {reason}", self.file));
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -95,7 +113,7 @@ struct Index {
 }
 
 impl Index {
-    fn write(&self, folder: &str, file: File) -> Result<()> {
+    fn write(&self, folder: &str, file: impl Write) -> io::Result<()> {
         let mut archive = tar::Builder::new(GzEncoder::new(file, Compression::default()));
         let index = serde_json::to_string_pretty(self)? + "\n";
         let parts = self.parts.iter().filter(|part| part.complete || !part.content.is_empty());
@@ -108,14 +126,14 @@ impl Index {
             header.set_mtime(self.time.as_second().unsigned_abs());
             archive.append_data(&mut header, format!("{folder}/{name}"), content.as_bytes())?;
         }
-        Ok(archive.into_inner()?.finish()?.flush()?)
+        archive.into_inner()?.finish()?.flush()
     }
 }
 
 impl Bundle {
     async fn part(&self, file: String, command: &str, globals: &Globals) -> Part {
         let target = self.target.as_ref().map_or("--local".into(), |node| format!("node/{node}"));
-        let recent = format!("--since {}s --tail 10000", self.since.as_secs());
+        let recent = format!("--since {:.0} --tail 10000", self.since);
         let (command, transcript) =
             (format!("nodescope {} {target}", command.replace("RECENT", &recent)), Transcript::default());
         let run = async {
@@ -128,7 +146,8 @@ impl Bundle {
             status.await.inspect_err(output::error).is_ok_and(|status| status < FAILED)
         };
         let complete = transcript.record(run).await;
-        Part { file, command, complete, notices: transcript.notices.text(), content: transcript.results.text() }
+        let notices = transcript.notices.text().lines().map(Into::into).collect();
+        Part { file, command, complete, notices, content: transcript.results.text() }
     }
 
     /// After a signal, the parts that are done.
@@ -143,33 +162,37 @@ impl Bundle {
         Ok(parts)
     }
 
+    async fn index(&self, globals: &Globals, time: Timestamp) -> Result<Index> {
+        let remote = if self.local { None } else { Some(Remote::new(globals).await?) };
+        let parts = self.collect(&Globals { remote, ..globals.clone() }).await?;
+        if !parts.iter().any(|part| part.complete) {
+            let cause = parts.first().map_or(Error::new("it was stopped"), Part::error);
+            return Err(cause).context("nothing could be collected");
+        }
+        parts.iter().for_each(Part::warn_of_gap);
+        let complete = parts.iter().filter(|part| part.complete).count();
+        output::notice(format_args!("collected {complete} of {}", count(PARTS.len() + self.unit.len(), "part")));
+        Ok(Index { format_version: FORMAT_VERSION, client: VERSION, node: self.target.clone(), time, parts })
+    }
+
     pub async fn run(self, globals: &Globals) -> Result<u8> {
         let time = Timestamp::now();
         let name =
             format!("nodescope-{}-{}", self.target.as_deref().unwrap_or("local"), time.strftime("%Y%m%dT%H%M%SZ"));
         let path = self.write.clone().unwrap_or_else(|| format!("{name}.tar.gz").into());
-        let remote = if self.local { None } else { Some(Remote::new(globals).await?) };
-        let file = output::open_private(File::options().write(true).create_new(true), &path).map_err(|error| {
-            let exists = error.kind() == io::ErrorKind::AlreadyExists;
-            Error { hint: exists.then(|| "name another file with -w".into()), ..error.into() }
-        });
-        let file = file.context(format_args!("cannot write {}", path.display()))?;
-        let written = async {
-            let parts = self.collect(&Globals { remote, ..globals.clone() }).await?;
-            if !parts.iter().any(|part| part.complete) {
-                let cause = parts.first().map_or("it was stopped", |part| first_error(&part.notices));
-                return Err(Error::new(format!("nothing could be collected: {cause}")).hint("see: nodescope doctor"));
+        if path.as_os_str() == "-" {
+            if io::stdout().is_terminal() || self.output == Format::Json {
+                let error = Error::new("an archive cannot go to a terminal, or share standard output with -o json");
+                return Err(error.hint("pipe it to a program, or name a file with -w"));
             }
-            let index =
-                Index { format_version: FORMAT_VERSION, client: VERSION, node: self.target.clone(), time, parts };
-            index.write(&name, file).context(format_args!("cannot write {}", path.display())).map(|()| index)
-        };
-        let index = written.await.inspect_err(|_| drop(std::fs::remove_file(&path)))?;
-        for part in index.parts.iter().filter(|part| !part.complete) {
-            output::warning(format_args!("{} is left out or cut short: {}", part.file, first_error(&part.notices)));
+            let index = self.index(globals, time).await?;
+            return index.write(&name, io::stdout().lock()).map(|()| 0).map_err(output::write_failed);
         }
-        let complete = index.parts.iter().filter(|part| part.complete).count();
-        output::notice(format_args!("collected {complete} of {}", count(PARTS.len() + self.unit.len(), "part")));
+        let file = create(&path)?;
+        let written = self.index(globals, time).await.and_then(|index| {
+            index.write(&name, file).context(format_args!("cannot write {}", path.display())).map(|()| index)
+        });
+        let index = written.inspect_err(|_| drop(std::fs::remove_file(&path)))?;
         match self.output {
             Format::Json => {
                 output::print_json(&serde_json::json!({"file": path.to_string_lossy(), "parts": index.parts}))
@@ -180,6 +203,12 @@ impl Bundle {
     }
 }
 
-fn first_error(notices: &str) -> &str {
-    notices.lines().find_map(|line| line.strip_prefix("error: ")).unwrap_or("see index.json")
+fn create(path: &Path) -> Result<File> {
+    output::open_private(File::options().write(true).create_new(true), path).map_err(|error| {
+        let message = match error.kind() {
+            io::ErrorKind::AlreadyExists => format!("{} already exists", path.display()),
+            _ => format!("cannot create {}: {error}", path.display()),
+        };
+        Error::new(message).hint("name another file with -w")
+    })
 }

@@ -77,7 +77,7 @@ async fn marked_pods(cluster: &Cluster) -> Result<Vec<Value>> {
 }
 
 fn table(items: &[Item]) -> Table {
-    Table::new(&["NAMESPACE", "POD", "PURPOSE", "PHASE", "AGE", "CREATED BY", "ACTION"]).rows(items.iter().map(
+    Table::new(&["NAMESPACE", "POD", "PURPOSE", "PHASE", "AGE", "CREATED-BY", "ACTION"]).rows(items.iter().map(
         |item| {
             let age = item.created_at.map(|at| units::age(Timestamp::now().duration_since(at).unsigned_abs()));
             let action = match item.action {
@@ -137,17 +137,10 @@ impl Cleanup {
                 Err(failure) => list.errors.push(failure),
             }
         }
-        if self.output == Format::Text && list.items.is_empty() && list.errors.is_empty() {
-            output::notice(if cluster.all_namespaces {
-                "nothing to remove"
-            } else {
-                "nothing to remove here; -A looks in every namespace"
-            });
-            return Ok(0);
-        }
         if !self.finished && list.items.iter().any(|item| item.action == Action::Kept) {
             output::notice("other users' running pods are kept; --all-users removes them too");
         }
-        list.print(self.output, table)
+        let wider = if cluster.all_namespaces { "" } else { " here; -A looks in every namespace" };
+        list.print(self.output, &format!("nothing to remove{wider}"), table)
     }
 }

@@ -2,14 +2,16 @@
 
 use std::{env, ffi::OsStr, fmt::Debug, fs, path::PathBuf, time::Duration};
 
-use clap::{Args, Command, CommandFactory, FromArgMatches, builder::PossibleValuesParser};
-use clap_complete::{ArgValueCompleter, CompleteEnv, CompletionCandidate, env::Shells};
+use clap::{ArgMatches, Args, Command, CommandFactory, FromArgMatches, builder::PossibleValuesParser};
+use clap_complete::{
+    ArgValueCompleter, CompleteEnv, CompletionCandidate, PathCompleter, engine::ValueCompleter, env::Shells,
+};
 use k8s_openapi::api::{
     apps::v1::{DaemonSet, Deployment, StatefulSet},
     batch::v1::Job,
     core::v1::{Namespace, Node, Pod, Service},
 };
-use kube::{Api, Resource, ResourceExt, api::ListParams};
+use kube::{Api, Resource, ResourceExt, api::ListParams, config::Kubeconfig};
 use nodescope_proto::names::is_object_name;
 use serde::de::DeserializeOwned;
 
@@ -18,7 +20,7 @@ use crate::{
     cluster::Cluster,
     error::{Context, Result},
     output,
-    target::{TargetName, Workload},
+    target::{self, TargetName, Workload},
 };
 
 /// Set by the completion script.
@@ -51,8 +53,8 @@ pub struct Man {
 
 impl Man {
     pub fn run(self) -> Result<u8> {
-        let written =
-            fs::create_dir_all(&self.folder).and_then(|()| clap_mangen::generate_to(Cli::command(), &self.folder));
+        let commands = Cli::command().mut_subcommands(super::examples::append);
+        let written = fs::create_dir_all(&self.folder).and_then(|()| clap_mangen::generate_to(commands, &self.folder));
         written.context(format_args!("cannot write to {}", self.folder.display())).map(|()| 0)
     }
 }
@@ -62,11 +64,19 @@ async fn names<K: Resource + Clone + DeserializeOwned + Debug>(api: Api<K>) -> O
     Some(list.iter().map(ResourceExt::name_any).filter(|name| is_object_name(name)).collect())
 }
 
+/// What can be made of the command line so far.
+fn so_far() -> Option<ArgMatches> {
+    let words = env::args_os().skip_while(|word| word != "--").skip(1);
+    Cli::command().ignore_errors(true).try_get_matches_from(words).ok()
+}
+
+fn globals() -> Globals {
+    so_far().and_then(|matches| Globals::from_arg_matches(&matches).ok()).unwrap_or_default()
+}
+
 /// Asks the cluster that the command line so far names. Any failure gives no names: nothing may be printed here.
 fn from_cluster(ask: impl AsyncFnOnce(&Cluster) -> Option<Vec<String>>) -> Vec<String> {
-    let words = env::args_os().skip_while(|word| word != "--").skip(1);
-    let matches = Cli::command().ignore_errors(true).try_get_matches_from(words).ok();
-    let globals = matches.and_then(|matches| Globals::from_arg_matches(&matches).ok()).unwrap_or_default();
+    let globals = globals();
     let Ok(runtime) = tokio::runtime::Builder::new_current_thread().enable_all().build() else { return Vec::new() };
     let asked = async { ask(&Cluster::load(&globals).await.ok()?).await };
     let names = runtime.block_on(async { tokio::time::timeout(PATIENCE, asked).await });
@@ -99,11 +109,60 @@ fn namespaces(typed: &OsStr) -> Vec<CompletionCandidate> {
     starting_with(&typed.to_string_lossy(), from_cluster(async |cluster| names(cluster.all::<Namespace>()).await))
 }
 
+fn node_names(typed: &OsStr) -> Vec<CompletionCandidate> {
+    let typed = typed.to_string_lossy();
+    let kind = if typed.starts_with("node/") { "node/" } else { "" };
+    let found = from_cluster(async |cluster| names(cluster.all::<Node>()).await);
+    starting_with(&typed, found.iter().map(|name| format!("{kind}{name}")))
+}
+
+/// Those of the first target.
+fn containers(typed: &OsStr) -> Vec<CompletionCandidate> {
+    let found = from_cluster(async |cluster| {
+        let (_, arguments) = so_far()?.remove_subcommand()?;
+        let mut words = ["targets", "pod", "words"].into_iter().find_map(|id| arguments.try_get_raw(id).ok()?)?;
+        let pod: Pod = match words.next()?.to_str()?.parse().ok()? {
+            TargetName::Pod(name) => target::get(cluster, &name).await.ok()?,
+            TargetName::Workload(kind, name) => target::pods_of_workload(cluster, kind, &name).await.ok()?.pop()?,
+            TargetName::Node(_) => return None,
+        };
+        Some(
+            target::pod::container_names(&pod)
+                .into_iter()
+                .filter(|name| is_object_name(name))
+                .map(Into::into)
+                .collect(),
+        )
+    });
+    starting_with(&typed.to_string_lossy(), found)
+}
+
+fn contexts(typed: &OsStr) -> Vec<CompletionCandidate> {
+    let kubeconfig = globals().kubeconfig.map_or_else(Kubeconfig::read, Kubeconfig::read_from).unwrap_or_default();
+    starting_with(&typed.to_string_lossy(), kubeconfig.contexts.into_iter().map(|context| context.name))
+}
+
+/// A side of `cp`, up to its colon.
+fn paths_and_targets(typed: &OsStr) -> Vec<CompletionCandidate> {
+    let is_path = typed.as_encoded_bytes().first().is_some_and(|first| b"./~".contains(first));
+    let mut found = PathCompleter::any().complete(typed);
+    found.extend(if is_path { Vec::new() } else { targets(typed) });
+    found
+}
+
 fn with_completers(command: Command) -> Command {
-    let complete = |argument: clap::Arg| match argument.get_value_names() {
-        Some([name]) if name == "TARGET" || name == "POD" => argument.add(ArgValueCompleter::new(targets)),
-        _ if argument.get_id() == "namespace" => argument.add(ArgValueCompleter::new(namespaces)),
-        _ => argument,
+    let complete = |argument: clap::Arg| {
+        let value = argument.get_value_names().and_then(<[_]>::first).map_or("", |name| name.as_str());
+        let completer = match (argument.get_id().as_str(), value) {
+            (_, "TARGET" | "POD" | "TARGET DEST[:PORT]") => targets,
+            (_, "SRC" | "DST") => paths_and_targets,
+            ("node", _) | (_, "NODE") => node_names,
+            ("container", _) | (_, "CONTAINER") => containers,
+            ("namespace" | "agent_namespace", _) => namespaces,
+            ("context", _) => contexts,
+            _ => return argument,
+        };
+        argument.add(ArgValueCompleter::new(completer))
     };
     command.mut_args(complete).mut_subcommands(with_completers)
 }

@@ -19,7 +19,7 @@ pub struct Disk {
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Format,
     /// How many of the largest paths to show, at most 1000
-    #[arg(long, value_name = "COUNT", default_value_t = 10)]
+    #[arg(long, value_name = "N", default_value_t = 10)]
     largest: u32,
     /// Look for the largest paths in this folder of the node [default: the pods' files and /var/log]
     #[arg(long, value_name = "FOLDER")]

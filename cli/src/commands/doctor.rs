@@ -34,7 +34,7 @@ const TO_REACH: [(&str, &str, &str, &str, bool); 6] = [
 #[derive(Args)]
 pub struct Doctor {
     /// Check only this node's agent, as node/NAME
-    #[arg(value_name = "TARGET", value_parser = crate::target::node_name)]
+    #[arg(value_name = "NODE", value_parser = crate::target::node_name)]
     node: Option<String>,
     /// How to print the checks
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]

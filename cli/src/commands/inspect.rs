@@ -26,7 +26,7 @@ pub struct Inspect {
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Format,
     /// The process, by its id on the node [default for a pod: its container's first]
-    #[arg(short, long, value_name = "PID", value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(short, long, value_name = "PID", value_parser = crate::args::positive::<u32>)]
     pid: Option<u32>,
     /// Show its environment too, which needs the right to exec
     #[arg(long)]

@@ -16,7 +16,7 @@ use tonic::Streaming;
 
 use super::report::{self, OnNode};
 use crate::{
-    args::{FAILED, Globals, duration},
+    args::{FAILED, Globals, moment},
     connect::{Agents, PARALLEL},
     error::{Context, Error, Result},
     output::{self, BAD, Format, Pump, Stream, text},
@@ -43,22 +43,17 @@ pub struct Logs {
     /// Wait for more, across rotations and restarts
     #[arg(short, long)]
     follow: bool,
-    /// Only lines newer than this: a length of time such as 10m, or a time such as 2030-01-31T12:00:00Z
-    #[arg(long, value_name = "TIME", value_parser = start)]
+    /// Only lines from this time on: 2h for two hours ago, or 2025-06-01T12:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = moment)]
     since: Option<Timestamp>,
     /// Only the last so many lines, at most 100000; -1 is all
-    #[arg(long, value_name = "LINES", allow_negative_numbers = true, value_parser = clap::value_parser!(i32).range(-1..))]
+    #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = clap::value_parser!(i32).range(-1..))]
     tail: Option<i32>,
     /// Start each line of a container with its time
     #[arg(long)]
     timestamps: bool,
     #[command(flatten)]
     selection: Selection,
-}
-
-fn start(text: &str) -> Result<Timestamp, String> {
-    let ago = || Timestamp::now().checked_sub(duration(text).ok()?).ok();
-    text.parse().ok().or_else(ago).ok_or("give a length of time such as 10m, or a time with its zone".into())
 }
 
 /// Between restarts, kubectl takes the run that has just ended for the previous one, and that is the newest on disk.
@@ -125,11 +120,7 @@ impl Logs {
             if target.container.is_empty() {
                 target.container = pod::default_container(&pod).unwrap_or_default().into();
                 if let names @ [_, _, ..] = &pod::container_names(&pod)[..] {
-                    output::notice(format_args!(
-                        "using container {}; -c picks among {}",
-                        target.container,
-                        names.join(", ")
-                    ));
+                    pod::announce_default(&pod::target(&pod, Some(&target.container)), names);
                 }
             }
             range.follow &= !previous && !pod::has_finished(&pod);

@@ -8,6 +8,7 @@ mod cp;
 mod debug;
 mod disk;
 mod doctor;
+pub mod examples;
 mod inspect;
 mod install;
 mod logs;
@@ -43,7 +44,7 @@ pub enum Command {
     Cp(cp::Cp),
     /// List processes, each with its pod and container
     Ps(ps::Ps),
-    /// List namespaces, with the pods that share each
+    /// List Linux namespaces, with the pods that share each
     Ns(ns::Ns),
     /// Describe one process in depth
     Inspect(inspect::Inspect),

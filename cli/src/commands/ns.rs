@@ -49,7 +49,7 @@ fn users(namespace: &LinuxNamespace) -> Cell {
 }
 
 fn table(items: &[OnNode<LinuxNamespace>]) -> Table {
-    Table::new(&["NODE", "KIND", "INODE", "HOST", "PROCESSES", "PID", "NAME", "OWNER", "PARENT", "PODS"])
+    Table::new(&["NODE", "KIND", "INODE", "HOST", "PROCESSES", "PID", "COMMAND", "OWNER", "PARENT", "PODS"])
         .show_if("NODE", report::several_nodes(items))
         .rows(items.iter().map(|OnNode { node, item }| {
             [
@@ -75,6 +75,6 @@ impl Ns {
         let (_, mut list) =
             report::gather(globals, (&self.selection, Need::Network), "cannot list the namespaces of", call).await?;
         list.items.retain(|it| self.kind.is_empty() || self.kind.contains(&report::word(it.item.kind())));
-        list.print(self.output, table)
+        list.print(self.output, "no namespace matches", table)
     }
 }

@@ -5,13 +5,10 @@ use clap::Args;
 use crate::{args::Globals, error::Result};
 
 #[derive(Args)]
-#[command(
-    after_help = "Example:\n  nodescope proxy node/node1 --socket agent.sock &\n  grpcurl -plaintext unix:agent.sock list"
-)]
-#[cfg_attr(not(unix), allow(dead_code))]
+#[command(after_help = "Call it with any gRPC client, as in: grpcurl -plaintext unix:agent.sock list")]
 pub struct Proxy {
     /// The node, as node/NAME
-    #[arg(value_name = "TARGET", value_parser = crate::target::node_name)]
+    #[arg(value_name = "NODE", value_parser = crate::target::node_name)]
     node: String,
     /// Where to put the socket [default: in a new private folder]
     #[arg(long, value_name = "PATH")]

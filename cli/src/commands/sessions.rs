@@ -48,6 +48,7 @@ struct Item {
     namespace: Option<String>,
     pod: Option<String>,
     detail: Vec<String>,
+    #[serde(serialize_with = "output::null_if_empty")]
     options: String,
     age_seconds: u64,
     bytes_in: u64,
@@ -131,7 +132,11 @@ impl Sessions {
             }
             None => {
                 let nodes = Resolved { targets, failures: Vec::new() };
-                agents.gather(nodes, "cannot list the sessions of", list).await.print(self.output, table)
+                agents.gather(nodes, "cannot list the sessions of", list).await.print(
+                    self.output,
+                    "no session is running",
+                    table,
+                )
             }
         }
     }

@@ -9,7 +9,7 @@ pub mod units;
 
 use std::{
     fmt::Display,
-    io::{self, Write},
+    io::{self, IsTerminal, Write},
 };
 
 use anstyle::{AnsiColor, Style};
@@ -24,6 +24,9 @@ use crate::error::{Error, Kind, Result};
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
 pub const WARNING: Style = AnsiColor::Yellow.on_default();
 pub const GOOD: Style = AnsiColor::Green.on_default();
+
+/// The next step after a refusal that brings none of its own.
+const ASK_FOR_THE_RIGHT: &str = "ask a cluster administrator; see your rights with: kubectl auth can-i --list";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -42,18 +45,26 @@ pub struct List<T> {
 /// One target that gave no answer.
 #[derive(Serialize)]
 pub struct Failure {
+    /// Empty for this machine, and for a target that has no node.
+    #[serde(serialize_with = "null_if_empty")]
     pub node: String,
     pub target: String,
     #[serde(flatten)]
     pub error: Error,
 }
 
+pub fn null_if_empty<S: serde::Serializer>(text: &impl AsRef<str>, serializer: S) -> Result<S::Ok, S::Error> {
+    Some(text.as_ref()).filter(|text| !text.is_empty()).serialize(serializer)
+}
+
 impl<T: Serialize> List<T> {
     /// Prints the items as JSON or by `table`, reports the failures, and returns the exit status.
-    pub fn print(&self, format: Format, table: impl FnOnce(&[T]) -> Table) -> Result<u8> {
+    /// With no items there is no table, and `if_empty` is a notice.
+    pub fn print(&self, format: Format, if_empty: &str, table: impl FnOnce(&[T]) -> Table) -> Result<u8> {
         match format {
             Format::Json => print_json(self)?,
             Format::Text if self.items.is_empty() && !self.errors.is_empty() => {}
+            Format::Text if self.items.is_empty() => notice(if_empty),
             Format::Text => print(table(&self.items))?,
         }
         self.errors.iter().for_each(|failure| error(&failure.error));
@@ -89,6 +100,12 @@ pub fn print(results: impl Display) -> Result<()> {
     stdout.write_all(results.to_string().as_bytes()).and_then(|()| stdout.flush()).map_err(write_failed)
 }
 
+/// The width of standard output, if that is a terminal.
+pub fn terminal_width() -> Option<usize> {
+    let size = io::stdout().is_terminal().then(crossterm::terminal::size)?.ok()?;
+    Some(size.0.into()).filter(|&width| width > 0)
+}
+
 /// Writes one JSON document.
 pub fn print_json(document: &impl Serialize) -> Result<()> {
     print(text::escape_json(serde_json::to_string_pretty(document)?) + "\n")
@@ -119,6 +136,7 @@ pub fn warning(message: impl Display) {
 }
 
 pub fn error(error: &Error) {
-    let hint = error.hint.iter().flat_map(|hint| hint.lines()).map(|line| format!("  {}\n", text::escape(line)));
+    let hint = error.hint.as_deref().or((error.kind == Kind::Forbidden).then_some(ASK_FOR_THE_RIGHT));
+    let hint = hint.iter().flat_map(|hint| hint.lines()).map(|line| format!("  {}\n", text::escape(line)));
     to_stderr(format!("{BAD}error:{BAD:#} {}\n{}", text::escape(&error.message), hint.collect::<String>()));
 }

@@ -1,11 +1,14 @@
 //! Aligned columns, in the manner of kubectl.
 
-use std::fmt;
+use std::{borrow::Cow, fmt};
 
 use anstyle::Style;
-use unicode_width::UnicodeWidthStr;
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::text;
+
+/// A line is left to wrap rather than cut its last column shorter than this.
+const LEAST_ROOM: usize = 32;
 
 /// One value. It is always escaped, and shows as `-` if it is empty.
 pub struct Cell {
@@ -31,11 +34,12 @@ impl Cell {
 pub struct Table {
     rows: Vec<Vec<Cell>>,
     hidden: Vec<&'static str>,
+    width: Option<usize>,
 }
 
 impl Table {
     pub fn new(headings: &[&str]) -> Self {
-        Self { rows: vec![headings.iter().map(Cell::new).collect()], hidden: Vec::new() }
+        Self { rows: vec![headings.iter().map(Cell::new).collect()], hidden: Vec::new(), width: None }
     }
 
     /// Leaves out the column with this heading, unless `shown`.
@@ -44,10 +48,27 @@ impl Table {
         self
     }
 
+    /// Cuts the last column, so that lines fit this width.
+    pub fn cut_to(self, width: Option<usize>) -> Self {
+        Self { width, ..self }
+    }
+
     pub fn rows<R: Into<Vec<Cell>>>(mut self, rows: impl IntoIterator<Item = R>) -> Self {
         self.rows.extend(rows.into_iter().map(Into::into));
         self
     }
+}
+
+fn cut(text: &str, room: usize) -> Cow<'_, str> {
+    if text.len() <= room || text.width() <= room {
+        return text.into();
+    }
+    let mut used = 0;
+    let fits = |c: &char| {
+        used += c.width().unwrap_or(0);
+        used < room
+    };
+    text.chars().take_while(fits).chain(['…']).collect()
 }
 
 impl fmt::Display for Table {
@@ -57,13 +78,16 @@ impl fmt::Display for Table {
         let headings = self.rows.iter().take(1).flatten().enumerate();
         let shown = headings.filter(|(_, heading)| !self.hidden.contains(&heading.text.as_str()));
         let columns: Vec<_> = shown.map(|(column, _)| (column, width(column).unwrap_or(0))).collect();
+        let last = columns.last().map(|&(column, _)| column);
+        let before_last: usize = columns.iter().rev().skip(1).map(|(_, width)| width + 2).sum();
+        let room = self.width.map(|width| width.saturating_sub(before_last).max(LEAST_ROOM));
         for row in &self.rows {
             let mut padding = 0;
-            for (Cell { text, style }, width) in
-                columns.iter().filter_map(|&(column, width)| Some((row.get(column)?, width)))
-            {
+            for &(column, width) in &columns {
+                let Some(Cell { text, style }) = row.get(column) else { continue };
+                let text = room.filter(|_| Some(column) == last).map_or(text.into(), |room| cut(text, room));
                 write!(f, "{}{style}{text}{style:#}", " ".repeat(padding))?;
-                padding = width - text.width() + 2;
+                padding = width.saturating_sub(text.width()) + 2;
             }
             writeln!(f)?;
         }
@@ -80,5 +104,17 @@ mod tests {
         let rows = [["日本", "x", ""], ["a\tb", "y", "last"]].map(|row| row.map(Cell::new));
         let table = Table::new(&["N", "HIDDEN", "END"]).show_if("HIDDEN", false).rows(rows);
         assert_eq!(table.to_string(), "N     END\n日本  -\na\\tb  last\n");
+    }
+
+    #[test]
+    fn only_the_last_column_is_cut_and_never_to_nothing() {
+        let long = "x".repeat(40);
+        let rows = || [[Cell::new(1), Cell::new(format!("{long}日本"))], [Cell::new(2), Cell::new("sh")]];
+        for (width, shown) in
+            [(49, format!("{long}日本")), (48, format!("{long}日…")), (1, format!("{}…", &long[..31]))]
+        {
+            let table = Table::new(&["PID", "COMMAND"]).rows(rows()).cut_to(Some(width));
+            assert_eq!(table.to_string(), format!("PID  COMMAND\n1    {shown}\n2    sh\n"));
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! From the targets on a command line to nodes, pods and containers.
 
 pub mod addresses;
+pub mod misnamed;
 mod name;
 pub mod owners;
 pub mod pod;

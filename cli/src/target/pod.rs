@@ -51,6 +51,16 @@ fn is_running(status: &ContainerStatus) -> bool {
     status.state.as_ref().is_some_and(|state| state.running.is_some())
 }
 
+pub fn running_containers(pod: &Pod) -> Vec<&str> {
+    let runs = |name: &&str| statuses(pod).any(|status| status.name == *name && is_running(status));
+    container_names(pod).into_iter().filter(runs).collect()
+}
+
+/// Says which container was picked for a user who named none.
+pub fn announce_default(picked: &Target, choices: &[&str]) {
+    crate::output::notice(format_args!("using {picked}; -c picks among {}", choices.join(", ")));
+}
+
 pub fn has_finished(pod: &Pod) -> bool {
     matches!(pod.status.as_ref().and_then(|status| status.phase.as_deref()), Some("Succeeded" | "Failed"))
 }
@@ -133,6 +143,7 @@ mod tests {
         let error = running_target(&crash_looping(), None, Need::Container).unwrap_err();
         assert_eq!(error.message, "container app of pod shop/cart is not running: it is waiting (CrashLoopBackOff)");
         assert!(error.hint.unwrap().contains("--copy-to cart-debug --container app"));
+        assert_eq!(running_containers(&crash_looping()), ["proxy"]);
         assert!(running_target(&crash_looping(), Some("proxy"), Need::Container).is_ok());
         let target = running_target(&crash_looping(), Some("app"), Need::Network).unwrap();
         assert_eq!(target.wire.as_pod().unwrap().uid, "hash");

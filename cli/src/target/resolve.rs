@@ -14,7 +14,7 @@ use k8s_openapi::{
 use kube::{Resource, ResourceExt, api::ListParams, core::Selector};
 use serde::de::DeserializeOwned;
 
-use super::{Selection, Target, TargetName, name::Workload, pod};
+use super::{Selection, Target, TargetName, misnamed, name::Workload, pod};
 use crate::{
     cluster::Cluster,
     error::{Context, Error, Kind, Result},
@@ -45,6 +45,7 @@ pub struct Resolved {
 pub async fn get<K>(cluster: &Cluster, name: &str) -> Result<K>
 where
     K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + DeserializeOwned + std::fmt::Debug,
+    K: k8s_openapi::Resource<Scope: 'static>,
 {
     let kind = K::kind(&()).to_lowercase();
     let mut found = match cluster.all_namespaces {
@@ -68,11 +69,12 @@ where
         return Err(Error::new(format!("{kind} {name} is in several namespaces: {}", namespaces.join(", ")))
             .hint("choose one with -n"));
     }
-    found.pop().ok_or_else(|| {
-        let error =
-            Error::new(format!("there is no {kind} {name} in {}", scope_in_words(cluster))).kind(Kind::NotFound);
-        error.hint(format!("list them with: kubectl get {} -A", K::plural(&())))
-    })
+    let Some(object) = found.pop() else {
+        let hint = misnamed::hint(cluster, &crate::objects::Resource::of::<K>(), name).await;
+        let error = Error::new(format!("there is no {kind} {name} in {}", scope_in_words(cluster)));
+        return Err(error.kind(Kind::NotFound).hint(hint));
+    };
+    Ok(object)
 }
 
 fn scope_in_words(cluster: &Cluster) -> String {
@@ -232,9 +234,9 @@ impl Selection {
             _ => return Err(Error::new("this needs exactly one target").hint("name a node, a pod or a workload")),
         };
         let target = pod::running_target(&pod, container, need)?;
-        let names = pod::container_names(&pod);
+        let names = pod::running_containers(&pod);
         if need == Need::Container && container.is_none() && names.len() > 1 {
-            output::notice(format_args!("using {target}; -c picks among {}", names.join(", ")));
+            pod::announce_default(&target, &names);
         }
         Ok(target)
     }

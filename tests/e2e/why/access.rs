@@ -48,9 +48,10 @@ fn bad_targets_are_errors() {
         ("pod/", "not an object's name"),
         ("Not_A_Name", "is not a name"),
         ("-l app=absent", "there are no pods"),
-        ("-n absent", "not found"),
+        ("-n absent", "there is no namespace absent"),
         ("web --all-nodes", "cannot be used with"),
         ("web --as guest", "forbidden"),
+        ("web --as guest", "ask a cluster administrator"),
     ] {
         assert_eq!(lab.nodescope(&format!("why {arguments}")).fails(2, message).text(), "");
     }

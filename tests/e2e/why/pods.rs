@@ -237,7 +237,7 @@ fn containers_that_keep_ending() {
     lab.nodescope("why crash -c other").fails(2, "no container \"other\"");
 
     let text = lab.nodescope("why typo").fails(1, "").text();
-    assert!(text.contains("LAST STATE") && text.contains("1. container app exits with status 127"), "{text}");
+    assert!(text.contains("LAST-STATE") && text.contains("1. container app exits with status 127"), "{text}");
     assert!(!lab.nodescope("why crash").run().text().contains('\x07'));
     for name in ["init-fails", "init-hangs", "crash", "oom-once", "late", "lingers", "completed"] {
         // Crashing pods change between two requests, so this waits for one moment at which both agree.
@@ -245,7 +245,7 @@ fn containers_that_keep_ending() {
             let (state, row) =
                 (why(&lab, name)["state"].take(), lab.kubectl(&format!("get pod {name} --no-headers")).ok());
             let ours = ["name", "ready", "status", "restarts"]
-                .map(|it| state[it].as_str().unwrap().split(' ').next().unwrap());
+                .map(|it| state[it].as_str().map_or_else(|| state[it].as_u64().unwrap().to_string(), Into::into));
             row.split_whitespace().take(4).eq(ours)
                 && state["phase"] == lab.get(&format!("pod/{name}"), ".status.phase")
         });

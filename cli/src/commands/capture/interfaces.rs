@@ -38,14 +38,14 @@ pub async fn list(globals: &Globals, selection: &Selection, format: Format) -> R
         });
         Ok(items.collect())
     });
-    list.await.print(format, |items| {
+    list.await.print(format, "there is no interface", |items| {
         Table::new(&["TARGET", "INTERFACE", "STATE", "LINK", "ADDRESSES"]).rows(items.iter().map(|item| {
             [
                 item.target.as_str(),
                 &item.name,
                 if item.up { "up" } else { "down" },
                 item.link,
-                &item.addresses.join(","),
+                &item.addresses.join(" "),
             ]
             .map(Cell::new)
         }))

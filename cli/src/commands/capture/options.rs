@@ -66,7 +66,7 @@ pub struct Capture {
     #[arg(long, value_name = "TIME", value_parser = args::duration, help_heading = "Limits")]
     pub duration: Option<Duration>,
     /// Stop after this many packets
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..), help_heading = "Limits")]
+    #[arg(long, value_name = "N", value_parser = crate::args::positive::<u64>, help_heading = "Limits")]
     pub count: Option<u64>,
     /// Stop before the file grows past this size, such as 100M or 1Gi
     #[arg(long, value_name = "SIZE", value_parser = file_size, requires = "write", conflicts_with = "file_size", help_heading = "Limits")]
@@ -75,7 +75,7 @@ pub struct Capture {
     #[arg(short = 'C', long, value_name = "SIZE", value_parser = file_size, requires = "write", help_heading = "Limits")]
     pub file_size: Option<u64>,
     /// Keep only this many of the numbered files, the newest
-    #[arg(short = 'W', long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..), requires = "file_size", help_heading = "Limits")]
+    #[arg(short = 'W', long, value_name = "N", value_parser = crate::args::positive::<u32>, requires = "file_size", help_heading = "Limits")]
     pub file_count: Option<u32>,
 
     /// Write the packets to this file, or to standard output with `-`

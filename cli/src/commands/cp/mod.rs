@@ -25,10 +25,6 @@ use crate::{
 const QUEUED_PIECES: usize = 8;
 
 #[derive(Args)]
-#[command(after_help = "Examples:
-  nodescope cp pod/web:/var/log/app ./logs
-  nodescope cp fix.conf node/node1:/etc/sysctl.d/
-  nodescope cp pod/web:/tmp/heap.hprof - | gzip >heap.gz")]
 pub struct Cp {
     /// A path on this machine, TARGET:PATH, or `-` for standard input
     #[arg(value_name = "SRC")]

@@ -166,7 +166,7 @@ pub async fn finish(remote: &Remote, patience: Duration) -> Result<()> {
                 "the rollout stopped with {} to go; on {node}: {reason}",
                 count(left, "node")
             ))
-            .hint(format!("look with `kubectl -n {NAMESPACE} describe pods`, then run install again")));
+            .hint(format!("look with `kubectl -n {NAMESPACE} describe pods`, or `nodescope -n {NAMESPACE} why` if it crashes, then run install again")));
         }
         if reported.replace(left) != Some(left) {
             output::notice(format_args!("waiting for the agent on {}", count(left, "node")));

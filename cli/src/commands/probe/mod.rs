@@ -48,7 +48,7 @@ pub struct Probe {
     #[arg(long, value_name = "KIND", value_delimiter = ',')]
     probe: Vec<ProbeKind>,
     /// Run each probe this many times, and sum up
-    #[arg(long, value_name = "N", group = "repeat", value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(long, value_name = "N", group = "repeat", value_parser = crate::args::positive::<u64>)]
     count: Option<u64>,
     /// Run each probe until Ctrl-C, and sum up
     #[arg(short, long, group = "repeat")]

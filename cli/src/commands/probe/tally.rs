@@ -55,9 +55,9 @@ impl Tally {
             _ if self.changes == 1 && self.last == Some(ProbeOutcome::Success) => "recovered".into(),
             _ if self.changes == 1 => "began to fail".into(),
             _ => format!(
-                "flapping: {} changes; at worst {length} failed in a row, over {}s; the kubelet acts after {}s",
+                "flapping: {} changes; at worst {length} failed in a row, over {:.0}s; the kubelet acts after {}s",
                 self.changes,
-                lasted.as_secs(),
+                lasted.as_secs_f64(),
                 settings.patience(false).0
             ),
         }

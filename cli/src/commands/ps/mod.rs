@@ -11,13 +11,13 @@ use crate::{
     args::Globals,
     connect::Agents,
     error::Result,
-    output::{BAD, Cell, Format, Table, WARNING, text, units},
+    output::{self, BAD, Cell, Format, Table, WARNING, text, units},
     target::{Need, Selection},
 };
 
 #[derive(Args)]
 pub struct Ps {
-    /// How to print the list
+    /// How to print the list; wide has more columns, and cuts no command to fit the terminal
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Layout,
     /// Put each process under its parent
@@ -174,6 +174,7 @@ fn table(items: &[Item], wide: bool) -> Table {
     let table = ["PPID", "TIME", "AGE", "ID"].into_iter().fold(table, |table, heading| table.show_if(heading, wide));
     table
         .show_if("NODE", wide || items.windows(2).any(|pair| pair[0].node != pair[1].node))
+        .cut_to(output::terminal_width().filter(|_| !wide))
         .rows(items.iter().map(Item::row))
 }
 
@@ -198,6 +199,6 @@ impl Ps {
             list.items = as_tree(list.items);
         }
         let format = if self.output == Layout::Json { Format::Json } else { Format::Text };
-        list.print(format, |items| table(items, self.output == Layout::Wide))
+        list.print(format, "no process is running", |items| table(items, self.output == Layout::Wide))
     }
 }

@@ -60,7 +60,7 @@ pub struct Shell {
     #[arg(long, value_name = "TIME", value_parser = args::duration)]
     timeout: Option<Duration>,
     /// With many targets: how many to run on at once
-    #[arg(long, value_name = "N", default_value = "32")]
+    #[arg(long, value_name = "N", default_value = "32", value_parser = args::positive::<NonZeroUsize>)]
     parallel: NonZeroUsize,
     /// With many targets: print each distinct output once, under the targets that gave it
     #[arg(long, conflicts_with = "output")]

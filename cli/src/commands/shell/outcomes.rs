@@ -22,6 +22,7 @@ pub struct Outcome {
 #[serde(rename_all = "camelCase")]
 pub struct Line<'a> {
     target: &'a str,
+    #[serde(serialize_with = "crate::output::null_if_empty")]
     node: &'a str,
     exit_status: u8,
     timed_out: bool,

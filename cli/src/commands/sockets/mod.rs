@@ -153,7 +153,10 @@ impl Sockets {
         };
         let (agents, List { items, errors }) =
             report::gather(globals, (&self.selection, Need::Network), "cannot list the sockets of", call).await?;
-        List { items: with_peer_names(items, (!self.numeric).then_some(&agents)).await, errors }
-            .print(self.output, table)
+        List { items: with_peer_names(items, (!self.numeric).then_some(&agents)).await, errors }.print(
+            self.output,
+            "no socket matches",
+            table,
+        )
     }
 }

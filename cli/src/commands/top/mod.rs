@@ -125,7 +125,7 @@ impl Top {
             let call = async |channel, target| self.call(channel, target).await;
             let (_, List { items, errors }) =
                 report::gather(globals, (&self.selection, Need::Network), DOING, call).await?;
-            return List { items: sorted(items, self.sort), errors }.print(self.output, table);
+            return List { items: sorted(items, self.sort), errors }.print(self.output, "no pod is running", table);
         }
         let (agents, Resolved { targets, mut failures }) =
             Agents::for_all(globals, &self.selection, Need::Network).await?;

@@ -30,16 +30,16 @@ pub struct WhoDeleted {
     #[arg(long, value_name = "FILE", num_args = 1.., conflicts_with_all = ["node", "path"])]
     log: Vec<PathBuf>,
     /// Read the log on this node; may be repeated [default: the control-plane nodes]
-    #[arg(long, value_name = "NODE", value_parser = node_name)]
+    #[arg(long, value_name = "NAME", value_parser = node_name)]
     node: Vec<String>,
     /// The log's path on the nodes [default: from the API server's flags]
     #[arg(long, value_name = "PATH")]
     path: Option<String>,
     /// Only deletions from this time on: 2h for two hours ago, or 2025-06-01T12:00:00Z
-    #[arg(long, value_name = "TIME", value_parser = moment)]
+    #[arg(long, value_name = "TIME", value_parser = args::moment)]
     since: Option<Timestamp>,
     /// Only deletions up to this time
-    #[arg(long, value_name = "TIME", value_parser = moment)]
+    #[arg(long, value_name = "TIME", value_parser = args::moment)]
     until: Option<Timestamp>,
     /// Only deletions that this user began, or that were begun in their name
     #[arg(long, value_name = "NAME")]
@@ -50,17 +50,6 @@ pub struct WhoDeleted {
     /// How to print the answer
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Format,
-}
-
-/// A time ago, or a date or time. One with no offset is in UTC, like the log.
-fn moment(text: &str) -> Result<Timestamp, String> {
-    let ago = || Timestamp::now().checked_sub(args::duration(text).ok()?).ok();
-    let in_utc = || jiff::tz::Offset::UTC.to_timestamp(text.trim_end_matches(" UTC").parse().ok()?).ok();
-    text.parse()
-        .ok()
-        .or_else(ago)
-        .or_else(in_utc)
-        .ok_or("give a time ago such as 2h, or a time such as 2025-06-01T12:00:00Z".into())
 }
 
 impl From<nodescope_audit::Error> for Error {
@@ -166,6 +155,9 @@ impl WhoDeleted {
             let listing = logs.deletions(&subject, &filter, &mut report)?;
             drop(report);
             warn_of_gaps(&listing.coverage);
+            if !subject.has_any_kind() && listing.coverage.events_of_kind == 0 {
+                output::warning("the log has no request for that kind; to ask about one object, write KIND/NAME");
+            }
             let named = listing.deletions.iter().any(|deletion| deletion.initiator.is_some());
             match self.output {
                 Format::Text => output::print(render::listing(&listing))?,
@@ -181,28 +173,5 @@ impl WhoDeleted {
             (true, false) => FOUND_FAULT,
             (true, true) => 0,
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use nodescope_fuzz::fuzz;
-
-    use super::*;
-
-    #[test]
-    fn times_are_absolute_or_ago_and_default_to_utc() {
-        for text in ["2025-06-01T00:00:00Z", "2025-06-01T02:00:00+02:00", "2025-06-01", "2025-06-01 00:00:00 UTC"] {
-            assert_eq!(moment(text).unwrap().to_string(), "2025-06-01T00:00:00Z", "{text}");
-        }
-        assert!(moment("2h").unwrap() < moment("1h").unwrap());
-        assert!(moment("yesterday").is_err());
-    }
-
-    #[test]
-    fn fuzz_moments() {
-        fuzz(["2h", "2025-06-01T12:00:00.5+02:00", "2025-06-01 12:00 UTC", "9999-12-30"]).text(|text| {
-            assert!(moment(text).ok().is_none_or(|time| moment(&time.to_string()) == Ok(time)));
-        });
     }
 }

@@ -23,7 +23,7 @@ pub enum Weight {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Finding {
-    /// A name that does not change, from the list in `docs/why.md`.
+    /// A name that does not change, from the list in `docs/causes.md`.
     pub cause: &'static str,
     pub summary: String,
     pub evidence: Vec<String>,

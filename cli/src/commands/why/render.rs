@@ -35,7 +35,10 @@ fn table(states: &[State]) -> String {
 }
 
 fn details(state: &State) -> String {
-    let mut text = heading(&state.identity) + &table(std::slice::from_ref(state));
+    let mut text = heading(&state.identity);
+    if !state.columns.is_empty() || state.phase.is_some() {
+        text += &table(std::slice::from_ref(state));
+    }
     if !state.conditions.is_empty() {
         let conditions = state.conditions.iter().map(|Condition { name, status, .. }| format!("{name}={status}"));
         text += &format!("\nConditions: {}\n", escape(&conditions.collect::<Vec<_>>().join(" ")));
@@ -53,7 +56,7 @@ fn details(state: &State) -> String {
             .map(Cell::new)
         });
         text +=
-            &format!("\n{}", Table::new(&["CONTAINER", "ROLE", "READY", "RESTARTS", "STATE", "LAST STATE"]).rows(rows));
+            &format!("\n{}", Table::new(&["CONTAINER", "ROLE", "READY", "RESTARTS", "STATE", "LAST-STATE"]).rows(rows));
     }
     text
 }

@@ -12,10 +12,11 @@ pub struct State {
     #[serde(flatten)]
     pub identity: Identity,
     pub phase: Option<String>,
-    /// These three are cells of the API server's table.
+    /// These two are cells of the API server's table.
     pub status: Option<String>,
     pub ready: Option<String>,
-    pub restarts: Option<String>,
+    /// The number that its cell starts with, as in `2 (16s ago)`.
+    pub restarts: Option<u64>,
     pub node: Option<String>,
     pub conditions: Vec<Condition>,
     pub containers: Vec<ContainerState>,
@@ -90,7 +91,7 @@ impl State {
             phase: text(&object["status"]["phase"]),
             status: cell("Status"),
             ready: cell("Ready"),
-            restarts: cell("Restarts"),
+            restarts: cell("Restarts").and_then(|cell| cell.split(' ').next()?.parse().ok()),
             node: pod.and_then(|pod| text(&pod.spec["nodeName"])),
             conditions: object["status"]["conditions"].items().iter().map(condition).collect(),
             containers: pod.iter().flat_map(Pod::containers).map(Into::into).collect(),

@@ -37,7 +37,7 @@ pub fn start(options: &Capture, stop: CancellationToken) -> Result<CaptureFile> 
     let is_absent =
         |attempt: &io::Result<Child>| attempt.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
     let attempt = programs.iter().map(spawn).find(|attempt| !is_absent(attempt));
-    let mut child = attempt.unwrap_or(Err(io::ErrorKind::NotFound.into())).map_err(|error| {
+    let mut child = attempt.unwrap_or(Err(io::Error::other("there is no such program"))).map_err(|error| {
         Error::new(format!("cannot start Wireshark: {error}"))
             .hint("install it, or set NODESCOPE_WIRESHARK to its path")
     })?;

@@ -17,7 +17,7 @@ pub struct Targets {
     #[arg(required = true, value_name = "TARGET")]
     pub words: Vec<String>,
     /// Watch the objects that have these labels
-    #[arg(short = 'l', long, value_name = "SELECTOR")]
+    #[arg(short = 'l', long, value_name = "SELECTOR", value_parser = crate::target::selector)]
     pub selector: Option<String>,
 }
 

@@ -61,7 +61,7 @@ pub struct Trace {
     #[arg(long, value_name = "STATE", ignore_case = true)]
     until: Option<Goal>,
     /// Stop after this long, with status 2 if --until does not hold by then [default: never]
-    #[arg(long, value_name = "TIME", value_parser = args::duration)]
+    #[arg(long, visible_alias = "duration", value_name = "TIME", value_parser = args::duration)]
     timeout: Option<Duration>,
     /// How to print each state; json gives one line with the whole tree
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]

@@ -20,6 +20,7 @@ use crate::{
     },
     error::{Error, Kind, Result},
     objects::{Catalog, Fields, Query},
+    target::misnamed,
 };
 
 fn with_fields(query: Query, fields: String) -> Query {
@@ -151,14 +152,16 @@ impl Collector {
             return Err(Error::new(format!("{kind} {} is in several namespaces: {namespaces}", named.name))
                 .hint("choose one with -n"));
         }
-        found.pop().ok_or_else(|| {
+        let Some(object) = found.pop() else {
+            let flag = query.namespace.as_ref().map(|namespace| format!(" -n {namespace}")).unwrap_or_default();
             let place = query.namespace.map(|namespace| format!(" in namespace {namespace}")).unwrap_or_default();
-            let hint = format!(
-                "list them with `kubectl get {} -A`; if it was deleted, see `nodescope who-deleted`",
-                resource.plural
+            let hint = misnamed::hint(&self.remote.cluster, &resource, &named.name).await;
+            let error = Error::new(format!("there is no {kind} {}{place}", named.name)).kind(Kind::NotFound);
+            return Err(
+                error.hint(format!("{hint}\nif it was deleted: nodescope{flag} who-deleted {kind}/{}", named.name))
             );
-            Error::new(format!("there is no {kind} {}{place}", named.name)).kind(Kind::NotFound).hint(hint)
-        })
+        };
+        Ok(object)
     }
 
     async fn labelled(&self, query: Query, selector: &str) -> Result<Vec<Value>> {
@@ -177,7 +180,8 @@ impl Collector {
             && error.kind != Kind::Forbidden
         {
             return Err(if error.kind == Kind::NotFound {
-                error.hint("list them with: kubectl get namespaces")
+                Error::new(format!("there is no namespace {}", namespace.unwrap_or_default()))
+                    .hint("list them with: kubectl get namespaces")
             } else {
                 error
             });

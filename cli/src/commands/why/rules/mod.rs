@@ -1,4 +1,4 @@
-//! From facts to findings. A rule is a pure function, listed at the top of its file and in `docs/why.md`.
+//! From facts to findings. A rule is a pure function, listed at the top of its file and in `docs/causes.md`.
 
 mod claim;
 mod finalizers;

@@ -121,12 +121,10 @@ fn selects_nothing(facts: &Facts, service: &Value, selector: &Value) -> Finding 
                 .fix(format!("give {} some pods", Identity::of(source))),
         };
     }
-    // The nearest has most of the labels, and then the longest beginning of the others.
+    // The nearest has most of the labels, and then the most alike of the others.
     let nearness = |pod: &&Value| {
         let labels = &pod["metadata"]["labels"];
-        let shared = |(name, value): (&String, &Value)| {
-            value.text().chars().zip(labels[name].text().chars()).take_while(|(a, b)| a == b).count()
-        };
+        let shared = |(name, value): (&String, &Value)| likeness(value.text(), labels[name].text());
         (
             std::cmp::Reverse(labels_missing(selector, labels)),
             selector.as_object().into_iter().flatten().map(shared).sum::<usize>(),
@@ -142,6 +140,16 @@ fn selects_nothing(facts: &Facts, service: &Value, selector: &Value) -> Finding 
     finding
         .because(evidence.unwrap_or(format!("no pod in namespace {namespace} has similar labels")))
         .fix(format!("correct the selector or the labels; see: kubectl -n {namespace} get pods --show-labels"))
+}
+
+/// The length of the beginning that two values share, or all of it if they differ only in the order of their letters.
+fn likeness(one: &str, other: &str) -> usize {
+    let [ours, theirs] = [one, other].map(|value| {
+        let mut letters: Vec<_> = value.chars().collect();
+        letters.sort_unstable();
+        letters
+    });
+    if ours == theirs { ours.len() } else { one.chars().zip(other.chars()).take_while(|(a, b)| a == b).count() }
 }
 
 /// `None` for a name that the pod does not declare.
@@ -214,4 +222,9 @@ fn no_address(facts: &Facts, service: &Value) -> Option<Finding> {
             .fix("check that the cluster has a load balancer controller, and see its log")
             .weight(if is_new { Weight::Passing } else { Weight::Likely })
     })
+}
+
+#[test]
+fn swapped_letters_are_alike() {
+    assert_eq!(["wbe", "webs", "cart", ""].map(|label| likeness(label, "web")), [3, 3, 0, 0]);
 }

@@ -163,7 +163,7 @@ fn source(folder: &std::path::Path) -> String {
 #[test]
 fn every_cause_is_in_the_manual_and_has_a_test() {
     let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-    let manual = std::fs::read_to_string(root.join("docs/why.md")).unwrap();
+    let manual = std::fs::read_to_string(root.join("docs/causes.md")).unwrap();
     let tests = source(&root.join("tests/e2e/why")) + &source(&root.join("cli/src/commands/why/tests"));
     let rules = source(&root.join("cli/src/commands/why/rules")).replace("because(", "");
     let calls = ["cause(", "cannot(", "but("].into_iter().flat_map(|call| rules.split(call).skip(1));

@@ -189,7 +189,8 @@ impl<'a> Probe<'a> {
                 ProbeOutcome::Error => "errored",
                 _ => "failed",
             };
-            format!("run again just now, it {outcome} after {} ms: {}", replay.took.as_millis(), detail.trim())
+            let took = crate::output::units::microseconds(replay.took.as_micros() as u64);
+            format!("run again just now, it {outcome} after {took}: {}", detail.trim())
         });
         let (period, timeout) = (span(self.period()), span(self.setting("timeoutSeconds", 1)));
         // A startup probe is there to fail for a while.

@@ -1,0 +1,67 @@
+//! The examples at the end of each command's help and man page.
+
+use clap::Command;
+
+/// Each line is shown after the program's name, under the command that it starts with.
+pub const EXAMPLES: &str = "\
+why pod/web
+why node/node1
+why -A
+shell node/node1
+shell deploy/web -c app -- cat /etc/resolv.conf
+shell --all-nodes --group -- uname -r
+debug deploy/web --target app
+debug web -it --copy-to open --container app -- sh
+cp pod/web:/var/log/app ./logs
+cp fix.conf node/node1:/etc/sysctl.d/
+cp pod/web:/tmp/heap.hprof - | gzip >heap.gz
+ps node/node1 --sort memory
+ps pod/web --tree -o wide
+ns node/node1 --kind net,pid
+inspect pod/web
+inspect node/node1 --pid 4242 --env
+sockets node/node1 --listening
+sockets pod/web --state close-wait
+net pod/web
+net node/node1 --window 10s
+top --all-nodes
+top node/node1 --once --sort throttled
+disk node/node1
+disk node/node1 --path /var/lib --scan-time 1m
+logs pod/web --previous
+logs node/node1 --kernel --since 1h
+logs node/node1 --unit kubelet -f
+probe pod/web
+probe deploy/web --probe readiness --count 5
+reach pod/web db:5432
+reach node/node1 svc/db
+capture pod/web -- tcp port 8080
+capture deploy/web -w web.pcapng
+capture svc/web --summary --duration 30s
+status deploy/web
+changes deploy/web
+changes pods -l app=web -o json
+trace deploy/web
+trace deploy/web --until ready --timeout 5m
+record deploy/web -w web.jsonl
+replay web.jsonl --status
+who-deleted deploy/web -n shop --log audit.log
+who-deleted -A --since 2h
+bundle node/node1 --since 30m --unit containerd
+install --image registry.example.com/nodescope:1
+install --allow-group developers
+sessions --node node1
+sessions end 7ecda4c58b43
+proxy node/node1 --socket agent.sock
+completion fish | source";
+
+/// Adds the command's examples to what its help ends with.
+pub fn append(command: Command) -> Command {
+    let own = EXAMPLES.lines().filter(|line| line.split(' ').next() == Some(command.get_name()));
+    let lines: String = own.map(|line| format!("\n  nodescope {line}")).collect();
+    if lines.is_empty() {
+        return command;
+    }
+    let before = command.get_after_help().map(|text| format!("{text}\n\n")).unwrap_or_default();
+    command.after_help(format!("{before}Examples:{lines}"))
+}
