@@ -36,7 +36,7 @@ fn call(lab: &Lab, kind: u8) -> Call {
 }
 
 /// Makes the call that `number` stands for. One in eight clients is killed on the way, and one in eight is paused.
-fn make(lab: &Lab, number: usize) -> &'static str {
+fn make(lab: &Lab, number: usize) -> String {
     let [kind, fate, delay] = noise(number as u64 + 1, 3)[..] else { unreachable!() };
     let (run, is_right) = call(lab, kind);
     let running = run.spawn();
@@ -60,10 +60,22 @@ fn make(lab: &Lab, number: usize) -> &'static str {
         ),
     }
     match outcome.status {
-        0 | 3 => "succeeded",
-        137 => "killed",
-        _ => "failed",
+        0 | 3 => "succeeded".into(),
+        137 => "killed".into(),
+        _ => format!("failed: {}", cause(&outcome)),
     }
+}
+
+/// The error, less the words that differ from call to call.
+fn cause(outcome: &Outcome) -> String {
+    let Some((_, error)) = outcome.stderr.split_once("error") else { return format!("status {}", outcome.status) };
+    let words = error.lines().next().unwrap_or_default().trim_start_matches(':').split_whitespace();
+    Vec::from_iter(words.map(|word| if word.contains(|c: char| c.is_ascii_digit() || c == '/') { "_" } else { word }))
+        .join(" ")
+}
+
+fn show(tally: &BTreeMap<String, usize>) -> String {
+    tally.iter().map(|(outcome, count)| format!("{count:6} {outcome}\n")).collect()
 }
 
 fn create(lab: &Lab, pod: &str) {
@@ -140,15 +152,17 @@ fn calls_among_faults_never_lie_and_leave_nothing() {
         }
     });
     wait_until("the last agent", || lab.nodescope("shell steady --no-fallback -- true").succeeds());
+    println!("Among faults:\n{}", show(&std::mem::take(&mut tally.lock().unwrap())));
     striking.store(false, Relaxed);
     thread::scope(|scope| (0..at_once).for_each(|_| drop(scope.spawn(client))));
 
     let tally = tally.into_inner().unwrap();
-    assert!(tally.get("succeeded") > Some(&(calls / 10)), "{tally:?}");
+    println!("Afterwards:\n{}", show(&tally));
+    assert!(tally.get("succeeded") > Some(&(calls / 10)));
     let after = wait_for(&format!("no more than {before}"), || {
         Some(holdings(&lab)).inspect(|now| println!("{now}")).filter(|now| is_within(now, &before))
     });
     lab.kubectl("delete pods --all --timeout 100s").ok();
     let memory = lab.on_node(1, &format!("grep -E 'VmRSS|VmHWM' /proc/{AGENT_PROCESS}/status")).ok();
-    println!("{tally:?}\nbefore: {before}\nafter: {after}\n{memory}");
+    println!("before: {before}\nafter: {after}\n{memory}");
 }

@@ -4,7 +4,7 @@ use std::{
     cmp::Reverse,
     collections::{BinaryHeap, HashSet},
     ffi::CStr,
-    os::fd::{AsFd, BorrowedFd},
+    os::fd::BorrowedFd,
     time::Instant,
 };
 
@@ -106,6 +106,8 @@ impl Scan {
 #[cfg(test)]
 mod tests {
     use std::{fs, os::unix::fs::symlink, process::Command, time::Duration};
+
+    use std::os::fd::AsFd;
 
     use super::*;
 

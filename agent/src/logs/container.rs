@@ -187,8 +187,9 @@ mod tests {
     fn fuzz_container_logs() {
         let cri = "2030-01-01T00:00:01Z stdout P a\n2030-01-01T00:00:02.5Z stderr F b\n2030-01-01T01:00:03+01:00 stdout F c\n";
         let docker = r#"{"log":"d\n","stream":"stderr","time":"2030-01-01T00:00:00Z"}"#;
-        let ((folder, owner, range, unfinished), host) = (Default::default(), &Host::Here);
-        let mut log = ContainerLog { host, root: Root::of_node(host).unwrap(), folder, owner, range, unfinished };
+        let ((folder, owner, range, run, pod_cgroup, unfinished), host) = (Default::default(), &Host::Here);
+        let root = Root::of_node(host).unwrap();
+        let mut log = ContainerLog { host, root, folder, owner, range, run, pod_cgroup, unfinished };
         fuzz([cri, docker]).rounds(200).bytes(|bytes| {
             let [whole, tail] = [None, Some(2)].map(|tail| lines_of(bytes, tail, &mut log));
             assert!(whole.concat().len() <= 4 * bytes.len() && tail.len() <= whole.len());

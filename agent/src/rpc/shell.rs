@@ -228,10 +228,9 @@ async fn run(
 async fn image_command(session: &Session) -> Result<GetImageCommandResponse> {
     let pod = session.pod().filter(|pod| !pod.container.is_empty()).cloned();
     let pod = pod.ok_or_else(|| Kind::Invalid.because("the target names no container"))?;
-    let inventory = session.agent().node.inventory().await?;
-    let sandbox = inventory.sandbox(&pod).cloned();
-    let container_id = blocking(move || Leader::find(&inventory, &pod)).await?.placement.container_id;
-    let command = async { image::command(&sandbox?, container_id?).await };
+    let view = report::view(session).await?;
+    let placement = view.read(View::leader).await?.placement;
+    let command = async { image::command(view.inventory.sandbox(&pod)?, placement?.container_id?).await };
     command.await.ok_or_else(|| Kind::Unavailable.because("the container runtime does not say what the image runs"))
 }
 

@@ -8,6 +8,7 @@ use crate::{
         Caller, Peer, Route,
         rules::{Rule, rule_for},
     },
+    fault::blocking,
     options::Command,
     session::Call,
 };

@@ -214,7 +214,11 @@ impl Session {
             outcome = revoked => outcome,
             fault = self.entry.ended() => Err(fault),
         };
-        self.outcome.get_or_init(|| outcome.as_ref().map(drop).map_err(Fault::clone)).clone().and(outcome).map_err(Fault::logged)
+        self.outcome
+            .get_or_init(|| outcome.as_ref().map(drop).map_err(Fault::clone))
+            .clone()
+            .and(outcome)
+            .map_err(Fault::logged)
     }
 }
 

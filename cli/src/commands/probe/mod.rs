@@ -14,7 +14,6 @@ use clap::Args;
 use futures::{StreamExt, stream};
 use item::Item;
 use k8s_openapi::api::core::v1::{Container, Pod};
-use kube::ResourceExt;
 use nodescope_proto::channel::Channel;
 pub use plan::{Handler, ProbeKind, containers};
 use repeat::Repeat;
