@@ -1,5 +1,13 @@
 //! Tunes glibc's allocator for an agent that moves large messages in bursts, and is idle otherwise.
 
+use std::{
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Duration,
+};
+
+/// By then the sessions of a closed connection have let go of their buffers.
+const SETTLING: Duration = Duration::from_secs(2);
+
 /// Keeps freed buffers for the next message. By default each would go back to the kernel and be faulted in again.
 /// With one arena, [`give_back`] reaches all of them.
 pub fn tune() {
@@ -13,8 +21,21 @@ pub fn tune() {
     }
 }
 
-/// Returns free memory to the kernel.
-pub fn give_back() {
+/// Returns free memory to the kernel shortly. Calls in the meantime count as one.
+pub fn give_back_soon() {
+    static IS_DUE: AtomicBool = AtomicBool::new(false);
+    if !IS_DUE.swap(true, Relaxed) {
+        tokio::spawn(async {
+            tokio::time::sleep(SETTLING).await;
+            IS_DUE.store(false, Relaxed);
+            // For the last of those calls.
+            tokio::time::sleep(SETTLING).await;
+            give_back();
+        });
+    }
+}
+
+fn give_back() {
     #[cfg(target_env = "gnu")]
     // SAFETY: it takes no pointer, and holds the allocator's own locks.
     unsafe {

@@ -55,8 +55,9 @@ spec:
             readOnlyRootFilesystem: true
           resources:
             requests: {cpu: 10m, memory: 32Mi}
-            # Sessions run in cgroups of their own, so these bound only the agent.
-            limits: {cpu: "2", memory: 512Mi}
+            # Shells run in cgroups of their own. The memory is for the buffers of 128 stalled sessions, and for
+            # the 384 MiB of capture buffers on a kernel that charges those too.
+            limits: {cpu: "2", memory: 1Gi}
           readinessProbe:
             tcpSocket: {port: tunnel}
             periodSeconds: 10

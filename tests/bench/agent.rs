@@ -10,7 +10,7 @@ use crate::measure::row;
 const IDLE_TARGET_MIB: f64 = 20.0;
 /// The defaults of the agent and of its manifest.
 const SESSIONS: usize = 128;
-const LIMIT_MIB: f64 = 512.0;
+const LIMIT_MIB: f64 = 1024.0;
 const WATCHED: Duration = Duration::from_secs(30);
 /// Buffers fill, or are given back, within this time.
 const SETTLING: Duration = Duration::from_secs(15);
@@ -54,7 +54,7 @@ fn crowd(lab: &Lab, what: &str, arguments: impl Fn(usize) -> &'static str) {
     clients.iter_mut().for_each(|client| assert!(client.is_running(), "{}", client.stderr()));
     lab.nodescope("ps node/node1").fails(2, "this node has 128 sessions, which is its limit");
     let mib = charged_mib(lab);
-    row(&format!("128 stalled {what}"), &format!("{mib:.0} MiB"), "the limit, 512 MiB", LIMIT_MIB / mib, Some(1.0));
+    row(&format!("128 stalled {what}"), &format!("{mib:.0} MiB"), "the limit, 1 GiB", LIMIT_MIB / mib, Some(1.0));
     drop(clients);
     wait_until("the sessions to end", || lab.nodescope("sessions --node node1 -o json").json()["items"] == json!([]));
 }
@@ -70,13 +70,15 @@ pub fn run(lab: &Lab) {
     lab.on_node(1, "truncate -s 1G /tmp/large").ok();
     crowd(lab, "shells", |_| "shell node/node1 -- cat /dev/zero");
     crowd(lab, "downloads", |_| "cp node/node1:/tmp/large -");
+    lab.on_node(1, "yes '' | head -c 100M >/tmp/blank").run();
+    crowd(lab, "logs of empty lines", |_| "logs node/node1 --file /tmp/blank");
     crowd(lab, "captures", |_| "capture loud --no-names -B 2Mi -w -");
     crowd(lab, "captures, compressed", |_| "capture loud --no-names -B 2Mi --compress -w -");
     crowd(lab, "shells and the largest captures", |index| match index {
         0..3 => "capture loud --no-names -B 128Mi -w -",
         _ => "shell node/node1 -- cat /dev/zero",
     });
-    lab.on_node(1, "rm /tmp/large").ok();
+    lab.on_node(1, "rm /tmp/large /tmp/blank").ok();
     lab.kubectl("delete pod loud").ok();
     at_rest(lab, "Idle again");
     assert_eq!(

@@ -28,7 +28,7 @@ fn call(lab: &Lab, kind: u8) -> Call {
         4 => (run("cp node/node1:/etc/hostname -"), |it| it.text() == "node1"),
         5 => (run("capture steady -B 1Mi --no-names --duration 200ms -w -"), |it| it.stdout.starts_with(b"\n\r\r\n")),
         6 => (run("ps node/node1 -o json"), |it| it.text().contains("nodescope-agent") && it.text().ends_with('}')),
-        7 => (run("sockets steady --numeric"), |it| it.text().starts_with("PROTO")),
+        7 => (run("sockets steady --numeric"), |it| it.text().contains(":7000 ")),
         8 => (run("logs steady"), |it| it.text() == "up"),
         // A pod that is coming or going may have no interface but loopback.
         _ => (run("net doomed --window 0"), |it| it.text().contains("/doomed on node") && it.text().contains("\nlo ")),
@@ -82,7 +82,7 @@ fn create(lab: &Lab, pod: &str) {
     lab.create_pod(
         pod,
         BUSYBOX,
-        json!({"command": ["sh", "-c", "echo up; exec sleep 100000"]}),
+        json!({"command": ["sh", "-c", "echo up; exec httpd -f -p 7000"]}),
         json!({"terminationGracePeriodSeconds": 1}),
     );
 }

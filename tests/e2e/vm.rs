@@ -13,7 +13,7 @@ fn a_node_shell_has_a_cgroup_of_its_own_and_leaves_none() {
     let cgroup = lab.nodescope("shell node/node9 -- cat /proc/self/cgroup").ok();
     assert!(cgroup.starts_with("0::/nodescope-session-"), "{cgroup}");
 
-    assert_eq!(lab.get(&agent, ".spec.containers[0].resources.limits.memory"), "512Mi");
+    assert_eq!(lab.get(&agent, ".spec.containers[0].resources.limits.memory"), "1Gi");
     let fill = "dd if=/dev/zero of=/dev/null bs=700M count=1 iflag=fullblock && cat /sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)/memory.peak";
     let peak: u64 = lab.nodescope("shell node/node9 -- sh -c").arg(fill).ok().parse().unwrap();
     assert!(peak > 600 << 20, "{peak}");

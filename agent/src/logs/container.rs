@@ -1,6 +1,7 @@
 //! A container's log, from the files that the runtime writes under /var/log/pods.
 
 use std::{
+    collections::BTreeSet,
     fs::{self, File},
     mem,
     path::PathBuf,
@@ -67,6 +68,12 @@ fn runs(names: &[String]) -> Vec<u32> {
     runs
 }
 
+/// The times at which a run's log was rotated. Its files are RUN.log.TIME, and later RUN.log.TIME.gz.
+fn rotations(names: &[String], run: u32) -> BTreeSet<String> {
+    let prefix = format!("{run}.log.");
+    names.iter().filter_map(|name| name.strip_prefix(&prefix)?.split('.').next()).map(Into::into).collect()
+}
+
 struct ContainerLog<'a> {
     host: &'a Host,
     root: Root,
@@ -75,6 +82,7 @@ struct ContainerLog<'a> {
     range: Range,
     /// The run that is being read. The kubelet may remove its log before that of an earlier one.
     run: u32,
+    rotated: BTreeSet<String>,
     /// Gone once the pod has ended, while the log stays until the pod is deleted.
     pod_cgroup: Option<PathBuf>,
     /// For each stream, the line so far and when it began.
@@ -115,8 +123,17 @@ impl Log for ContainerLog<'_> {
         (0..STREAMS.len()).try_for_each(|stream| self.send(stream, sink))
     }
 
-    fn current(&mut self) -> Option<File> {
-        self.run = runs(&names_in(self.host, &self.folder)).pop().filter(|&newest| newest >= self.run)?;
+    fn current(&mut self, sink: &mut dyn Sink<LogLine>) -> Option<File> {
+        let names = names_in(self.host, &self.folder);
+        let next = runs(&names).into_iter().find(|&run| run > self.run);
+        let (run, rotated) = (next.unwrap_or(self.run), rotations(&names, self.run));
+        // The file in hand is the first that was rotated since the last look.
+        let passed_over = rotated.difference(&self.rotated).count().saturating_sub(next.is_none().into());
+        let first_of_next = next.map(|next| rotations(&names, next));
+        if passed_over > 0 || run - self.run > 1 || first_of_next.as_ref().is_some_and(|it| !it.is_empty()) {
+            sink.notice("some lines are left out: the kubelet rotated the log faster than it was read".into());
+        }
+        (self.run, self.rotated) = (run, first_of_next.unwrap_or(rotated));
         self.root.file(format!("{}/{}.log", self.folder, self.run)).ok()
     }
 
@@ -172,7 +189,8 @@ pub fn read(host: &Host, target: &PodTarget, previous: bool, range: Range, sink:
         failures.into_iter().try_for_each(|failure| failure.map(drop)).attempting("open the log")?;
     }
     let range = Range { follow: range.follow && !previous && !has_ended, ..range };
-    let mut log = ContainerLog { host, root, folder, owner, range, run, pod_cgroup, unfinished: Default::default() };
+    let (rotated, unfinished) = (rotations(&names, run), Default::default());
+    let mut log = ContainerLog { host, root, folder, owner, range, run, rotated, pod_cgroup, unfinished };
     follow::read(files.into_iter().flatten().collect(), range, &mut log, sink)
 }
 
@@ -183,13 +201,62 @@ mod tests {
     use super::*;
     use crate::logs::tests::lines_of;
 
+    fn log_in(folder: String) -> ContainerLog<'static> {
+        let ((owner, range, run, rotated, pod_cgroup, unfinished), host) = (Default::default(), &Host::Here);
+        ContainerLog {
+            host,
+            root: Root::of_node(host).unwrap(),
+            folder,
+            owner,
+            range,
+            run,
+            rotated,
+            pod_cgroup,
+            unfinished,
+        }
+    }
+
+    #[derive(Default)]
+    struct Notices(usize);
+
+    impl Sink<LogLine> for Notices {
+        fn item(&mut self, _: LogLine) -> Result<()> {
+            Ok(())
+        }
+
+        fn notice(&mut self, _: String) {
+            self.0 += 1;
+        }
+
+        fn flush(&mut self) -> Result<()> {
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn a_reader_that_is_behind_takes_each_run_in_turn_and_hears_of_what_it_missed() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut log = log_in(folder.path().display().to_string());
+        for (new_files, read, missed) in [
+            ("0.log 0.log.a", "0.log", 0),
+            ("0.log.a.gz 0.log.b", "0.log", 0),
+            ("0.log.c 0.log.d", "0.log", 1),
+            ("1.log 2.log", "1.log", 0),
+            ("4.log", "2.log", 0),
+            ("4.log", "4.log", 1),
+        ] {
+            new_files.split(' ').for_each(|name| fs::write(folder.path().join(name), name).unwrap());
+            let mut notices = Notices::default();
+            let content = std::io::read_to_string(log.current(&mut notices).unwrap()).unwrap();
+            assert_eq!((&*content, notices.0), (read, missed), "{new_files}");
+        }
+    }
+
     #[test]
     fn fuzz_container_logs() {
         let cri = "2030-01-01T00:00:01Z stdout P a\n2030-01-01T00:00:02.5Z stderr F b\n2030-01-01T01:00:03+01:00 stdout F c\n";
         let docker = r#"{"log":"d\n","stream":"stderr","time":"2030-01-01T00:00:00Z"}"#;
-        let ((folder, owner, range, run, pod_cgroup, unfinished), host) = (Default::default(), &Host::Here);
-        let root = Root::of_node(host).unwrap();
-        let mut log = ContainerLog { host, root, folder, owner, range, run, pod_cgroup, unfinished };
+        let mut log = log_in(String::new());
         fuzz([cri, docker]).rounds(200).bytes(|bytes| {
             let [whole, tail] = [None, Some(2)].map(|tail| lines_of(bytes, tail, &mut log));
             assert!(whole.concat().len() <= 4 * bytes.len() && tail.len() <= whole.len());

@@ -57,7 +57,7 @@ impl Log for TextFile<'_> {
         Ok(())
     }
 
-    fn current(&mut self) -> Option<File> {
+    fn current(&mut self, _: &mut dyn Sink<LogLine>) -> Option<File> {
         self.root.file(self.path).ok()
     }
 }

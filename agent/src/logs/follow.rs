@@ -39,8 +39,8 @@ pub trait Log {
         Ok(())
     }
 
-    /// The file that is being written now, if there is one.
-    fn current(&mut self) -> Option<File>;
+    /// The file to read from now on, if there is one.
+    fn current(&mut self, sink: &mut dyn Sink<LogLine>) -> Option<File>;
 
     /// Whether nothing will ever be written again.
     fn is_over(&self) -> bool {
@@ -166,7 +166,7 @@ pub fn read(mut files: Vec<File>, range: Range, log: &mut impl Log, sink: &mut d
     loop {
         sink.flush()?;
         // Looking before the wait gives the writer time to finish with the old file.
-        let (successor, over) = (log.current().filter(|file| !lines.is_same_file(file)), log.is_over());
+        let (successor, over) = (log.current(sink).filter(|file| !lines.is_same_file(file)), log.is_over());
         thread::sleep(POLL);
         rotated.iter_mut().try_for_each(|old| old.drain(log, sink))?;
         // Holding a deleted file open would keep its space in use.

@@ -5,6 +5,7 @@ use std::{sync::mpsc::RecvTimeoutError, time::Instant};
 use jiff::Timestamp;
 use nodescope_proto::{json::from_bytes, v1::LogLine};
 use serde_json::Value;
+use tokio::sync::Semaphore;
 
 use super::{POLL, Range};
 use crate::{
@@ -14,6 +15,10 @@ use crate::{
         program::{self, Program},
     },
 };
+
+/// Each journalctl counts against the agent's own limit of memory.
+const MAX_READERS: usize = 16;
+static READERS: Semaphore = Semaphore::const_new(MAX_READERS);
 
 pub fn parse(line: &[u8]) -> Option<LogLine> {
     let entry: Value = serde_json::from_slice(line).ok()?;
@@ -33,6 +38,10 @@ pub fn read(host: &Host, unit: &str, range: Range, sink: &mut dyn Sink<LogLine>)
     }
     let path = program::find(host, "journalctl")
         .ok_or_else(|| Kind::Unsuitable.because("the node has no journalctl").hint("read a log file with --file"))?;
+    let _place = READERS.try_acquire().map_err(|_| {
+        let fault = Kind::Exhausted.because(format!("{MAX_READERS} calls are reading the journal, which is the limit"));
+        fault.hint("end some: see `nodescope sessions`")
+    })?;
     let mut options = vec![format!("--unit={unit}")];
     options.push(range.tail.map_or("--no-tail".into(), |tail| format!("--lines={tail}")));
     options.extend(range.since.map(|since| format!("--since=@{:.3}", since.as_millisecond().max(0) as f64 / 1000.0)));

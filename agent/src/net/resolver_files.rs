@@ -31,7 +31,7 @@ pub fn config(view: &View) -> Result<Option<ResolverConfig>> {
 
 /// The start of a file of the node, or of the first container in view that has it.
 fn read_own(view: &View, path: &str, limit: u64) -> Result<Option<String>> {
-    let read = |(pid, root): (u32, Root)| root.read_start(pid, path, limit);
+    let read = |(pid, root): (u32, Root)| root.read_start(pid, path, limit).ok()?;
     if view.pod.is_none() {
         return Ok(Root::of_node(&view.host).ok().and_then(|root| read((0, root))));
     }
@@ -50,7 +50,7 @@ pub fn hosts(view: &View) -> Result<String> {
         let pod = view.inventory.matching(view.pod.as_ref()?).ok()?.pop()?;
         KUBELET_ROOTS.iter().find_map(|root| {
             let path = format!("{root}/pods/{}/etc-hosts", pod.uid);
-            Root::of_node(&view.host).ok()?.read_start(0, &path, MAX_HOSTS_BYTES)
+            Root::of_node(&view.host).ok()?.read_start(0, &path, MAX_HOSTS_BYTES).ok()?
         })
     };
     Ok(read_own(view, "/etc/hosts", MAX_HOSTS_BYTES)?.or_else(kubelets).unwrap_or_default())

@@ -31,6 +31,8 @@ pub struct Container {
 #[derive(Debug, Default)]
 pub struct Inventory {
     by_uid: HashMap<String, Pod>,
+    /// Whether a runtime was silent.
+    pub is_partial: bool,
 }
 
 impl Pod {

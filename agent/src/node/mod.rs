@@ -54,6 +54,7 @@ impl Node {
     /// The pods on this node, from its container runtimes. The kubelet's files stand in for one that is silent.
     pub async fn inventory(&self) -> Result<Inventory> {
         let (mut inventory, complete) = self.runtimes.inventory().await?;
+        inventory.is_partial = !complete;
         if !complete {
             let host = self.host.clone();
             // With no names at all, a node's processes are still worth showing.

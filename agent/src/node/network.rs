@@ -40,10 +40,15 @@ pub struct TargetNetwork {
     /// Whether it is a pod's, and also the node's.
     pub shares_node: bool,
     /// Whether only the mount of a stopped sandbox keeps it. The pod will get another, if it runs again.
-    pub is_left_over: bool,
+    is_left_over: bool,
 }
 
 impl TargetNetwork {
+    /// Fails for a network that no packet will pass again.
+    pub fn in_use(self) -> Result<Self> {
+        if self.is_left_over { Err(Kind::Unsuitable.because("it has no running process")) } else { Ok(self) }
+    }
+
     /// A pod with no process has its network through its sandbox.
     pub async fn find(view: &Arc<View>) -> Result<Self> {
         let Some(pod) = &view.pod else {

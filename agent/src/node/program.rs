@@ -50,7 +50,7 @@ impl Program {
             command.stdin(Stdio::null()).stderr(input.try_clone()?).stdout(input).spawn()
         };
         let child = on_own_thread(spawn)?;
-        let (sender, lines) = mpsc::sync_channel(32);
+        let (sender, lines) = mpsc::sync_channel(8);
         let program = Self { child, lines };
         thread::Builder::new().spawn(move || {
             let mut output = BufReader::new(output);

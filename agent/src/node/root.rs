@@ -20,6 +20,7 @@ use rustix::{
 };
 
 use super::{Host, namespace::is_namespace, patient};
+use crate::fault::{Fault, Kind};
 
 const MAX_LINKS: u32 = 40;
 const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
@@ -84,15 +85,16 @@ impl Root {
         if fstatfs(&file)?.f_type == PROC_SUPER_MAGIC { Err(io::Error::other("it is in /proc")) } else { Ok(file) }
     }
 
-    /// The start of a text file. `whose` names this root, so that one that hangs is not tried again.
-    pub fn read_start(self, whose: u32, path: &str, limit: u64) -> Option<String> {
+    /// The start of a text file, if there is one. `whose` names this root, so that one that hangs is not tried again.
+    pub fn read_start(self, whose: u32, path: &str, limit: u64) -> Result<Option<String>, Fault> {
+        let silent = Kind::Unavailable.because(format!("{path} is on a mount that does not answer")).hint("try again");
         let (key, path) = (format!("{path} of {whose}"), path.to_owned());
         let read = move || {
             let mut bytes = Vec::new();
             self.stored_file(path).ok()?.take(limit).read_to_end(&mut bytes).ok()?;
             Some(from_bytes(&bytes))
         };
-        patient::one(key, read)?
+        patient::one(key, read).ok_or(silent)
     }
 
     /// Opens a mounted namespace, and nothing that may have been put in its place.

@@ -10,13 +10,13 @@ use super::{Answer, Handlers, Replies, Sender, from_gate, if_given, stream};
 use crate::{
     audit::Log,
     fault::{Attempt, Kind, Result, blocking},
-    session::{Call, Session},
+    session::{Call, Entry},
 };
 
 const CHUNK_BYTES: u64 = 256 << 10;
 
 fn send_file(
-    session: &Session,
+    entry: &Entry,
     sender: &Sender<ReadAuditLogResponse>,
     path: &Path,
     (file, size_bytes): (File, u64),
@@ -31,7 +31,7 @@ fn send_file(
         {
             return Ok(());
         }
-        session.count_out(data.len());
+        entry.count_out(data.len());
         send(Part::Data(data.into()))?;
     }
 }
@@ -54,20 +54,8 @@ impl AuditService for Handlers {
                 let host = session.agent().node.host.clone();
                 move || inventory.map_or_else(|| Log::at(&host, &path), |inventory| Log::find(&inventory))
             });
-            let log = log.await?;
-            // The blocking work cannot be dropped, so it sends through a channel that closes with this future.
-            let (inner, mut parts) = tokio::sync::mpsc::channel(1);
-            let reading = blocking(move || {
-                let sender = Sender(inner);
-                log.each_file(|path, file| send_file(&session, &sender, path, file))
-            });
-            let forwarding = async {
-                while let Some(Ok(part)) = parts.recv().await {
-                    sender.send(part).await?;
-                }
-                Ok(())
-            };
-            tokio::try_join!(reading, forwarding).map(drop)
+            let (log, entry) = (log.await?, session.entry.clone());
+            sender.relay_thread(move |sender| log.each_file(|path, file| send_file(&entry, &sender, path, file))).await
         })
     }
 }

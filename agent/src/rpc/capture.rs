@@ -8,7 +8,7 @@ use nodescope_proto::v1::{
 use tonic::{Request, Response, Streaming};
 
 use super::{
-    Answer, Handlers, Replies, Sender, first_message, from_gate, if_given, no_start, report::permitted, stream,
+    Answer, Handlers, Replies, Sender, first_message, from_gate, if_given, no_start, stream, target::permitted,
 };
 use crate::{
     capture::{self, Capture, Output, compress::Compressor, interfaces, transport},
@@ -22,16 +22,18 @@ const NETWORK_CHECKS: (Duration, Duration) = (Duration::from_millis(50), Duratio
 const MAX_NAMED_INTERFACES: usize = 64;
 const TARGET_CHECK: Duration = Duration::from_secs(1);
 
-async fn find_network(session: &Session) -> Result<TargetNetwork> {
+async fn view(session: &Session) -> Result<Arc<View>> {
     let node = &session.agent().node;
-    let view = match session.pod() {
+    match session.pod() {
         // A container's restart does not change its pod's network.
-        Some(pod) => node.view(Some(PodTarget { container: String::new(), ..pod.clone() })).await?,
+        Some(pod) => node.view(Some(PodTarget { container: String::new(), ..pod.clone() })).await,
         // The node's needs no names, and so no wait for a sick runtime.
-        None => Arc::new(View::without_names(&node.host)),
-    };
-    let found = Some(TargetNetwork::find(&view).await?).filter(|found| !found.is_left_over);
-    found.ok_or_else(|| Kind::Unsuitable.because("it has no running process"))
+        None => Ok(Arc::new(View::without_names(&node.host))),
+    }
+}
+
+async fn find_network(session: &Session) -> Result<TargetNetwork> {
+    TargetNetwork::find(&view(session).await?).await?.in_use()
 }
 
 /// A runtime's first process for any pod begins in the node's network, so that counts only if it is expected.
@@ -60,8 +62,11 @@ async fn target_gone(session: &Session, inode: u64, mut leader: Option<Held>) {
     loop {
         tokio::time::sleep(TARGET_CHECK).await;
         if leader.as_ref().and_then(|leader| leader.namespace(Namespace::Net)) != Some(inode) {
-            match find_network(session).await {
+            let Ok(view) = view(session).await else { continue };
+            match TargetNetwork::find(&view).await.and_then(TargetNetwork::in_use) {
                 Ok(found) if found.network.inode == inode => leader = found.leader,
+                // Only the runtime knows the network of a pod that has no process.
+                Err(fault) if fault.kind == Kind::Unsuitable && view.inventory.is_partial => {}
                 _ => return,
             }
         }

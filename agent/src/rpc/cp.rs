@@ -14,7 +14,7 @@ use tokio_util::codec::{Decoder, LengthDelimitedCodec};
 use tonic::{Request, Streaming};
 
 use super::{
-    Answer, Handlers, Replies, Sender, client_gone, first_message, from_gate, no_start, shell::container, stream,
+    Answer, Handlers, Replies, Sender, client_gone, first_message, from_gate, no_start, stream, target::container,
 };
 use crate::{
     fault::{Attempt, Kind, Result},

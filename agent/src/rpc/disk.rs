@@ -1,7 +1,7 @@
 use nodescope_proto::v1::{DescribeDiskRequest, DescribeDiskResponse, disk_service_server::DiskService};
 use tonic::Request;
 
-use super::{Answer, Handlers, Replies, from_gate, if_given, report, stream};
+use super::{Answer, Handlers, Replies, from_gate, if_given, report, stream, target};
 use crate::{
     disk,
     fault::Kind,
@@ -27,10 +27,10 @@ impl DiskService for Handlers {
             if !request.path.is_empty() && (session.pod().is_some() || !request.path.starts_with('/')) {
                 return Err(Kind::Invalid.because("--path takes an absolute path, and a node as the target"));
             }
-            let view = report::view_with_notices(&session, &sender).await?;
+            let view = target::view_with_notices(&session, &sender).await?;
             let leaders = view.read(View::leaders).await?;
             for leader in &leaders {
-                report::require_node_if_shared(&session, &view, leader, Namespace::Mount).await?;
+                target::require_node_if_shared(&session, &view, leader, Namespace::Mount).await?;
             }
             report::send(session, sender, move |sink| disk::describe(&view, &leaders, &request, sink)).await
         })

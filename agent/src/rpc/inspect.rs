@@ -4,7 +4,7 @@ use nodescope_proto::{
 };
 use tonic::Request;
 
-use super::{Answer, Handlers, Replies, from_gate, report, stream};
+use super::{Answer, Handlers, Replies, from_gate, stream, target};
 use crate::{inspect, node::Namespace, session::Call};
 
 #[tonic::async_trait]
@@ -27,10 +27,10 @@ impl InspectService for Handlers {
             if request.environment {
                 session.require_also(Right::Exec, "an environment may hold secrets").await?;
             }
-            let view = report::view(&session).await?;
+            let view = target::view(&session).await?;
             let process = view.read(move |view| inspect::find(view, request.pid)).await?;
             for kind in [Namespace::Mount, Namespace::Net] {
-                report::require_node_if_shared(&session, &view, &process, kind).await?;
+                target::require_node_if_shared(&session, &view, &process, kind).await?;
             }
             let answer = view.read(move |view| inspect::describe(view, &process, request.environment)).await?;
             session.count_out(prost::Message::encoded_len(&answer));

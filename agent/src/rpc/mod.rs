@@ -16,6 +16,7 @@ mod report;
 mod sessions;
 mod shell;
 mod sockets;
+mod target;
 #[cfg(test)]
 mod tests;
 mod top;
@@ -29,7 +30,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Request, Response, Status, Streaming};
 
 use crate::{
-    fault::{Fault, Kind, Result},
+    fault::{Fault, Kind, Result, blocking},
     server::Agent,
     session::Session,
 };
@@ -104,6 +105,23 @@ impl<T> Sender<T> {
 
     fn blocking_send(&self, message: T) -> Result<()> {
         self.0.blocking_send(Ok(message)).map_err(|_| client_gone())
+    }
+}
+
+impl<T: Send + 'static> Sender<T> {
+    /// Passes on what `work` sends from a thread. A thread cannot be dropped, so it gets a sender of its own that
+    /// closes with this future, and must not hold the session.
+    async fn relay_thread(&self, work: impl FnOnce(Self) -> Result<()> + Send + 'static) -> Result<()> {
+        let (inner, mut messages) = mpsc::channel(1);
+        // What it sent before it failed still goes out.
+        let working = async { Ok(blocking(move || work(Self(inner))).await) };
+        let forwarding = async {
+            while let Some(Ok(message)) = messages.recv().await {
+                self.send(message).await?;
+            }
+            Result::Ok(())
+        };
+        tokio::try_join!(working, forwarding)?.0
     }
 }
 

@@ -3,7 +3,7 @@ use std::time::Duration;
 use nodescope_proto::v1::{DescribeNetworkRequest, DescribeNetworkResponse, net_service_server::NetService};
 use tonic::Request;
 
-use super::{Answer, Handlers, Replies, from_gate, report, stream};
+use super::{Answer, Handlers, Replies, from_gate, report, stream, target};
 use crate::{fault::Kind, net, session::Call};
 
 const MAX_WINDOW: Duration = Duration::from_secs(60);
@@ -24,8 +24,8 @@ impl NetService for Handlers {
             if window > MAX_WINDOW {
                 return Err(Kind::Invalid.because("the window can be at most a minute"));
             }
-            let view = report::view_of_namespaces(&session, &sender).await?;
-            let network = report::pod_network(&session, &view).await?;
+            let view = target::view_of_namespaces(&session, &sender).await?;
+            let network = target::pod_network(&session, &view).await?;
             report::send(session, sender, move |sink| net::describe(&view, network, window, sink)).await
         })
     }

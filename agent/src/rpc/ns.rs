@@ -1,7 +1,7 @@
 use nodescope_proto::v1::{ListNamespacesRequest, ListNamespacesResponse, ns_service_server::NsService};
 use tonic::Request;
 
-use super::{Answer, Handlers, Replies, from_gate, report, stream};
+use super::{Answer, Handlers, Replies, from_gate, report, stream, target};
 use crate::{ns, session::Call};
 
 #[tonic::async_trait]
@@ -13,7 +13,7 @@ impl NsService for Handlers {
         let request = request.into_inner();
         let session = call.authorize(request.target.clone(), Vec::new()).await?;
         stream(session, |session, sender| async move {
-            let view = report::view_of_namespaces(&session, &sender).await?;
+            let view = target::view_of_namespaces(&session, &sender).await?;
             report::send(session, sender, move |sink| ns::list(&view, sink)).await
         })
     }

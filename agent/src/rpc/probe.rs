@@ -8,7 +8,7 @@ use prost::Message;
 use tokio::time::{Instant, MissedTickBehavior, interval};
 use tonic::Request;
 
-use super::{Answer, Handlers, Replies, Sender, from_gate, report, shell, stream, within};
+use super::{Answer, Handlers, Replies, Sender, from_gate, stream, target, within};
 use crate::{
     fault::{Attempt, Fault, Kind, Result, blocking},
     net::{dial::Dialer, resolve::Resolver},
@@ -75,7 +75,7 @@ fn beyond_the_pod(host: &str, own: Option<&[IpAddr]>) -> Option<String> {
 
 /// Where to dial from, once the caller is known to have the right to dial the probe's host.
 async fn vantage(session: &Session, probe: &Dialling, pod_ip: IpAddr) -> Result<Vantage> {
-    let (node, view) = (&session.agent().node, report::view(session).await?);
+    let (node, view) = (&session.agent().node, target::view(session).await?);
     // The kubelet probes only a container that runs, so its sandbox's network will not do.
     let leader = view.read(View::leader).await?;
     let network = Network::of(&leader, None)?.file;
@@ -106,7 +106,7 @@ async fn vantage(session: &Session, probe: &Dialling, pod_ip: IpAddr) -> Result<
 }
 
 async fn is_running(session: &Session) -> bool {
-    async { report::view(session).await?.read(View::leader).await }.await.is_ok()
+    async { target::view(session).await?.read(View::leader).await }.await.is_ok()
 }
 
 /// The container is found anew for each run, because a failing probe gets it replaced.
@@ -124,7 +124,7 @@ async fn once(
             return Ok(probe.run(&vantage, limits, tries, request.always_inside).await);
         }
     };
-    let mut first = Some(shell::container(session, pod, Default::default()).await?);
+    let mut first = Some(target::container(session, pod, Default::default()).await?);
     if run == 0 {
         session.announce();
     }
@@ -133,7 +133,7 @@ async fn once(
         async move {
             let container = match found {
                 Some(container) => Ok(container),
-                None => shell::container(session, pod, Default::default()).await,
+                None => target::container(session, pod, Default::default()).await,
             };
             let (host, id) = (&session.agent().node.host, format!("{}-{run}-{tried}", session.entry.id));
             match container {

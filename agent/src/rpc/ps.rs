@@ -1,7 +1,7 @@
 use nodescope_proto::v1::{ListProcessesRequest, ListProcessesResponse, ps_service_server::PsService};
 use tonic::Request;
 
-use super::{Answer, Handlers, Replies, from_gate, report, stream};
+use super::{Answer, Handlers, Replies, from_gate, report, stream, target};
 use crate::{ps, session::Call};
 
 #[tonic::async_trait]
@@ -13,7 +13,7 @@ impl PsService for Handlers {
         let request = request.into_inner();
         let session = call.authorize(request.target.clone(), Vec::new()).await?;
         stream(session, |session, sender| async move {
-            let view = report::view_with_notices(&session, &sender).await?;
+            let view = target::view_with_notices(&session, &sender).await?;
             report::send(session, sender, move |sink| ps::list(&view, sink)).await
         })
     }

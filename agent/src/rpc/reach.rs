@@ -11,7 +11,7 @@ use nodescope_proto::v1::{
 };
 use tonic::{Request, Streaming};
 
-use super::{Answer, Handlers, Replies, Sender, first_message, from_gate, report, stream, within};
+use super::{Answer, Handlers, Replies, Sender, first_message, from_gate, stream, target, within};
 use crate::{
     fault::{Attempt, Kind, Result},
     net::{dial::Dialer, dns, firewall::Counters, resolve::Resolver},
@@ -33,12 +33,12 @@ fn timeout(milliseconds: u32) -> Result<Duration> {
 
 /// The target's network, once the caller is known to have the right to it.
 async fn enter(session: &Session) -> Result<(Arc<View>, Dialer)> {
-    let view = report::view(session).await?;
+    let view = target::view(session).await?;
     if let Some(blind_spot) = view.pod.as_ref().and_then(|_| view.blind_spots().pop()) {
         let hint = "test from inside it: nodescope debug -it POD";
         return Err(Kind::Unsuitable.because(format!("{blind_spot}, so it cannot send as the pod does")).hint(hint));
     }
-    let network = report::network(session, &view).await?;
+    let network = target::network(session, &view).await?;
     Ok((view, Dialer::new(network.file)))
 }
 

@@ -7,22 +7,19 @@ use std::{
 };
 
 use nodescope_proto::v1::{
-    Entry, Exit, GetImageCommandRequest, GetImageCommandResponse, PodTarget, RunRequest, RunResponse, RunStart,
-    RunStarted, run_request, run_response::Event as Reply, shell_service_server::ShellService,
+    Entry, Exit, GetImageCommandRequest, GetImageCommandResponse, RunRequest, RunResponse, RunStart, RunStarted,
+    run_request, run_response::Event as Reply, shell_service_server::ShellService,
 };
 use nodescope_proto::{STDIN_QUEUE_BYTES, TIMED_OUT};
 use tokio::sync::{Semaphore, mpsc};
 use tonic::{Request, Response, Streaming};
 
-use super::{Answer, Handlers, Replies, Sender, client_gone, first_message, from_gate, no_start, report, stream};
+use super::{Answer, Handlers, Replies, Sender, client_gone, first_message, from_gate, no_start, stream, target};
 use crate::{
-    fault::{Kind, Result, blocking},
-    node::{Namespace, TargetNetwork, View, image},
+    fault::{Kind, Result},
+    node::{TargetNetwork, View, image},
     session::{Call, Session, recording::Recording},
-    shell::{
-        self, Destination, Event, Input, Output, Program,
-        container::{Container, Overrides},
-    },
+    shell::{self, Destination, Event, Input, Output, Program, container::Overrides},
 };
 
 const QUEUED_INPUT_MESSAGES: usize = 4096;
@@ -39,39 +36,20 @@ impl Recorder {
     }
 }
 
-/// Finds a pod's container, and requires the right on the node if entering it would give more than the pod has.
-pub(super) async fn container(session: &Arc<Session>, pod: &PodTarget, overrides: Overrides) -> Result<Destination> {
-    if pod.container.is_empty() {
-        return Err(Kind::Invalid.because("the target names no container"));
-    }
-    if overrides.privileged || overrides.user.is_some() {
-        session.require_node("--user and --privileged give more than the pod has").await?;
-    }
-    let view = report::view(session).await?;
-    let leader = view.read(View::leader).await?;
-    for (kind, name) in [(Namespace::Net, "network"), (Namespace::Pid, "processes"), (Namespace::Ipc, "IPC namespace")]
-    {
-        if view.shares(&leader, kind)? {
-            session.require_node(&format!("the pod shares the node's {name}")).await?;
-            break;
-        }
-    }
-    blocking(move || Ok(Destination::Container(Box::new(Container::find(&leader, &overrides)?)))).await
-}
-
 async fn destination(session: &Arc<Session>, start: &RunStart) -> Result<Destination> {
     let overrides =
         Overrides { user: Some(start.user.clone()).filter(|user| !user.is_empty()), privileged: start.privileged };
     let entry =
         Entry::try_from(start.entry).map_err(|_| Kind::Invalid.because("this agent does not know that way in"))?;
     match (session.pod(), entry) {
-        (Some(pod), Entry::Unspecified) => container(session, pod, overrides).await,
+        (Some(pod), Entry::Unspecified) => target::container(session, pod, overrides).await,
         _ if overrides.user.is_some() => Err(Kind::Invalid.because("--user applies to containers only")),
         (None, Entry::Unspecified) => Ok(Destination::Node),
         (None, Entry::Chroot) => Ok(Destination::NodeByChroot),
         (Some(_), Entry::PodNetwork) => {
             session.require_node("--net runs the node's own programs as root").await?;
-            Ok(Destination::NodeInNetwork(TargetNetwork::find(&report::view(session).await?).await?.network.file))
+            let found = TargetNetwork::find(&target::view(session).await?).await?;
+            Ok(Destination::NodeInNetwork(found.in_use()?.network.file))
         }
         (None, Entry::PodNetwork) => Err(Kind::Invalid.because("--net applies to pods only")),
         (Some(_), Entry::Chroot) => Err(Kind::Invalid.because("--chroot applies to nodes only")),
@@ -228,7 +206,7 @@ async fn run(
 async fn image_command(session: &Session) -> Result<GetImageCommandResponse> {
     let pod = session.pod().filter(|pod| !pod.container.is_empty()).cloned();
     let pod = pod.ok_or_else(|| Kind::Invalid.because("the target names no container"))?;
-    let view = report::view(session).await?;
+    let view = target::view(session).await?;
     let placement = view.read(View::leader).await?.placement;
     let command = async { image::command(view.inventory.sandbox(&pod)?, placement?.container_id?).await };
     command.await.ok_or_else(|| Kind::Unavailable.because("the container runtime does not say what the image runs"))

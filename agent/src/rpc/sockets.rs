@@ -1,7 +1,7 @@
 use nodescope_proto::v1::{ListSocketsRequest, ListSocketsResponse, sockets_service_server::SocketsService};
 use tonic::Request;
 
-use super::{Answer, Handlers, Replies, from_gate, report, stream};
+use super::{Answer, Handlers, Replies, from_gate, report, stream, target};
 use crate::{session::Call, sockets};
 
 #[tonic::async_trait]
@@ -13,8 +13,8 @@ impl SocketsService for Handlers {
         let request = request.into_inner();
         let session = call.authorize(request.target.clone(), Vec::new()).await?;
         stream(session, |session, sender| async move {
-            let view = report::view_of_namespaces(&session, &sender).await?;
-            let network = report::pod_network(&session, &view).await?;
+            let view = target::view_of_namespaces(&session, &sender).await?;
+            let network = target::pod_network(&session, &view).await?;
             report::send(session, sender, move |sink| sockets::list(&view, network, &request, sink)).await
         })
     }

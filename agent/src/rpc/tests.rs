@@ -1,5 +1,6 @@
 use clap::Parser;
 use futures::StreamExt;
+use nodescope_proto::v1::{LogLine, ReadPodLogResponse};
 use tokio::sync::oneshot;
 
 use super::*;
@@ -8,7 +9,7 @@ use crate::{
         Caller, Peer, Route,
         rules::{Rule, rule_for},
     },
-    fault::blocking,
+    node::Sink,
     options::Command,
     session::Call,
 };
@@ -42,4 +43,27 @@ async fn a_panic_fails_its_own_call_and_no_other() {
     let replies: Vec<_> = steady.unwrap().into_inner().collect().await;
     assert!(matches!(replies[..], [Ok(7)]), "{replies:?}");
     assert!(agent.sessions.list().is_empty());
+}
+
+#[tokio::test]
+async fn ending_a_session_frees_it_and_its_thread_although_the_client_reads_nothing() {
+    let Command::Serve(options) = Command::parse_from(["agent", "serve"]) else { panic!() };
+    let agent = &Arc::new(Agent::new(&options).unwrap());
+    let ((begin, begun), (end, ended)) = (oneshot::channel(), oneshot::channel());
+    let work = move |sink: &mut dyn Sink<LogLine>| {
+        begin.send(()).unwrap();
+        let lines = std::iter::repeat_with(|| sink.item(LogLine::default())).take_while(Result::is_ok).count();
+        end.send(lines).map_err(|_| client_gone())
+    };
+    let session = session(agent).await.unwrap();
+    let _unread = stream(session, |session, sender: Sender<ReadPodLogResponse>| report::send(session, sender, work));
+    begun.await.unwrap();
+    agent.sessions.end_all(&Kind::Ended.because("enough"));
+    // However short the lines, few of them wait in memory.
+    assert!(ended.await.unwrap() < 4000);
+    while !agent.sessions.list().is_empty() {
+        tokio::task::yield_now().await;
+    }
+    let late = self::session(agent).await.unwrap();
+    assert_eq!(late.oversee(std::future::pending::<Result<()>>()).await.unwrap_err().message, "enough");
 }

@@ -3,7 +3,7 @@ use std::time::Duration;
 use nodescope_proto::v1::{WatchUsageRequest, WatchUsageResponse, top_service_server::TopService};
 use tonic::Request;
 
-use super::{Answer, Handlers, Replies, from_gate, report, stream};
+use super::{Answer, Handlers, Replies, from_gate, stream, target};
 use crate::{fault::Kind, session::Call, top::Sample};
 
 const MIN_INTERVAL: Duration = Duration::from_millis(100);
@@ -23,7 +23,7 @@ impl TopService for Handlers {
             if !(MIN_INTERVAL..=MAX_INTERVAL).contains(&interval) {
                 return Err(Kind::Invalid.because("the interval must be from 100ms to an hour"));
             }
-            let mut view = report::view(&session).await?;
+            let mut view = target::view(&session).await?;
             let mut notices = view.blind_spots();
             let mut earlier = view.read(Sample::take).await?;
             tokio::time::sleep(interval.min(FIRST_INTERVAL)).await;
@@ -37,7 +37,7 @@ impl TopService for Handlers {
                     return Ok(());
                 }
                 tokio::time::sleep(interval).await;
-                (earlier, view) = (sample, report::view(&session).await?);
+                (earlier, view) = (sample, target::view(&session).await?);
             }
         })
     }

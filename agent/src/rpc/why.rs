@@ -9,7 +9,7 @@ use nodescope_proto::{
 };
 use tonic::{Request, Status};
 
-use super::{Answer, Handlers, Replies, from_gate, report, stream};
+use super::{Answer, Handlers, Replies, from_gate, report, stream, target};
 use crate::{
     fault::{Kind, Result, blocking},
     node::{Namespace, View, kubelet_files},
@@ -45,9 +45,9 @@ impl WhyService for Handlers {
             let view = view_with_stopped_pods(&session).await?;
             let (leaders, mut notices) = (view.read(View::leaders).await?, view.blind_spots());
             for leader in &leaders {
-                report::require_node_if_shared(&session, &view, leader, Namespace::Mount).await?;
+                target::require_node_if_shared(&session, &view, leader, Namespace::Mount).await?;
             }
-            let network = report::pod_network(&session, &view).await.unwrap_or_else(|fault| {
+            let network = target::pod_network(&session, &view).await.unwrap_or_else(|fault| {
                 notices.extend((fault.kind != Kind::Unsuitable).then(|| format!("its sockets are left out: {fault}")));
                 None
             });
@@ -65,7 +65,7 @@ impl WhyService for Handlers {
         }
         stream(call.authorize(target, Vec::new()).await?, |session, sender| async move {
             let (view, runtimes) =
-                tokio::try_join!(report::view(&session), why::runtime::check(&session.agent().node))?;
+                tokio::try_join!(target::view(&session), why::runtime::check(&session.agent().node))?;
             report::send(session, sender, move |sink| why::node::examine(&view, runtimes, sink)).await
         })
     }

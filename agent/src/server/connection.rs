@@ -31,6 +31,11 @@ pub async fn next<T, F: Future<Output = io::Result<T>>>(accept: impl Fn() -> F) 
 }
 
 pub async fn serve(io: impl Io, caller: Arc<Caller>, route: Route, router: Router) {
+    until_closed(io, caller, route, router).await;
+    crate::heap::give_back_soon();
+}
+
+async fn until_closed(io: impl Io, caller: Arc<Caller>, route: Route, router: Router) {
     let (stopping, time_left) = (router.agent.stopping.clone(), caller.time_left());
     let sessions = TaskTracker::new();
     let peer = Arc::new(Peer { caller, route, sessions: sessions.clone() });

@@ -14,6 +14,7 @@ use anyhow::Context;
 pub use network::ping;
 use nodescope_proto::right::Right;
 pub use on_demand::stand_by;
+use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -67,7 +68,16 @@ impl Agent {
     }
 }
 
+/// containerd 2 leaves the limit at 1,024, and one look at a full node holds hundreds.
+fn allow_many_descriptors() {
+    const WANTED: u64 = 65_536;
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.current.map(|current| current.max(limit.maximum.unwrap_or(WANTED).min(WANTED)));
+    let _ = setrlimit(Resource::Nofile, limit);
+}
+
 pub async fn serve(options: Serve) -> anyhow::Result<()> {
+    allow_many_descriptors();
     let stdio = if options.stdio { Some(on_demand::Stdio::take().await?) } else { None };
     // A private agent shares its standard error with the user's terminal.
     let log = (!options.inherited_socket).then(log::start).transpose()?;

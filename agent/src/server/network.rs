@@ -31,7 +31,6 @@ use crate::{
     },
     cluster::ApiServer,
     fault::{Fault, Kind},
-    heap,
     metrics::METRICS,
     options::Serve,
 };
@@ -40,9 +39,6 @@ use crate::{
 const HELLO_DEADLINE: Duration = Duration::from_secs(10);
 /// For all of it, with the agent's requests to the API server.
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(20);
-
-/// By then the sessions of a closed connection have let go of their buffers.
-const SETTLING: Duration = Duration::from_secs(2);
 
 struct Door {
     notary: Notary,
@@ -145,10 +141,6 @@ pub async fn listen(options: &Serve, router: Router) -> anyhow::Result<()> {
             if let Some(Ok(Ok((stream, caller, slot)))) = admitted {
                 router.agent.connections.track_future(connection::serve(stream, caller, route, router.clone())).await;
                 drop(slot);
-                tokio::time::sleep(SETTLING).await;
-                if router.agent.connections.is_empty() {
-                    heap::give_back();
-                }
             }
         });
     }

@@ -142,7 +142,7 @@ impl Session {
     }
 
     pub fn count_out(&self, bytes: usize) {
-        self.entry.bytes_out.fetch_add(bytes as u64, Relaxed);
+        self.entry.count_out(bytes);
     }
 
     /// Requires this session's right on the node as well, because it would give more than the pod has.
@@ -154,11 +154,6 @@ impl Session {
     /// Requires a second right on this session's target.
     pub async fn require_also(&self, right: Right, because: &str) -> Result<()> {
         self.require(Permission { right, scope: scope_of(&self.entry.target, &self.call.agent) }, because).await
-    }
-
-    /// Whether the session has ended. Work on a thread of its own is not dropped, and so has to ask.
-    pub fn is_over(&self) -> bool {
-        self.outcome.get().is_some()
     }
 
     async fn require(&self, permission: Permission, because: &str) -> Result<()> {

@@ -112,6 +112,10 @@ impl Entry {
         }
     }
 
+    pub fn count_out(&self, bytes: usize) {
+        self.bytes_out.fetch_add(bytes as u64, Relaxed);
+    }
+
     pub fn end(&self, reason: Fault) {
         let _ = self.ended.set(reason);
     }
@@ -157,15 +161,21 @@ impl Entry {
 }
 
 #[derive(Default)]
-pub struct Registry(Mutex<HashMap<String, Arc<Entry>>>);
+pub struct Registry {
+    entries: Mutex<HashMap<String, Arc<Entry>>>,
+    closed: SetOnce<Fault>,
+}
 
 impl Registry {
     fn entries(&self) -> MutexGuard<'_, HashMap<String, Arc<Entry>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.entries.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(super) fn insert(&self, entry: Arc<Entry>) {
-        self.entries().insert(entry.id.clone(), entry);
+        self.entries().insert(entry.id.clone(), entry.clone());
+        if let Some(reason) = self.closed.get() {
+            entry.end(reason.clone());
+        }
     }
 
     pub(super) fn remove(&self, id: &str) {
@@ -183,7 +193,9 @@ impl Registry {
         entries
     }
 
+    /// Also ends those that are still being authorized.
     pub fn end_all(&self, reason: &Fault) {
+        let _ = self.closed.set(reason.clone());
         self.list().iter().for_each(|entry| entry.end(reason.clone()));
     }
 }

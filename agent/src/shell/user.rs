@@ -21,10 +21,10 @@ fn look_up(database: &str, key: &str) -> Option<(u32, Option<u32>)> {
 
 impl User {
     /// `read` gives a file of the container.
-    pub fn resolve(text: &str, read: impl Fn(&str) -> Option<String>) -> Result<Self> {
+    pub fn resolve(text: &str, read: impl Fn(&str) -> Result<Option<String>>) -> Result<Self> {
         let (user, group) = text.split_once(':').map_or((text, None), |(user, group)| (user, Some(group)));
         let find = |path: &str, kind: &str, key: &str| {
-            look_up(&read(path).unwrap_or_default(), key).ok_or_else(|| {
+            look_up(&read(path)?.unwrap_or_default(), key).ok_or_else(|| {
                 Kind::Invalid
                     .because(format!("the container has no {kind} {key:?}"))
                     .hint("give a number: --user UID[:GID]")
@@ -60,6 +60,7 @@ mod tests {
             assert_eq!(User::resolve(text, read).unwrap(), User { uid, gid }, "{text}");
         }
         assert!(User::resolve("app:daemon", read).unwrap_err().message.contains("no group \"daemon\""));
+        assert!(User::resolve("1000", |_| Err(Kind::Unavailable.because("it does not answer"))).is_err());
     }
 
     #[test]
