@@ -3,7 +3,7 @@
 use std::{fmt, io};
 
 use nodescope_proto::hint::Hinted;
-use serde::Serialize;
+use serde::{Serialize, Serializer, ser::SerializeStruct};
 use tonic::{Code, Status};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -17,15 +17,16 @@ pub enum Kind {
     Forbidden,
     /// No installed agent answers on a Linux node, which is not to say that one refused.
     NoAgent,
+    /// The API server is out of reach or overloaded, which says nothing of a node.
+    NoApiServer,
     /// The reader of standard output has gone, which is no failure.
     ClosedPipe,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Error {
     pub message: String,
     pub hint: Option<String>,
-    #[serde(skip)]
     pub kind: Kind,
 }
 
@@ -45,6 +46,21 @@ impl Error {
 
     pub fn is_closed_pipe(&self) -> bool {
         self.kind == Kind::ClosedPipe
+    }
+
+    /// The hint. A refusal has one even if it brought none.
+    pub fn next_step(&self) -> Option<&str> {
+        let ask = "ask a cluster administrator; see your rights with: kubectl auth can-i --list";
+        self.hint.as_deref().or((self.kind == Kind::Forbidden).then_some(ask))
+    }
+}
+
+impl Serialize for Error {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut fields = serializer.serialize_struct("Error", 2)?;
+        fields.serialize_field("message", &self.message)?;
+        fields.serialize_field("hint", &self.next_step())?;
+        fields.end()
     }
 }
 

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::{DISTROLESS, Lab, Relay, Run, wait_for};
 
 /// On the objects of [`stage`].
-pub const ON_ONE_TARGET: [&str; 20] = [
+pub const ON_ONE_TARGET: [&str; 22] = [
     "shell node/node1 --no-stdin -- true",
     "shell deploy/web --no-stdin -- true",
     "cp web:/www/healthz -",
@@ -30,11 +30,13 @@ pub const ON_ONE_TARGET: [&str; 20] = [
     "why svc/web",
     "why node/node1",
     "trace deploy/web --until ready",
+    "trace node/node1 --until ready",
+    "why deploy/unready",
     "debug web --dry-run=server",
     "doctor node/node1",
 ];
 
-/// A pod, a Deployment and a Service, all healthy and all named `web`.
+/// A pod, a Deployment and a Service, all healthy and all named `web`; and a Deployment that is `unready` on both nodes.
 pub fn stage(lab: &Lab) {
     let probe = json!({"readinessProbe": {"httpGet": {"port": 8080, "path": "/healthz"}, "timeoutSeconds": 20, "periodSeconds": 1}});
     lab.create_pod("web", DISTROLESS, probe, json!({}));
@@ -42,6 +44,16 @@ pub fn stage(lab: &Lab) {
     let pod = json!({"nodeName": "node1", "terminationGracePeriodSeconds": 0, "containers": [{"name": "app", "image": DISTROLESS}]});
     lab.apply(json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web"},
         "spec": {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}}}));
+    let labels = json!({"app": "unready"});
+    let pod = json!({"readinessGates": [{"conditionType": "lab.local/never"}], "terminationGracePeriodSeconds": 0,
+        "topologySpreadConstraints": [{"maxSkew": 1, "topologyKey": "kubernetes.io/hostname",
+            "whenUnsatisfiable": "DoNotSchedule", "labelSelector": {"matchLabels": labels}}],
+        "containers": [{"name": "app", "image": DISTROLESS}]});
+    lab.apply(
+        json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "unready"}, "spec": {"replicas": 2,
+        "selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}}}),
+    );
+    crate::wait_until("two pods", || lab.get("pods -l app=unready", "..containerStatuses[*].ready") == "true true");
     lab.kubectl("create service clusterip web --tcp 8080").ok();
     lab.ready("web");
     lab.kubectl("rollout status deploy/web").ok();

@@ -15,6 +15,9 @@ fn from_status(code: u16, message: &str) -> Error {
             .hint("log in again, or choose another --context"),
         403 => error.kind(Kind::Forbidden),
         404 => error.kind(Kind::NotFound),
+        429 => Error::new(format!("the API server is overloaded: {error}"))
+            .kind(Kind::NoApiServer)
+            .hint("try again shortly"),
         _ if error.message.is_empty() => Error::new(format!("the API server answered {code}")),
         _ => error,
     }
@@ -54,6 +57,7 @@ pub fn unreachable(config: &Config, error: &kube::Error) -> Error {
         server.trim_end_matches('/'),
         proxy.unwrap_or_default()
     ))
+    .kind(Kind::NoApiServer)
     .hint(hint)
 }
 

@@ -2,6 +2,7 @@
 
 mod config;
 mod errors;
+mod pages;
 mod plugin;
 mod transport;
 
@@ -16,7 +17,10 @@ use k8s_openapi::{
 };
 use kube::{Api, Client, Resource, api::PostParams, client::Body};
 
-pub use self::errors::refusal;
+pub use self::{
+    errors::refusal,
+    pages::{PAGE_SIZE, each_listed},
+};
 use crate::{
     args::Globals,
     error::{Context, Result},

@@ -16,7 +16,7 @@ use crate::{
     output::{self, Cell, Failure, Format, List, Table, units},
     pods::{
         self, PodRef,
-        marks::{CREATED_BY, PURPOSE, Purpose},
+        marks::{CREATED_BY, PURPOSE, Purpose, REPLACES},
     },
 };
 
@@ -102,8 +102,10 @@ impl Cleanup {
     async fn handle(&self, cluster: &Cluster, user: &str, pod: &Value, purpose: Purpose) -> Result<Item, Failure> {
         let (reference, node) = (PodRef::of(pod), pod["spec"]["nodeName"].text().to_owned());
         let (phase, created_by) = (pod["status"]["phase"].text(), pod["metadata"]["annotations"][CREATED_BY].text());
-        let removable =
-            matches!(phase, "Succeeded" | "Failed") || !self.finished && (self.all_users || created_by == user);
+        // An API server that does not tell users their names leaves both empty.
+        let is_chosen = !self.finished && (self.all_users || created_by == user && !user.is_empty());
+        let is_replacement = pod["metadata"]["annotations"][REPLACES].is_string();
+        let removable = matches!(phase, "Succeeded" | "Failed") || is_chosen && !is_replacement;
         let action = match (removable, self.dry_run) {
             (false, _) => Action::Kept,
             (true, true) => Action::WouldRemove,
@@ -138,7 +140,7 @@ impl Cleanup {
             }
         }
         if !self.finished && list.items.iter().any(|item| item.action == Action::Kept) {
-            output::notice("other users' running pods are kept; --all-users removes them too");
+            output::notice("running pods are kept if --replace made them, or without --all-users if another user did");
         }
         let wider = if cluster.all_namespaces { "" } else { " here; -A looks in every namespace" };
         list.print(self.output, &format!("nothing to remove{wider}"), table)

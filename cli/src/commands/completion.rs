@@ -1,6 +1,6 @@
-//! Shell completion, which asks this program at each Tab so that it can name nodes and pods, and the man pages.
+//! Shell completion, which asks this program at each Tab so that it can name nodes and pods.
 
-use std::{env, ffi::OsStr, fmt::Debug, fs, path::PathBuf, time::Duration};
+use std::{env, ffi::OsStr, fmt::Debug, time::Duration};
 
 use clap::{ArgMatches, Args, Command, CommandFactory, FromArgMatches, builder::PossibleValuesParser};
 use clap_complete::{
@@ -18,7 +18,7 @@ use serde::de::DeserializeOwned;
 use crate::{
     args::{Cli, Globals},
     cluster::Cluster,
-    error::{Context, Result},
+    error::Result,
     output,
     target::{self, TargetName, Workload},
 };
@@ -42,20 +42,6 @@ impl Completion {
             shell.write_registration(VARIABLE, "nodescope", "nodescope", "nodescope", &mut script)?;
         }
         output::print(String::from_utf8_lossy(&script)).map(|()| 0)
-    }
-}
-
-#[derive(Args)]
-pub struct Man {
-    /// Where to write them
-    folder: PathBuf,
-}
-
-impl Man {
-    pub fn run(self) -> Result<u8> {
-        let commands = Cli::command().mut_subcommands(super::examples::append);
-        let written = fs::create_dir_all(&self.folder).and_then(|()| clap_mangen::generate_to(commands, &self.folder));
-        written.context(format_args!("cannot write to {}", self.folder.display())).map(|()| 0)
     }
 }
 
@@ -105,6 +91,12 @@ fn targets(typed: &OsStr) -> Vec<CompletionCandidate> {
     starting_with(&typed, kinds.chain(found.iter().map(|name| format!("{kind}{name}"))))
 }
 
+/// For the commands that take a bare word as a kind.
+fn objects(typed: &OsStr) -> Vec<CompletionCandidate> {
+    let text = typed.to_string_lossy();
+    if text.contains('/') { targets(typed) } else { starting_with(&text, KINDS.map(String::from)) }
+}
+
 fn namespaces(typed: &OsStr) -> Vec<CompletionCandidate> {
     starting_with(&typed.to_string_lossy(), from_cluster(async |cluster| names(cluster.all::<Namespace>()).await))
 }
@@ -123,7 +115,9 @@ fn containers(typed: &OsStr) -> Vec<CompletionCandidate> {
         let mut words = ["targets", "pod", "words"].into_iter().find_map(|id| arguments.try_get_raw(id).ok()?)?;
         let pod: Pod = match words.next()?.to_str()?.parse().ok()? {
             TargetName::Pod(name) => target::get(cluster, &name).await.ok()?,
-            TargetName::Workload(kind, name) => target::pods_of_workload(cluster, kind, &name).await.ok()?.pop()?,
+            TargetName::Workload(kind, name) => {
+                target::pick_pod(cluster, kind, &name, |_| true, |_| true).await.ok()?.pod
+            }
             TargetName::Node(_) => return None,
         };
         Some(
@@ -145,6 +139,9 @@ fn contexts(typed: &OsStr) -> Vec<CompletionCandidate> {
 /// A side of `cp`, up to its colon.
 fn paths_and_targets(typed: &OsStr) -> Vec<CompletionCandidate> {
     let is_path = typed.as_encoded_bytes().first().is_some_and(|first| b"./~".contains(first));
+    if typed.as_encoded_bytes().contains(&b':') {
+        return Vec::new();
+    }
     let mut found = PathCompleter::any().complete(typed);
     found.extend(if is_path { Vec::new() } else { targets(typed) });
     found
@@ -154,6 +151,7 @@ fn with_completers(command: Command) -> Command {
     let complete = |argument: clap::Arg| {
         let value = argument.get_value_names().and_then(<[_]>::first).map_or("", |name| name.as_str());
         let completer = match (argument.get_id().as_str(), value) {
+            ("words", "TARGET") => objects,
             (_, "TARGET" | "POD" | "TARGET DEST[:PORT]") => targets,
             (_, "SRC" | "DST") => paths_and_targets,
             ("node", _) | (_, "NODE") => node_names,

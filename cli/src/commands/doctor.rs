@@ -64,7 +64,7 @@ impl Check {
     }
 
     fn not_ok(name: impl ToString, status: Status, error: Error) -> Self {
-        Self { name: name.to_string(), status, summary: error.message, fix: error.hint }
+        Self { name: name.to_string(), status, fix: error.next_step().map(Into::into), summary: error.message }
     }
 }
 

@@ -12,6 +12,7 @@ pub mod examples;
 mod inspect;
 mod install;
 mod logs;
+mod man;
 mod net;
 mod ns;
 mod probe;
@@ -96,7 +97,7 @@ pub enum Command {
     Completion(completion::Completion),
     /// Write the man pages
     #[command(hide = true)]
-    Man(completion::Man),
+    Man(man::Man),
 }
 
 impl Command {

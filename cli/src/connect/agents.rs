@@ -2,19 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::{
+    api::core::v1::{Node, Pod},
+    apimachinery::pkg::apis::meta::v1::Time,
+};
 use kube::{ResourceExt, api::ListParams};
 use nodescope_proto::names::{AGENT, AGENT_SELECTOR, NAMESPACE};
 use tokio::sync::OnceCell;
 
 use super::remote::needs_access;
 use crate::{
-    cluster::Cluster,
+    cluster::{Cluster, each_listed},
     error::{Context, Error, Kind, Result},
 };
-
-/// A whole pod takes far more memory than what is kept of it.
-const PAGE: u32 = 500;
 
 #[derive(Clone, Debug)]
 pub struct AgentPod {
@@ -49,6 +49,20 @@ pub fn other_system(labels: &BTreeMap<String, String>) -> Option<&String> {
     labels.get("kubernetes.io/os").filter(|system| *system != "linux")
 }
 
+/// Whether it has started, whether it stays, and when it was made.
+type Rank = (bool, bool, Option<Time>);
+
+fn ranked(pod: Pod) -> (Rank, AgentPod) {
+    let agent = AgentPod::from(&pod);
+    ((agent.not_started.is_none(), pod.metadata.deletion_timestamp.is_none(), pod.metadata.creation_timestamp), agent)
+}
+
+fn best_by_node(mut agents: Vec<(Rank, AgentPod)>) -> BTreeMap<String, AgentPod> {
+    agents.sort_by(|(one, _), (other, _)| one.cmp(other));
+    let agents = agents.into_iter().map(|(_, agent)| agent).filter(|agent| !agent.node.is_empty());
+    agents.map(|agent| (agent.node.clone(), agent)).collect()
+}
+
 pub struct Directory {
     cluster: Cluster,
     all: OnceCell<BTreeMap<String, AgentPod>>,
@@ -59,38 +73,26 @@ impl Directory {
         Self { cluster, all: OnceCell::new() }
     }
 
-    /// The best pod on each node: one that has started, is not being deleted, and is newest.
-    /// Pages are read until there are `enough` pods.
-    async fn list(&self, options: ListParams, enough: usize) -> Result<BTreeMap<String, AgentPod>> {
-        let (mut options, mut agents) = (options.labels(AGENT_SELECTOR), Vec::new());
-        loop {
-            let page = self.cluster.in_namespace::<Pod>(NAMESPACE).list(&options).await;
-            let page = page.map_err(|error| needs_access(error.into()))?;
-            agents.extend(page.items.iter().map(|pod| {
-                let (agent, stays) = (AgentPod::from(pod), pod.metadata.deletion_timestamp.is_none());
-                ((agent.not_started.is_none(), stays, pod.creation_timestamp()), agent)
-            }));
-            options.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if options.continue_token.is_none() || agents.len() >= enough {
-                break;
-            }
-        }
-        agents.sort_by(|(one, _), (other, _)| one.cmp(other));
-        let agents = agents.into_iter().map(|(_, agent)| agent).filter(|agent| !agent.node.is_empty());
-        Ok(agents.map(|agent| (agent.node.clone(), agent)).collect())
+    /// The agents among one answer to a list.
+    async fn list(&self, options: ListParams) -> Result<BTreeMap<String, AgentPod>> {
+        let pods = self.cluster.in_namespace::<Pod>(NAMESPACE).list(&options.labels(AGENT_SELECTOR)).await;
+        Ok(best_by_node(pods.map_err(|error| needs_access(error.into()))?.into_iter().map(ranked).collect()))
     }
 
     /// Every agent, by node. It is read once.
     pub async fn all(&self) -> Result<&BTreeMap<String, AgentPod>> {
-        self.all
-            .get_or_try_init(|| self.list(ListParams::default().limit(PAGE), usize::MAX))
-            .await
-            .context("cannot list the agents")
+        let list = async || {
+            let (api, mut agents) = (self.cluster.in_namespace(NAMESPACE), Vec::new());
+            let listed =
+                each_listed(&api, ListParams::default().labels(AGENT_SELECTOR), |pod| agents.push(ranked(pod)));
+            listed.await.map_err(|error| needs_access(error.into())).map(|_| best_by_node(agents))
+        };
+        self.all.get_or_try_init(list).await.context("cannot list the agents")
     }
 
     /// One agent that has started, for a question that any can answer.
     pub async fn any(&self) -> Result<Option<AgentPod>> {
-        let some = self.list(ListParams::default().limit(10), 10).await?;
+        let some = self.list(ListParams::default().limit(10)).await?;
         Ok(some.into_values().find(|agent| agent.not_started.is_none()))
     }
 
@@ -99,7 +101,7 @@ impl Directory {
             Some(known) => Some(known.clone()),
             // From the API server's cache, which has an index by node.
             None => self
-                .list(ListParams::default().fields(&format!("spec.nodeName={node}")).match_any(), usize::MAX)
+                .list(ListParams::default().fields(&format!("spec.nodeName={node}")).match_any())
                 .await?
                 .remove(node),
         };

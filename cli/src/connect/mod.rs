@@ -66,7 +66,8 @@ impl Agents {
         let resolved = selection.resolve_all(&remote.cluster, need).await?;
         // Until then the lists of one agent each take one round trip together, however large the cluster.
         if resolved.targets.len() > PARALLEL {
-            remote.agents.all().await?;
+            // If this fails, each target meets the cause by itself, and may get an on-demand agent.
+            let _ = remote.agents.all().await;
         }
         Ok((Self::Remote(remote), resolved))
     }

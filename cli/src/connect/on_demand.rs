@@ -221,7 +221,11 @@ impl OnDemand {
             output::notice(format_args!("starting an on-demand agent in {pod}, which is removed afterwards"));
             let wait = Wait { cluster, pod: &pod, container: CONTAINER };
             match wait.until_started(START_DEADLINE, false, hint).await? {
-                (_, None) => Ok(Started { _lease: super::channel(self.open(&pod).await?).await?, pod }),
+                (_, None) => {
+                    let lease = super::channel(self.open(&pod).await?).await?;
+                    super::remote::warn_if_older(node, &super::info(lease.clone()).await?.version);
+                    Ok(Started { _lease: lease, pod })
+                }
                 (_, Some(end)) => Err(Error::new(format!("it exited with status {} at once", end.status))
                     .hint(format!("is {image} the agent's image, of this version? --agent-image names another"))),
             }

@@ -13,7 +13,7 @@ use nodescope_proto::{
     tunnel::{Io, Opening},
     v1::Verdict,
 };
-use tokio::time::timeout;
+use tokio::{sync::Semaphore, time::timeout};
 
 use super::{
     AgentPod,
@@ -32,6 +32,8 @@ use crate::{
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(20);
 /// Enough for a new key on each side, with one wait for an agent that has just checked its own.
 const ATTEMPTS: usize = 4;
+/// With more, on one thread, healthy agents would miss their deadlines.
+const HANDSHAKES_AT_ONCE: usize = 128;
 const RENEWAL_PAUSE: Duration = Duration::from_millis(1100);
 
 /// Adds the remedy to a refusal of something that reaching an agent takes.
@@ -48,14 +50,13 @@ fn feature_release(version: &str) -> Vec<u64> {
 }
 
 /// An agent refuses a method that it does not know, but passes over such a field in silence.
-fn warn_if_older(agent: &AgentPod, version: &str) {
+pub(super) fn warn_if_older(node: &str, version: &str) {
     static WARNED: Once = Once::new();
     if feature_release(version) < feature_release(VERSION) {
         WARNED.call_once(|| {
             output::warning(format_args!(
-                "the agent of node {} is version {version}, older than this program, {VERSION}, and ignores newer flags; \
-                 upgrade with: nodescope install --image REF",
-                agent.node
+                "the agent of node {node} is version {version}, older than this program, {VERSION}, and ignores newer flags; \
+                 upgrade with: nodescope install --image REF"
             ));
         });
     }
@@ -68,6 +69,7 @@ pub struct Remote {
     pub(super) on_demand: OnDemand,
     identity: Identity,
     route: Option<Route>,
+    handshakes: Semaphore,
 }
 
 /// A failed handshake that another try may get past.
@@ -85,7 +87,14 @@ impl Remote {
         let cluster = Cluster::load(globals).await?;
         let (agents, identity) = (Directory::new(cluster.clone()), Identity::new(cluster.clone()));
         let on_demand = OnDemand::new(cluster.clone(), globals.fallback.clone());
-        Ok(Arc::new(Self { cluster, agents, on_demand, identity, route: globals.route }))
+        Ok(Arc::new(Self {
+            cluster,
+            agents,
+            on_demand,
+            identity,
+            route: globals.route,
+            handshakes: Semaphore::new(HANDSHAKES_AT_ONCE),
+        }))
     }
 
     /// `Ok(false)` if the agent's request is gone or too old.
@@ -125,7 +134,7 @@ impl Remote {
                 Error::new("the agent's key is not on file, so it cannot be trusted"),
             )),
             Verdict::Admitted => {
-                warn_if_older(agent, &admission.agent_version);
+                warn_if_older(&agent.node, &admission.agent_version);
                 Ok(stream)
             }
             Verdict::StaleKey => Err((Some(Setback::OwnKeyStale), refused)),
@@ -145,7 +154,7 @@ impl Remote {
                 .hint(format!("see why with: nodescope -n {NAMESPACE} why {}", agent.name)));
         }
         let (mut route, mut opening, mut refused_key) = (forced.or(self.route), Opening::Normal, None);
-        let mut attempts_left = ATTEMPTS;
+        let (mut attempts_left, _turn) = (ATTEMPTS, self.handshakes.acquire().await);
         loop {
             let (tls, key_name) = self.identity.key(refused_key.as_deref()).await?;
             let link = match route {

@@ -91,6 +91,8 @@ pub async fn race(cluster: &Cluster, agent: &AgentPod, opening: Opening) -> Resu
         let error = Error::new(format!("no route leads to its agent: {first}; {second}"));
         match (first.kind, second.kind) {
             (Kind::Forbidden, Kind::Forbidden) => first,
+            (Kind::NoApiServer, _) => first,
+            (_, Kind::NoApiServer) => second,
             _ => error.kind(Kind::NoAgent).hint("with both the pod network and the kubelet out of reach, only the node's console is left; see: nodescope doctor"),
         }
     })

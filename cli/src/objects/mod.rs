@@ -5,6 +5,7 @@ pub mod event;
 mod fields;
 mod kinds;
 mod query;
+mod selector;
 pub mod subject;
 pub mod well_known;
 
@@ -12,5 +13,6 @@ pub use self::{
     answer::json_of,
     fields::{Fields, Identity},
     kinds::{Catalog, Resource},
-    query::{PAGE_SIZE, Query},
+    query::Query,
+    selector::pod_selector,
 };

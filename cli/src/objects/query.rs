@@ -10,11 +10,9 @@ use serde_json::Value;
 
 use super::{Fields, Resource, json_of};
 use crate::{
-    cluster::Cluster,
+    cluster::{Cluster, PAGE_SIZE},
     error::{Error, Kind, Result},
 };
-
-pub const PAGE_SIZE: u32 = 500;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Query {

@@ -8,3 +8,5 @@ pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration
 /// On a DaemonSet. Its pods are up to date if their [`POD_GENERATION`] is the same.
 pub const TEMPLATE_GENERATION: &str = "deprecated.daemonset.template.generation";
 pub const POD_GENERATION: &str = "pod-template-generation";
+/// The label that every pod of a Job has.
+pub const JOB_NAME: &str = "job-name";

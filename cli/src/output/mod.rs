@@ -25,9 +25,6 @@ pub const BAD: Style = AnsiColor::Red.on_default().bold();
 pub const WARNING: Style = AnsiColor::Yellow.on_default();
 pub const GOOD: Style = AnsiColor::Green.on_default();
 
-/// The next step after a refusal that brings none of its own.
-const ASK_FOR_THE_RIGHT: &str = "ask a cluster administrator; see your rights with: kubectl auth can-i --list";
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 pub enum Format {
     #[default]
@@ -136,7 +133,6 @@ pub fn warning(message: impl Display) {
 }
 
 pub fn error(error: &Error) {
-    let hint = error.hint.as_deref().or((error.kind == Kind::Forbidden).then_some(ASK_FOR_THE_RIGHT));
-    let hint = hint.iter().flat_map(|hint| hint.lines()).map(|line| format!("  {}\n", text::escape(line)));
+    let hint = error.next_step().into_iter().flat_map(str::lines).map(|line| format!("  {}\n", text::escape(line)));
     to_stderr(format!("{BAD}error:{BAD:#} {}\n{}", text::escape(&error.message), hint.collect::<String>()));
 }

@@ -32,13 +32,17 @@ fn obstacle(node: &Value) -> Option<&'static str> {
     }
 }
 
+/// A node's operating system, if that is not Linux.
+pub async fn other_system(cluster: &Cluster, name: &str) -> Result<Option<String>> {
+    let node = get(cluster, &format!("/api/v1/nodes/{name}")).await?;
+    Ok(node["metadata"]["labels"]["kubernetes.io/os"].as_str().filter(|system| *system != "linux").map(Into::into))
+}
+
 /// Fails if the node is unknown or does not run Linux. A user who may not read nodes passes.
 pub async fn require_linux(cluster: &Cluster, name: &str) -> Result<()> {
-    match get(cluster, &format!("/api/v1/nodes/{name}")).await {
-        Ok(node) => match node["metadata"]["labels"]["kubernetes.io/os"].as_str() {
-            None | Some("linux") => Ok(()),
-            Some(system) => Err(Error::new(format!("node {name} runs {system}, and this works only on Linux"))),
-        },
+    match other_system(cluster, name).await {
+        Ok(None) => Ok(()),
+        Ok(Some(system)) => Err(Error::new(format!("node {name} runs {system}, and this works only on Linux"))),
         Err(error) if error.kind == Kind::NotFound => Err(Error::new(format!("there is no node {name}"))
             .kind(Kind::NotFound)
             .hint("list them with: kubectl get nodes")),

@@ -11,6 +11,8 @@ pub const PURPOSE: &str = "nodescope.io/purpose";
 const MADE_AS: &str = "nodescope.io/pod-name";
 /// The annotation that names who asked for the pod. It is a courtesy, and no proof.
 pub const CREATED_BY: &str = "nodescope.io/created-by";
+/// The annotation of a copy whose original was deleted, so that it may be all that is left of a workload.
+pub const REPLACES: &str = "nodescope.io/replaces";
 const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

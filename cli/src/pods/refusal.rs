@@ -9,7 +9,8 @@ pub fn pod_security_level(error: &Error) -> Option<&str> {
 
 /// Whether a policy refused what the pod asks for, where RBAC or a quota would refuse any pod.
 pub fn is_by_policy(error: &Error) -> bool {
-    let signs = ["violates PodSecurity", "admission webhook", "ValidatingAdmissionPolicy"];
+    let signs =
+        ["violates PodSecurity", "admission webhook", "ValidatingAdmissionPolicy", "security context constraint"];
     signs.iter().any(|sign| error.message.contains(sign))
 }
 

@@ -49,15 +49,22 @@ pub struct End {
     pub start_error: Option<String>,
 }
 
+/// What a shell would exit with, if the runtime's message is about the program itself.
+fn unrunnable(message: &str) -> Option<u8> {
+    match () {
+        () if message.contains("exec") && message.contains("permission denied") => Some(126),
+        () if message.contains("executable file") || message.contains("exec: ") => Some(127),
+        () => None,
+    }
+}
+
 impl End {
     fn of(terminated: &Value) -> Self {
         let message = terminated["message"].text();
         let start_error = matches!(terminated["reason"].text(), "StartError" | "ContainerCannotRun");
         let status = match terminated["exitCode"].as_u64().and_then(|code| u8::try_from(code).ok()) {
             Some(code) if !start_error => code,
-            _ if message.contains("exec") && message.contains("permission denied") => 126,
-            _ if message.contains("executable file") || message.contains("exec: ") => 127,
-            _ => SESSION_FAILED,
+            _ => unrunnable(message).unwrap_or(SESSION_FAILED),
         };
         Self { status, start_error: start_error.then(|| message.into()) }
     }
@@ -87,6 +94,11 @@ pub fn state(pod: &Value, container: &str) -> State {
         return State::Running;
     }
     let waiting = &own["state"]["waiting"];
+    // CRI-O looks for the program when it creates the container, and containerd when it starts it.
+    if let Some(status) = unrunnable(waiting["message"].text()).filter(|_| waiting["reason"] == "CreateContainerError")
+    {
+        return State::Ended(End { status, start_error: Some(waiting["message"].text().into()) });
+    }
     if let Some(obstacle) = obstacle(waiting) {
         return State::Stuck { cause: waiting.said(), obstacle };
     }
@@ -218,6 +230,17 @@ mod tests {
         ] {
             assert_eq!(End::of(&json!({"reason": "StartError", "exitCode": 128, "message": message})).status, status);
         }
+    }
+
+    #[test]
+    fn a_missing_program_ends_a_container_that_cri_o_cannot_create() {
+        let waiting = |message| {
+            let waiting = json!({"reason": "CreateContainerError", "message": message});
+            of(json!({"containerStatuses": [{"name": "debugger", "state": {"waiting": waiting}}]}))
+        };
+        let missing = waiting("container create failed: executable file `sh` not found in $PATH");
+        assert!(matches!(missing, State::Ended(End { status: 127, start_error: Some(_) })));
+        assert!(matches!(waiting("the name is in use"), State::Stuck { .. }));
     }
 
     #[test]

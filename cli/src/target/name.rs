@@ -2,7 +2,14 @@
 
 use std::{fmt, str::FromStr};
 
+use k8s_openapi::api::{
+    apps::v1::{DaemonSet, Deployment, ReplicaSet, StatefulSet},
+    batch::v1::Job,
+    core::v1::Service,
+};
 use nodescope_proto::names::is_object_name;
+
+use crate::objects::Resource;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum TargetName {
@@ -20,6 +27,19 @@ pub enum Workload {
     ReplicaSet,
     Job,
     Service,
+}
+
+impl Workload {
+    pub fn resource(self) -> Resource {
+        match self {
+            Self::Deployment => Resource::of::<Deployment>(),
+            Self::StatefulSet => Resource::of::<StatefulSet>(),
+            Self::DaemonSet => Resource::of::<DaemonSet>(),
+            Self::ReplicaSet => Resource::of::<ReplicaSet>(),
+            Self::Job => Resource::of::<Job>(),
+            Self::Service => Resource::of::<Service>(),
+        }
+    }
 }
 
 impl fmt::Display for Workload {

@@ -1,6 +1,6 @@
 //! Looks targets up in the API server. One target costs the same few requests in a cluster of any size.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::HashSet, fmt};
 
 use k8s_openapi::{
     NamespaceResourceScope,
@@ -11,13 +11,13 @@ use k8s_openapi::{
     },
     apimachinery::pkg::apis::meta::v1::LabelSelector,
 };
-use kube::{Resource, ResourceExt, api::ListParams, core::Selector};
-use serde::de::DeserializeOwned;
+use kube::{ResourceExt, api::ListParams, core::Selector};
 
-use super::{Selection, Target, TargetName, misnamed, name::Workload, pod};
+use super::{Selection, Target, TargetName, misnamed, name::Workload, owners::Listable, pod};
 use crate::{
-    cluster::Cluster,
+    cluster::{Cluster, each_listed},
     error::{Context, Error, Kind, Result},
+    objects::Resource,
     output::{self, Failure, units::count},
 };
 
@@ -41,12 +41,8 @@ pub struct Resolved {
     pub failures: Vec<Failure>,
 }
 
-/// Gets an object by name, from the one namespace that has it if `-A` was given.
-pub async fn get<K>(cluster: &Cluster, name: &str) -> Result<K>
-where
-    K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + DeserializeOwned + std::fmt::Debug,
-    K: k8s_openapi::Resource<Scope: 'static>,
-{
+/// Looks for an object by name, in the one namespace that has it if `-A` was given.
+async fn find<K: Listable<Scope = NamespaceResourceScope>>(cluster: &Cluster, name: &str) -> Result<Option<K>> {
     let kind = K::kind(&()).to_lowercase();
     let mut found = match cluster.all_namespaces {
         true => cluster
@@ -69,23 +65,34 @@ where
         return Err(Error::new(format!("{kind} {name} is in several namespaces: {}", namespaces.join(", ")))
             .hint("choose one with -n"));
     }
-    let Some(object) = found.pop() else {
-        let hint = misnamed::hint(cluster, &crate::objects::Resource::of::<K>(), name).await;
-        let error = Error::new(format!("there is no {kind} {name} in {}", scope_in_words(cluster)));
-        return Err(error.kind(Kind::NotFound).hint(hint));
-    };
-    Ok(object)
+    Ok(found.pop())
+}
+
+/// Its hint takes several requests.
+async fn absence(cluster: &Cluster, kind: &Resource, name: &str) -> Error {
+    let error = Error::new(format!("there is no {} {name} in {}", kind.kind.to_lowercase(), scope_in_words(cluster)));
+    error.kind(Kind::NotFound).hint(misnamed::hint(cluster, kind, name).await)
+}
+
+pub async fn get<K>(cluster: &Cluster, name: &str) -> Result<K>
+where
+    K: Listable<Scope = NamespaceResourceScope> + k8s_openapi::Resource<Scope: 'static>,
+{
+    match find(cluster, name).await? {
+        Some(object) => Ok(object),
+        None => Err(absence(cluster, &Resource::of::<K>(), name).await),
+    }
 }
 
 fn scope_in_words(cluster: &Cluster) -> String {
     if cluster.all_namespaces { "any namespace".into() } else { format!("namespace {}", cluster.namespace) }
 }
 
-/// A workload's namespace, and the selector of its pods.
-pub async fn workload_selector(cluster: &Cluster, kind: Workload, name: &str) -> Result<(String, Selector)> {
+/// A workload's namespace and the selector of its pods, if it exists.
+pub async fn find_workload(cluster: &Cluster, kind: Workload, name: &str) -> Result<Option<(String, Selector)>> {
     macro_rules! read {
         ($kind:ty, $spec:ident => $selector:expr) => {{
-            let object: $kind = get(cluster, name).await?;
+            let Some(object) = find::<$kind>(cluster, name).await? else { return Ok(None) };
             (object.namespace(), object.spec.and_then(|$spec| $selector))
         }};
     }
@@ -102,47 +109,80 @@ pub async fn workload_selector(cluster: &Cluster, kind: Workload, name: &str) ->
         selector.and_then(|selector| Selector::try_from(selector).ok()).filter(|selector| !selector.selects_all());
     let selector = selector
         .ok_or_else(|| Error::new(format!("{kind} {name} has no selector, so it has no pods")).hint("name a pod"))?;
-    Ok((namespace.unwrap_or_default(), selector))
+    Ok(Some((namespace.unwrap_or_default(), selector)))
 }
 
-pub async fn pods_of_workload(cluster: &Cluster, kind: Workload, name: &str) -> Result<Vec<Pod>> {
-    let (namespace, selector) = workload_selector(cluster, kind, name).await?;
-    let pods = cluster.in_namespace::<Pod>(&namespace).list(&ListParams::default().labels_from(&selector)).await;
-    Some(pods.context(format_args!("cannot list the pods of {kind} {name}"))?.items)
-        .filter(|pods| !pods.is_empty())
-        .ok_or_else(|| {
-            Error::new(format!("{kind} {name} has no pods"))
-                .hint(format!("see why with: nodescope -n {namespace} why {kind}/{name}"))
-        })
+pub async fn workload_selector(cluster: &Cluster, kind: Workload, name: &str) -> Result<(String, Selector)> {
+    match find_workload(cluster, kind, name).await? {
+        Some(found) => Ok(found),
+        None => Err(absence(cluster, &kind.resource(), name).await),
+    }
+}
+
+/// Hands over each of a workload's pods, and returns how many there are. None is an error.
+async fn each_pod(cluster: &Cluster, kind: Workload, name: &str, mut each: impl FnMut(Pod)) -> Result<usize> {
+    let ((namespace, selector), mut total) = (workload_selector(cluster, kind, name).await?, 0);
+    let counted = |pod| {
+        total += 1;
+        each(pod);
+    };
+    let (api, query) = (cluster.in_namespace(&namespace), ListParams::default().labels_from(&selector));
+    each_listed(&api, query, counted).await.context(format_args!("cannot list the pods of {kind} {name}"))?;
+    Some(total).filter(|total| *total > 0).ok_or_else(|| {
+        Error::new(format!("{kind} {name} has no pods"))
+            .hint(format!("see why with: nodescope -n {namespace} why {kind}/{name}"))
+    })
+}
+
+async fn pods_of_workload(cluster: &Cluster, kind: Workload, name: &str) -> Result<Vec<Pod>> {
+    let mut pods = Vec::new();
+    each_pod(cluster, kind, name, |pod| pods.push(pod)).await.map(|_| pods)
 }
 
 async fn pods_by_label(cluster: &Cluster, selector: &str) -> Result<Vec<Pod>> {
-    let pods = cluster
-        .in_scope::<Pod>()
-        .list(&ListParams::default().labels(selector))
-        .await
-        .context("cannot list the pods")?;
-    Some(pods.items).filter(|pods| !pods.is_empty()).ok_or_else(|| {
+    let (query, mut pods) = (ListParams::default().labels(selector), Vec::new());
+    each_listed(&cluster.in_scope(), query, |pod| pods.push(pod)).await.context("cannot list the pods")?;
+    Some(pods).filter(|pods| !pods.is_empty()).ok_or_else(|| {
         Error::new(format!("no pod in {} matches {selector:?}", scope_in_words(cluster)))
             .hint("see labels with: kubectl get pods --show-labels")
     })
 }
 
-/// One pod of a workload, and a notice of which. `is_preferred` decides among those that are usable and staying.
+/// One pod of a workload. It displays as the notice that says which.
+pub struct Picked {
+    pub pod: Pod,
+    workload: String,
+    total: usize,
+}
+
+impl fmt::Display for Picked {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "using pod {} of {}, which has {}", self.pod.name_any(), self.workload, count(self.total, "pod"))
+    }
+}
+
+impl Picked {
+    pub fn announce(self) -> Pod {
+        output::notice(&self);
+        self.pod
+    }
+}
+
+/// `is_preferred` decides among the pods that are usable and staying.
 pub async fn pick_pod(
     cluster: &Cluster,
     kind: Workload,
     name: &str,
     is_usable: impl Fn(&Pod) -> bool,
     is_preferred: impl Fn(&Pod) -> bool,
-) -> Result<Pod> {
-    let pods = pods_of_workload(cluster, kind, name).await?;
+) -> Result<Picked> {
     let merit = |pod: &Pod| {
         (is_usable(pod), pod.metadata.deletion_timestamp.is_none(), is_preferred(pod), Reverse(pod.name_any()))
     };
-    let (total, best) = (count(pods.len(), "pod"), pods.into_iter().max_by_key(merit).unwrap_or_default());
-    output::notice(format_args!("using pod {} of {kind} {name}, which has {total}", best.name_any()));
-    Ok(best)
+    let mut best = None;
+    let total =
+        each_pod(cluster, kind, name, |pod| best = best.take().into_iter().chain([pod]).max_by_key(merit)).await?;
+    Ok(Picked { pod: best.unwrap_or_default(), workload: format!("{kind} {name}"), total })
 }
 
 async fn nodes_by_label(cluster: &Cluster, selector: &str) -> Result<Vec<Target>> {
@@ -179,7 +219,6 @@ impl Selection {
         let all_finished = pods.iter().all(pod::has_finished);
         for pod in pods.iter().filter(|pod| all_finished || !pod::has_finished(pod)) {
             match pod::running_target(pod, container, need) {
-                Ok(target) if resolved.targets.contains(&target) => {}
                 Ok(target) => resolved.targets.push(target),
                 Err(error) => resolved.failures.push(pod::target(pod, container).failure(error)),
             }
@@ -198,8 +237,7 @@ impl Selection {
         for target in &self.targets {
             let (name, pods) = match target {
                 TargetName::Node(name) => {
-                    let node = self.node_target(name)?;
-                    resolved.targets.extend((!resolved.targets.contains(&node)).then_some(node));
+                    resolved.targets.push(self.node_target(name)?);
                     continue;
                 }
                 TargetName::Pod(name) => (name, get(cluster, name).await.map(|pod| vec![pod])),
@@ -218,6 +256,8 @@ impl Selection {
                 Err(error) => return Err(error),
             }
         }
+        let mut seen = HashSet::new();
+        resolved.targets.retain(|target| seen.insert(target.label()));
         Ok(resolved)
     }
 
@@ -229,7 +269,7 @@ impl Selection {
             [TargetName::Pod(name)] => get(cluster, name).await?,
             [TargetName::Workload(kind, name)] => {
                 let is_usable = |pod: &Pod| pod::running_target(pod, container, need).is_ok();
-                pick_pod(cluster, *kind, name, is_usable, pod::is_ready).await?
+                pick_pod(cluster, *kind, name, is_usable, pod::is_ready).await?.announce()
             }
             _ => return Err(Error::new("this needs exactly one target").hint("name a node, a pod or a workload")),
         };

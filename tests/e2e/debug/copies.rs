@@ -20,6 +20,11 @@ fn a_crashing_container_is_held_open_in_a_copy() {
     debug(&lab, "web --copy-to open --container app -- sh").fails(125, "already exists");
     debug(&lab, "web --copy-to new --replace --container app -- sleep 1000").fails(0, "deleted the original");
     assert_eq!(pod_names(&lab), "new open");
+    lab.nodescope("cleanup").fails(0, "kept if --replace made them");
+    assert_eq!(pod_names(&lab), "new");
+    for (flag, node) in [("--same-node", json!("node1")), ("", json!(null))] {
+        assert_eq!(debug(&lab, &format!("new --copy-to b {flag} --dry-run -o json")).json()["spec"]["nodeName"], node);
+    }
 }
 
 #[test]
@@ -44,6 +49,7 @@ fn a_copy_gets_no_traffic_and_no_controller_without_a_warning() {
     assert!(copy["metadata"]["labels"]["app"].is_null() && !copy["spec"].to_string().contains("Probe"), "{copy}");
     assert_eq!(copy["spec"]["imagePullSecrets"], json!([{"name": "pull"}]));
     assert_eq!(copy["spec"]["containers"][0]["imagePullPolicy"], "Never");
+    debug(&lab, "deploy/web --copy-to kept --keep-labels --dry-run").fails(0, "service web will send");
     let kept = debug(&lab, "deploy/web --copy-to kept --keep-labels --no-wait").fails(0, "service web will send");
     assert!(kept.stderr.contains("replicaset web-"), "{}", kept.stderr);
 }
@@ -70,6 +76,7 @@ fn a_copy_has_one_sidecar_or_the_error_names_the_injector() {
     let copy = |flags: &str| debug(&lab, &format!("web --no-wait -c dbg --image {BUSYBOX} --copy-to {flags}"));
     copy("copy").fails(0, "from an injector");
     assert_eq!(lab.get("pod/copy", ".spec.containers[*].name"), "app dbg proxy");
+    debug(&lab, "web --no-wait --copy-to changed --set-image proxy=other").fails(125, "add --keep-annotations");
     let refused = copy("strict").fails(125, injector::WEBHOOK);
     assert!(refused.stderr.contains("add --keep-annotations"), "{}", refused.stderr);
     copy("strict --keep-annotations").ok();
@@ -116,4 +123,9 @@ fn inherit_takes_mounts_variables_and_user_but_no_sub_path() {
     let script = "echo $(id -u) $(id -g) $PASSWORD $PLAIN $(cat /data/file /disk/hostname); test ! -e /part";
     let outcome = debug(&lab, "web --inherit -i -- sh -c").arg(script).fails(0, "/part is not mounted");
     assert_eq!(outcome.text(), "1234 99 hunter2 p shared node1");
+
+    lab.pod("plain", nodescope_tests::DISTROLESS);
+    let reports_user = !lab.get("pod/plain", ".status.containerStatuses[0].user").is_empty();
+    let said = debug(&lab, "plain --inherit --dry-run").fails(0, "").stderr;
+    assert_eq!(said.contains("the user is not inherited"), !reports_user, "{said}");
 }

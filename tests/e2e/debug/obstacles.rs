@@ -18,8 +18,18 @@ fn profiles_on_a_non_root_pod_and_under_pod_security() {
     assert_eq!(debug(&lab, "lax -i -- id -u").fails(0, "have no effect").text(), "1234");
     debug(&lab, "lax -i --profile netadmin -- ip link set lo mtu 9000").ok();
 
-    lab.kubectl(&format!("label namespace {} pod-security.kubernetes.io/enforce=restricted", lab.namespace)).ok();
-    nodescope_tests::wait_until("Pod Security", || !debug(&lab, "node/node1 --dry-run=server").succeeds());
+    let enforce = |level: &str| {
+        lab.kubectl(&format!("label --overwrite ns {} pod-security.kubernetes.io/enforce={level}", lab.namespace)).ok();
+        nodescope_tests::wait_until("Pod Security", || {
+            debug(&lab, "node/node1 --dry-run=server").run().stderr.contains(level)
+        });
+    };
+    enforce("baseline");
+    let copy = debug(&lab, "web --copy-to copy -c app --dry-run=server -o json -- sh").fails(0, "own security context");
+    let copy: serde_json::Value = serde_json::from_slice(&copy.stdout).unwrap();
+    assert_eq!(copy["spec"]["containers"][0]["securityContext"], app["securityContext"]);
+
+    enforce("restricted");
     let refused = debug(&lab, "web -i --profile netadmin -- true").fails(125, "NET_ADMIN");
     assert!(refused.stderr.contains("--profile restricted"), "{}", refused.stderr);
     assert_eq!(debug(&lab, "web -i -- id -u").fails(0, "using profile restricted").text(), "1234");
@@ -43,6 +53,7 @@ fn what_cannot_start_says_why_and_what_can_be_known_adds_nothing() {
         ("web --custom list.yaml", "not a container"),
         ("web --copy-to copy --set-image ap=a", "no container \"ap\""),
         ("node/node1 --target app", "does not apply to a node"),
+        ("node/node1 --keep-labels", "does not apply to a node"),
         ("node/absent", "there is no node absent"),
     ] {
         debug(&lab, flags).fails(125, message);

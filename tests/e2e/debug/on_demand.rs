@@ -49,8 +49,13 @@ fn it_serves_every_command_on_a_tainted_node_with_no_cni_and_then_goes() {
     assert_eq!(on_demand_pods(&lab), "");
 
     // A capture that kept its own transport would be full of the kubelet's port.
-    let capture = lab.nodescope("capture node/node2 -w out.pcapng").spawn().until("capturing");
+    let capture = lab
+        .nodescope("capture node/node2 -w out.pcapng --agent-priority-class system-node-critical")
+        .spawn()
+        .until("capturing");
     let pod = lab.kubectl(&format!("-n nodescope get pod {} -o json", on_demand_pods(&lab))).json();
+    assert_eq!(pod["spec"]["tolerations"], json!([{"operator": "Exists"}]));
+    assert_eq!(pod["spec"]["priorityClassName"], "system-node-critical");
     assert_eq!((&pod["spec"]["hostNetwork"], pod["spec"]["volumes"].as_array().unwrap().len()), (&json!(true), 1));
     lab.on_node(2, "dd if=/dev/zero bs=1000 count=300 >/dev/udp/198.18.0.1/9; true").ok();
     capture.signal(Signal::SIGINT);
@@ -74,6 +79,23 @@ fn it_serves_every_command_on_a_tainted_node_with_no_cni_and_then_goes() {
 }
 
 #[test]
+fn its_pod_ends_by_itself_when_the_client_is_killed() {
+    let lab = Lab::shared();
+    super::ready_for_pods(&lab);
+    // A user who may not list the agents gets one of their own.
+    let rights = "--verb create,get,delete --resource pods,pods/exec";
+    lab.kubectl(&format!("create role own {rights}")).ok();
+    lab.kubectl(&format!("create rolebinding own --role own --user {}", lab.namespace)).ok();
+    let shell =
+        format!("--as {} --agent-image {AGENT_IMAGE} shell node/node2 -- sh -c 'echo in-$((1+1)); cat'", lab.namespace);
+    wait_until("the right", || lab.kubectl(&format!("--as {} auth can-i create pods", lab.namespace)).succeeds());
+    lab.nodescope(&shell).spawn().until("in-2").signal(Signal::SIGKILL);
+    wait_until("the pod to end", || lab.get("pods", ".items[*].status.phase") == "Succeeded");
+    assert_eq!(lab.nodescope("cleanup --finished -o json").json()["items"][0]["action"], "removed");
+    assert_eq!(super::pod_names(&lab), "");
+}
+
+#[test]
 fn a_windows_node_fails_at_once() {
     let lab = Lab::exclusive();
     lab.apply(json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "win", "labels": {"kubernetes.io/os": "windows"}}}));
@@ -81,4 +103,8 @@ fn a_windows_node_fails_at_once() {
     lab.nodescope(&format!("shell node/win --agent-image {AGENT_IMAGE} -- true")).fails(125, "runs windows");
     super::debug(&lab, "node/win -i").fails(125, "runs windows");
     assert_eq!(on_demand_pods(&lab) + &super::pod_names(&lab), "");
+
+    lab.create_pod("web", DISTROLESS, json!({}), json!({"nodeName": "win"}));
+    lab.nodescope("debug web -i").fails(125, "the default image is for Linux");
+    assert_eq!(super::ephemeral_names(&lab, "web"), "");
 }

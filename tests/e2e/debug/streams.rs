@@ -82,6 +82,46 @@ fn an_images_own_entrypoint_runs_through_the_agent() {
 }
 
 #[test]
+fn reattaching_adds_nothing_and_shows_only_its_own_output() {
+    let (lab, relay) = (Lab::shared(), Relay::start());
+    relay.jitter();
+    lab.pod("web", DISTROLESS);
+    debug(&lab, "web --reattach").fails(125, "no running ephemeral container");
+    debug(&lab, "web -c own -i --attach=false -- sh -c 'echo earlier; exec sh'").ok();
+    wait_until("its first line", || lab.kubectl("logs web -c own").ok() == "earlier");
+    debug(&lab, "web -c other --no-wait -- true").fails(0, "container own is running in this pod already");
+    wait_until("the other to end", || lab.get("pod/web", "..terminated.exitCode") == "0");
+    let joined = relay.carry(debug(&lab, "web --reattach")).stdin("echo later; sleep 1; exit 4\n");
+    assert_eq!(joined.fails(4, "joining container own").stdout, b"later\n");
+
+    let _first = debug(&lab, "web -c held -i -- sh -c 'echo in-$((1+1)); cat'").spawn().until("in-2");
+    assert_eq!(debug(&lab, "web --reattach -- echo beside").fails(0, "the session that added it").text(), "beside");
+    assert_eq!(ephemeral_names(&lab, "web").split(' ').count(), 3);
+}
+
+#[test]
+fn several_targets_give_the_highest_status_and_keep_keeps() {
+    let lab = Lab::shared();
+    ready_for_pods(&lab);
+    let script = "exit $(tr -dc 0-9 </host/etc/hostname)";
+    debug(&lab, "node/node2 node/node1 --attach --no-stdin --keep -- sh -c").arg(script).fails(2, "");
+    assert_eq!(pod_names(&lab).split(' ').count(), 2);
+    let everywhere = lab.nodescope("cleanup -A --dry-run -n default -o json").json();
+    assert_eq!(everywhere["items"].as_array().unwrap().iter().filter(|it| it["namespace"] == lab.namespace).count(), 2);
+}
+
+#[test]
+fn no_script_stands_between_the_command_and_a_variable_that_a_shell_could_drop() {
+    let lab = Lab::shared();
+    lab.pod("web", DISTROLESS);
+    let start = |way| debug(&lab, &format!("web -c {way} --streams {way} --env a.b=1 -i -- sh -c 'env; sleep 1'"));
+    assert!(start("exec").fails(0, "could lose the variable a.b").text().contains("a.b=1"));
+    assert!(start("attach").ok().contains("a.b=1"));
+    let command = lab.get("pod/web", r#".spec.ephemeralContainers[?(@.name=="attach")].command[2]"#);
+    assert_eq!(command, "env; sleep 1");
+}
+
+#[test]
 fn a_user_who_may_not_use_the_agent_attaches() {
     let lab = Lab::shared();
     lab.pod("web", DISTROLESS);

@@ -12,7 +12,7 @@ use crate::{
     cluster::Cluster,
     connect::{Agents, Remote},
     error::{Context, Error, Kind, Result},
-    target::{Need, Selection, Target, TargetName, pod, workload_selector},
+    target::{Need, Selection, Target, TargetName, find_workload, pod, workload_selector},
 };
 
 const POLL: Duration = Duration::from_secs(1);
@@ -138,6 +138,11 @@ impl Finder {
     async fn follow_when_it_exists(self, name: TargetName) {
         let followed = loop {
             tokio::time::sleep(POLL).await;
+            if let TargetName::Workload(kind, name) = &name
+                && let Ok(None) = find_workload(&self.cluster, *kind, name).await
+            {
+                continue;
+            }
             match query_for(&self.cluster, &name).await {
                 Err(error) if error.kind == Kind::NotFound => {}
                 Err(error) => break Err(error),

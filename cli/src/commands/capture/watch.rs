@@ -9,9 +9,7 @@ use kube::{
 };
 use serde::de::DeserializeOwned;
 
-use crate::error::Result;
-
-const PAGE: u32 = 500;
+use crate::{cluster::each_listed, error::Result};
 
 pub enum Change<K> {
     /// It exists in this state, which may not be new.
@@ -34,19 +32,12 @@ impl<K: Resource + Clone + DeserializeOwned + Debug> Watch<K> {
 
     /// Reports everything that matches now.
     pub async fn list(&mut self, report: &mut impl FnMut(Change<K>)) -> Result<()> {
-        let (mut query, mut present) = (self.query.clone().limit(PAGE), HashSet::new());
-        loop {
-            let page = self.api.list(&query).await?;
-            for object in page.items {
-                present.extend(object.uid());
-                report(Change::Present(object));
-            }
-            self.version = page.metadata.resource_version.unwrap_or_default();
-            query.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if query.continue_token.is_none() {
-                break;
-            }
-        }
+        let mut present = HashSet::new();
+        let note = |object: K| {
+            present.extend(object.uid());
+            report(Change::Present(object));
+        };
+        self.version = each_listed(&self.api, self.query.clone(), note).await?;
         self.known.difference(&present).for_each(|uid| report(Change::Gone(uid.clone())));
         self.known = present;
         Ok(())

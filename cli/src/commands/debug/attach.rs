@@ -123,13 +123,26 @@ impl Attach<'_> {
         end.map(|end| end.status).ok_or_else(|| Error::new("its output was cut off while it was still running"))
     }
 
-    async fn follow_log(&self, pump: &Pump) -> Result<u8> {
-        let log = self.log(if self.from_start { "follow=true" } else { "follow=true&tailLines=0" }).await?;
+    /// How much of the log is other sessions'. Asking for no lines instead would race with the answer to the input.
+    async fn earlier_bytes(&self) -> Result<usize> {
+        if self.from_start || self.session.tty {
+            return Ok(0);
+        }
+        let pieces = self.log("").await?.into_data_stream();
+        Ok(pieces.try_fold(0, async |total, bytes| Ok(total + bytes.len())).await?)
+    }
+
+    async fn follow_log(&self, earlier_bytes: usize, pump: &Pump) -> Result<u8> {
         let mut seen = Seen::default();
-        let pieces = log.into_data_stream().map_err(|error| cut_off(&root_cause(&error)));
-        spool::pass_on(pieces.inspect_ok(|bytes| seen.add(bytes)).map_ok(|bytes| (Stream::Out, bytes)), pump).await?;
+        let pieces = self.log("follow=true").await?.into_data_stream().map_err(|error| cut_off(&root_cause(&error)));
+        let pieces = pieces.map_ok(|bytes| {
+            let start = earlier_bytes.saturating_sub(seen.total).min(bytes.len());
+            seen.add(&bytes);
+            (Stream::Out, bytes.slice(start..))
+        });
+        spool::pass_on(pieces, pump).await?;
         let status = self.status().await?;
-        if self.from_start && !seen.last.ends_with(&self.log("tailLines=1").await?.collect_bytes().await?) {
+        if !seen.last.ends_with(&self.log("tailLines=1").await?.collect_bytes().await?) {
             return Err(cut_off("the kubelet rotated the log"));
         }
         if seen.total > ROTATION_BYTES {
@@ -173,7 +186,7 @@ impl Attach<'_> {
                 Err(error) => return Err(error).context("cannot attach"),
             },
         };
-        let (input, output) = attached.unzip();
+        let ((input, output), earlier_bytes) = (attached.unzip(), self.earlier_bytes().await?);
         let show = async |pump: &Pump| match output {
             Some(mut output) if session.tty => {
                 if !(self.from_start && self.catch_up(&mut output, pump).await?) {
@@ -188,11 +201,11 @@ impl Attach<'_> {
                     std::future::pending().await
                 };
                 tokio::select! {
-                    status = self.follow_log(pump) => status,
+                    status = self.follow_log(earlier_bytes, pump) => status,
                     never = idle => never,
                 }
             }
-            None => self.follow_log(pump).await,
+            None => self.follow_log(earlier_bytes, pump).await,
         };
         relay::with_input(input.as_ref(), session, true, show).await
     }

@@ -22,6 +22,15 @@ pub fn lingers(container: &Value) -> bool {
     container["command"][2] == LINGER
 }
 
+/// A variable that a script around the command might lose: dash passes on only names that a shell could have set.
+pub fn unshellable_variable(container: &Value) -> Option<&str> {
+    let is_plain = |name: &str| {
+        name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+            && !name.starts_with(|first: char| first.is_ascii_digit())
+    };
+    container["env"].items().iter().map(|variable| variable["name"].text()).find(|name| !is_plain(name))
+}
+
 /// Keeps the kubelet from reading `$(NAME)` and `$$` in a word, so that every way of streaming runs the same command.
 pub fn verbatim(word: &str) -> String {
     if word.contains("$$") || word.contains("$(") { word.replace('$', "$$") } else { word.into() }
@@ -69,8 +78,13 @@ impl Planner<'_> {
         let (options, spec) = (self.options, &self.original()["spec"]);
         let customised =
             ["runAsUser", "runAsNonRoot"].iter().any(|field| !self.custom["securityContext"][field].is_null());
+        // Where no setting names the user, the image does. That of a running container may have been reported.
+        let of_image = source
+            .uid()
+            .filter(|_| container["image"] == source.spec["image"] && User::of(source.spec, spec).uid.is_none());
+        let is_not_root = |user: User| User { uid: user.uid.or(of_image), ..user }.is_not_root();
         let user = User::of(container, spec);
-        let powerless = choice.profile.needs_root() && user.is_not_root() && self.mode() != Mode::Node;
+        let powerless = choice.profile.needs_root() && is_not_root(user) && self.mode() != Mode::Node;
         let obstacle = match () {
             () if customised => Some("--custom sets the user"),
             () if options.inherit.is_some() => Some("--inherit takes the target's user"),
@@ -85,7 +99,7 @@ impl Planner<'_> {
         } else if user.needs_number() && !image_is_vetted {
             profile::run_as_non_root(container, source.uid());
         }
-        let obstacle = obstacle.filter(|_| powerless && User::of(container, spec).is_not_root())?;
+        let obstacle = obstacle.filter(|_| powerless && is_not_root(User::of(container, spec)))?;
         Some(format!(
             "the capabilities of profile {} have no effect, as the container is not root: {obstacle}",
             choice.profile.name()
@@ -114,7 +128,9 @@ impl Planner<'_> {
         }
         self.set_variables(&mut container);
         self.set_process(&mut container);
-        choice.profile.apply(&mut container, self.mode() == Mode::Node);
+        if !choice.keeps_context {
+            choice.profile.apply(&mut container, self.mode() == Mode::Node);
+        }
         if options.inherit.is_some() {
             source.pass_on_identity(&mut container);
         }
@@ -127,10 +143,19 @@ impl Planner<'_> {
         if !self.custom.is_null() {
             custom::merge(&mut container, self.custom);
         }
+        let (is_same_image, user) =
+            (container["image"] == source.spec["image"], User::of(&container, &original["spec"]));
+        if inherits && !is_same_image && user.uid.is_none() {
+            warnings.push(format!(
+                "the user is not inherited: only the image of container {} names it, and the kubelet does not report it; \
+                 `nodescope ps` shows it, and --custom can set it",
+                source.spec["name"].text()
+            ));
+        }
         // An image that already had to run as non-root, with no number given, names a user of its own.
         let before = User::of(source.spec, &original["spec"]);
-        let image_is_vetted =
-            container["image"] == source.spec["image"] && before.needs_number() && choice.profile != Profile::Baseline;
+        let drops_context = choice.profile == Profile::Baseline && !choice.keeps_context;
+        let image_is_vetted = is_same_image && before.needs_number() && !drops_context;
         warnings.extend(self.settle_user(&mut container, choice, &source, image_is_vetted));
         match choice.launch {
             Launch::Direct => {}

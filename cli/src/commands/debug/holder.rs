@@ -14,7 +14,12 @@ use nodescope_proto::{
 use serde_json::Value;
 use tokio::time::timeout;
 
-use super::{container::verbatim, options::Session, relay, sealed::Seal};
+use super::{
+    container::{unshellable_variable, verbatim},
+    options::Session,
+    relay,
+    sealed::Seal,
+};
 use crate::{
     cluster::Cluster,
     commands::shell::{
@@ -23,7 +28,7 @@ use crate::{
     },
     error::{Error, Result},
     objects::Fields,
-    output::{Pump, Stream},
+    output::{self, Pump, Stream},
     pods::{
         PodRef,
         remote_command::{self, Input, Output, Outputs, Request},
@@ -183,7 +188,13 @@ impl Held<'_> {
         let outputs = if session.tty { Outputs::Terminal } else { Outputs::Separate };
         let command = if command.is_empty() { &shell } else { command };
         // A container with a holder has a shell. A terminal's user sees for themselves how a command ends.
-        let seal = (is_in(self.container) && !session.tty).then(Seal::new);
+        let (can_seal, at_risk) = (is_in(self.container) && !session.tty, unshellable_variable(self.container));
+        if let Some(name) = at_risk.filter(|_| can_seal) {
+            output::warning(format_args!(
+                "a script could lose the variable {name}, so none guards the end of the output; the agent needs none"
+            ));
+        }
+        let seal = (can_seal && at_risk.is_none()).then(Seal::new);
         let command = seal.as_ref().map_or_else(|| command.to_vec(), |seal| seal.wrap(command));
         let (input, mut output) = self.exec(&command, session.stdin, outputs).await?;
         let show = async |pump: &Pump| match seal {

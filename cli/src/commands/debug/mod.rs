@@ -35,6 +35,7 @@ use subjects::Subject;
 use super::shell::CLOSED_PIPE;
 use crate::{
     args::{Globals, SESSION_FAILED},
+    cluster::Cluster,
     connect::Remote,
     error::{Context, Error, Result},
     output,
@@ -44,6 +45,15 @@ use crate::{
 fn default_image() -> Result<String> {
     let chosen = env::var("NODESCOPE_DEBUG_IMAGE").ok().filter(|image| !image.is_empty());
     values::image(chosen.as_deref().unwrap_or(DEFAULT_IMAGE)).map_err(Error::new).context("NODESCOPE_DEBUG_IMAGE")
+}
+
+/// A pod seldom says which system it is for, so its node is asked too.
+async fn other_system(cluster: &Cluster, pod: &Value) -> Option<String> {
+    let spec = &pod["spec"];
+    match spec["os"]["name"].as_str().or(spec["nodeSelector"]["kubernetes.io/os"].as_str()) {
+        Some(system) => (system != "linux").then(|| system.into()),
+        None => kubelet::other_system(cluster, spec["nodeName"].as_str()?).await.ok()?,
+    }
 }
 
 impl Debug {
@@ -82,27 +92,38 @@ impl Debug {
     }
 
     async fn debug(&self, remote: &Remote, planner: Planner<'_>) -> Result<u8> {
-        let debugger = Debugger { remote, planner };
+        let cluster = &remote.cluster;
+        let debugger = Debugger { remote, other_system: other_system(cluster, planner.original()).await, planner };
         let planner = &debugger.planner;
         if let Some(name) = self.container_to_join(planner)? {
             return debugger.reattach(name).await;
         }
         planner.check()?;
         if let Subject::Node(node) = planner.subject {
-            kubelet::require_linux(&remote.cluster, node).await?;
+            kubelet::require_linux(cluster, node).await?;
         }
         let name = &self.container.clone().map_or_else(|| planner.unused_name(), Ok)?;
         let choice = Choice {
             name,
             profile: self.profile.unwrap_or(Profile::General),
             may_be_root: true,
+            keeps_context: false,
             launch: Launch::Direct,
         };
+        let plan = planner.plan(choice)?;
+        if let Some(system) = &debugger.other_system
+            && plan.container["image"] == DEFAULT_IMAGE
+        {
+            return Err(Error::new(format!("it runs on {system}, and the default image is for Linux"))
+                .hint("name one for that system with --image"));
+        }
+        if planner.mode() == Mode::Copy && on(self.keep_labels) {
+            exposure::warnings(cluster, &plan.pod).await.iter().for_each(output::warning);
+        }
         match self.dry_run() {
-            None => debugger.run(choice).await,
-            Some(DryRun::Server) => self.print(&planner.submit(&remote.cluster, choice, Write::DryRun).await?),
+            None => debugger.run(choice, &plan).await,
+            Some(DryRun::Server) => self.print(&planner.submit(cluster, choice, Write::DryRun).await?),
             Some(_) => {
-                let plan = planner.plan(choice)?;
                 plan.warnings.iter().for_each(output::warning);
                 self.print(&plan.pod)
             }

@@ -13,7 +13,11 @@ use super::{
 use crate::{
     error::{Error, Result},
     objects::Fields,
-    pods::{PodRef, marks::Purpose, named, push, random_name, unset},
+    pods::{
+        PodRef,
+        marks::{Purpose, REPLACES},
+        named, push, random_name, unset,
+    },
 };
 
 /// For a pod that is to be removed, in case this program is killed first.
@@ -51,6 +55,8 @@ pub struct Choice<'a> {
     pub name: &'a str,
     pub profile: Profile,
     pub may_be_root: bool,
+    /// For a copied container: whether its security context stays as it is, whatever the profile.
+    pub keeps_context: bool,
     pub launch: Launch,
 }
 
@@ -174,6 +180,13 @@ impl Planner<'_> {
                     ("--target", options.target.is_some()),
                     ("--inherit", options.inherit.is_some()),
                     ("--reattach", options.reattach),
+                    ("--share-processes", options.share_processes.is_some()),
+                    ("--keep-labels", on(options.keep_labels)),
+                    ("--keep-annotations", on(options.keep_annotations)),
+                    ("--keep-liveness", on(options.keep_liveness)),
+                    ("--keep-readiness", on(options.keep_readiness)),
+                    ("--keep-startup", on(options.keep_startup)),
+                    ("--keep-init-containers", options.keep_init_containers.is_some()),
                 ];
                 refuse(&flags, "does not apply to a node", "name a pod")
             }
@@ -253,6 +266,9 @@ impl Planner<'_> {
                     }
                 }
             }
+        }
+        if on(options.replace) {
+            metadata["annotations"][REPLACES] = original.name().into();
         }
         json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
     }

@@ -7,11 +7,10 @@ use serde_json::Value;
 use super::{
     attach::{Attach, warn_of_lossy_runtime},
     container::lingers,
-    exposure,
     holder::{self, Held, Way},
     inherit::containers,
     options::{Session, Streams, on},
-    plan::{Choice, Launch, Mode, Planner},
+    plan::{Choice, Launch, Mode, Plan, Planner},
 };
 use crate::{
     args::SESSION_FAILED,
@@ -31,6 +30,8 @@ const REPORT_PATIENCE: Duration = Duration::from_secs(10);
 pub struct Debugger<'a> {
     pub remote: &'a Remote,
     pub planner: Planner<'a>,
+    /// The pod's operating system, if that is not Linux.
+    pub other_system: Option<String>,
 }
 
 fn container<'a>(pod: &'a Value, name: &str) -> &'a Value {
@@ -149,6 +150,9 @@ impl Debugger<'_> {
                 .run_attached(pod, name, Session { attach: true, stdin, tty: stdin && container["tty"] == true }, false)
                 .await;
         }
+        if holder::is_in(container) {
+            options.say("it ends, and this command with it, when the session that added it does");
+        }
         Held { cluster, pod, container, way: self.way(object, name).await? }.run(&options.command, session).await
     }
 
@@ -194,14 +198,10 @@ impl Debugger<'_> {
         Ok(0)
     }
 
-    pub async fn run(&self, mut choice: Choice<'_>) -> Result<u8> {
-        let (planner, cluster) = (&self.planner, &self.remote.cluster);
-        let (options, plan) = (planner.options, planner.plan(choice)?);
+    pub async fn run(&self, mut choice: Choice<'_>, plan: &Plan) -> Result<u8> {
+        let (planner, cluster, options) = (&self.planner, &self.remote.cluster, self.planner.options);
         if let Some(node) = plan.pod["spec"]["nodeName"].as_str().filter(|_| !options.no_wait) {
             kubelet::require_alive(cluster, node).await?;
-        }
-        if planner.mode() == Mode::Copy && on(options.keep_labels) {
-            exposure::warnings(cluster, &plan.pod).await.iter().for_each(output::warning);
         }
         if !planner.session.attach {
             let all = plan.pod["spec"]["containers"].items().iter().map(|container| container["name"].text());
@@ -243,6 +243,7 @@ impl Debugger<'_> {
             Launch::Lingering if self.lacks_shell(pod, choice.name).await? => Error::new("the image lacks sh"),
             _ => return self.run_attached(pod, choice.name, planner.session, true).await,
         };
+        self.require_attach(pod).await.context(&cause)?;
         options.say(format_args!("starting again, to attach to the command itself: {cause}"));
         let name = match planner.mode() {
             Mode::Ephemeral => planner.unused_name()?,

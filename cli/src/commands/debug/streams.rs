@@ -8,6 +8,7 @@ use nodescope_proto::{
 use serde_json::Value;
 
 use super::{
+    container::unshellable_variable,
     holder::Way,
     options::{Streams, on},
     plan::{Launch, Planner},
@@ -17,7 +18,7 @@ use crate::{
     connect,
     error::{Context, Error, Result},
     objects::Fields,
-    pods::PodRef,
+    pods::{self, PodRef},
 };
 
 impl Debugger<'_> {
@@ -26,8 +27,8 @@ impl Debugger<'_> {
         self.remote.cluster.can_i(attributes).await.unwrap_or(true)
     }
 
-    async fn require(&self, pod: &Value, verb: &str, subresource: &str) -> Result<()> {
-        let PodRef { namespace, name, .. } = PodRef::of(pod);
+    async fn require(&self, pod: &PodRef, verb: &str, subresource: &str) -> Result<()> {
+        let PodRef { namespace, name, .. } = pod.clone();
         let lack =
             format!("you lack {verb} on pods/{subresource} in namespace {namespace}, so there would be no session");
         let attributes = ResourceAttributes {
@@ -45,7 +46,23 @@ impl Debugger<'_> {
         }
     }
 
-    async fn may_exec(&self, pod: &Value) -> bool {
+    /// A WebSocket takes `get`, and from Kubernetes 1.35 `create` as well.
+    async fn require_stream(&self, pod: &PodRef, subresource: &str) -> Result<()> {
+        let (get, create) =
+            tokio::join!(self.require(pod, "get", subresource), self.require(pod, "create", subresource));
+        get?;
+        let Err(lack) = create else { return Ok(()) };
+        let version = pods::get(&self.remote.cluster, "/version").await.unwrap_or_default();
+        let minor = version["minor"].text().trim_end_matches('+').parse::<u32>();
+        if minor.is_ok_and(|minor| minor >= 35) { Err(lack) } else { Ok(()) }
+    }
+
+    pub async fn require_attach(&self, pod: &PodRef) -> Result<()> {
+        self.require(pod, "get", "log").await?;
+        if self.planner.session.stdin { self.require_stream(pod, "attach").await } else { Ok(()) }
+    }
+
+    async fn may_exec(&self, pod: &PodRef) -> bool {
         tokio::try_join!(self.require(pod, "get", "exec"), self.require(pod, "create", "exec")).is_ok()
     }
 
@@ -79,10 +96,10 @@ impl Debugger<'_> {
 
     /// Decides how the command is started, and checks the rights that its way needs.
     pub async fn launch(&self, pod: &Value, container: &Value) -> Result<Launch> {
-        let Planner { options, default_image, .. } = self.planner;
+        let (Planner { options, default_image, .. }, reference) = (&self.planner, &PodRef::of(pod));
         // Only the runtime knows an image's entrypoint, but that of the default image is a shell.
         let is_shell =
-            container["image"] == default_image && container["command"].is_null() && container["args"].is_null();
+            container["image"] == *default_image && container["command"].is_null() && container["args"].is_null();
         let known = if options.command.is_empty() {
             is_shell
         } else {
@@ -92,24 +109,22 @@ impl Debugger<'_> {
         let is_entrypoint = !self.planner.has_container(container["name"].text())
             && (container["args"].is_null() || on(options.arguments_only) && !options.command.is_empty());
         let held = if known { Launch::Held } else { Launch::HeldForEntrypoint };
-        match options.streams {
+        // Another system has neither the agent nor `sh`.
+        match if self.other_system.is_some() { Streams::Direct } else { options.streams } {
             Streams::Agent if known || is_entrypoint => {
                 self.check_agent(pod).await.context("cannot use the agent").map(|()| held)
             }
-            Streams::Exec if known => self.require(pod, "get", "exec").await.map(|()| held),
+            Streams::Exec if known => self.require_stream(reference, "exec").await.map(|()| held),
             Streams::Agent | Streams::Exec => {
                 Err(Error::new("that way cannot run the container's own command")
                     .hint("put the whole command after --"))
             }
-            Streams::Auto if known && self.may_exec(pod).await => Ok(held),
+            Streams::Auto if known && self.may_exec(reference).await => Ok(held),
             Streams::Auto if (known || is_entrypoint) && self.check_agent(pod).await.is_ok() => Ok(held),
-            Streams::Auto | Streams::Attach | Streams::Direct => {
-                self.require(pod, "get", "log").await?;
-                if self.planner.session.stdin {
-                    self.require(pod, "get", "attach").await?;
-                }
-                let may_wrap = known && options.streams != Streams::Direct && !self.planner.session.tty;
-                Ok(if may_wrap { Launch::Lingering } else { Launch::Direct })
+            way @ (Streams::Auto | Streams::Attach | Streams::Direct) => {
+                self.require_attach(reference).await?;
+                let may_wrap = known && way != Streams::Direct && unshellable_variable(container).is_none();
+                Ok(if may_wrap && !self.planner.session.tty { Launch::Lingering } else { Launch::Direct })
             }
         }
     }

@@ -1,7 +1,6 @@
 //! The nodes and pods to debug, from arguments and from manifests.
 
 use std::{
-    cmp::Reverse,
     ffi::OsStr,
     fs,
     io::Read,
@@ -9,7 +8,6 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::Pod;
-use kube::ResourceExt;
 use nodescope_proto::names::is_object_name;
 use serde_json::Value;
 
@@ -18,7 +16,6 @@ use crate::{
     cluster::Cluster,
     error::{Context, Error, Result},
     objects::Fields,
-    output::units::count,
     pods::PodRef,
     target::{self, TargetName},
 };
@@ -119,20 +116,12 @@ impl Named {
             TargetName::Node(name) => return Ok(Subject::Node(name.clone())),
             TargetName::Pod(name) => target::get(cluster, name).await?,
             TargetName::Workload(kind, name) => {
-                let pods = target::pods_of_workload(cluster, *kind, name).await?;
-                let merit = |pod: &Pod| {
-                    let running = pod.status.as_ref().and_then(|status| status.phase.as_deref()) == Some("Running");
-                    // The pod that is not ready is the one that wants debugging.
-                    (
-                        pod.metadata.deletion_timestamp.is_none(),
-                        running,
-                        !target::pod::is_ready(pod),
-                        Reverse(pod.name_any()),
-                    )
-                };
-                let (total, best) = (count(pods.len(), "pod"), pods.into_iter().max_by_key(merit).unwrap_or_default());
-                options.say(format_args!("using pod {} of {kind} {name}, which has {total}", best.name_any()));
-                best
+                let is_running = |pod: &Pod| pod.status.as_ref().and_then(|it| it.phase.as_deref()) == Some("Running");
+                // The pod that is not ready is the one that wants debugging.
+                let picked =
+                    target::pick_pod(cluster, *kind, name, is_running, |pod| !target::pod::is_ready(pod)).await?;
+                options.say(&picked);
+                picked.pod
             }
         };
         PodRef::of(&serde_json::to_value(pod)?).read(cluster).await.map(Subject::Pod)

@@ -32,11 +32,19 @@ impl Planner<'_> {
         match (self.mode(), self.options.profile) {
             (Mode::Node, _) => {}
             (_, Some(_)) => choices.push(Choice { may_be_root: false, ..first }),
-            (_, None) => {
-                choices.extend([Profile::Baseline, Profile::Restricted].map(|profile| Choice { profile, ..first }))
-            }
+            // Baseline would take a copied container's user and limits away, and so give it more than it had.
+            (_, None) => choices.extend([
+                Choice { profile: Profile::Baseline, keeps_context: self.has_container(first.name), ..first },
+                Choice { profile: Profile::Restricted, ..first },
+            ]),
         }
         choices
+    }
+
+    /// Whether the user asked for a change to this container of a copy, which an injector's own would not have.
+    fn changes(&self, plan: &Plan, container: &str) -> bool {
+        plan.container["name"] == container
+            || self.options.set_image.iter().flat_map(|pairs| &pairs.0).any(|(name, _)| name == container)
     }
 
     async fn send(&self, cluster: &Cluster, plan: &mut Plan, write: Write) -> Result<Value> {
@@ -49,7 +57,9 @@ impl Planner<'_> {
         }
         match create(&plan.pod).await {
             Err(error)
-                if self.mode() == Mode::Copy && drop_injected(&mut plan.pod, &refusal::duplicate_names(&error)) =>
+                if self.mode() == Mode::Copy
+                    && !refusal::duplicate_names(&error).iter().any(|name| self.changes(plan, name))
+                    && drop_injected(&mut plan.pod, &refusal::duplicate_names(&error)) =>
             {
                 let created = create(&plan.pod).await.map_err(|_| error.clone())?;
                 let names = refusal::duplicate_names(&error).join(", ");
@@ -94,9 +104,12 @@ impl Planner<'_> {
             match self.send(cluster, &mut plan, write).await {
                 Ok(pod) => {
                     if let Some(refusal) = first_refusal.filter(|_| choice.profile != first.profile) {
+                        let used = match choice.keeps_context {
+                            true => "the container's own security context".into(),
+                            false => format!("profile {}", choice.profile.name()),
+                        };
                         output::warning(format_args!(
-                            "using profile {}, as {} was refused: {refusal}",
-                            choice.profile.name(),
+                            "using {used}, as {} was refused: {refusal}",
                             first.profile.name()
                         ));
                     }

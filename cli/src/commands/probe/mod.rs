@@ -150,7 +150,9 @@ impl Probe {
             TargetName::Workload(kind, name) => (*kind, name),
         };
         let is_usable = |pod: &Pod| target::pod::running_target(pod, None, Need::Processes).is_ok();
-        target::pick_pod(cluster, kind, name, is_usable, |pod| !target::pod::is_ready(pod)).await
+        target::pick_pod(cluster, kind, name, is_usable, |pod| !target::pod::is_ready(pod))
+            .await
+            .map(|it| it.announce())
     }
 
     fn chosen<'a>(&self, pod: &'a Pod) -> Result<Vec<(&'a Container, ProbeKind)>> {

@@ -12,6 +12,7 @@ use k8s_openapi::api::{
 use kube::{ResourceExt, api::ListParams};
 use nodescope_proto::v1::{Dial, DialProtocol, DialResult, NameLookup, PathMtu};
 use serde::Serialize;
+use tokio::sync::OnceCell;
 
 use super::{
     destination::{Destination, Host, Port},
@@ -59,6 +60,7 @@ pub struct Collector<'a> {
     pub cluster: Option<&'a Cluster>,
     pub destination: &'a Destination,
     pub udp: bool,
+    pub services: OnceCell<Vec<Service>>,
 }
 
 fn parsed<'a>(addresses: impl IntoIterator<Item = &'a String>) -> Vec<IpAddr> {
@@ -70,16 +72,25 @@ impl Collector<'_> {
         self.cluster.ok_or_else(|| Error::new("--local knows no pods or Services").hint("give a name or an address"))
     }
 
-    async fn services(&self) -> Vec<Service> {
-        let Some(cluster) = self.cluster else { return Vec::new() };
-        crate::target::owners::list(cluster, String::new()).await.unwrap_or_else(|error| {
-            output::notice(format_args!("Services are not recognised: {}", Error::from(error)));
-            Vec::new()
-        })
+    /// Those of the whole cluster, so they are listed only once an address has to be recognised.
+    async fn services(&self) -> &[Service] {
+        let Some(cluster) = self.cluster else { return &[] };
+        let list = async || {
+            target::owners::list(cluster, String::new()).await.unwrap_or_else(|error| {
+                output::notice(format_args!("Services are not recognised: {}", Error::from(error)));
+                Vec::new()
+            })
+        };
+        self.services.get_or_init(list).await
     }
 
-    async fn by_name(&self, name: &str, services: &[Service], evidence: &mut Evidence) -> Result<Located> {
-        let lookup = self.source.resolve(name).await?;
+    pub async fn service_names(&self) -> HashMap<IpAddr, String> {
+        peers::names(&[], self.services().await)
+    }
+
+    async fn by_name(&self, name: &str, evidence: &mut Evidence) -> Result<Located> {
+        let (services, lookup) = (self.services().await, self.source.resolve(name).await?);
+        evidence.names = self.service_names().await;
         let namespace = self.source.target.wire.as_pod().map_or("", |pod| &pod.namespace);
         let addresses = parsed(&lookup.addresses);
         let owner = addresses.first().and_then(|it| service::by_address(services, *it, self.destination.port.as_ref()));
@@ -96,16 +107,17 @@ impl Collector<'_> {
         Ok((addresses, service.cloned()))
     }
 
-    async fn locate(&self, services: &[Service], evidence: &mut Evidence) -> Result<Located> {
+    async fn locate(&self, evidence: &mut Evidence) -> Result<Located> {
         match &self.destination.host {
             Host::Address(address) => {
+                let services = self.services().await;
                 Ok((vec![*address], service::by_address(services, *address, self.destination.port.as_ref()).cloned()))
             }
-            Host::Name(name) => self.by_name(name, services, evidence).await,
+            Host::Name(name) => self.by_name(name, evidence).await,
             Host::Service(name) => {
                 let service: Service = target::get(self.cluster()?, name).await?;
                 match service::external_name(&service) {
-                    Some(external) => self.by_name(external, services, evidence).await,
+                    Some(external) => self.by_name(external, evidence).await,
                     None => Ok((service::cluster_addresses(&service), Some(service))),
                 }
             }
@@ -185,8 +197,8 @@ impl Collector<'_> {
     }
 
     pub async fn collect(&self, node: String) -> Result<Evidence> {
-        let (services, mut evidence) = (self.services().await, Evidence { node, ..Default::default() });
-        let (addresses, service) = self.locate(&services, &mut evidence).await?;
+        let mut evidence = Evidence { node, ..Default::default() };
+        let (addresses, service) = self.locate(&mut evidence).await?;
         if let Some(port) = self.aim(service.as_ref(), &mut evidence).await? {
             self.dial(addresses, port, &mut evidence).await?;
         }
@@ -196,7 +208,6 @@ impl Collector<'_> {
                 Err(error) => output::notice(format_args!("the path's MTU is left out: {error}")),
             }
         }
-        evidence.names = peers::names(Vec::new(), services);
         Ok(evidence)
     }
 }

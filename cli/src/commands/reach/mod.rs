@@ -146,13 +146,18 @@ impl Reach {
         let remote = if let Agents::Remote(remote) = agents { Some(&**remote) } else { None };
         let source = Source { channel: agents.connect(target).await?, target: target.clone(), timeout: self.timeout };
         let cluster = remote.map(|remote| &remote.cluster);
-        let collector = Collector { source: &source, cluster, destination, udp: self.udp };
+        let collector =
+            Collector { source: &source, cluster, destination, udp: self.udp, services: Default::default() };
         let mut evidence = collector.collect(target.node_name(&source.channel).await?).await?;
         let steps = evidence.judge();
         let suspect = first_failure(&steps).or(steps.iter().rfind(|step| step.retry.is_some()));
-        if let Some(retry) = suspect.and_then(|step| step.retry.as_ref()) {
+        let retry = suspect.and_then(|step| step.retry.as_ref());
+        if let Some(retry) = retry {
             evidence.firewall = firewall::discards(&source, remote, retry).await?;
-            let is_service = |address| evidence.names.contains_key(&address);
+        }
+        if let Some(retry) = retry.filter(|_| !evidence.firewall.is_empty()) {
+            let names = collector.service_names().await;
+            let is_service = |address| names.contains_key(&address);
             evidence.firewall.retain(|discard| !retry.cannot_meet(&discard.rule.rule, is_service));
         }
         Ok(evidence)

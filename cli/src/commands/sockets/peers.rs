@@ -22,13 +22,13 @@ pub fn canonical(address: &str) -> Option<IpAddr> {
     address.parse::<IpAddr>().ok().map(|address| address.to_canonical()).filter(|address| !address.is_loopback())
 }
 
-pub fn names(pods: Vec<Pod>, services: Vec<Service>) -> HashMap<IpAddr, String> {
+pub fn names(pods: &[Pod], services: &[Service]) -> HashMap<IpAddr, String> {
     let mut names = HashMap::new();
-    for pod in &pods {
+    for pod in pods {
         let name = format!("pod/{}/{}", pod.namespace().unwrap_or_default(), pod.name_any());
         names.extend(addresses::of_pod(pod).map(|address| (address, name.clone())));
     }
-    for service in &services {
+    for service in services {
         let name = format!("svc/{}/{}", service.namespace().unwrap_or_default(), service.name_any());
         names.extend(addresses::of_service(service).map(|address| (address, name.clone())));
     }
@@ -51,5 +51,5 @@ pub async fn look_up(cluster: &Cluster, addresses: BTreeSet<IpAddr>) -> HashMap<
         }
         _ => output::notice("some peers are not named: pods or Services could not be listed"),
     }
-    names(pods.unwrap_or_default().0, services.unwrap_or_default().0)
+    names(&pods.unwrap_or_default().0, &services.unwrap_or_default().0)
 }

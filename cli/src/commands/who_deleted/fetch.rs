@@ -1,8 +1,8 @@
 //! Gets the audit logs from the agents on the control-plane nodes.
 
-use std::{cell::Cell, fs::File, io::Write, sync::Arc};
+use std::{cell::Cell, collections::BTreeSet, fs::File, io::Write, sync::Arc};
 
-use futures::StreamExt;
+use futures::{StreamExt, future::try_join_all};
 use k8s_openapi::api::core::v1::Node;
 use kube::{ResourceExt, api::ListParams};
 use nodescope_audit::{Logs, Progress};
@@ -24,15 +24,16 @@ const ROLES: [&str; 3] =
     ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master", "node-role.kubernetes.io/controlplane"];
 
 async fn control_plane_nodes(cluster: &Cluster) -> Result<Vec<String>> {
-    let nodes = cluster.all::<Node>().list_metadata(&ListParams::default()).await.context("cannot list the nodes");
-    let nodes = nodes
-        .map_err(|error| error.hint("name the control-plane nodes with --node, or give the files with --log"))?
-        .items;
-    let has_role = |node: &&_| ROLES.iter().any(|role| ResourceExt::labels(*node).contains_key(*role));
-    let names: Vec<_> = nodes.iter().filter(has_role).map(ResourceExt::name_any).collect();
+    let list = async |query: ListParams| {
+        let nodes = cluster.all::<Node>().list_metadata(&query).await.context("cannot list the nodes");
+        nodes.map_err(|error| error.hint("name the control-plane nodes with --node, or give the files with --log"))
+    };
+    let by_role = try_join_all(ROLES.map(|role| list(ListParams::default().labels(role).match_any()))).await?;
+    let names = BTreeSet::from_iter(by_role.iter().flatten().map(ResourceExt::name_any));
     if !names.is_empty() {
-        return Ok(names);
+        return Ok(names.into_iter().collect());
     }
+    let nodes = list(ListParams::default().limit(20)).await?;
     Err(nodes.iter().find_map(|node| managed::export_advice(node.labels(), &cluster.server)).unwrap_or_else(|| {
         Error::new("no node is labelled as part of the control plane")
             .hint("name the node that runs the API server with --node, or give its audit log with --log")

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use kube::core::Selector;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{tree::Index, world::World};
-use crate::objects::{Catalog, Fields, Query, well_known::SERVICE_NAME};
+use crate::objects::{
+    Catalog, Fields, Query, pod_selector,
+    well_known::{JOB_NAME, SERVICE_NAME},
+};
 
 const PODS: (&str, &str) = ("", "Pod");
 
@@ -25,21 +26,22 @@ fn child_kinds(group: &str, kind: &str) -> Option<&'static [(&'static str, &'sta
         ("apps", "ReplicaSet" | "StatefulSet" | "DaemonSet") | ("batch", "Job") => &[PODS],
         ("batch", "CronJob") => &[("batch", "Job"), PODS],
         ("", "Service") => &[("discovery.k8s.io", "EndpointSlice"), PODS],
+        // The mirrors of its static pods.
+        ("", "Node") => &[PODS],
         ("", "Pod") => &[],
         _ => return None,
     })
 }
 
-/// Labels spare the API server from sending a whole namespace. They never decide what is a child.
-fn child_labels(parent: &Value, child_kind: &str) -> Option<String> {
-    let selector = &parent["spec"]["selector"];
-    let selector = match (parent["kind"].text(), child_kind) {
-        ("Service", "EndpointSlice") => return Some(format!("{SERVICE_NAME}={}", parent.name())),
-        ("Service", _) => json!({"matchLabels": selector}),
-        _ => selector.clone(),
+/// Selectors spare the API server from sending a whole namespace. They never decide what is a child.
+fn narrowed(children: Query, parent: &Value) -> Query {
+    let labels = match (parent["kind"].text(), &*children.resource.kind) {
+        ("Node", _) => return Query { fields: Some(format!("spec.nodeName={}", parent.name())), ..children },
+        ("Service", "EndpointSlice") => Some(format!("{SERVICE_NAME}={}", parent.name())),
+        ("CronJob", "Pod") => Some(JOB_NAME.into()),
+        _ => pod_selector(parent).map(|selector| selector.to_string()),
     };
-    let selector = Selector::try_from(serde_json::from_value::<LabelSelector>(selector).ok()?).ok()?;
-    Some(selector.to_string()).filter(|labels| !labels.is_empty())
+    Query { labels, ..children }
 }
 
 pub fn plan(world: &World, catalog: &Catalog) -> Plan {
@@ -50,7 +52,10 @@ pub fn plan(world: &World, catalog: &Catalog) -> Plan {
         let Some(first) = objects.next() else { continue };
         let only = (target.name.is_some() && objects.next().is_none()).then_some(first);
         if let Some(events) = catalog.get("", "Event") {
-            let about = if kind.namespaced { String::new() } else { format!(",involvedObject.kind={}", kind.kind) };
+            let mut about = if kind.namespaced { String::new() } else { format!(",involvedObject.kind={}", kind.kind) };
+            if let Some(only) = only.filter(|_| kind.group.is_empty() && matches!(&*kind.kind, "Pod" | "Node")) {
+                about += &format!(",involvedObject.name={}", only.name());
+            }
             plan.watches
                 .insert(Query { fields: Some(format!("type=Warning{about}")), ..Query::all(events, namespace) });
         }
@@ -59,8 +64,7 @@ pub fn plan(world: &World, catalog: &Catalog) -> Plan {
             continue;
         };
         for child in children.iter().filter_map(|(group, kind)| catalog.get(group, kind)) {
-            let labels = only.and_then(|parent| child_labels(parent, &child.kind));
-            plan.watches.insert(Query { labels, ..Query::all(child, namespace) });
+            plan.watches.insert(only.into_iter().fold(Query::all(child, namespace), narrowed));
         }
     }
     if !plan.surveys.is_empty() {

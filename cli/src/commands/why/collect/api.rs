@@ -7,8 +7,9 @@ use serde_json::Value;
 
 use super::Collector;
 use crate::{
+    cluster::PAGE_SIZE,
     error::{Context, Error, Result},
-    objects::{Fields, PAGE_SIZE, Query, Resource, json_of, well_known::LAST_APPLIED},
+    objects::{Fields, Query, Resource, json_of, well_known::LAST_APPLIED},
 };
 
 const TABLE: &str = "application/json;as=Table;v=v1;g=meta.k8s.io,application/json";

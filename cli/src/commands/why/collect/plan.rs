@@ -57,7 +57,9 @@ pub fn plan(facts: &Facts, targets: &[Value], is_sweep: bool) -> Plan {
             .filter(|pod| !workload::is_leftover(facts, pod) || pod.uid() == target.uid())
         {
             let (pod, findings) = (Pod::new(facts, object), faults(object));
-            let is_doubted = kind_of(target) == "Service" && !service::is_declared(target, pod);
+            // Only its listeners tell whether either is a fault.
+            let is_doubted = kind_of(target) == "Service" && !service::is_declared(target, pod)
+                || rules::pod::lingering(pod).is_some();
             let is_wanted = !findings.is_empty() || !pod.has_ended() && (!is_sweep || is_doubted);
             if !is_wanted || pod.node().is_empty() || !seen.insert(object.uid()) {
                 continue;

@@ -8,7 +8,6 @@ use k8s_openapi::api::{
     discovery::v1::EndpointSlice,
     storage::v1::StorageClass,
 };
-use kube::core::Selector;
 use serde_json::Value;
 
 use super::{Collector, api::query};
@@ -19,9 +18,15 @@ use crate::{
         subject::{KindName, Named, Subject},
     },
     error::{Error, Kind, Result},
-    objects::{Catalog, Fields, Query},
+    objects::{
+        Catalog, Fields, Query, pod_selector,
+        well_known::{JOB_NAME, SERVICE_NAME},
+    },
     target::misnamed,
 };
+
+/// Up to this many nodes are read by name, and more by a list of all.
+const FEW_NODES: usize = 20;
 
 fn with_fields(query: Query, fields: String) -> Query {
     Query { fields: Some(fields), ..query }
@@ -38,15 +43,17 @@ pub fn telling_events(namespace: Option<&str>) -> Vec<Query> {
     }
 }
 
-fn pod_selector(workload: &Value) -> Option<String> {
-    let selector: k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector =
-        serde_json::from_value(workload["spec"].get("selector")?.clone()).ok()?;
-    Selector::try_from(selector).ok().map(|selector| selector.to_string())
+/// Events about what has no namespace are filed in `default`. `more` is further fields, each after a comma.
+fn node_events(more: &str) -> Query {
+    with_fields(query::<Event>(Some("default")), format!("involvedObject.kind=Node{more}"))
 }
 
-fn selecting(labels: &Value) -> String {
-    let pairs = labels.as_object().into_iter().flatten().map(|(name, value)| format!("{name}={}", value.text()));
-    Vec::from_iter(pairs).join(",")
+/// Why the pods that wait on a node have no sandbox.
+fn sandbox_events(facts: &Facts, object: &Value) -> Vec<Query> {
+    let pods = facts.all("Pod", "").filter(|_| kind_of(object) == "Node").map(|pod| Pod::new(facts, pod));
+    let waiting = pods.filter(|pod| pod.node() == object.name() && pod.awaits_sandbox());
+    let events = waiting.map(|pod| query::<Event>(Some(pod.object.namespace())));
+    events.map(|events| with_fields(events, "reason=FailedCreatePodSandBox".into())).collect()
 }
 
 /// To find what a selector that matches nothing was meant for.
@@ -63,25 +70,24 @@ fn workloads(namespace: Option<&str>) -> [Query; 4] {
 /// Many nodes share their queries, and one that `is_alone` reads nothing of the others.
 fn around(object: &Value, is_alone: bool) -> (Option<Query>, Vec<Query>) {
     let namespace = Some(object.namespace()).filter(|namespace| !namespace.is_empty());
-    let labelled = |query| Query { labels: pod_selector(object), ..query };
+    let labelled = |query| Query { labels: pod_selector(object).map(|selector| selector.to_string()), ..query };
     let (pods, events) = (query::<PodKind>(namespace), query::<Event>(namespace));
     match &*kind_of(object) {
         "Deployment" => (Some(labelled(pods)), vec![labelled(query::<ReplicaSet>(namespace)), events]),
         "ReplicaSet" | "StatefulSet" | "DaemonSet" | "Job" => (Some(labelled(pods)), vec![events]),
-        "CronJob" => (Some(Query { labels: Some("job-name".into()), ..pods }), vec![query::<Job>(namespace), events]),
+        "CronJob" => (Some(Query { labels: Some(JOB_NAME.into()), ..pods }), vec![query::<Job>(namespace), events]),
         "Service" => {
-            let pods = service::selector(object).map(|labels| Query { labels: Some(selecting(labels)), ..pods });
-            (pods, [query::<EndpointSlice>(namespace), events].into_iter().chain(workloads(namespace)).collect())
+            let slices = Query {
+                labels: Some(format!("{SERVICE_NAME}={}", object.name())),
+                ..query::<EndpointSlice>(namespace)
+            };
+            let pods = service::selector(object).map(|_| labelled(pods));
+            (pods, [slices, events].into_iter().chain(workloads(namespace)).collect())
         }
         "Node" => {
             let own = |field: &str| if is_alone { format!(",{field}={}", object.name()) } else { String::new() };
             let pending = with_fields(query::<PodKind>(None), format!("status.phase=Pending{}", own("spec.nodeName")));
-            let events = [
-                format!("involvedObject.kind=Node{}", own("involvedObject.name")),
-                "reason=FailedCreatePodSandBox".into(),
-            ]
-            .map(|fields| with_fields(query::<Event>(None), fields));
-            (None, events.into_iter().chain([pending]).collect())
+            (None, vec![node_events(&own("involvedObject.name")), pending])
         }
         // By name, which a static pod's events share with its mirror. They are then told apart by UID.
         "Pod" | "PersistentVolumeClaim" => {
@@ -99,16 +105,15 @@ fn around_pods(facts: &Facts, pods: &[&Value]) -> Vec<Query> {
     let mut nodes: Vec<_> = troubled().map(Pod::node).collect();
     nodes.sort_unstable();
     nodes.dedup();
-    match nodes[..] {
+    match () {
         _ if facts.listed.contains("Node") => {}
-        [] => {}
-        [one] if !one.is_empty() => queries.push(Query { name: Some(one.into()), ..query::<Node>(None) }),
-        _ => queries.push(query::<Node>(None)),
+        _ if nodes.len() > FEW_NODES || nodes.contains(&"") => queries.push(query::<Node>(None)),
+        _ => queries.extend(nodes.iter().map(|&name| Query { name: Some(name.into()), ..query::<Node>(None) })),
     }
     // The node's events tell an OOM kill or a reboot from the container's own fault.
     let was_killed = |end: &Value| matches!(end["exitCode"].number(), 137 | 255);
     if pods.iter().flat_map(Pod::containers).any(|container| container.end().is_some_and(was_killed)) {
-        queries.push(with_fields(query::<Event>(Some("default")), "involvedObject.kind=Node,type=Warning".into()));
+        queries.push(node_events(",type=Warning"));
     }
     let has_claims = |pod: &&Pod| {
         pod.spec["volumes"]
@@ -221,8 +226,11 @@ impl Collector {
                     targets.iter().map(|it| around(it, targets.len() == 1)).unzip();
                 let needed = try_join_all(needed.iter().flatten().map(|query| self.require(query)));
                 tokio::join!(needed, self.consult_all(wanted.into_iter().flatten())).0?;
-                let others = Vec::from_iter(targets.iter().filter_map(|it| other_pods(&self.found.borrow().facts, it)));
-                self.consult_all(others).await;
+                let further = |object| {
+                    let facts = &self.found.borrow().facts;
+                    sandbox_events(facts, object).into_iter().chain(other_pods(facts, object))
+                };
+                self.consult_all(Vec::from_iter(targets.iter().flat_map(further))).await;
             }
         }
         self.holders(&targets).await;

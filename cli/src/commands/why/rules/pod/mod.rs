@@ -102,7 +102,7 @@ fn serves(container: Container) -> bool {
 }
 
 /// A Job's pod completes only when all its ordinary containers have.
-fn lingering(pod: Pod) -> Option<Finding> {
+pub fn lingering(pod: Pod) -> Option<Finding> {
     let apps = || pod.containers().filter(|it| it.role == Role::App && pod.spec["restartPolicy"] != "Always");
     let has_succeeded = |it: &Container| it.status["state"]["terminated"]["exitCode"] == 0;
     let done = apps().find(has_succeeded)?;
