@@ -11,7 +11,7 @@ build:
 	cargo build --release --locked
 
 dist: build
-	@scripts/install-tools lab
+	@scripts/install-tools dist
 	scripts/dist archive $(TARGET)/dist
 	scripts/dist index $(TARGET)/dist
 

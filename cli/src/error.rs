@@ -126,3 +126,9 @@ impl From<Status> for Error {
         }
     }
 }
+
+#[test]
+fn an_agent_that_lacks_a_method_is_to_be_upgraded() {
+    let error = Error::from(Status::unimplemented("no such method"));
+    assert_eq!(error.next_step(), Some("upgrade the agents: nodescope install --image REF"));
+}

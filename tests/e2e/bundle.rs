@@ -18,6 +18,9 @@ fn a_bundle_keeps_what_it_can_get_notes_the_rest_and_holds_no_secret() {
         assert!(read(name).contains(&format!("{}/web", lab.namespace)), "{name}: {}", read(name));
     }
     assert!(read("why.json").contains("\"findings\"") && read("why.txt").contains("node1"));
+    let has_pressure = lab.on_node(1, "cat /proc/pressure/cpu").succeeds();
+    assert_eq!(has_pressure && read("pressure-cpu.txt").starts_with("some avg10="), has_pressure);
+    assert!(lab.file("out/kernel.log").exists());
     assert!(!lab.script(r"grep -r -e swordfish -e $'\e' out").succeeds());
 
     let name = &lab.namespace;
@@ -34,6 +37,7 @@ fn a_bundle_keeps_what_it_can_get_notes_the_rest_and_holds_no_secret() {
     lab.nodescope(&format!("bundle node/node1 -w {file}")).fails(2, "name another file");
     let piped = lab.script("nodescope bundle node1 --since 2025-06-01 -u absent -w - | tar tz");
     assert!(piped.fails(0, "unit-absent.log is ").text().contains("/processes.txt") && !lab.file("-").exists());
+    lab.nodescope("bundle node/node1 --timeout 0s -w late.tgz").fails(2, "it took longer than --timeout");
     let absent = lab.nodescope("bundle node/absent -w none.tgz").fails(2, "nothing could be collected");
     assert!(absent.stderr.contains("kubectl get nodes"), "{}", absent.stderr);
     assert!(!lab.file("none.tgz").exists());

@@ -14,9 +14,9 @@ fn a_node_shell_has_a_cgroup_of_its_own_and_leaves_none() {
     assert!(cgroup.starts_with("0::/nodescope-session-"), "{cgroup}");
 
     assert_eq!(lab.get(&agent, ".spec.containers[0].resources.limits.memory"), "1Gi");
-    let fill = "dd if=/dev/zero of=/dev/null bs=700M count=1 iflag=fullblock && cat /sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)/memory.peak";
+    let fill = "dd if=/dev/zero of=/dev/null bs=1100M count=1 iflag=fullblock && cat /sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)/memory.peak";
     let peak: u64 = lab.nodescope("shell node/node9 -- sh -c").arg(fill).ok().parse().unwrap();
-    assert!(peak > 600 << 20, "{peak}");
+    assert!(peak > 1024 << 20, "{peak}");
     assert_eq!((container(), lab.on_node(9, "pgrep -of '^/usr/bin/nodescope-agent serve'").ok()), before);
     wait_until("the cgroups to go", || {
         lab.on_node(9, "find /sys/fs/cgroup -name 'nodescope-session-*'").ok().is_empty()

@@ -56,17 +56,16 @@ async fn compiling<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 
 
 /// Returns once the network `inode` is no longer the pod's. An open socket would keep that namespace alive.
 async fn target_gone(session: &Session, inode: u64, mut leader: Option<Held>) {
-    if session.pod().is_none() {
-        return pending().await;
-    }
+    let Some(pod) = session.pod() else { return pending().await };
     loop {
         tokio::time::sleep(TARGET_CHECK).await;
         if leader.as_ref().and_then(|leader| leader.namespace(Namespace::Net)) != Some(inode) {
             let Ok(view) = view(session).await else { continue };
+            // Only its runtime knows the network of a pod that has no process.
+            let is_unknown = view.inventory.is_partial && view.inventory.sandbox(pod).is_none();
             match TargetNetwork::find(&view).await.and_then(TargetNetwork::in_use) {
                 Ok(found) if found.network.inode == inode => leader = found.leader,
-                // Only the runtime knows the network of a pod that has no process.
-                Err(fault) if fault.kind == Kind::Unsuitable && view.inventory.is_partial => {}
+                Err(fault) if fault.kind == Kind::Unsuitable && is_unknown => {}
                 _ => return,
             }
         }

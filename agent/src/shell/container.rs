@@ -167,7 +167,7 @@ impl Container {
 
         process["args"] = json!([format!("/proc/self/fd/{EXTRA_FD}/{LAUNCHER}")]);
         process["terminal"] = false.into();
-        if let Some(user) = overrides.user.as_deref().or(overrides.privileged.then_some("0")) {
+        if let Some(user) = overrides.user.as_deref().or(overrides.privileged.then_some("0:0")) {
             let User { uid, gid } = User::resolve(user, |path| {
                 leader.root().ok_or_else(ended)?.read_start(leader.pid, path, MAX_DATABASE_BYTES)
             })?;

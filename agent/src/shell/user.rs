@@ -23,6 +23,9 @@ impl User {
     /// `read` gives a file of the container.
     pub fn resolve(text: &str, read: impl Fn(&str) -> Result<Option<String>>) -> Result<Self> {
         let (user, group) = text.split_once(':').map_or((text, None), |(user, group)| (user, Some(group)));
+        if let (Ok(uid), Some(Ok(gid))) = (user.parse(), group.map(str::parse)) {
+            return Ok(Self { uid, gid });
+        }
         let find = |path: &str, kind: &str, key: &str| {
             look_up(&read(path)?.unwrap_or_default(), key).ok_or_else(|| {
                 Kind::Invalid
@@ -60,7 +63,8 @@ mod tests {
             assert_eq!(User::resolve(text, read).unwrap(), User { uid, gid }, "{text}");
         }
         assert!(User::resolve("app:daemon", read).unwrap_err().message.contains("no group \"daemon\""));
-        assert!(User::resolve("1000", |_| Err(Kind::Unavailable.because("it does not answer"))).is_err());
+        let hung = |_: &str| Err(Kind::Unavailable.because("it does not answer"));
+        assert!(User::resolve("1000", hung).is_err() && User::resolve("1000:50", hung).is_ok());
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use std::{
     fs::File,
+    future::pending,
     io::{self, IsTerminal, Write},
     path::{Path, PathBuf},
     time::Duration,
@@ -13,6 +14,7 @@ use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use nodescope_proto::VERSION;
 use serde::Serialize;
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     args::{self, Cli, FAILED, Globals},
@@ -131,7 +133,7 @@ impl Index {
 }
 
 impl Bundle {
-    async fn part(&self, file: String, command: &str, globals: &Globals) -> Part {
+    async fn part(&self, file: String, command: &str, globals: &Globals, stopped: &CancellationToken) -> Part {
         let target = self.target.as_ref().map_or("--local".into(), |node| format!("node/{node}"));
         let recent = format!("--since {:.0} --tail 10000", self.since);
         let (command, transcript) =
@@ -143,21 +145,29 @@ impl Bundle {
                     .await
                     .unwrap_or_else(|_| Err(Error::new("it took longer than --timeout")))
             };
-            status.await.inspect_err(output::error).is_ok_and(|status| status < FAILED)
+            let status = stopped.run_until_cancelled(status).await.unwrap_or_else(|| Err(Error::new("it was stopped")));
+            status.inspect_err(output::error).is_ok_and(|status| status < FAILED)
         };
         let complete = transcript.record(run).await;
         let notices = transcript.notices.text().lines().map(Into::into).collect();
         Part { file, command, complete, notices, content: transcript.results.text() }
     }
 
-    /// After a signal, the parts that are done.
+    /// After a signal, the parts that are not done say so.
     async fn collect(&self, globals: &Globals) -> Result<Vec<Part>> {
         let units = self.unit.iter().map(|unit| (format!("unit-{unit}.log"), format!("logs --unit={unit} RECENT")));
         let wanted = PARTS.into_iter().map(|(file, command)| (file.into(), command.into())).chain(units);
-        let part = async |(file, command): (String, String)| self.part(file, &command, globals).await;
-        let mut stops = Stops::listen()?;
-        let mut parts: Vec<_> =
-            stream::iter(wanted).map(part).buffer_unordered(PARALLEL).take_until(stops.next()).collect().await;
+        let (mut stops, stopped) = (Stops::listen()?, CancellationToken::new());
+        let part = async |(file, command): (String, String)| self.part(file, &command, globals, &stopped).await;
+        let stop = async {
+            stops.next().await;
+            stopped.cancel();
+            pending().await
+        };
+        let mut parts: Vec<_> = tokio::select! {
+            parts = stream::iter(wanted).map(part).buffer_unordered(PARALLEL).collect() => parts,
+            never = stop => never,
+        };
         parts.sort_by(|one, other| one.file.cmp(&other.file));
         Ok(parts)
     }

@@ -20,9 +20,10 @@ fn a_crashing_container_is_held_open_in_a_copy() {
     debug(&lab, "web --copy-to open --container app -- sh").fails(125, "already exists");
     debug(&lab, "web --copy-to new --replace --container app -- sleep 1000").fails(0, "deleted the original");
     assert_eq!(pod_names(&lab), "new open");
+    debug(&lab, "new --copy-to second --keep-annotations --no-wait").ok();
     lab.nodescope("cleanup").fails(0, "kept if --replace made them");
     assert_eq!(pod_names(&lab), "new");
-    for (flag, node) in [("--same-node", json!("node1")), ("", json!(null))] {
+    for (flag, node) in [("--same-node", json!(lab.get("pod/new", ".spec.nodeName"))), ("", json!(null))] {
         assert_eq!(debug(&lab, &format!("new --copy-to b {flag} --dry-run -o json")).json()["spec"]["nodeName"], node);
     }
 }

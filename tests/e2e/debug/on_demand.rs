@@ -107,4 +107,8 @@ fn a_windows_node_fails_at_once() {
     lab.create_pod("web", DISTROLESS, json!({}), json!({"nodeName": "win"}));
     lab.nodescope("debug web -i").fails(125, "the default image is for Linux");
     assert_eq!(super::ephemeral_names(&lab, "web"), "");
+    lab.create_pod("declared", DISTROLESS, json!({}), json!({"nodeName": "win", "os": {"name": "windows"}}));
+    for mode in ["", "--copy-to copy"] {
+        lab.nodescope(&format!("debug declared --image nanoserver --dry-run=server {mode}")).ok();
+    }
 }

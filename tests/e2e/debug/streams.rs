@@ -114,11 +114,10 @@ fn several_targets_give_the_highest_status_and_keep_keeps() {
 fn no_script_stands_between_the_command_and_a_variable_that_a_shell_could_drop() {
     let lab = Lab::shared();
     lab.pod("web", DISTROLESS);
-    let start = |way| debug(&lab, &format!("web -c {way} --streams {way} --env a.b=1 -i -- sh -c 'env; sleep 1'"));
+    let script = "xargs -0 </proc/$$/environ; sleep 2";
+    let start = |way| debug(&lab, &format!("web -c {way} --streams {way} --env a.b=1 -i -- sh -c")).arg(script);
     assert!(start("exec").fails(0, "could lose the variable a.b").text().contains("a.b=1"));
     assert!(start("attach").ok().contains("a.b=1"));
-    let command = lab.get("pod/web", r#".spec.ephemeralContainers[?(@.name=="attach")].command[2]"#);
-    assert_eq!(command, "env; sleep 1");
 }
 
 #[test]

@@ -125,7 +125,7 @@ impl Attach<'_> {
 
     /// How much of the log is other sessions'. Asking for no lines instead would race with the answer to the input.
     async fn earlier_bytes(&self) -> Result<usize> {
-        if self.from_start || self.session.tty {
+        if self.from_start {
             return Ok(0);
         }
         let pieces = self.log("").await?.into_data_stream();
@@ -142,7 +142,7 @@ impl Attach<'_> {
         });
         spool::pass_on(pieces, pump).await?;
         let status = self.status().await?;
-        if !seen.last.ends_with(&self.log("tailLines=1").await?.collect_bytes().await?) {
+        if seen.total < earlier_bytes || !seen.last.ends_with(&self.log("tailLines=1").await?.collect_bytes().await?) {
             return Err(cut_off("the kubelet rotated the log"));
         }
         if seen.total > ROTATION_BYTES {
@@ -186,7 +186,8 @@ impl Attach<'_> {
                 Err(error) => return Err(error).context("cannot attach"),
             },
         };
-        let ((input, output), earlier_bytes) = (attached.unzip(), self.earlier_bytes().await?);
+        let earlier_bytes = if session.tty && attached.is_some() { 0 } else { self.earlier_bytes().await? };
+        let (input, output) = attached.unzip();
         let show = async |pump: &Pump| match output {
             Some(mut output) if session.tty => {
                 if !(self.from_start && self.catch_up(&mut output, pump).await?) {

@@ -84,7 +84,8 @@ impl Planner<'_> {
             .filter(|_| container["image"] == source.spec["image"] && User::of(source.spec, spec).uid.is_none());
         let is_not_root = |user: User| User { uid: user.uid.or(of_image), ..user }.is_not_root();
         let user = User::of(container, spec);
-        let powerless = choice.profile.needs_root() && is_not_root(user) && self.mode() != Mode::Node;
+        let powerless =
+            choice.profile.needs_root() && !choice.keeps_context && is_not_root(user) && self.mode() != Mode::Node;
         let obstacle = match () {
             () if customised => Some("--custom sets the user"),
             () if options.inherit.is_some() => Some("--inherit takes the target's user"),

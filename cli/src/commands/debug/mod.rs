@@ -48,7 +48,8 @@ fn default_image() -> Result<String> {
 }
 
 /// A pod seldom says which system it is for, so its node is asked too.
-async fn other_system(cluster: &Cluster, pod: &Value) -> Option<String> {
+async fn other_system(cluster: &Cluster, subject: &Subject) -> Option<String> {
+    let Subject::Pod(pod) = subject else { return None };
     let spec = &pod["spec"];
     match spec["os"]["name"].as_str().or(spec["nodeSelector"]["kubernetes.io/os"].as_str()) {
         Some(system) => (system != "linux").then(|| system.into()),
@@ -92,8 +93,7 @@ impl Debug {
     }
 
     async fn debug(&self, remote: &Remote, planner: Planner<'_>) -> Result<u8> {
-        let cluster = &remote.cluster;
-        let debugger = Debugger { remote, other_system: other_system(cluster, planner.original()).await, planner };
+        let (cluster, debugger) = (&remote.cluster, Debugger { remote, planner });
         let planner = &debugger.planner;
         if let Some(name) = self.container_to_join(planner)? {
             return debugger.reattach(name).await;
@@ -107,11 +107,12 @@ impl Debug {
             name,
             profile: self.profile.unwrap_or(Profile::General),
             may_be_root: true,
-            keeps_context: false,
+            // Every profile's settings are Linux's.
+            keeps_context: planner.other_system.is_some() && self.profile.is_none(),
             launch: Launch::Direct,
         };
         let plan = planner.plan(choice)?;
-        if let Some(system) = &debugger.other_system
+        if let Some(system) = planner.other_system
             && plan.container["image"] == DEFAULT_IMAGE
         {
             return Err(Error::new(format!("it runs on {system}, and the default image is for Linux"))
@@ -143,7 +144,10 @@ impl Debug {
         for target in targets {
             let outcome = async {
                 let subject = &target.resolve(&remote.cluster, self).await?;
-                let planner = Planner { options: self, session, custom, subject, default_image, namespace, user };
+                let other_system = other_system(&remote.cluster, subject).await;
+                let other_system = other_system.as_deref();
+                let planner =
+                    Planner { options: self, session, custom, subject, other_system, default_image, namespace, user };
                 self.debug(&remote, planner).await.context(match subject {
                     Subject::Node(node) => format!("cannot debug node {node}"),
                     Subject::Pod(pod) => format!("cannot debug {}", PodRef::of(pod)),

@@ -55,7 +55,7 @@ pub struct Choice<'a> {
     pub name: &'a str,
     pub profile: Profile,
     pub may_be_root: bool,
-    /// For a copied container: whether its security context stays as it is, whatever the profile.
+    /// Whether the container's security context stays as it is, whatever the profile.
     pub keeps_context: bool,
     pub launch: Launch,
 }
@@ -74,6 +74,8 @@ pub struct Planner<'a> {
     /// From `--custom`, or null.
     pub custom: &'a Value,
     pub subject: &'a Subject,
+    /// The pod's operating system, if that is not Linux.
+    pub other_system: Option<&'a str>,
     pub default_image: &'a str,
     /// For a node's pod.
     pub namespace: &'a str,
@@ -243,8 +245,9 @@ impl Planner<'_> {
         if options.keep_init_containers == Some(false) {
             unset(&mut spec, "initContainers");
         }
-        // The API server refuses a shared process namespace beside the node's.
-        let by_default = !legacy && spec["shareProcessNamespace"].is_null() && spec["hostPID"] != true;
+        // The API server refuses a shared process namespace beside the node's, and on Windows.
+        let can_share = spec["hostPID"] != true && self.other_system.is_none();
+        let by_default = !legacy && spec["shareProcessNamespace"].is_null() && can_share;
         if let Some(shared) = options.share_processes.or(by_default.then_some(true)) {
             spec["shareProcessNamespace"] = shared.into();
         }
@@ -269,6 +272,8 @@ impl Planner<'_> {
         }
         if on(options.replace) {
             metadata["annotations"][REPLACES] = original.name().into();
+        } else if let Some(annotations) = metadata.get_mut("annotations") {
+            unset(annotations, REPLACES);
         }
         json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
     }

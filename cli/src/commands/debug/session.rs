@@ -30,8 +30,6 @@ const REPORT_PATIENCE: Duration = Duration::from_secs(10);
 pub struct Debugger<'a> {
     pub remote: &'a Remote,
     pub planner: Planner<'a>,
-    /// The pod's operating system, if that is not Linux.
-    pub other_system: Option<String>,
 }
 
 fn container<'a>(pod: &'a Value, name: &str) -> &'a Value {

@@ -110,7 +110,7 @@ impl Debugger<'_> {
             && (container["args"].is_null() || on(options.arguments_only) && !options.command.is_empty());
         let held = if known { Launch::Held } else { Launch::HeldForEntrypoint };
         // Another system has neither the agent nor `sh`.
-        match if self.other_system.is_some() { Streams::Direct } else { options.streams } {
+        match if self.planner.other_system.is_some() { Streams::Direct } else { options.streams } {
             Streams::Agent if known || is_entrypoint => {
                 self.check_agent(pod).await.context("cannot use the agent").map(|()| held)
             }
