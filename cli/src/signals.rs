@@ -1,6 +1,9 @@
-//! The signals that ask the program to stop, on every platform.
+//! What asks the program to stop: signals, on every platform, and a time limit.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::{
+    sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    time::Duration,
+};
 
 use crate::error::Result;
 
@@ -95,5 +98,13 @@ pub async fn unheeded() -> Result<Stop> {
         if LISTENERS.load(Relaxed) == 1 {
             return Ok(stop);
         }
+    }
+}
+
+/// Never returns if there is no limit, or if it is 0.
+pub async fn time_limit(limit: Option<Duration>) {
+    match limit.filter(|limit| !limit.is_zero()) {
+        Some(limit) => tokio::time::sleep(limit).await,
+        None => std::future::pending().await,
     }
 }

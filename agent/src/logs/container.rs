@@ -171,8 +171,11 @@ pub fn read(host: &Host, target: &PodTarget, previous: bool, range: Range, sink:
     // On a node that shows no pod's cgroup, a missing one says nothing.
     let has_ended = pod_cgroup.is_none() && !pod_cgroups.is_empty();
     let names = names_in(host, &folder);
-    let run = runs(&names).into_iter().nth_back(previous.into()).ok_or_else(|| {
-        Kind::NotFound.because(if previous { "the node has no log of an earlier run" } else { "it has not started" })
+    let run = runs(&names).into_iter().nth_back(previous.into()).ok_or_else(|| match previous {
+        true => Kind::NotFound
+            .because("the node has no log of an earlier run")
+            .hint("a run that has just ended is read without --previous"),
+        false => Kind::NotFound.because("it has not started"),
     })?;
     let root = Root::of_node(host).attempting("open the node's root")?;
     // Rotated files are RUN.log.TIME, so their names sort by age.

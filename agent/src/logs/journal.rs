@@ -1,6 +1,9 @@
 //! A systemd unit's journal, through the node's own journalctl, which knows its version's files.
 
-use std::{sync::mpsc::RecvTimeoutError, time::Instant};
+use std::{
+    sync::mpsc::RecvTimeoutError,
+    time::{Duration, Instant},
+};
 
 use jiff::Timestamp;
 use nodescope_proto::{json::from_bytes, v1::LogLine};
@@ -19,6 +22,9 @@ use crate::{
 /// Each journalctl counts against the agent's own limit of memory.
 const MAX_READERS: usize = 16;
 static READERS: Semaphore = Semaphore::const_new(MAX_READERS);
+
+/// A unit that has shown no line by now may be misspelled.
+const SUSPICIOUS_SILENCE: Duration = Duration::from_secs(3);
 
 pub fn parse(line: &[u8]) -> Option<LogLine> {
     let entry: Value = serde_json::from_slice(line).ok()?;
@@ -50,6 +56,7 @@ pub fn read(host: &Host, unit: &str, range: Range, sink: &mut dyn Sink<LogLine>)
     let arguments: Vec<_> = fixed.into_iter().chain(options.iter().map(String::as_str)).collect();
     let journalctl = Program::start(host, None, &path, &arguments).attempting("run journalctl")?;
     let (mut complaint, mut found_some, mut flushed) = (String::new(), false, Instant::now());
+    let began = flushed;
     loop {
         match journalctl.line(POLL).map(|line| parse(&line).ok_or(line)) {
             Ok(Ok(line)) => {
@@ -58,6 +65,12 @@ pub fn read(host: &Host, unit: &str, range: Range, sink: &mut dyn Sink<LogLine>)
             }
             Ok(Err(line)) if line.starts_with(b"{") => sink.notice("entries of more than 1 MiB are left out".into()),
             Ok(Err(line)) => complaint = from_bytes(line.trim_ascii()),
+            // A sink gives each notice once.
+            Err(RecvTimeoutError::Timeout)
+                if !found_some && range.tail != Some(0) && began.elapsed() >= SUSPICIOUS_SILENCE =>
+            {
+                sink.notice(format!("the journal has no such lines of unit {unit} yet"));
+            }
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => break,
         }

@@ -1,4 +1,4 @@
-use std::{io::IsTerminal, pin::pin};
+use std::{io::IsTerminal, pin::pin, time::Duration};
 
 use clap::Args;
 use futures::StreamExt;
@@ -16,10 +16,11 @@ use tonic::Streaming;
 
 use super::report::{self, OnNode};
 use crate::{
-    args::{FAILED, Globals, moment},
+    args::{FAILED, Globals, duration, moment},
     connect::{Agents, PARALLEL},
     error::{Context, Error, Result},
     output::{self, BAD, Format, Pump, Stream, text},
+    signals::{Stops, time_limit},
     target::{Need, Selection, Target, pod},
 };
 
@@ -43,6 +44,9 @@ pub struct Logs {
     /// Wait for more, across rotations and restarts
     #[arg(short, long)]
     follow: bool,
+    /// Stop following after this long [default: at Ctrl-C]
+    #[arg(long, value_name = "TIME", value_parser = duration, requires = "follow")]
+    duration: Option<Duration>,
     /// Only lines from this time on: 2h for two hours ago, or 2025-06-01T12:00:00Z
     #[arg(long, value_name = "TIME", value_parser = moment)]
     since: Option<Timestamp>,
@@ -154,7 +158,7 @@ impl Logs {
         }
     }
 
-    pub async fn run(self, globals: &Globals) -> Result<u8> {
+    async fn relay(&self, globals: &Globals) -> Result<u8> {
         let (agents, resolved) = Agents::for_all(globals, &self.selection, Need::Files).await?;
         resolved.failures.iter().for_each(|failure| output::error(&failure.error));
         let (pump, mut failed) = (Pump::to_stdio()?, !resolved.failures.is_empty());
@@ -165,7 +169,8 @@ impl Logs {
         };
         {
             let parallel = if self.follow { resolved.targets.len().max(1) } else { PARALLEL };
-            let mut ends = pin!(agents.each(&resolved.targets, parallel, &read).take_until(pump.failed()));
+            let ends = agents.each(&resolved.targets, parallel, &read);
+            let mut ends = pin!(ends.take_until(pump.failed()).take_until(time_limit(self.duration)));
             while let Some((target, outcome)) = ends.next().await {
                 if let Err(error) = outcome.context(format_args!("cannot read the logs of {target}")) {
                     output::error(&error);
@@ -175,5 +180,14 @@ impl Logs {
         }
         pump.finish().await?;
         Ok(if failed { FAILED } else { 0 })
+    }
+
+    pub async fn run(self, globals: &Globals) -> Result<u8> {
+        let mut stops = Stops::listen()?;
+        tokio::select! {
+            status = self.relay(globals) => status,
+            // That is how following ends. Otherwise the log is cut short.
+            stop = stops.next() => Ok(if self.follow { 0 } else { stop.status() }),
+        }
     }
 }

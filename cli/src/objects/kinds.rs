@@ -154,7 +154,8 @@ impl Catalog {
     }
 
     fn unknown(&self, spelled: &str, api_version: Option<&str>) -> Error {
-        let mut hint = "give KIND/NAME, as in deploy/web; list the kinds with: kubectl api-resources".to_owned();
+        let mut hint =
+            "give KIND/NAME, as in pod/web or deploy/web; list the kinds with: kubectl api-resources".to_owned();
         if !self.unavailable.is_empty() {
             hint += &format!("\nit may belong to an API that is down: {}", self.unavailable.join(", "));
         }

@@ -16,8 +16,9 @@ use crate::{
 const ANSWER_DEADLINE: Duration = Duration::from_secs(5);
 
 fn no_pod_can_start(node: &str, cause: &str) -> Error {
-    Error::new(format!("no pod can start on node {node}: {cause}"))
-        .hint("only an agent that was installed beforehand works without the kubelet; otherwise use the node's console")
+    Error::new(format!("no pod can start on node {node}: {cause}")).hint(format!(
+        "an installed agent needs no kubelet: nodescope shell node/{node}\nwithout one, use the node's console"
+    ))
 }
 
 /// A node that is NotReady only for its network plugin still starts pods on the host network.

@@ -10,6 +10,7 @@ use k8s_openapi::api::{
     core::v1::{Node, Pod, Service},
 };
 
+use super::TargetName;
 use crate::{
     cluster::Cluster,
     objects::{Fields, Query, Resource},
@@ -60,6 +61,9 @@ fn in_words(namesakes: &[String], namespaces: &[String]) -> Option<String> {
 
 /// The next step after an object of this kind and name was not found.
 pub async fn hint(cluster: &Cluster, kind: &Resource, name: &str) -> String {
+    if format!("{name}/name").parse::<TargetName>().is_ok() {
+        return format!("that is a kind; a target is one word: {name}/NAME");
+    }
     let (namesakes, namespaces) = tokio::join!(namesakes(cluster, name), places(cluster, kind, None, name));
     let scope = if kind.namespaced { " -A" } else { "" };
     in_words(&namesakes, &namespaces).unwrap_or(format!("list them with: kubectl get {}{scope}", kind.plural))

@@ -168,16 +168,16 @@ impl Picked {
     }
 }
 
-/// `is_preferred` decides among the pods that are usable and staying.
-pub async fn pick_pod(
+/// The highest `preference` decides among the pods that are usable and staying.
+pub async fn pick_pod<P: Ord>(
     cluster: &Cluster,
     kind: Workload,
     name: &str,
     is_usable: impl Fn(&Pod) -> bool,
-    is_preferred: impl Fn(&Pod) -> bool,
+    preference: impl Fn(&Pod) -> P,
 ) -> Result<Picked> {
     let merit = |pod: &Pod| {
-        (is_usable(pod), pod.metadata.deletion_timestamp.is_none(), is_preferred(pod), Reverse(pod.name_any()))
+        (is_usable(pod), pod.metadata.deletion_timestamp.is_none(), preference(pod), Reverse(pod.name_any()))
     };
     let mut best = None;
     let total =

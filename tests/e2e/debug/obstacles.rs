@@ -45,6 +45,8 @@ fn what_cannot_start_says_why_and_what_can_be_known_adds_nothing() {
         std::fs::write(lab.file(name), content).unwrap();
     }
     for (flags, message) in [
+        ("web ls", "put -- before it"),
+        ("pod web", "one word: pod/NAME"),
         ("web --target ap", "its containers: app"),
         ("web -c app", "has a container app already"),
         ("web --image-pull-secret pull", "the pod's own secrets only"),

@@ -97,6 +97,11 @@ fn reattaching_adds_nothing_and_shows_only_its_own_output() {
     let _first = debug(&lab, "web -c held -i -- sh -c 'echo in-$((1+1)); cat'").spawn().until("in-2");
     assert_eq!(debug(&lab, "web --reattach -- echo beside").fails(0, "the session that added it").text(), "beside");
     assert_eq!(ephemeral_names(&lab, "web").split(' ').count(), 3);
+
+    lab.pod("first", DISTROLESS);
+    lab.kubectl("label pod first app=web --overwrite").ok();
+    lab.kubectl("create service clusterip web --tcp 80").ok();
+    debug(&lab, "svc/web --reattach -- true").fails(0, "joining container held of pod");
 }
 
 #[test]
@@ -196,6 +201,8 @@ fn an_image_with_no_shell_is_attached_to() {
         assert_eq!(outcome.stderr.contains("the image lacks sh"), way != "direct", "{way}: {}", outcome.stderr);
     }
     assert_eq!(pod_names(&lab), "");
+    lab.create_pod("web", DISTROLESS, serde_json::json!({}), serde_json::json!({}));
+    debug(&lab, "web --copy-to open -c app -i --streams direct -- sh").fails(127, "the copy stays");
 }
 
 #[test]

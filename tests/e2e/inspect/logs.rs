@@ -18,6 +18,12 @@ fn a_pods_log_is_what_kubectl_shows() {
     let last = lab.nodescope("logs web --tail 1 -o json").json();
     assert_eq!(json!([last["message"], last["stream"], last["container"]]), json!(["started", "stdout", "app"]));
     lab.nodescope("logs web --previous").fails(2, "no log of an earlier run");
+    let following = lab.nodescope("logs web -f --tail 1").spawn().until("started");
+    following.signal(nix::sys::signal::Signal::SIGINT);
+    following.finish().ok();
+    for endless in ["logs web -f", "top web"] {
+        lab.nodescope(&format!("{endless} --duration 100ms")).ok();
+    }
     lab.nodescope("logs web --kernel").fails(2, "are for nodes");
 }
 

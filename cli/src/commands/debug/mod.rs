@@ -37,7 +37,7 @@ use crate::{
     args::{Globals, SESSION_FAILED},
     cluster::Cluster,
     connect::Remote,
-    error::{Context, Error, Result},
+    error::{Context, Error, Kind, Result},
     output,
     pods::{PodRef, Write, kubelet, temporary},
 };
@@ -140,10 +140,20 @@ impl Debug {
         let (namespace, user) = (&remote.cluster.namespace, &remote.cluster.user_name().await);
         // Once one session has listened for signals, they no longer end the program by themselves.
         temporary::watch_signals();
-        let mut highest = 0;
+        // An ephemeral container cannot be taken back, so one wrong name stops them all.
+        let mut subjects = Vec::new();
         for target in targets {
+            subjects.push(target.resolve(&remote.cluster, self).await.map_err(|error| match error.kind {
+                Kind::NotFound if !subjects.is_empty() && self.command.is_empty() => {
+                    let hint = error.hint.iter().map(|hint| format!("{hint}\n")).collect::<String>();
+                    error.hint(hint + "if that is a command, put -- before it")
+                }
+                _ => error,
+            })?);
+        }
+        let mut highest = 0;
+        for subject in &subjects {
             let outcome = async {
-                let subject = &target.resolve(&remote.cluster, self).await?;
                 let other_system = other_system(&remote.cluster, subject).await;
                 let other_system = other_system.as_deref();
                 let planner =

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     args::SESSION_FAILED,
     connect::Remote,
-    error::{Context, Error, Result},
+    error::{Context, Error, Kind, Result},
     objects::Fields,
     output,
     pods::{
@@ -109,7 +109,16 @@ impl Debugger<'_> {
         let (options, cluster) = (self.planner.options, &self.remote.cluster);
         let (object, end) = self.started(pod, container).await?;
         if let Some(End { status, start_error: Some(cause) }) = end {
-            output::error(&Error::new(format!("container {container} of {pod} cannot start: {cause}")));
+            let mut hint = String::from("the command must be in the image; --image names one that has it");
+            if self.planner.mode() == Mode::Copy && !self.planner.removes_pod() {
+                hint +=
+                    &format!("\nthe copy stays; remove it with: kubectl -n {} delete pod {}", pod.namespace, pod.name);
+            }
+            let hint = (status != SESSION_FAILED).then_some(hint);
+            output::error(&Error {
+                hint,
+                ..Error::new(format!("container {container} of {pod} cannot start: {cause}"))
+            });
             return Ok(status);
         }
         if session.tty && end.is_none() {
@@ -151,7 +160,16 @@ impl Debugger<'_> {
         if holder::is_in(container) {
             options.say("it ends, and this command with it, when the session that added it does");
         }
-        Held { cluster, pod, container, way: self.way(object, name).await? }.run(&options.command, session).await
+        let held = Held { cluster, pod, container, way: self.way(object, name).await? };
+        // The kubelet reports an end a moment late.
+        held.run(&options.command, session).await.context(format_args!("container {name}")).map_err(|error| match error
+            .hint
+        {
+            None if !error.is_closed_pipe() && error.kind != Kind::Forbidden => {
+                error.hint("if it has just ended, add a new one")
+            }
+            _ => error,
+        })
     }
 
     async fn create(&self, choice: Choice<'_>) -> Result<PodRef> {

@@ -117,9 +117,15 @@ impl Named {
             TargetName::Pod(name) => target::get(cluster, name).await?,
             TargetName::Workload(kind, name) => {
                 let is_running = |pod: &Pod| pod.status.as_ref().and_then(|it| it.phase.as_deref()) == Some("Running");
-                // The pod that is not ready is the one that wants debugging.
-                let picked =
-                    target::pick_pod(cluster, *kind, name, is_running, |pod| !target::pod::is_ready(pod)).await?;
+                let is_joinable = |pod: &Pod| {
+                    let statuses = pod.status.iter().flat_map(|it| it.ephemeral_container_statuses.iter().flatten());
+                    let mut running =
+                        statuses.filter(|it| it.state.as_ref().is_some_and(|state| state.running.is_some()));
+                    running.any(|it| options.reattach || options.container.as_ref() == Some(&it.name))
+                };
+                // Otherwise the pod that is not ready is the one that wants debugging.
+                let preference = |pod: &Pod| (is_joinable(pod), !target::pod::is_ready(pod));
+                let picked = target::pick_pod(cluster, *kind, name, is_running, preference).await?;
                 options.say(&picked);
                 picked.pod
             }

@@ -19,7 +19,7 @@ use crate::{
     connect::Agents,
     error::{Context, Result},
     output::{self, Failure, Format, List, Pump, Stream, text},
-    signals::Stops,
+    signals::{Stops, time_limit},
     target::{Need, Resolved, Selection, Target},
 };
 
@@ -39,6 +39,9 @@ pub struct Top {
     /// The time between samples, from 100ms to 1h
     #[arg(long, value_name = "TIME", default_value = "2s", value_parser = duration)]
     interval: Duration,
+    /// Stop after this long [default: at Ctrl-C]
+    #[arg(long, value_name = "TIME", value_parser = duration, conflicts_with = "once")]
+    duration: Option<Duration>,
     /// The order of the table; amounts come largest first
     #[arg(long, value_name = "KEY", default_value = "cpu")]
     sort: Key,
@@ -84,9 +87,11 @@ impl Top {
         }));
         let (mut stops, mut key, pump) = (Stops::listen()?, self.sort, Pump::to_stdio()?);
         let mut screen = if self.output == Format::Text { Screen::take()? } else { None };
+        let mut time_is_up = pin!(time_limit(self.duration));
         loop {
             tokio::select! {
                 _ = stops.next() => return Ok(()),
+                () = &mut time_is_up => return pump.finish().await,
                 () = pump.failed() => return pump.finish().await,
                 _ = ticks.next() => {}
                 pressed = async { screen.as_mut()?.key().await }, if screen.is_some() => match pressed {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::Args;
 use futures::{StreamExt, stream};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::{
     event::Event,
@@ -17,7 +17,7 @@ use crate::{
     error::Result,
     objects::{Catalog, Query},
     output::{self, Pump, Stream},
-    signals::Stops,
+    signals::{Stops, time_limit},
 };
 
 /// How long a reader that has stalled may delay the exit after a signal.
@@ -30,14 +30,6 @@ pub struct Live {
     /// Stop after this long [default: at Ctrl-C]
     #[arg(long, value_name = "TIME", value_parser = args::duration)]
     duration: Option<Duration>,
-}
-
-/// Never returns if there is no limit, or if it is 0.
-pub async fn time_limit(limit: Option<Duration>) {
-    match limit.filter(|limit| !limit.is_zero()) {
-        Some(limit) => sleep(limit).await,
-        None => std::future::pending().await,
-    }
 }
 
 pub struct Session {

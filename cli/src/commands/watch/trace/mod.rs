@@ -27,7 +27,7 @@ use self::{
     world::World,
 };
 use super::{
-    live::{DRAIN_TIME, time_limit},
+    live::DRAIN_TIME,
     secrets::Secrets,
     source::{Parsed, Start, Targets, follow},
 };
@@ -37,7 +37,7 @@ use crate::{
     error::{Error, Kind, Result},
     objects::Catalog,
     output::Format,
-    signals::Stops,
+    signals::{Stops, time_limit},
 };
 
 /// One change sets off others within milliseconds, in several watches. They are drawn together.
