@@ -1,5 +1,7 @@
 //! Commands on one target with 5,000 nodes and 20,000 pods, beside the same with two nodes; and fan-out to 200 agents.
 
+use std::{process::Stdio, time::Instant};
+
 use nodescope_tests::{
     Lab,
     crowd::{Crowd, Size, WITH_AGENT},
@@ -12,7 +14,13 @@ const SIZE: Size = Size { nodes: 5000, pods: 20_000, agents: 200 };
 const ROUNDS: usize = 9;
 
 fn one_target(lab: &Lab, arguments: &str) -> (f64, Vec<String>, String) {
-    let seconds = median((0..ROUNDS).map(|_| time(command(lab, arguments)).0));
+    // `why` exits 1 for a fault, and `cost` checks the status.
+    let once = |_| {
+        let (mut run, start) = (command(lab, arguments), Instant::now());
+        run.command.stdin(Stdio::null()).output().unwrap();
+        start.elapsed().as_secs_f64()
+    };
+    let seconds = median((0..ROUNDS).map(once));
     let cost = cost(lab, arguments);
     let shown = format!("{}, {} calls, {} kB", milliseconds(seconds), cost.calls.len(), cost.bytes / 1000);
     (seconds, cost.calls, shown)

@@ -13,7 +13,8 @@ pub async fn each_listed<K: Clone + DeserializeOwned + Debug>(
     query: ListParams,
     mut each: impl FnMut(K),
 ) -> kube::Result<String> {
-    let mut query = query.limit(PAGE_SIZE);
+    // The API server's cache has no pages, and a limit would send the request past it.
+    let mut query = if query.resource_version.is_none() { query.limit(PAGE_SIZE) } else { query };
     loop {
         let page = api.list(&query).await?;
         page.items.into_iter().for_each(&mut each);

@@ -23,12 +23,16 @@ pub struct Query {
     pub labels: Option<String>,
     pub fields: Option<String>,
     pub metadata_only: bool,
+    /// Whether the API server's cache may answer, all at once and perhaps a moment behind.
+    /// Otherwise it may read the whole kind from etcd, however few objects are selected.
+    pub from_cache: bool,
 }
 
 impl Query {
     pub fn all(resource: &Resource, namespace: Option<&str>) -> Self {
         let namespace = namespace.filter(|_| resource.namespaced).map(Into::into);
-        Self { resource: resource.clone(), namespace, name: None, labels: None, fields: None, metadata_only: false }
+        let (name, labels, fields, metadata_only, from_cache) = Default::default();
+        Self { resource: resource.clone(), namespace, name, labels, fields, metadata_only, from_cache }
     }
 
     pub fn request(&self) -> Request {
@@ -37,7 +41,13 @@ impl Query {
         Request::new(format!("/{root}/{}{namespace}/{}", self.resource.api_version(), self.resource.plural))
     }
 
-    pub fn field_selector(&self) -> Option<String> {
+    pub fn list_params(&self) -> ListParams {
+        let (label_selector, field_selector) = (self.labels.clone(), self.field_selector());
+        let params = ListParams { label_selector, field_selector, ..Default::default() };
+        if self.from_cache { params.match_any() } else { params.limit(PAGE_SIZE) }
+    }
+
+    fn field_selector(&self) -> Option<String> {
         let escape = |name: &String| name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
         self.name.as_ref().map(|name| format!("metadata.name={}", escape(name))).or(self.fields.clone())
     }
@@ -60,8 +70,7 @@ impl Query {
 
     /// Hands over each object, a page at a time, and returns the version from which to watch.
     pub async fn list(&self, cluster: &Cluster, mut each: impl FnMut(Value)) -> Result<String> {
-        let (label_selector, field_selector) = (self.labels.clone(), self.field_selector());
-        let mut params = ListParams { label_selector, field_selector, limit: Some(PAGE_SIZE), ..Default::default() };
+        let mut params = self.list_params();
         let build = if self.metadata_only { Request::list_metadata } else { Request::list };
         loop {
             let request = build(&self.request(), &params).map_err(|error| Error::new(error.to_string()))?;

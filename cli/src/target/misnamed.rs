@@ -22,7 +22,7 @@ const MAX_NAMESPACES: usize = 5;
 
 /// The namespace of each object that has this name. Whatever fails, such as for lack of a right, finds nothing.
 async fn places(cluster: &Cluster, kind: &Resource, namespace: Option<&str>, name: &str) -> Vec<String> {
-    let query = Query { name: Some(name.into()), metadata_only: true, ..Query::all(kind, namespace) };
+    let query = Query { name: Some(name.into()), metadata_only: true, from_cache: true, ..Query::all(kind, namespace) };
     let mut found = Vec::new();
     let _ = tokio::time::timeout(PATIENCE, query.list(cluster, |object| found.push(object.namespace().into()))).await;
     found

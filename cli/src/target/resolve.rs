@@ -126,7 +126,7 @@ async fn each_pod(cluster: &Cluster, kind: Workload, name: &str, mut each: impl 
         total += 1;
         each(pod);
     };
-    let (api, query) = (cluster.in_namespace(&namespace), ListParams::default().labels_from(&selector));
+    let (api, query) = (cluster.in_namespace(&namespace), ListParams::default().labels_from(&selector).match_any());
     each_listed(&api, query, counted).await.context(format_args!("cannot list the pods of {kind} {name}"))?;
     Some(total).filter(|total| *total > 0).ok_or_else(|| {
         Error::new(format!("{kind} {name} has no pods"))

@@ -90,7 +90,7 @@ async fn query_for(cluster: &Cluster, name: &TargetName) -> Result<Watch<Pod>> {
     Ok(match name {
         TargetName::Workload(kind, name) => {
             let (namespace, selector) = workload_selector(cluster, *kind, name).await?;
-            Watch::new(cluster.in_namespace(&namespace), ListParams::default().labels_from(&selector))
+            Watch::new(cluster.in_namespace(&namespace), ListParams::default().labels_from(&selector).match_any())
         }
         TargetName::Pod(name) | TargetName::Node(name) => {
             Watch::new(cluster.in_scope(), ListParams::default().fields(&format!("metadata.name={name}")))

@@ -35,6 +35,7 @@ fn child_kinds(group: &str, kind: &str) -> Option<&'static [(&'static str, &'sta
 
 /// Selectors spare the API server from sending a whole namespace. They never decide what is a child.
 fn narrowed(children: Query, parent: &Value) -> Query {
+    let children = Query { from_cache: true, ..children };
     let labels = match (parent["kind"].text(), &*children.resource.kind) {
         ("Node", _) => return Query { fields: Some(format!("spec.nodeName={}", parent.name())), ..children },
         ("Service", "EndpointSlice") => Some(format!("{SERVICE_NAME}={}", parent.name())),

@@ -2,12 +2,11 @@
 
 use http::header::{ACCEPT, DATE, HeaderValue};
 use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
-use kube::api::{GetParams, ListParams};
+use kube::api::GetParams;
 use serde_json::Value;
 
 use super::Collector;
 use crate::{
-    cluster::PAGE_SIZE,
     error::{Context, Error, Result},
     objects::{Fields, Query, Resource, json_of, well_known::LAST_APPLIED},
 };
@@ -73,8 +72,7 @@ impl Collector {
 
     /// Adds the objects to the facts, and gives each to `each`.
     pub(super) async fn read(&self, query: &Query, mut each: impl FnMut(&Value)) -> Result<()> {
-        let (label_selector, field_selector) = (query.labels.clone(), query.field_selector());
-        let mut params = ListParams { label_selector, field_selector, limit: Some(PAGE_SIZE), ..Default::default() };
+        let mut params = query.list_params();
         loop {
             // Reading one object takes only the right to get it.
             let request = match query.name.as_ref().filter(|_| query.namespace.is_some() || !query.resource.namespaced)

@@ -70,12 +70,16 @@ fn workloads(namespace: Option<&str>) -> [Query; 4] {
 /// Many nodes share their queries, and one that `is_alone` reads nothing of the others.
 fn around(object: &Value, is_alone: bool) -> (Option<Query>, Vec<Query>) {
     let namespace = Some(object.namespace()).filter(|namespace| !namespace.is_empty());
-    let labelled = |query| Query { labels: pod_selector(object).map(|selector| selector.to_string()), ..query };
+    let labelled =
+        |query| Query { labels: pod_selector(object).map(|selector| selector.to_string()), from_cache: true, ..query };
     let (pods, events) = (query::<PodKind>(namespace), query::<Event>(namespace));
     match &*kind_of(object) {
         "Deployment" => (Some(labelled(pods)), vec![labelled(query::<ReplicaSet>(namespace)), events]),
         "ReplicaSet" | "StatefulSet" | "DaemonSet" | "Job" => (Some(labelled(pods)), vec![events]),
-        "CronJob" => (Some(Query { labels: Some(JOB_NAME.into()), ..pods }), vec![query::<Job>(namespace), events]),
+        "CronJob" => (
+            Some(Query { labels: Some(JOB_NAME.into()), from_cache: true, ..pods }),
+            vec![query::<Job>(namespace), events],
+        ),
         "Service" => {
             let slices = Query {
                 labels: Some(format!("{SERVICE_NAME}={}", object.name())),
@@ -87,7 +91,7 @@ fn around(object: &Value, is_alone: bool) -> (Option<Query>, Vec<Query>) {
         "Node" => {
             let own = |field: &str| if is_alone { format!(",{field}={}", object.name()) } else { String::new() };
             let pending = with_fields(query::<PodKind>(None), format!("status.phase=Pending{}", own("spec.nodeName")));
-            (None, vec![node_events(&own("involvedObject.name")), pending])
+            (None, vec![node_events(&own("involvedObject.name")), Query { from_cache: true, ..pending }])
         }
         // By name, which a static pod's events share with its mirror. They are then told apart by UID.
         "Pod" | "PersistentVolumeClaim" => {
