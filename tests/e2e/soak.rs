@@ -35,8 +35,15 @@ fn call(lab: &Lab, kind: u8) -> Call {
     }
 }
 
+/// A call that makes a pod and removes it.
+fn call_with_a_pod(lab: &Lab, kind: u8) -> Call {
+    let way = ["agent", "attach", "exec"][usize::from(kind) % 3];
+    let flags = format!("--image {BUSYBOX} --streams {way} --timeout 60s --attach");
+    (lab.nodescope(&format!("debug node/node1 {flags} -- seq 20000")), |it| it.text().lines().count() == 20_000)
+}
+
 /// Makes the call that `number` stands for. One in eight clients is killed on the way, and one in eight is paused.
-fn make(lab: &Lab, number: usize) -> String {
+fn make(lab: &Lab, call: fn(&Lab, u8) -> Call, number: usize) -> String {
     let [kind, fate, delay] = noise(number as u64 + 1, 3)[..] else { unreachable!() };
     let (run, is_right) = call(lab, kind);
     let running = run.spawn();
@@ -140,7 +147,7 @@ fn calls_among_faults_never_lie_and_leave_nothing() {
         while let Ok(number) = next.fetch_update(Relaxed, Relaxed, |number| {
             (number < if striking.load(Relaxed) { calls * 3 / 4 } else { calls }).then_some(number + 1)
         }) {
-            let outcome = make(&lab, number);
+            let outcome = make(&lab, if calls >= 1000 && number % 200 == 0 { call_with_a_pod } else { call }, number);
             *tally.lock().unwrap().entry(outcome).or_insert(0) += 1;
         }
     };
@@ -159,6 +166,9 @@ fn calls_among_faults_never_lie_and_leave_nothing() {
     let tally = tally.into_inner().unwrap();
     println!("Afterwards:\n{}", show(&tally));
     assert!(tally.get("succeeded") > Some(&(calls / 10)));
+    // A client that was killed, or that lost the API server, could not remove its pod.
+    println!("{}", lab.nodescope("cleanup").ok());
+    wait_until("only the targets", || lab.get("pods", ".items[*].metadata.name") == "doomed steady");
     let after = wait_for(&format!("no more than {before}"), || {
         Some(holdings(&lab)).inspect(|now| println!("{now}")).filter(|now| is_within(now, &before))
     });

@@ -145,7 +145,9 @@ impl Bundle {
                     .await
                     .unwrap_or_else(|_| Err(Error::new("it took longer than --timeout")))
             };
-            let status = stopped.run_until_cancelled(status).await.unwrap_or_else(|| Err(Error::new("it was stopped")));
+            // A command that hears the signal first returns that signal's status.
+            let status = stopped.run_until_cancelled(status).await.filter(|status| !matches!(status, Ok(129..)));
+            let status = status.unwrap_or_else(|| Err(Error::new("it was stopped")));
             status.inspect_err(output::error).is_ok_and(|status| status < FAILED)
         };
         let complete = transcript.record(run).await;

@@ -1,4 +1,4 @@
-use std::{io::IsTerminal, pin::pin, time::Duration};
+use std::{cell::Cell, io::IsTerminal, time::Duration};
 
 use clap::Args;
 use futures::StreamExt;
@@ -14,13 +14,13 @@ use nodescope_proto::{
 };
 use tonic::Streaming;
 
-use super::report::{self, OnNode};
+use super::report::{self, OnNode, Period};
 use crate::{
     args::{FAILED, Globals, duration, moment},
     connect::{Agents, PARALLEL},
     error::{Context, Error, Result},
     output::{self, BAD, Format, Pump, Stream, text},
-    signals::{Stops, time_limit},
+    signals::Stops,
     target::{Need, Selection, Target, pod},
 };
 
@@ -71,6 +71,7 @@ fn is_between_runs(pod: &Pod, container: &str) -> bool {
 /// Where lines go, and how those of one target are marked.
 struct Printer<'a> {
     pump: &'a Pump,
+    period: &'a Period,
     channel: Channel,
     target: &'a Target,
     node: String,
@@ -100,6 +101,7 @@ impl Logs {
     }
 
     async fn print(&self, mut batches: Streaming<impl Batch<Item = LogLine>>, to: Printer<'_>) -> Result<()> {
+        to.period.hear(to.target);
         let prefix = if to.prefixed { format!("{}: ", to.target.label()) } else { String::new() };
         while let Some(batch) = batches.message().await? {
             let mut chunk = String::new();
@@ -158,36 +160,42 @@ impl Logs {
         }
     }
 
-    async fn relay(&self, globals: &Globals) -> Result<u8> {
+    async fn relay(&self, globals: &Globals, status: &Cell<u8>) -> Result<()> {
         let (agents, resolved) = Agents::for_all(globals, &self.selection, Need::Files).await?;
-        resolved.failures.iter().for_each(|failure| output::error(&failure.error));
-        let (pump, mut failed) = (Pump::to_stdio()?, !resolved.failures.is_empty());
+        let fail = |error: &Error| {
+            output::error(error);
+            status.set(FAILED);
+        };
+        resolved.failures.iter().for_each(|failure| fail(&failure.error));
+        let (pump, period) = (Pump::to_stdio()?, &Period::default());
         let prefixed = self.selection.is_plural() || resolved.targets.len() > 1;
         let read = async |target: &Target, channel: Channel| {
             let node = target.node_name(&channel).await?;
-            self.read(&agents, Printer { pump: &pump, channel, target, node, prefixed }).await
+            self.read(&agents, Printer { pump: &pump, period, channel, target, node, prefixed }).await
         };
         {
             let parallel = if self.follow { resolved.targets.len().max(1) } else { PARALLEL };
-            let ends = agents.each(&resolved.targets, parallel, &read);
-            let mut ends = pin!(ends.take_until(pump.failed()).take_until(time_limit(self.duration)));
-            while let Some((target, outcome)) = ends.next().await {
-                if let Err(error) = outcome.context(format_args!("cannot read the logs of {target}")) {
-                    output::error(&error);
-                    failed = true;
+            let settle = |(target, outcome): (&Target, Result<()>)| {
+                period.hear(target);
+                outcome.context(format_args!("cannot read the logs of {target}")).unwrap_or_else(|error| fail(&error));
+            };
+            let ends = agents.each(&resolved.targets, parallel, &read).take_until(pump.failed());
+            tokio::select! {
+                () = ends.map(settle).collect() => {}
+                silent = period.end(self.duration, &resolved.targets) => {
+                    silent.into_iter().for_each(|(target, error)| settle((target, Err(error))));
                 }
             }
         }
-        pump.finish().await?;
-        Ok(if failed { FAILED } else { 0 })
+        pump.finish().await
     }
 
     pub async fn run(self, globals: &Globals) -> Result<u8> {
-        let mut stops = Stops::listen()?;
+        let (mut stops, status) = (Stops::listen()?, Cell::new(0));
         tokio::select! {
-            status = self.relay(globals) => status,
+            outcome = self.relay(globals, &status) => outcome.map(|()| status.get()),
             // That is how following ends. Otherwise the log is cut short.
-            stop = stops.next() => Ok(if self.follow { 0 } else { stop.status() }),
+            stop = stops.next() => Ok(if self.follow { status.get() } else { stop.status() }),
         }
     }
 }

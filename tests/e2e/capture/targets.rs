@@ -15,8 +15,8 @@ fn pods_on_two_nodes_merge_in_time_order_and_a_failing_target_is_reported() {
     for (name, node) in pods {
         lab.create_pod(name, DISTROLESS, json!({}), json!({"nodeName": format!("node{node}")}));
     }
-    let addresses = pods.map(|(name, node)| (node, lab.ready(name)));
     lab.kubectl("label pods --all tier=web").ok();
+    let addresses = pods.map(|(name, node)| (node, lab.ready(name)));
     lab.kubectl("expose pod a --name shop --port 80 --selector tier=web").ok();
     let capture = start(&lab, "svc/shop pod/a node/absent -w out.pcapng -- udp port 9");
     std::thread::scope(|scope| {

@@ -42,7 +42,7 @@ fn a_copy_gets_no_traffic_and_no_controller_without_a_warning() {
         "selector": {"matchLabels": {"app": "web"}}, "template": {"metadata": {"labels": {"app": "web"}}, "spec": pod}}});
     lab.apply(deployment.clone());
     lab.kubectl("create service clusterip web --tcp 80").ok();
-    wait_until("its pod", || !pod_names(&lab).is_empty());
+    wait_until("its pod", || debug(&lab, "deploy/web --copy-to copy --dry-run").succeeds());
 
     let flags = format!("--copy-to copy --set-image '*={BUSYBOX}' --image-pull-secret pull --image-pull-policy Never");
     debug(&lab, &format!("-f - {flags}")).stdin(deployment.to_string()).fails(0, "using pod web-");

@@ -56,7 +56,7 @@ fn what_cannot_start_says_why_and_what_can_be_known_adds_nothing() {
         ("web --copy-to copy --set-image ap=a", "no container \"ap\""),
         ("node/node1 --target app", "does not apply to a node"),
         ("node/node1 --keep-labels", "does not apply to a node"),
-        ("node/absent", "there is no node absent"),
+        ("web node/absent", "there is no node absent"),
     ] {
         debug(&lab, flags).fails(125, message);
     }

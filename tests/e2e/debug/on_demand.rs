@@ -87,7 +87,7 @@ fn its_pod_ends_by_itself_when_the_client_is_killed() {
     lab.kubectl(&format!("create role own {rights}")).ok();
     lab.kubectl(&format!("create rolebinding own --role own --user {}", lab.namespace)).ok();
     let shell =
-        format!("--as {} --agent-image {AGENT_IMAGE} shell node/node2 -- sh -c 'echo in-$((1+1)); cat'", lab.namespace);
+        format!("--as {} --agent-image {AGENT_IMAGE} shell node/node1 -- sh -c 'echo in-$((1+1)); cat'", lab.namespace);
     wait_until("the right", || lab.kubectl(&format!("--as {} auth can-i create pods", lab.namespace)).succeeds());
     lab.nodescope(&shell).spawn().until("in-2").signal(Signal::SIGKILL);
     wait_until("the pod to end", || lab.get("pods", ".items[*].status.phase") == "Succeeded");
@@ -107,7 +107,12 @@ fn a_windows_node_fails_at_once() {
     lab.create_pod("web", DISTROLESS, json!({}), json!({"nodeName": "win"}));
     lab.nodescope("debug web -i").fails(125, "the default image is for Linux");
     assert_eq!(super::ephemeral_names(&lab, "web"), "");
-    lab.create_pod("declared", DISTROLESS, json!({}), json!({"nodeName": "win", "os": {"name": "windows"}}));
+    lab.create_pod(
+        "declared",
+        DISTROLESS,
+        json!({}),
+        json!({"nodeName": "win", "os": {"name": "windows"}, "securityContext": {"runAsNonRoot": true}}),
+    );
     for mode in ["", "--copy-to copy"] {
         lab.nodescope(&format!("debug declared --image nanoserver --dry-run=server {mode}")).ok();
     }

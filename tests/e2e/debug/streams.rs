@@ -232,6 +232,19 @@ fn a_terminal_by_the_agent_and_by_attach_with_reattaching() {
 }
 
 #[test]
+fn a_later_target_is_checked_as_it_is_when_its_turn_comes() {
+    let lab = Lab::shared();
+    lab.pod("first", BUSYBOX);
+    lab.pod("second", BUSYBOX);
+    let script = "echo ready; until [ -e /tmp/go ]; do sleep 0.1; done";
+    let both = debug(&lab, &format!("first second -c waiter --attach -- sh -c '{script}'")).spawn().until("ready\n");
+    lab.kubectl(&format!("debug second -c waiter --image {BUSYBOX} --profile general -- true")).ok();
+    wait_until("its end", || lab.get("pod/second", "..ephemeralContainerStatuses..exitCode") == "0");
+    lab.kubectl("exec first -c waiter -- touch /tmp/go").run();
+    both.finish().fails(125, "has a container waiter already");
+}
+
+#[test]
 fn a_nodes_pod_goes_on_signals_and_cleanup_takes_only_what_nodescope_made() {
     let lab = Lab::shared();
     ready_for_pods(&lab);
@@ -239,7 +252,8 @@ fn a_nodes_pod_goes_on_signals_and_cleanup_takes_only_what_nodescope_made() {
         debug(&lab, &format!("node/node2 -i {flags} -- sh -c 'cat /host/etc/machine-id; echo ready; exec sleep 1000'"))
             .spawn()
     };
-    let signals = [(Signal::SIGINT, "agent"), (Signal::SIGTERM, "attach"), (Signal::SIGHUP, "exec")];
+    let signals =
+        [(Signal::SIGINT, "agent"), (Signal::SIGTERM, "attach"), (Signal::SIGHUP, "exec"), (Signal::SIGQUIT, "agent")];
     for (signal, run) in signals.map(|(signal, way)| (signal, start(&format!("--streams {way}")))) {
         let run = run.until("ready\n");
         run.signal(signal);

@@ -21,9 +21,11 @@ fn a_pods_log_is_what_kubectl_shows() {
     let following = lab.nodescope("logs web -f --tail 1").spawn().until("started");
     following.signal(nix::sys::signal::Signal::SIGINT);
     following.finish().ok();
-    for endless in ["logs web -f", "top web"] {
-        lab.nodescope(&format!("{endless} --duration 100ms")).ok();
-    }
+    let partly = lab.nodescope("logs web absent -f --tail 1").spawn().until("started");
+    partly.signal(nix::sys::signal::Signal::SIGINT);
+    partly.finish().fails(2, "absent");
+    lab.nodescope("logs web -f --duration 100ms").ok();
+    assert!(lab.nodescope("top web --duration 1ms").ok().contains("/web"));
     lab.nodescope("logs web --kernel").fails(2, "are for nodes");
 }
 

@@ -38,6 +38,8 @@ impl<K: Resource + Clone + DeserializeOwned + Debug> Watch<K> {
             report(Change::Present(object));
         };
         self.version = each_listed(&self.api, self.query.clone(), note).await?;
+        // Only the first list may come from a cache, since another API server's could be behind it.
+        (self.query.resource_version, self.query.version_match) = (None, None);
         self.known.difference(&present).for_each(|uid| report(Change::Gone(uid.clone())));
         self.known = present;
         Ok(())

@@ -157,7 +157,9 @@ impl Planner<'_> {
         let before = User::of(source.spec, &original["spec"]);
         let drops_context = choice.profile == Profile::Baseline && !choice.keeps_context;
         let image_is_vetted = is_same_image && before.needs_number() && !drops_context;
-        warnings.extend(self.settle_user(&mut container, choice, &source, image_is_vetted));
+        if self.other_system.is_none() {
+            warnings.extend(self.settle_user(&mut container, choice, &source, image_is_vetted));
+        }
         match choice.launch {
             Launch::Direct => {}
             Launch::Lingering => {

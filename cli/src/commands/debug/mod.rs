@@ -99,9 +99,6 @@ impl Debug {
             return debugger.reattach(name).await;
         }
         planner.check()?;
-        if let Subject::Node(node) = planner.subject {
-            kubelet::require_linux(cluster, node).await?;
-        }
         let name = &self.container.clone().map_or_else(|| planner.unused_name(), Ok)?;
         let choice = Choice {
             name,
@@ -152,18 +149,24 @@ impl Debug {
             })?);
         }
         let mut highest = 0;
-        for subject in &subjects {
+        for (index, mut subject) in subjects.into_iter().enumerate() {
+            let doing = match &subject {
+                Subject::Node(node) => format!("cannot debug node {node}"),
+                Subject::Pod(pod) => format!("cannot debug {}", PodRef::of(pod)),
+            };
             let outcome = async {
+                // The sessions before this one may have lasted for hours.
+                if let (1.., Subject::Pod(pod)) = (index, &mut subject) {
+                    *pod = PodRef::of(pod).read(&remote.cluster).await?;
+                }
+                let subject = &subject;
                 let other_system = other_system(&remote.cluster, subject).await;
                 let other_system = other_system.as_deref();
                 let planner =
                     Planner { options: self, session, custom, subject, other_system, default_image, namespace, user };
-                self.debug(&remote, planner).await.context(match subject {
-                    Subject::Node(node) => format!("cannot debug node {node}"),
-                    Subject::Pod(pod) => format!("cannot debug {}", PodRef::of(pod)),
-                })
+                self.debug(&remote, planner).await
             };
-            let status = match outcome.await {
+            let status = match outcome.await.context(doing) {
                 Ok(status) => status,
                 // Output that nobody took is not a success.
                 Err(error) if error.is_closed_pipe() => return Ok(CLOSED_PIPE),

@@ -16,7 +16,7 @@ use crate::{
     cluster::Cluster,
     error::{Context, Error, Result},
     objects::Fields,
-    pods::PodRef,
+    pods::{PodRef, kubelet},
     target::{self, TargetName},
 };
 
@@ -113,10 +113,15 @@ impl Named {
             None => cluster.clone(),
         };
         let pod: Pod = match &self.name {
-            TargetName::Node(name) => return Ok(Subject::Node(name.clone())),
+            TargetName::Node(name) => {
+                return kubelet::require_linux(cluster, name).await.map(|()| Subject::Node(name.clone()));
+            }
             TargetName::Pod(name) => target::get(cluster, name).await?,
             TargetName::Workload(kind, name) => {
-                let is_running = |pod: &Pod| pod.status.as_ref().and_then(|it| it.phase.as_deref()) == Some("Running");
+                let is_running = |pod: &Pod| {
+                    pod.metadata.deletion_timestamp.is_none()
+                        && pod.status.as_ref().and_then(|it| it.phase.as_deref()) == Some("Running")
+                };
                 let is_joinable = |pod: &Pod| {
                     let statuses = pod.status.iter().flat_map(|it| it.ephemeral_container_statuses.iter().flatten());
                     let mut running =

@@ -1,12 +1,13 @@
 //! Collects the batches that agents answer with, for the inspection commands.
 
 mod layout;
+mod period;
 
 use nodescope_proto::{batch::Batch, channel::Channel};
 use serde::Serialize;
 use tonic::{Response, Status, Streaming};
 
-pub use self::layout::*;
+pub use self::{layout::*, period::Period};
 use crate::{
     args::{FAILED, Globals},
     connect::Agents,

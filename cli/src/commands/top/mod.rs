@@ -13,13 +13,13 @@ use screen::Screen;
 use table::{Key, Row, sorted, table};
 use tokio::sync::Notify;
 
-use super::report::{self, OnNode};
+use super::report::{self, OnNode, Period};
 use crate::{
     args::{FAILED, Globals, duration},
     connect::Agents,
     error::{Context, Result},
     output::{self, Failure, Format, List, Pump, Stream, text},
-    signals::{Stops, time_limit},
+    signals::Stops,
     target::{Need, Resolved, Selection, Target},
 };
 
@@ -67,13 +67,14 @@ impl Top {
 
     /// Shows samples until the user stops it or no target is left. Those that fail are added to `failures`.
     async fn watch(&self, agents: &Agents, targets: &[Target], failures: &mut Vec<Failure>) -> Result<()> {
-        let (latest, first_sample) = (RefCell::new(Latest::new()), Notify::new());
+        let (latest, first_sample, period) = (RefCell::new(Latest::new()), Notify::new(), Period::default());
         let follow = async |target: &Target, channel: Channel| {
             let node = target.node_name(&channel).await?;
             let mut samples = self.call(channel, Some(target.wire.clone())).await?.into_inner();
             while let Some(sample) = samples.message().await? {
                 latest.borrow_mut().insert(target.label(), (node.clone(), report::unpack(sample, target)));
                 first_sample.notify_one();
+                period.hear(target);
             }
             Ok(())
         };
@@ -87,13 +88,19 @@ impl Top {
         }));
         let (mut stops, mut key, pump) = (Stops::listen()?, self.sort, Pump::to_stdio()?);
         let mut screen = if self.output == Format::Text { Screen::take()? } else { None };
-        let mut time_is_up = pin!(time_limit(self.duration));
+        let (mut time_is_up, mut has_shown) = (pin!(period.end(self.duration, targets)), false);
+        let failure = |target: &Target, outcome: Result<()>| {
+            outcome.context(format_args!("{DOING} {target}")).err().map(|error| target.failure(error))
+        };
         loop {
             tokio::select! {
                 _ = stops.next() => return Ok(()),
-                () = &mut time_is_up => return pump.finish().await,
+                silent = &mut time_is_up, if has_shown => {
+                    failures.extend(silent.into_iter().filter_map(|(target, error)| failure(target, Err(error))));
+                    return pump.finish().await;
+                }
                 () = pump.failed() => return pump.finish().await,
-                _ = ticks.next() => {}
+                _ = ticks.next() => has_shown = true,
                 pressed = async { screen.as_mut()?.key().await }, if screen.is_some() => match pressed {
                     None | Some(b'q' | CONTROL_C) => return Ok(()),
                     Some(letter) => key = Key::for_letter(letter.into()).unwrap_or(key),
@@ -101,7 +108,8 @@ impl Top {
                 end = ended.next() => {
                     let Some((target, outcome)) = end else { return pump.finish().await };
                     latest.borrow_mut().remove(&target.label());
-                    failures.extend(outcome.context(format_args!("{DOING} {target}")).err().map(|error| target.failure(error)));
+                    period.hear(target);
+                    failures.extend(failure(target, outcome));
                     continue;
                 }
             }

@@ -108,7 +108,9 @@ impl Feed {
     /// Lists, opens the watch, and reports how the list differs from what was known.
     async fn sync(&mut self, gap: Option<(Timestamp, &str)>) -> Result<Connection> {
         let mut objects = Vec::new();
-        self.version = self.query.list(&self.cluster, |object| objects.push(object)).await?;
+        // Another API server's cache could be behind what has been shown.
+        let query = Query { from_cache: self.query.from_cache && gap.is_none(), ..self.query.clone() };
+        self.version = query.list(&self.cluster, |object| objects.push(object)).await?;
         let connection = self.connect().await?;
         objects.iter_mut().for_each(|object| self.secrets.mask(object));
         let time = now();

@@ -35,14 +35,16 @@ fn child_kinds(group: &str, kind: &str) -> Option<&'static [(&'static str, &'sta
 
 /// Selectors spare the API server from sending a whole namespace. They never decide what is a child.
 fn narrowed(children: Query, parent: &Value) -> Query {
-    let children = Query { from_cache: true, ..children };
+    let from_cache = children.resource.kind == "Pod";
     let labels = match (parent["kind"].text(), &*children.resource.kind) {
-        ("Node", _) => return Query { fields: Some(format!("spec.nodeName={}", parent.name())), ..children },
+        ("Node", _) => {
+            return Query { fields: Some(format!("spec.nodeName={}", parent.name())), from_cache, ..children };
+        }
         ("Service", "EndpointSlice") => Some(format!("{SERVICE_NAME}={}", parent.name())),
         ("CronJob", "Pod") => Some(JOB_NAME.into()),
         _ => pod_selector(parent).map(|selector| selector.to_string()),
     };
-    Query { labels, ..children }
+    Query { from_cache: from_cache && labels.is_some(), labels, ..children }
 }
 
 pub fn plan(world: &World, catalog: &Catalog) -> Plan {
