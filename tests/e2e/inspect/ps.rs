@@ -208,7 +208,8 @@ fn a_pod_with_no_process_still_has_its_network() {
     wait_until("its processes to go", || items(lab.nodescope("ps idle")).is_empty());
     let shows = |command: &str, text: &str| lab.nodescope(command).run().text().contains(text);
     wait_until("its address", || shows("net idle --window 0", &address));
-    assert!(shows("shell idle --net -- cat /proc/net/fib_trie", &address));
+    // Once the runtime has noticed that the sandbox stopped, no packet will pass there again.
+    wait_until("a refusal", || lab.nodescope("shell idle --net -- true").run().stderr.contains("no running process"));
     let name = format!("{}/idle", lab.namespace);
     for command in ["ns --kind net", "net --window 0"] {
         wait_until(command, || shows(&format!("{command} node/{}", node()), &name));
