@@ -1,4 +1,5 @@
 //! Tunes glibc's allocator for an agent that moves large messages in bursts, and is idle otherwise.
+//! The size of its per-thread caches can be set only from the environment, which the DaemonSet does.
 
 use std::{
     sync::atomic::{AtomicBool, Ordering::Relaxed},

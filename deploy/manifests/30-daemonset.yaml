@@ -43,6 +43,8 @@ spec:
             - {name: NODESCOPE_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: NODESCOPE_POD_UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
             - {name: NODESCOPE_POD_IPS, valueFrom: {fieldRef: {fieldPath: status.podIPs}}}
+            # After a burst, each small block in a thread's cache keeps a page of the heap resident.
+            - {name: GLIBC_TUNABLES, value: glibc.malloc.tcache_count=1}
           ports:
             # The one port besides 443 that private GKE clusters open to their control plane.
             - {name: tunnel, containerPort: 10250}

@@ -101,7 +101,7 @@ fn pod(name: &str, node: &str, image: &str, user: &str, options: &Fallback) -> V
                 "image": image,
                 "imagePullPolicy": "IfNotPresent",
                 "command": [PROGRAM, "stand-by"],
-                "env": [{"name": "NODESCOPE_NODE_NAME", "value": node}, {"name": "MALLOC_ARENA_MAX", "value": "2"}],
+                "env": [{"name": "NODESCOPE_NODE_NAME", "value": node}],
                 "securityContext": {"privileged": true, "runAsUser": 0, "readOnlyRootFilesystem": true},
                 // With no request, it fits on a node whose resources are all spoken for.
                 "resources": {"requests": {"cpu": "0", "memory": "0"}, "limits": {"cpu": "2", "memory": "1Gi"}},
