@@ -127,7 +127,11 @@ impl Crowd {
             lab.script(&again)
         };
         let pods_in = |namespace: &str| delete(&format!("namespaces/{namespace}/pods"));
-        let undo = [pods_in(&lab.namespace), pods_in(NAMESPACE), delete("nodes"), signal("CONT")];
+        // Resumed, the controllers would find every lease old and mark the real nodes NotReady. New ones wait afresh.
+        let restarted = lab.script(
+            "kubectl delete serviceaccount default; until kubectl get serviceaccount default; do sleep 0.2; done",
+        );
+        let undo = [pods_in(&lab.namespace), pods_in(NAMESPACE), delete("nodes"), signal("KILL"), restarted];
         let undo = undo.into_iter().map(Undo::by).collect();
 
         let start = |(index, [uid, token]): (usize, [String; 2])| {

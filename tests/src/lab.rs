@@ -58,7 +58,10 @@ impl Lab {
 
     /// For a test that breaks a node, changes the installation, or counts what the whole cluster does.
     pub fn exclusive() -> Self {
-        Self::new(Turn::exclusive())
+        let lab = Self::new(Turn::exclusive());
+        // The test before may have left a node on its way back.
+        lab.kubectl("wait --timeout 100s --for condition=Ready node/node1 node/node2").ok();
+        lab
     }
 
     fn new(turn: Turn) -> Self {
