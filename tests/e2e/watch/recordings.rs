@@ -82,6 +82,10 @@ fn a_damaged_recording_gives_its_line_and_everything_before_it() {
     let appended = replay("", format!("{}{text}", &text[..text.len() - 9])).fails(0, "another follows it");
     assert_has(&appended.text(), &["DELETED"]);
     replay("", text.replace("\"version\":1", "\"version\":2")).fails(2, "it is of version 2");
+    for version in ["1.0", "\"1\"", "0", "null"] {
+        let rewritten = text.replace("\"version\":1", &format!("\"version\":{version}"));
+        replay("", rewritten).fails(2, &format!("its version, {version}, is not a whole number"));
+    }
     replay("", "").fails(2, "it is empty");
     replay("", "kind: Pod\n").fails(2, "is not the start of a recording");
     nodescope("replay /nonexistent").fails(2, "cannot replay /nonexistent");

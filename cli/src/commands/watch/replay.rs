@@ -74,8 +74,12 @@ impl Player {
 
     /// Recordings may follow one another in a file, so a header can be on any line.
     fn header(&mut self, header: &Value) -> Result<()> {
-        if header["version"] != VERSION {
-            let message = format!("it is of version {}, and this program reads version {VERSION}", header["version"]);
+        let Some(version @ 1..) = header["version"].as_u64() else {
+            let message = format!("its version, {}, is not a whole number from 1 up", header["version"]);
+            return Err(Error::new(message).hint("another program may have rewritten it: replay the original file"));
+        };
+        if version > VERSION {
+            let message = format!("it is of version {version}, and this program reads version {VERSION}");
             return Err(Error::new(message).hint("upgrade nodescope"));
         }
         if header["secretsMasked"] == true && matches!(self.secrets, Secrets::Shown) {
