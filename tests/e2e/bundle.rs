@@ -1,4 +1,5 @@
-use nodescope_tests::{BUSYBOX, Lab, Undo};
+use nix::sys::signal::Signal;
+use nodescope_tests::{BUSYBOX, Lab, Undo, wait_until};
 use serde_json::json;
 
 #[test]
@@ -8,7 +9,7 @@ fn a_bundle_keeps_what_it_can_get_notes_the_rest_and_holds_no_secret() {
     let app = json!({"command": ["httpd", "-f", "-p", "8137", "-r", "$(PASSWORD)"], "envFrom": [{"secretRef": {"name": "db"}}]});
     lab.create_pod("web", BUSYBOX, app, json!({}));
     lab.ready("web");
-    nodescope_tests::wait_until("its listener", || lab.nodescope("sockets web").ok().contains(":8137"));
+    wait_until("its listener", || lab.nodescope("sockets web").ok().contains(":8137"));
     assert!(lab.nodescope("ps web").ok().contains("swordfish"));
 
     let file = lab.nodescope("bundle node/node1").ok();
@@ -27,7 +28,7 @@ fn a_bundle_keeps_what_it_can_get_notes_the_rest_and_holds_no_secret() {
     let _remove = Undo::by(lab.kubectl("delete clusterrolebinding").arg(name));
     lab.kubectl(&format!("create clusterrolebinding {name} --clusterrole nodescope-inspect --user {name}")).ok();
     let as_inspector = |command: &str| lab.nodescope(&format!("{command} --as {name} --as-group developers"));
-    nodescope_tests::wait_until("the right", || as_inspector("ps node/node1").succeeds());
+    wait_until("the right", || as_inspector("ps node/node1").succeeds());
     as_inspector("bundle node/node1 -w part.tgz").fails(0, "kernel.log is left out or cut short: cannot read the logs");
     let index = lab.script("tar xzOf part.tgz --wildcards '*/index.json'").json();
     let part = |file: &str| index["parts"].as_array().unwrap().iter().find(|part| part["file"] == file).unwrap();
@@ -41,4 +42,23 @@ fn a_bundle_keeps_what_it_can_get_notes_the_rest_and_holds_no_secret() {
     let absent = lab.nodescope("bundle node/absent -w none.tgz").fails(2, "nothing could be collected");
     assert!(absent.stderr.contains("kubectl get nodes"), "{}", absent.stderr);
     assert!(!lab.file("none.tgz").exists());
+}
+
+#[test]
+fn a_signal_keeps_the_parts_that_are_done() {
+    let lab = Lab::shared();
+    let reached = lab.file("reached");
+    let stuck = format!("#!/bin/sh\ntouch {}\nexec sleep 100\n", reached.display());
+    std::fs::write(lab.file("journalctl"), stuck).unwrap();
+    // The journal is the last part to start, so most of the others are done by then.
+    let script = "mount -t tmpfs tmpfs /usr/local/sbin; install journalctl /usr/local/sbin; \
+                  exec nodescope bundle --local -w cut.tgz -o json";
+    let bundle = lab.command("unshare", "--mount bash -ec").arg(script).spawn();
+    wait_until("the journal to be read", || reached.exists());
+    bundle.signal(Signal::SIGINT);
+    bundle.finish().fails(0, "kubelet.log is left out or cut short: it was stopped");
+    let index = lab.script("tar xzOf cut.tgz --wildcards '*/index.json'").json();
+    let done = Vec::from_iter(index["parts"].as_array().unwrap().iter().filter(|part| part["complete"] == true));
+    let files = lab.script("tar tzf cut.tgz").ok();
+    assert!(!done.is_empty() && done.iter().all(|part| files.contains(part["file"].as_str().unwrap())), "{index}");
 }

@@ -8,7 +8,7 @@ use std::{
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{Run, program, turn::Turn, wait_for};
+use crate::{Run, program, turn::Turn, wait_until};
 
 /// Has a shell and all of busybox.
 pub const BUSYBOX: &str = "lab.local/busybox:1";
@@ -145,6 +145,11 @@ impl Lab {
         self.kubectl(&format!("get {object} -o 'jsonpath={{{field}}}'")).ok()
     }
 
+    /// Waits until the namespace has the service account without which no pod is admitted.
+    pub fn ready_for_pods(&self) {
+        wait_until("the namespace's service account", || self.kubectl("get serviceaccount default").succeeds());
+    }
+
     /// Creates a pod on node1 with one container, `app`, and does not wait for it.
     /// `container` and `spec` are merged over the defaults. A busybox container sleeps.
     pub fn create_pod(&self, name: &str, image: &str, container: Value, spec: Value) {
@@ -153,9 +158,7 @@ impl Lab {
         merge(&mut app, container);
         let mut pod = json!({"nodeName": "node1", "terminationGracePeriodSeconds": 0, "containers": [app]});
         merge(&mut pod, spec);
-        wait_for("the namespace's service account", || {
-            self.kubectl("get serviceaccount default").succeeds().then_some(())
-        });
+        self.ready_for_pods();
         self.apply(json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": {"app": name}}, "spec": pod}));
     }
 
@@ -191,6 +194,16 @@ impl Lab {
             self.kubectl(&format!("create rolebinding {user}.{role} --clusterrole {role} --user {user}")).ok();
         }
         format!("--as {user} --as-group developers")
+    }
+
+    /// The flags of a user who may create pods here but may not list the agents, and so gets one on demand.
+    pub fn user_with_own_agent(&self) -> String {
+        let user = &self.namespace;
+        self.ready_for_pods();
+        self.kubectl("create role own --verb create,get,delete --resource pods,pods/exec").ok();
+        self.kubectl(&format!("create rolebinding own --role own --user {user}")).ok();
+        wait_until("the right", || self.kubectl(&format!("--as {user} auth can-i create pods")).succeeds());
+        format!("--as {user} --agent-image {AGENT_IMAGE}")
     }
 }
 

@@ -1,18 +1,23 @@
 //! Starts a private agent on this machine. It serves one socket pair, and ends when that closes.
 
-use nodescope_proto::tunnel::Io;
+use nodescope_proto::{channel::Channel, names::AGENT, tunnel::Io};
 
+use super::skew::warn_if_older;
 use crate::error::{Error, Result};
 
+pub async fn connect() -> Result<Channel> {
+    let channel = super::channel(start()?).await?;
+    warn_if_older(AGENT, &super::info(channel.clone()).await?.version, "put this release's beside nodescope");
+    Ok(channel)
+}
+
 #[cfg(target_os = "linux")]
-pub fn start() -> Result<impl Io> {
+fn start() -> Result<impl Io> {
     use std::{
         env,
         os::{fd::OwnedFd, unix::net::UnixStream},
         process::Stdio,
     };
-
-    use nodescope_proto::names::AGENT;
 
     let beside = env::current_exe().ok().map(|program| program.with_file_name(AGENT)).filter(|agent| agent.exists());
     let (ours, theirs) = UnixStream::pair()?;
@@ -27,7 +32,7 @@ pub fn start() -> Result<impl Io> {
 }
 
 #[cfg(not(target_os = "linux"))]
-pub fn start() -> Result<impl Io> {
+fn start() -> Result<impl Io> {
     Err::<tokio::io::Empty, _>(
         Error::new("the agent runs only on Linux").hint("name a node or a pod in place of --local"),
     )

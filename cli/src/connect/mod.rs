@@ -6,6 +6,7 @@ mod local;
 mod on_demand;
 mod remote;
 mod route;
+mod skew;
 
 use std::sync::Arc;
 
@@ -76,7 +77,7 @@ impl Agents {
     /// Where no installed agent answers, this starts one, unless `--no-fallback` was given.
     pub async fn connect(&self, target: &Target) -> Result<Channel> {
         match self {
-            Self::Local => channel(local::start()?).await,
+            Self::Local => local::connect().await,
             Self::Remote(remote) => channel(remote.any_stream(&target.node).await?).await,
         }
     }

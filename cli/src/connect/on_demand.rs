@@ -21,6 +21,7 @@ use tokio::{
     time::timeout,
 };
 
+use super::skew::warn_if_older;
 use crate::{
     cluster::Cluster,
     error::{Context, Error, Kind, Result},
@@ -223,7 +224,8 @@ impl OnDemand {
             match wait.until_started(START_DEADLINE, false, hint).await? {
                 (_, None) => {
                     let lease = super::channel(self.open(&pod).await?).await?;
-                    super::remote::warn_if_older(node, &super::info(lease.clone()).await?.version);
+                    let version = super::info(lease.clone()).await?.version;
+                    warn_if_older(format_args!("the agent in {image}"), &version, "name a newer with --agent-image");
                     Ok(Started { _lease: lease, pod })
                 }
                 (_, Some(end)) => Err(Error::new(format!("it exited with status {} at once", end.status))

@@ -1,12 +1,8 @@
 //! The caller's side of the handshake with an agent in the cluster.
 
-use std::{
-    sync::{Arc, Once},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use nodescope_proto::{
-    VERSION,
     channel::Channel,
     handshake::{PeerKey, Role, Stamp, StampError, lookup_request, receive_admission, tls::CallerTls},
     names::{AGENT_USER, NAMESPACE},
@@ -21,12 +17,12 @@ use super::{
     identity::Identity,
     on_demand::OnDemand,
     route::{self, Link, Route},
+    skew::warn_if_older,
 };
 use crate::{
     args::Globals,
     cluster::{Cluster, refusal},
     error::{Context, Error, Kind, Result},
-    output,
 };
 
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(20);
@@ -41,24 +37,6 @@ pub fn needs_access(error: Error) -> Error {
     match error.kind {
         Kind::Forbidden => error.hint("to reach the agents, ask for: nodescope install --allow-group YOUR_GROUP"),
         _ => error,
-    }
-}
-
-/// A patch release adds nothing that an agent could miss.
-fn feature_release(version: &str) -> Vec<u64> {
-    version.split('.').take(2).map_while(|number| number.parse().ok()).collect()
-}
-
-/// An agent refuses a method that it does not know, but passes over such a field in silence.
-pub(super) fn warn_if_older(node: &str, version: &str) {
-    static WARNED: Once = Once::new();
-    if feature_release(version) < feature_release(VERSION) {
-        WARNED.call_once(|| {
-            output::warning(format_args!(
-                "the agent of node {node} is version {version}, older than this program, {VERSION}, and ignores newer flags; \
-                 upgrade with: nodescope install --image REF"
-            ));
-        });
     }
 }
 
@@ -134,7 +112,8 @@ impl Remote {
                 Error::new("the agent's key is not on file, so it cannot be trusted"),
             )),
             Verdict::Admitted => {
-                warn_if_older(&agent.node, &admission.agent_version);
+                let remedy = "upgrade with: nodescope install --image REF";
+                warn_if_older(format_args!("the agent of node {}", agent.node), &admission.agent_version, remedy);
                 Ok(stream)
             }
             Verdict::StaleKey => Err((Some(Setback::OwnKeyStale), refused)),

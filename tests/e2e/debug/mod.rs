@@ -20,8 +20,3 @@ fn pod_names(lab: &Lab) -> String {
 fn ephemeral_names(lab: &Lab, pod: &str) -> String {
     lab.get(&format!("pod/{pod}"), ".spec.ephemeralContainers[*].name")
 }
-
-/// For a test that makes no pod of its own first.
-fn ready_for_pods(lab: &Lab) {
-    nodescope_tests::wait_until("the service account", || lab.kubectl("get serviceaccount default").succeeds());
-}

@@ -3,7 +3,7 @@
 use nodescope_tests::{BUSYBOX, DISTROLESS, Lab, Undo, nodescope};
 use serde_json::json;
 
-use super::{debug, ephemeral_names, pod_names, ready_for_pods};
+use super::{debug, ephemeral_names, pod_names};
 
 #[test]
 fn profiles_on_a_non_root_pod_and_under_pod_security() {
@@ -87,7 +87,7 @@ fn what_cannot_start_says_why_and_what_can_be_known_adds_nothing() {
 #[test]
 fn the_kubelets_refusal_is_reported_with_the_flag_for_a_priority() {
     let lab = Lab::shared();
-    ready_for_pods(&lab);
+    lab.ready_for_pods();
     std::fs::write(lab.file("huge.yaml"), "resources: {requests: {cpu: 10000}}").unwrap();
     let refused = debug(&lab, "node/node1 -i --custom huge.yaml").fails(125, "the kubelet says OutOfcpu");
     assert!(refused.stderr.contains("--priority-class system-node-critical") && refused.stderr.contains("can evict"));

@@ -81,17 +81,33 @@ fn it_serves_every_command_on_a_tainted_node_with_no_cni_and_then_goes() {
 #[test]
 fn its_pod_ends_by_itself_when_the_client_is_killed() {
     let lab = Lab::shared();
-    super::ready_for_pods(&lab);
-    // A user who may not list the agents gets one of their own.
-    let rights = "--verb create,get,delete --resource pods,pods/exec";
-    lab.kubectl(&format!("create role own {rights}")).ok();
-    lab.kubectl(&format!("create rolebinding own --role own --user {}", lab.namespace)).ok();
-    let shell =
-        format!("--as {} --agent-image {AGENT_IMAGE} shell node/node1 -- sh -c 'echo in-$((1+1)); cat'", lab.namespace);
-    wait_until("the right", || lab.kubectl(&format!("--as {} auth can-i create pods", lab.namespace)).succeeds());
+    let shell = format!("{} shell node/node1 -- sh -c 'echo in-$((1+1)); cat'", lab.user_with_own_agent());
     lab.nodescope(&shell).spawn().until("in-2").signal(Signal::SIGKILL);
     wait_until("the pod to end", || lab.get("pods", ".items[*].status.phase") == "Succeeded");
     assert_eq!(lab.nodescope("cleanup --finished -o json").json()["items"][0]["action"], "removed");
+    assert_eq!(super::pod_names(&lab), "");
+}
+
+#[test]
+fn an_overloaded_api_server_is_not_asked_for_a_pod() {
+    let lab = Lab::shared();
+    let (name, user) = (&lab.namespace, lab.user_with_own_agent());
+    let _removed = Undo::by(lab.kubectl("delete flowschema,prioritylevelconfiguration").arg(name));
+    let apply = |kind: &str, spec| {
+        let version = "flowcontrol.apiserver.k8s.io/v1";
+        lab.apply(json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec}));
+    };
+    let no_seats =
+        json!({"nominalConcurrencyShares": 0, "borrowingLimitPercent": 0, "limitResponse": {"type": "Reject"}});
+    apply("PriorityLevelConfiguration", json!({"type": "Limited", "limited": no_seats}));
+    let agents = json!({"verbs": ["list"], "apiGroups": [""], "resources": ["pods"], "namespaces": ["nodescope"]});
+    let rule = json!({"subjects": [{"kind": "User", "user": {"name": name}}], "resourceRules": [agents]});
+    apply("FlowSchema", json!({"priorityLevelConfiguration": {"name": name}, "rules": [rule]}));
+    let list = format!("--as {name} get --raw /api/v1/namespaces/nodescope/pods --request-timeout 1s -v 6");
+    wait_until("the refusals", || lab.kubectl(&list).run().stderr.contains("429 Too Many Requests"));
+
+    let refused = lab.nodescope(&format!("{user} shell node/node1 -- true")).fails(125, "the API server is overloaded");
+    assert!(!refused.stderr.contains("on-demand"), "{}", refused.stderr);
     assert_eq!(super::pod_names(&lab), "");
 }
 

@@ -3,7 +3,7 @@
 use nodescope_tests::{BUSYBOX, Lab};
 use serde_json::{Value, json};
 
-use super::{debug, ready_for_pods};
+use super::debug;
 
 const PROFILES: [&str; 6] = ["general", "baseline", "restricted", "netadmin", "sysadmin", "legacy"];
 const CUSTOM: &str = "env: [{name: C, value: custom}, {name: A, value: changed}]\nworkingDir: /tmp\n\
@@ -101,7 +101,7 @@ fn ephemeral_containers() {
 fn node_pods() {
     let lab = Lab::shared();
     std::fs::write(lab.file("custom.yaml"), CUSTOM).unwrap();
-    ready_for_pods(&lab);
+    lab.ready_for_pods();
     for (profile, flags) in cases(&[]) {
         let said = lab.kubectl(&format!("debug node/node2 --profile {profile} {}", flags.replace(" -q", ""))).ok();
         let name = said.split(' ').find(|word| word.starts_with("node-debugger-node2-")).unwrap();

@@ -5,7 +5,7 @@ use std::io::Write;
 use nix::sys::signal::Signal;
 use nodescope_tests::{BUSYBOX, DISTROLESS, Lab, Relay, Terminal, noise, setting, wait_until};
 
-use super::{debug, ephemeral_names, pod_names, ready_for_pods};
+use super::{debug, ephemeral_names, pod_names};
 
 #[test]
 fn the_status_and_the_output_are_the_commands_in_every_mode() {
@@ -107,7 +107,7 @@ fn reattaching_adds_nothing_and_shows_only_its_own_output() {
 #[test]
 fn several_targets_give_the_highest_status_and_keep_keeps() {
     let lab = Lab::shared();
-    ready_for_pods(&lab);
+    lab.ready_for_pods();
     let script = "exit $(tr -dc 0-9 </host/etc/hostname)";
     debug(&lab, "node/node2 node/node1 --attach --no-stdin --keep -- sh -c").arg(script).fails(2, "");
     assert_eq!(pod_names(&lab).split(' ').count(), 2);
@@ -190,7 +190,7 @@ fn by_attach_a_stalled_reader_loses_nothing_to_the_logs_rotation() {
 #[test]
 fn an_image_with_no_shell_is_attached_to() {
     let lab = Lab::shared();
-    ready_for_pods(&lab);
+    lab.ready_for_pods();
     let start = |way| {
         debug(&lab, &format!("node/node1 --image {DISTROLESS} --streams {way} --attach --no-stdin -- /httpd -e a@b"))
             .spawn()
@@ -247,7 +247,7 @@ fn a_later_target_is_checked_as_it_is_when_its_turn_comes() {
 #[test]
 fn a_nodes_pod_goes_on_signals_and_cleanup_takes_only_what_nodescope_made() {
     let lab = Lab::shared();
-    ready_for_pods(&lab);
+    lab.ready_for_pods();
     let start = |flags: &str| {
         debug(&lab, &format!("node/node2 -i {flags} -- sh -c 'cat /host/etc/machine-id; echo ready; exec sleep 1000'"))
             .spawn()

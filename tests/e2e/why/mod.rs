@@ -107,7 +107,7 @@ fn release(lab: &Lab, objects: &str) -> Undo {
 }
 
 fn create(lab: &Lab, objects: impl IntoIterator<Item = Value>) {
-    wait_until("the namespace's service account", || lab.kubectl("get serviceaccount default").succeeds());
+    lab.ready_for_pods();
     let list = json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter(objects)});
     lab.kubectl("create -f -").stdin(list.to_string()).ok();
 }
