@@ -26,7 +26,9 @@ lint:
 	buf lint proto
 	buf breaking proto --against proto/released.binpb
 	cargo-deny --locked --log-level error check licenses sources
-	cargo clippy --workspace --all-targets --test e2e --locked -- -D warnings
+	cargo clippy --workspace --all-targets --locked -- -D warnings
+	@# Beside --all-targets, cargo passes over a test that is not run by default.
+	cargo clippy --workspace --test e2e --locked -- -D warnings
 
 test: lint
 	cargo test --workspace --locked
