@@ -7,6 +7,7 @@ pub mod packets;
 mod relay;
 mod run;
 pub mod scale;
+pub mod scripted;
 pub mod server;
 mod terminal;
 mod turn;

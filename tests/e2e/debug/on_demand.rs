@@ -1,7 +1,9 @@
 //! Agent commands on a node that has no agent.
 
+use std::sync::mpsc;
+
 use nix::sys::signal::Signal;
-use nodescope_tests::{AGENT_IMAGE, DISTROLESS, Lab, Undo, wait_until};
+use nodescope_tests::{AGENT_IMAGE, DISTROLESS, Lab, Undo, scripted, wait_until};
 use serde_json::json;
 
 fn on_demand_pods(lab: &Lab) -> String {
@@ -91,24 +93,18 @@ fn its_pod_ends_by_itself_when_the_client_is_killed() {
 #[test]
 fn an_overloaded_api_server_is_not_asked_for_a_pod() {
     let lab = Lab::shared();
-    let (name, user) = (&lab.namespace, lab.user_with_own_agent());
-    let _removed = Undo::by(lab.kubectl("delete flowschema,prioritylevelconfiguration").arg(name));
-    let apply = |kind: &str, spec| {
-        let version = "flowcontrol.apiserver.k8s.io/v1";
-        lab.apply(json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec}));
-    };
-    let no_seats =
-        json!({"nominalConcurrencyShares": 0, "borrowingLimitPercent": 0, "limitResponse": {"type": "Reject"}});
-    apply("PriorityLevelConfiguration", json!({"type": "Limited", "limited": no_seats}));
-    let agents = json!({"verbs": ["list"], "apiGroups": [""], "resources": ["pods"], "namespaces": ["nodescope"]});
-    let rule = json!({"subjects": [{"kind": "User", "user": {"name": name}}], "resourceRules": [agents]});
-    apply("FlowSchema", json!({"priorityLevelConfiguration": {"name": name}, "rules": [rule]}));
-    let list = format!("--as {name} get --raw /api/v1/namespaces/nodescope/pods --request-timeout 1s -v 6");
-    wait_until("the refusals", || lab.kubectl(&list).run().stderr.contains("429 Too Many Requests"));
-
-    let refused = lab.nodescope(&format!("{user} shell node/node1 -- true")).fails(125, "the API server is overloaded");
+    let (record, requests) = mpsc::channel();
+    let server = scripted::serve(move |request| {
+        record.send(request.to_owned()).unwrap();
+        Some((429, json!({"kind": "Status", "code": 429, "message": "Too many requests"})))
+    });
+    lab.kubectl(&format!("config set-cluster busy --server {server} --kubeconfig busy.conf")).ok();
+    lab.kubectl("config set-context busy --cluster busy --kubeconfig busy.conf").ok();
+    let shell = format!("shell node/node1 --kubeconfig busy.conf --context busy --agent-image {AGENT_IMAGE} -- true");
+    let refused = lab.nodescope(&shell).fails(125, "the API server is overloaded");
     assert!(!refused.stderr.contains("on-demand"), "{}", refused.stderr);
-    assert_eq!(super::pod_names(&lab), "");
+    let about_pods = Vec::from_iter(requests.try_iter().filter(|request| request.contains("/pods")));
+    assert!(!about_pods.is_empty() && about_pods.iter().all(|it| it.starts_with("GET ")), "{about_pods:?}");
 }
 
 #[test]

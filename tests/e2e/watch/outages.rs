@@ -2,14 +2,14 @@
 
 use std::{
     fs,
-    io::{self, BufRead, BufReader, Write},
+    io::{self},
     net::{Shutdown, TcpListener, TcpStream},
     sync::{Arc, Mutex},
     thread,
 };
 
 use nix::sys::signal::Signal;
-use nodescope_tests::{Lab, Undo, wait_until};
+use nodescope_tests::{Lab, Undo, scripted, wait_until};
 use serde_json::{Value, json};
 
 use super::{assert_has, define_widgets, happenings, set, stop, watch};
@@ -171,24 +171,9 @@ fn scripted_answer(request: &str, expired: &mut bool) -> Option<(u16, Value)> {
 #[test]
 fn a_watch_that_ends_is_resumed_and_a_410_is_a_gap() {
     let lab = Lab::shared();
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let plugin = r#"echo >>runs; echo "{\"status\": {\"token\": \"$(wc -l <runs)\"}}""#;
-    plugin_config(&lab, &format!("http://{}", listener.local_addr().unwrap()), plugin);
-    thread::spawn(move || {
-        let (mut expired, mut held) = (false, Vec::new());
-        for mut connection in listener.incoming().flatten() {
-            let (mut request, mut reader) = (String::new(), BufReader::new(&connection));
-            while reader.read_line(&mut request).unwrap() > 2 {}
-            if request.is_empty() {
-                continue;
-            }
-            match scripted_answer(&request, &mut expired) {
-                Some((code, body)) => write!(connection, "HTTP/1.1 {code} -\r\nConnection: close\r\n\r\n{body}\n"),
-                None => write!(connection, "HTTP/1.1 200 OK\r\n\r\n").map(|()| held.push(connection)),
-            }
-            .unwrap();
-        }
-    });
+    let mut expired = false;
+    plugin_config(&lab, &scripted::serve(move |request| scripted_answer(request, &mut expired)), plugin);
     let outcome = stop(watch(&lab, "changes configmaps -o json --kubeconfig plugin.conf").until(r#""value":"8""#));
     let expected = ["ADDED gone", "ADDED kept", "MODIFIED kept", "GAP", "DELETED gone", "MODIFIED kept"];
     assert_eq!(happenings(&outcome), expected);

@@ -14,7 +14,7 @@ use std::{
 
 pub use nodes::the_node_is_blamed_for;
 
-use nodescope_tests::{BUSYBOX, Lab, PATIENCE, Run, Undo, wait_for, wait_until};
+use nodescope_tests::{BUSYBOX, Lab, PATIENCE, Run, Undo, wait_for};
 use serde_json::{Value, json};
 
 /// Arguments for `why`, the cause that must come first, and words of its summary.
