@@ -25,6 +25,7 @@ fn an_older_cli_just_works_and_a_newer_one_says_once_what_to_upgrade() {
     let outcome = newer("shell --all-nodes --group -- uname").fails(0, &format!("older than this program, {version}"));
     assert_eq!(outcome.text(), "== node1, node2 (2 targets)\nLinux");
     assert_eq!(outcome.stderr.matches("nodescope install --image").count(), 1, "{}", outcome.stderr);
+    newer("bundle node1 -w node1.tgz").fails(0, "older than this program");
 
     assert_eq!(newer("shell --local -- uname").fails(0, "put this release's beside nodescope").text(), "Linux");
     let user = lab.user_with_own_agent();

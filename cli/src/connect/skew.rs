@@ -16,7 +16,7 @@ pub fn warn_if_older(agent: impl Display, version: &str, remedy: &str) {
     static WARNED: Once = Once::new();
     if feature_release(version) < feature_release(VERSION) {
         WARNED.call_once(|| {
-            output::warning(format_args!(
+            output::overall_warning(format_args!(
                 "{agent} is version {version}, older than this program, {VERSION}, and ignores newer flags; {remedy}"
             ));
         });

@@ -113,10 +113,14 @@ pub fn json_line(item: &impl Serialize) -> Result<String> {
     Ok(text::escape_json(serde_json::to_string(item)?) + "\n")
 }
 
-fn to_stderr(text: String) {
-    if let Some(mut transcript) = Transcript::current() {
-        return drop(transcript.notices.write_all(text.as_bytes()));
+fn tell(text: String) {
+    match Transcript::current() {
+        Some(mut transcript) => drop(transcript.notices.write_all(text.as_bytes())),
+        None => to_stderr(text),
     }
+}
+
+fn to_stderr(text: String) {
     // In raw mode a newline no longer returns the carriage.
     let raw = crossterm::terminal::is_raw_mode_enabled().unwrap_or(false);
     let text = if raw { text.replace('\n', "\r\n") } else { text };
@@ -125,14 +129,23 @@ fn to_stderr(text: String) {
 
 /// Tells the user something that is not a result. Control characters in it are escaped.
 pub fn notice(message: impl Display) {
-    to_stderr(format!("{}\n", text::escape(&message.to_string())));
+    tell(format!("{}\n", text::escape(&message.to_string())));
+}
+
+fn warning_line(message: impl Display) -> String {
+    format!("{WARNING}warning:{WARNING:#} {}\n", text::escape(&message.to_string()))
 }
 
 pub fn warning(message: impl Display) {
-    to_stderr(format!("{WARNING}warning:{WARNING:#} {}\n", text::escape(&message.to_string())));
+    tell(warning_line(message));
+}
+
+/// A warning about the whole run, which a transcript would file under one part of it.
+pub fn overall_warning(message: impl Display) {
+    to_stderr(warning_line(message));
 }
 
 pub fn error(error: &Error) {
     let hint = error.next_step().into_iter().flat_map(str::lines).map(|line| format!("  {}\n", text::escape(line)));
-    to_stderr(format!("{BAD}error:{BAD:#} {}\n{}", text::escape(&error.message), hint.collect::<String>()));
+    tell(format!("{BAD}error:{BAD:#} {}\n{}", text::escape(&error.message), hint.collect::<String>()));
 }

@@ -1,8 +1,7 @@
 //! Watches through restarts, lost connections, expired versions and expired credentials.
 
 use std::{
-    fs,
-    io::{self},
+    fs, io,
     net::{Shutdown, TcpListener, TcpStream},
     sync::{Arc, Mutex},
     thread,
