@@ -14,6 +14,9 @@ use nix::sys::signal::Signal;
 use nodescope_tests::{AGENT_PROCESS, BUSYBOX, Lab, Outcome, Run, noise, setting, wait_for, wait_until};
 use serde_json::json;
 
+/// The most that an idle agent may hold.
+const IDLE_KIB: u64 = 20 * 1024;
+
 /// A call, and whether its outcome is what a success must look like.
 type Call = (Run, fn(&Outcome) -> bool);
 
@@ -129,9 +132,14 @@ fn is_within(now: &str, before: &str) -> bool {
     numbers(now).len() == 5 && numbers(now).iter().zip(numbers(before)).all(|(now, before)| *now <= before)
 }
 
+fn agent_kib(lab: &Lab, field: &str) -> u64 {
+    lab.on_node(1, &format!("awk '/^{field}:/ {{print $2}}' /proc/{AGENT_PROCESS}/status")).ok().parse().unwrap()
+}
+
 #[test]
 fn calls_among_faults_never_lie_and_leave_nothing() {
     let (calls, at_once) = (setting("LAB_SOAK_CALLS", 120), setting("LAB_SOAK_AT_ONCE", 10));
+    let is_long = calls >= 1000;
     let lab = Lab::exclusive();
     for pod in ["steady", "doomed"] {
         create(&lab, pod);
@@ -141,13 +149,13 @@ fn calls_among_faults_never_lie_and_leave_nothing() {
     let before = holdings(&lab);
 
     // The short form leaves the kubelet and the API server alone, and both end with calls that no restart tidies up after.
-    let rounds = if calls >= 1000 { 10 } else { 3 };
+    let rounds = if is_long { 10 } else { 3 };
     let (next, striking, tally) = (AtomicUsize::new(0), AtomicBool::new(true), Mutex::new(BTreeMap::new()));
     let client = || {
         while let Ok(number) = next.fetch_update(Relaxed, Relaxed, |number| {
             (number < if striking.load(Relaxed) { calls * 3 / 4 } else { calls }).then_some(number + 1)
         }) {
-            let outcome = make(&lab, if calls >= 1000 && number % 200 == 0 { call_with_a_pod } else { call }, number);
+            let outcome = make(&lab, if is_long && number % 200 == 0 { call_with_a_pod } else { call }, number);
             *tally.lock().unwrap().entry(outcome).or_insert(0) += 1;
         }
     };
@@ -159,6 +167,7 @@ fn calls_among_faults_never_lie_and_leave_nothing() {
         }
     });
     wait_until("the last agent", || lab.nodescope("shell steady --no-fallback -- true").succeeds());
+    lab.ready("doomed");
     println!("Among faults:\n{}", show(&std::mem::take(&mut tally.lock().unwrap())));
     striking.store(false, Relaxed);
     thread::scope(|scope| (0..at_once).for_each(|_| drop(scope.spawn(client))));
@@ -166,13 +175,18 @@ fn calls_among_faults_never_lie_and_leave_nothing() {
     let tally = tally.into_inner().unwrap();
     println!("Afterwards:\n{}", show(&tally));
     assert!(tally.get("succeeded") > Some(&(calls / 10)));
-    // A client that was killed, or that lost the API server, could not remove its pod.
-    println!("{}", lab.nodescope("cleanup").ok());
-    wait_until("only the targets", || lab.get("pods", ".items[*].metadata.name") == "doomed steady");
+    assert!(!is_long || !tally.keys().any(|outcome| outcome.starts_with("failed")), "calls failed with no fault");
+    // A client that was killed, or that lost the API server, could not remove its pod. Each must end by itself.
+    wait_until("only the targets", || {
+        println!("{}", lab.nodescope("cleanup --finished").ok());
+        lab.get("pods", ".items[*].metadata.name") == "doomed steady"
+    });
     let after = wait_for(&format!("no more than {before}"), || {
         Some(holdings(&lab)).inspect(|now| println!("{now}")).filter(|now| is_within(now, &before))
     });
     lab.kubectl("delete pods --all --timeout 100s").ok();
-    let memory = lab.on_node(1, &format!("grep -E 'VmRSS|VmHWM' /proc/{AGENT_PROCESS}/status")).ok();
-    println!("before: {before}\nafter: {after}\n{memory}");
+    // The short form runs a debug build, whose code alone is larger.
+    wait_until("the agent to give its memory back", || !is_long || agent_kib(&lab, "VmRSS") <= IDLE_KIB);
+    let (peak, resident) = (agent_kib(&lab, "VmHWM"), agent_kib(&lab, "VmRSS"));
+    println!("before: {before}\nafter: {after}\nmemory: {peak} KiB at the peak, {resident} KiB now");
 }
