@@ -45,8 +45,9 @@ fn one_target_costs_the_same_in_a_crowd_and_many_show_progress() {
     let _crowd = Crowd::gather(&lab, Size { nodes: 10, pods: 1100, agents: 4 });
     for (command, mut alone) in ON_ONE_TARGET.into_iter().zip(alone) {
         let mut crowded = cost(&lab, command);
-        // It reads the events of each namespace that has a pod stuck there, and earlier tests' pods are on their way out.
-        if command == "why node/node1" {
+        // Earlier tests' pods are on their way out. `why` reads the events of each namespace that has one stuck,
+        // and `sockets` looks up each that is still a peer.
+        if command == "why node/node1" || command.starts_with("sockets") {
             alone.calls.dedup();
             crowded.calls.dedup();
         }

@@ -168,7 +168,7 @@ impl Lab {
             self.kubectl(&format!("wait --timeout 100s --for condition=Ready pod/{pod} -o jsonpath={{.status.podIP}}"))
         };
         // The emulated node can take minutes to start a pod.
-        if env::var("LAB_NODE").is_ok_and(|node| node == "9") {
+        if crate::is_emulated() {
             (0..3).find(|_| wait().succeeds());
         }
         wait().ok()

@@ -48,6 +48,11 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     wait_for(what, || condition().then_some(()));
 }
 
+/// Whether the tests that can choose their node use the virtual machine.
+fn is_emulated() -> bool {
+    std::env::var("LAB_NODE").is_ok_and(|node| node == "9")
+}
+
 /// Bytes that do not compress. The same seed gives the same bytes.
 pub fn noise(seed: u64, length: usize) -> Vec<u8> {
     let mut state = seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1;

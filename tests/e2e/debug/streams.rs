@@ -176,10 +176,13 @@ fn by_attach_a_stalled_reader_loses_nothing_to_the_logs_rotation() {
     run.command.stdout(writer);
     let mut run = run.spawn();
     let logs = format!("/var/log/pods/{}_web_*/loud/0.log.*", lab.namespace);
+    let reads_newest = format!("ls -l /proc/$(pgrep -ox kubelet)/fd | grep '/{}_web_.*/loud/0.log$'", lab.namespace);
     for rotations in 1..=2 {
         run.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
         let rotated = || lab.on_node(1, &format!("ls {logs} | grep -vc '[.]tmp$'")).run().text();
         wait_until("the log's rotation", || rotated() == rotations.to_string());
+        // A busy kubelet can lag by a whole file. One whose client had stopped reading would never get here.
+        wait_until("the kubelet to follow the new file", || lab.on_node(1, &reads_newest).succeeds());
     }
     run.stdin = None;
     let reader = std::thread::spawn(move || std::io::read_to_string(&mut unread).unwrap().lines().count());

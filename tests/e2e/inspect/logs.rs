@@ -29,6 +29,14 @@ fn a_pods_log_is_what_kubectl_shows() {
     lab.nodescope("logs web --kernel").fails(2, "are for nodes");
 }
 
+/// The exec's own status says nothing, since it may end with the container. The pod's `field` tells.
+fn end_container(lab: &Lab, pod: &str, field: &str, ended: &str) {
+    wait_until("the kubelet to see the container end", || {
+        println!("{}", lab.kubectl(&format!("exec {pod} -- touch /tmp/end")).run().stderr);
+        lab.get(&format!("pod/{pod}"), field) == ended
+    });
+}
+
 #[test]
 fn following_goes_on_across_a_restart_and_the_previous_run_stays_readable() {
     let lab = Lab::shared();
@@ -43,10 +51,16 @@ fn following_goes_on_across_a_restart_and_the_previous_run_stays_readable() {
     );
     lab.ready("web");
     let following = lab.nodescope("logs web -f").spawn().until("first");
-    lab.kubectl("exec web -- touch /tmp/end").run();
+    end_container(&lab, "web", ".status.containerStatuses[0].restartCount", "1");
     let following = following.until("second");
-    wait_until("the status", || lab.get("pod/web", ".status.containerStatuses[0].restartCount") == "1");
-    assert_eq!(lab.nodescope("logs web --previous").ok(), r"first \x1b[2J");
+    let previous = lab.nodescope("logs web --previous").run();
+    // The kubelet's garbage collector removes the first run if it comes by while the second is starting.
+    if previous.status == 0 || on_node(&lab, &format!("ls /var/log/pods/{}_web_*/app/0.log", lab.namespace)).succeeds()
+    {
+        assert_eq!(previous.ok(), r"first \x1b[2J");
+    } else {
+        previous.fails(2, "no log of an earlier run");
+    }
     lab.kubectl("delete pod web").ok();
     assert_eq!(following.finish().ok(), "first \\x1b[2J\nsecond");
 }
@@ -59,7 +73,7 @@ fn following_ends_when_the_pod_has_finished() {
     lab.create_pod("job", BUSYBOX, container, json!({"nodeName": node(), "restartPolicy": "Never"}));
     lab.ready("job");
     let following = lab.nodescope("logs job -f").spawn().until("first");
-    lab.kubectl("exec job -- touch /tmp/end").run();
+    end_container(&lab, "job", ".status.phase", "Succeeded");
     assert_eq!(following.finish().ok(), "first\nlast");
     assert_eq!(lab.nodescope("logs job -f").ok(), "first\nlast");
     lab.nodescope("disk job").fails(0, "stopped containers are not counted: app");
