@@ -12,11 +12,14 @@ pub struct User {
 
 /// The third and fourth fields of the line for a name or a number.
 fn look_up(database: &str, key: &str) -> Option<(u32, Option<u32>)> {
+    // A number is always an id, or an image could give its root the name "1000".
+    let number = key.parse::<u32>().ok();
+    let is_wanted = |name: &str, id: &str| if number.is_some() { id.parse().ok() == number } else { name == key };
     let known = database.lines().find_map(|line| match line.splitn(5, ':').collect::<Vec<_>>()[..] {
-        [name, _, id, next, ..] if name == key || id == key => Some((id.parse().ok()?, next.parse().ok())),
+        [name, _, id, next, ..] if is_wanted(name, id) => Some((id.parse().ok()?, next.parse().ok())),
         _ => None,
     });
-    known.or_else(|| Some((if key == "root" { 0 } else { key.parse().ok()? }, None)))
+    known.or_else(|| Some((if key == "root" { 0 } else { number? }, None)))
 }
 
 impl User {
@@ -65,6 +68,13 @@ mod tests {
         assert!(User::resolve("app:daemon", read).unwrap_err().message.contains("no group \"daemon\""));
         let hung = |_: &str| Err(Kind::Unavailable.because("it does not answer"));
         assert!(User::resolve("1000", hung).is_err() && User::resolve("1000:50", hung).is_ok());
+    }
+
+    #[test]
+    fn a_number_is_never_taken_for_a_name() {
+        let read = |_: &str| Ok(Some("1000:x:0:0::/:/bin/sh\napp:x:1000:50::/:/bin/sh\n".into()));
+        assert_eq!(User::resolve("1000", read).unwrap(), User { uid: 1000, gid: 50 });
+        assert_eq!(User::resolve("app:1000", read).unwrap(), User { uid: 1000, gid: 1000 });
     }
 
     #[test]
