@@ -60,9 +60,10 @@ fn unpack(batch: PacketBatch) -> Result<Bytes> {
         0 => batch.blocks,
         length @ ..=CREDIT_BYTES => {
             let mut blocks = Vec::with_capacity(length);
-            ruzstd::decoding::FrameDecoder::new()
-                .decode_all_to_vec(&batch.blocks, &mut blocks)
-                .map_err(|_| damaged())?;
+            let mut decoder = ruzstd::decoding::FrameDecoder::new();
+            // The decoder allocates the window that a frame asks for.
+            decoder.set_max_window_size(CREDIT_BYTES as u64);
+            decoder.decode_all_to_vec(&batch.blocks, &mut blocks).map_err(|_| damaged())?;
             blocks.into()
         }
         _ => return Err(damaged()),
@@ -152,7 +153,13 @@ mod tests {
         assert_eq!(batch(blocks.clone(), 0).unwrap(), blocks);
         assert!(batch(blocks.slice(..40), 0).is_err());
         assert!(batch(blocks.clone(), 100).is_err());
-        assert!(batch(blocks, u32::MAX).is_err());
+        assert!(batch(blocks.clone(), u32::MAX).is_err());
+
+        let only_block = ((blocks.len() as u32) << 3 | 1).to_le_bytes();
+        let frame =
+            |window_log: u8| [b"\x28\xb5\x2f\xfd\0", &[(window_log - 10) << 3][..], &only_block[..3], &blocks].concat();
+        assert_eq!(batch(frame(22).into(), 100).unwrap(), blocks);
+        assert!(batch(frame(23).into(), 100).is_err());
     }
 
     /// What is accepted goes through the merge, as the packets of two targets.
