@@ -19,10 +19,6 @@ fn number(lab: &Lab, script: &str) -> f64 {
     lab.on_node(1, &format!("cd /proc/{AGENT_PROCESS} && {script}")).ok().parse().unwrap()
 }
 
-fn resident_mib(lab: &Lab) -> f64 {
-    number(lab, "awk '/^VmRSS/ {print $2}' status") / 1024.0
-}
-
 /// What counts against the container's limit and cannot be reclaimed: all but the page cache.
 fn charged_mib(lab: &Lab) -> f64 {
     let script = r#"own=$(sed -n 's/.*:memory:/memory/p' cgroup); cd /sys/fs/cgroup/${own:-$(sed -n 's/^0:://p' cgroup)}
@@ -35,7 +31,7 @@ fn at_rest(lab: &Lab, when: &str) {
     let cpu_seconds = || number(lab, "awk '{sum += $1} END {print sum / 1e9}' task/*/schedstat");
     let before = cpu_seconds();
     thread::sleep(WATCHED);
-    let (share, mib) = ((cpu_seconds() - before).max(0.0) / WATCHED.as_secs_f64() * 100.0, resident_mib(lab));
+    let (share, mib) = ((cpu_seconds() - before).max(0.0) / WATCHED.as_secs_f64() * 100.0, lab.agent_mib("VmRSS"));
     row(when, &format!("{mib:.1} MiB, {share:.3}% of a core"), "the target, 20 MiB", IDLE_TARGET_MIB / mib, Some(1.0));
 }
 

@@ -30,11 +30,8 @@ fn listing(lines: usize, command: impl Fn() -> nodescope_tests::Run) -> f64 {
 
 /// The peak resident memory of the CLI and of the agent during one call, in MiB.
 fn memory(lab: &Lab, command: &str) -> [f64; 2] {
-    let agent = format!("/proc/{AGENT_PROCESS}");
-    lab.on_node(1, &format!("echo 5 >{agent}/clear_refs")).ok();
-    let cli = peak_mib(lab, command);
-    let agent = lab.on_node(1, &format!("awk '/^VmHWM/ {{print $2}}' {agent}/status")).ok();
-    [cli, agent.parse::<f64>().unwrap() / 1024.0]
+    lab.on_node(1, &format!("echo 5 >/proc/{AGENT_PROCESS}/clear_refs")).ok();
+    [peak_mib(lab, command), lab.agent_mib("VmHWM")]
 }
 
 fn scale(lab: &Lab, (things, maker, full): (&str, &str, usize), command: &str, peer: &str) {

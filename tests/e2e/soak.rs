@@ -15,7 +15,7 @@ use nodescope_tests::{AGENT_PROCESS, BUSYBOX, Lab, Outcome, Run, noise, setting,
 use serde_json::json;
 
 /// The most that an idle agent may hold.
-const IDLE_KIB: u64 = 20 * 1024;
+const IDLE_MIB: f64 = 20.0;
 
 /// A call, and whether its outcome is what a success must look like.
 type Call = (Run, fn(&Outcome) -> bool);
@@ -132,10 +132,6 @@ fn is_within(now: &str, before: &str) -> bool {
     numbers(now).len() == 5 && numbers(now).iter().zip(numbers(before)).all(|(now, before)| *now <= before)
 }
 
-fn agent_kib(lab: &Lab, field: &str) -> u64 {
-    lab.on_node(1, &format!("awk '/^{field}:/ {{print $2}}' /proc/{AGENT_PROCESS}/status")).ok().parse().unwrap()
-}
-
 #[test]
 fn calls_among_faults_never_lie_and_leave_nothing() {
     let (calls, at_once) = (setting("LAB_SOAK_CALLS", 120), setting("LAB_SOAK_AT_ONCE", 10));
@@ -186,7 +182,7 @@ fn calls_among_faults_never_lie_and_leave_nothing() {
     });
     lab.kubectl("delete pods --all --timeout 100s").ok();
     // The short form runs a debug build, whose code alone is larger.
-    wait_until("the agent to give its memory back", || !is_long || agent_kib(&lab, "VmRSS") <= IDLE_KIB);
-    let (peak, resident) = (agent_kib(&lab, "VmHWM"), agent_kib(&lab, "VmRSS"));
-    println!("before: {before}\nafter: {after}\nmemory: {peak} KiB at the peak, {resident} KiB now");
+    wait_until("the agent to give its memory back", || !is_long || lab.agent_mib("VmRSS") <= IDLE_MIB);
+    let (peak, resident) = (lab.agent_mib("VmHWM"), lab.agent_mib("VmRSS"));
+    println!("before: {before}\nafter: {after}\nmemory: {peak:.1} MiB at the peak, {resident:.1} MiB now");
 }

@@ -180,6 +180,12 @@ impl Lab {
         self.ready(name)
     }
 
+    /// A figure such as `VmRSS` from the status file of node1's agent.
+    pub fn agent_mib(&self, field: &str) -> f64 {
+        let kib = self.on_node(1, &format!("awk '/^{field}:/ {{print $2}}' /proc/{AGENT_PROCESS}/status")).ok();
+        kib.parse::<f64>().unwrap() / 1024.0
+    }
+
     /// The name of the agent's pod on a worker.
     pub fn agent_pod(&self, node: u8) -> String {
         let agents = "pods -n nodescope -l app.kubernetes.io/name=nodescope-agent";

@@ -48,9 +48,13 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     wait_for(what, || condition().then_some(()));
 }
 
-/// Whether the tests that can choose their node use the virtual machine.
+/// The worker for tests that can choose theirs.
+pub fn chosen_node() -> u8 {
+    std::env::var("LAB_NODE").map_or(1, |number| number.parse().unwrap())
+}
+
 fn is_emulated() -> bool {
-    std::env::var("LAB_NODE").is_ok_and(|node| node == "9")
+    chosen_node() == 9
 }
 
 /// Bytes that do not compress. The same seed gives the same bytes.

@@ -7,12 +7,8 @@ mod network;
 mod ps;
 mod usage;
 
-use nodescope_tests::{BUSYBOX, Lab, Run};
+use nodescope_tests::{BUSYBOX, Lab, Run, chosen_node as number};
 use serde_json::{Value, json};
-
-fn number() -> u8 {
-    std::env::var("LAB_NODE").map_or(1, |number| number.parse().unwrap())
-}
 
 fn node() -> String {
     format!("node{}", number())
