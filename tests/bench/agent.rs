@@ -64,7 +64,8 @@ pub fn run(lab: &Lab) {
     let talk = "timeout 600 ping -q -i 0.02 -s 60000 127.0.0.1; sleep 1000";
     lab.create_pod("loud", BUSYBOX, json!({"command": ["sh", "-c", talk]}), json!({}));
     lab.ready("loud");
-    lab.on_node(1, "truncate -s 1G /tmp/large").ok();
+    // Not a sparse file: its holes would not be sent, and so nothing would stall.
+    lab.on_node(1, "head -c 256M /dev/urandom >/tmp/large").ok();
     fill_all_sessions(lab, "shells", |_| "shell node/node1 -- cat /dev/zero");
     fill_all_sessions(lab, "downloads", |_| "cp node/node1:/tmp/large -");
     lab.on_node(1, "yes '' | head -c 100M >/tmp/blank").run();

@@ -14,7 +14,7 @@ use crate::{
     connect,
     error::{Context, Error, Kind, Result},
     follow,
-    follow::{Events, Follower, Member, Operation, Require, StartDecision, TargetId, TargetSet, stopped_answering},
+    follow::{Events, Follower, Member, Operation, Require, StartDecision, TargetSet, stopped_answering},
     listing,
     listing::{List, OnNode},
     target::{Failure, Need, Selection, Target, pod},
@@ -61,13 +61,14 @@ pub fn late_failure(target: &Target) -> Failure {
     target.failure(Error { message: format!("{DOING} {target}: {cause}"), ..cause })
 }
 
-/// Whether the API server says that a pod has ended. Its agent sends empty samples then, as it does between a
-/// container's runs.
-async fn has_gone(client: &Client, target: &Target) -> bool {
-    let (Some(named), Ok(cluster)) = (target.proto.as_pod(), client.cluster().await) else { return false };
-    let is_same = |pod: &Pod| TargetId::of(&pod::target(pod, None)) == TargetId::of(target);
-    let answer = cluster.in_namespace::<Pod>(&named.namespace).get_opt(&named.name).await;
-    answer.is_ok_and(|found| found.is_none_or(|pod| !is_same(&pod) || pod::has_finished(&pod)))
+/// Whether the API server says that a pod which is not watched has ended. Its agent sends empty samples then, as it
+/// does between a container's runs.
+async fn has_gone(follower: &Follower<Vec<Usage>>) -> bool {
+    if follower.pod().is_some() || follower.target().proto.as_pod().is_none() {
+        return false;
+    }
+    let now = async { pod::read_again(follower.client().cluster().await?, follower.target()).await };
+    now.await.is_ok_and(|found| found.as_ref().is_none_or(pod::has_finished))
 }
 
 struct WatchUsage {
@@ -86,7 +87,7 @@ impl WatchUsage {
             while let Some(sample) = follower.next_message(&mut samples, self.interval).await? {
                 follower.mark_answered();
                 let rows = listing::unpack(sample, target, follower.client().notices());
-                if rows.is_empty() && has_gone(follower.client(), target).await {
+                if rows.is_empty() && has_gone(follower).await {
                     return Err(Error::new("the pod has finished or was deleted").kind(Kind::NotFound));
                 }
                 follower.send(on_node(&node, rows)).await;

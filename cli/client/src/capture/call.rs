@@ -3,7 +3,6 @@
 use std::{future::pending, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use k8s_openapi::api::core::v1::Pod;
 use nodescope_proto::v1::{
     CaptureFinished, CaptureInterface, CaptureProgress, CaptureRequest, CaptureResponse, CaptureStart, CaptureStarted,
     CaptureStop, PacketBatch, capture_request, capture_response::Event as Reply,
@@ -19,7 +18,6 @@ use crate::{
     connect,
     error::{Error, Result, connection_lost},
     follow,
-    follow::TargetId,
     target::{Target, pod},
 };
 
@@ -61,15 +59,10 @@ fn unpack(batch: PacketBatch) -> Result<Bytes> {
 
 /// Returns once a pod has finished, is being deleted, or has been replaced. It polls, since a named pod is not watched.
 async fn pod_has_left(client: &Client, target: &Target) {
-    let Some(known) = target.proto.as_pod() else { return pending().await };
-    let Ok(cluster) = client.cluster().await else { return pending().await };
-    let is_staying = |pod: &Pod| {
-        let is_same = TargetId::of(&pod::target(pod, None)) == TargetId::of(target);
-        is_same && pod.metadata.deletion_timestamp.is_none() && !pod::has_finished(pod)
-    };
+    let (Some(_), Ok(cluster)) = (target.proto.as_pod(), client.cluster().await) else { return pending().await };
     loop {
-        match cluster.in_namespace::<Pod>(&known.namespace).get_opt(&known.name).await {
-            Ok(pod) if !pod.as_ref().is_some_and(is_staying) => return,
+        match pod::read_again(cluster, target).await {
+            Ok(found) if found.as_ref().is_none_or(pod::is_leaving) => return,
             _ => tokio::time::sleep(POLL_INTERVAL).await,
         }
     }

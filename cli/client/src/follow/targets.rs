@@ -57,7 +57,7 @@ pub struct Member {
 impl Member {
     /// Whether it is a pod that has finished or is being deleted.
     pub fn is_leaving(&self) -> bool {
-        self.pod.as_ref().is_some_and(|pod| pod.metadata.deletion_timestamp.is_some() || pod::has_finished(pod))
+        self.pod.as_deref().is_some_and(pod::is_leaving)
     }
 }
 

@@ -46,6 +46,11 @@ impl Operation for Scripted {
             "a/chatty" => loop {
                 follower.send(()).await;
             },
+            "a/lingering" => {
+                follower.pod_has_left().await;
+                follower.send(()).await;
+                sleep(SECOND).await;
+            }
             "a/broken" => return Err(Error::new("the agent was lost")),
             "frozen" => return follower.next_message::<()>(&mut stream::pending(), 60 * SECOND).await.map(drop),
             _ => follower.pod_has_left().await,
@@ -164,4 +169,15 @@ async fn an_outage_of_the_watch_is_a_failure_and_the_stream_goes_on() {
     changes.send(TargetChange::Outage(Target::local().failure(Error::new("pods may be missing")))).unwrap();
     changes.send(TargetChange::Present(pod_in("Running", "new", "Always"))).unwrap();
     assert_eq!(events.take(2).collect::<Vec<_>>().await, ["pods may be missing", "started a/new"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_that_is_selected_again_before_its_call_has_ended_gets_a_new_call() {
+    let (changes, mut events) = follow_pod("lingering");
+    assert_eq!(events.next().await.unwrap(), "started a/lingering");
+    let member = pod_in("Running", "lingering", "Always");
+    changes.send(TargetChange::Removed(member.id.clone())).unwrap();
+    assert_eq!(events.next().await.unwrap(), "item a/lingering");
+    changes.send(TargetChange::Present(member)).unwrap();
+    assert_eq!(events.take(2).collect::<Vec<_>>().await, ["ended a/lingering", "started a/lingering"]);
 }

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
-use kube::ResourceExt;
 use nodescope_proto::{
     batch::{Batch, LOGS_REVISION_HEADER},
     units,
@@ -220,11 +219,9 @@ impl Reader<'_> {
     /// How often the container has restarted. Connecting may have taken long, so the pod is read again if it can be.
     async fn restart_count(&self, container: &str) -> i32 {
         let Some(earlier) = self.follower.pod() else { return 0 };
-        let read_again = async {
-            let pods = self.follower.client().cluster().await.ok()?.in_namespace::<Pod>(&earlier.namespace()?);
-            pods.get(&earlier.name_any()).await.ok().filter(|pod| pod.uid() == earlier.uid())
-        };
-        let now = read_again.await;
+        let read_again =
+            async { pod::read_again(self.follower.client().cluster().await?, self.follower.target()).await };
+        let now = read_again.await.ok().flatten();
         status_of(now.as_ref().unwrap_or(earlier), container).map_or(0, |status| status.restart_count)
     }
 

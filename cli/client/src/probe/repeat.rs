@@ -7,7 +7,6 @@ use std::{
 
 use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::{Container, Pod};
-use kube::ResourceExt;
 use nodescope_proto::{
     probe::ProbeKind,
     units::milliseconds,
@@ -63,7 +62,7 @@ pub async fn repeat(
     let has_probes = options.probes_of(&first)?.iter().any(|(container, kind)| kind.of(container).is_some());
     let target = pod::target(&first, None);
     let current = Mutex::new(Some(TargetId::of(&target)));
-    let is_staying = first.metadata.deletion_timestamp.is_none() && !pod::has_finished(&first);
+    let is_staying = !pod::is_leaving(&first);
     let targets = if matches!(name, TargetName::Workload(..)) && count.is_none() && has_probes && is_staying {
         let mut targets =
             TargetSet::open(client, &Selection::named(name.clone()), Need::Files, Require::AnyPod).await?;
@@ -97,7 +96,7 @@ impl Repeat {
 
     async fn probe_pod(&self, follower: &Follower<Progress>) -> Result<()> {
         let pod = match follower.pod() {
-            Some(trimmed) if follower.is_new() => read_again(follower, trimmed).await?,
+            Some(_) if follower.is_new() => read_again(follower).await?,
             _ => self.first.clone(),
         };
         let options = self.options.for_runs(follower.client(), &pod).await?;
@@ -168,13 +167,11 @@ impl Operation for Repeat {
 }
 
 /// The pod as it is now: its containers restart, and its address can change.
-async fn read_again(follower: &Follower<Progress>, pod: &Pod) -> Result<Pod> {
-    let pods = follower.client().cluster().await?.in_namespace::<Pod>(&pod.namespace().unwrap_or_default());
-    let now = pods.get_opt(&pod.name_any()).await?.filter(|now| now.uid() == pod.uid());
+async fn read_again(follower: &Follower<Progress>) -> Result<Pod> {
+    let now = pod::read_again(follower.client().cluster().await?, follower.target()).await?;
     // For a watched pod this failure is excused, and a run that failed only because the pod is going is not reported.
     let is_watched = follower.pod().is_some();
-    now.filter(|now| !is_watched || now.metadata.deletion_timestamp.is_none() && !pod::has_finished(now))
-        .ok_or_else(|| Error::new("the pod was deleted"))
+    now.filter(|now| !is_watched || !pod::is_leaving(now)).ok_or_else(|| Error::new("the pod was deleted"))
 }
 
 /// The runs of one probe in one pod.
@@ -205,7 +202,7 @@ impl Series<'_> {
                 break;
             }
             sleep(self.interval).await;
-            self.pod = read_again(self.follower, &self.pod).await?;
+            self.pod = read_again(self.follower).await?;
         }
         Ok(())
     }
@@ -230,7 +227,7 @@ impl Series<'_> {
             let outcome = run.attempt.outcome();
             // The forecast needs the container's present age and state.
             if self.last_outcome.is_some_and(|last| last != outcome) {
-                self.pod = read_again(self.follower, &self.pod).await?;
+                self.pod = read_again(self.follower).await?;
             }
             self.deliver(run).await;
             // The next container may have another address.

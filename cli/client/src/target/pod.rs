@@ -6,6 +6,7 @@ use nodescope_proto::v1::PodTarget;
 
 use super::{Location, Need, Target};
 use crate::{
+    cluster::Cluster,
     error::{Error, Kind, Result},
     notices::Notices,
     objects::well_known::MIRROR_OF,
@@ -55,16 +56,29 @@ impl Phase {
     }
 }
 
+/// The UID by which the kubelet knows it. A static pod's mirror has another of its own.
+fn uid_on_node(pod: &Pod) -> String {
+    pod.annotations().get(MIRROR_OF).cloned().or(pod.uid()).unwrap_or_default()
+}
+
 /// The pod as a target, with no check of its state.
 pub fn target(pod: &Pod, container: Option<&str>) -> Target {
     let proto = PodTarget {
         namespace: pod.namespace().unwrap_or_default(),
         name: pod.name_any(),
-        uid: pod.annotations().get(MIRROR_OF).cloned().or(pod.uid()).unwrap_or_default(),
+        uid: uid_on_node(pod),
         container: container.unwrap_or_default().into(),
     };
     let node = pod.spec.as_ref().and_then(|spec| spec.node_name.clone()).filter(|node| !node.is_empty());
     Target { location: node.map_or(Location::Unscheduled, Location::Node), proto: proto.into() }
+}
+
+/// A target's pod as it is now. `None` if it has been deleted, even if another pod has its name, or if the target is a
+/// node. A static pod stays the same pod when the kubelet makes its mirror anew.
+pub async fn read_again(cluster: &Cluster, known: &Target) -> Result<Option<Pod>> {
+    let Some(named) = known.proto.as_pod() else { return Ok(None) };
+    let found = cluster.in_namespace::<Pod>(&named.namespace).get_opt(&named.name).await?;
+    Ok(found.filter(|pod| uid_on_node(pod) == named.uid))
 }
 
 /// Ordinary containers first, then init and ephemeral ones.
@@ -110,6 +124,11 @@ pub fn announce_default(notices: &Notices, picked: &Target, choices: &[&str]) {
 /// Whether it has succeeded or failed, and so will never run again.
 pub fn has_finished(pod: &Pod) -> bool {
     Phase::of(pod).is_finished()
+}
+
+/// Whether it has finished or is being deleted.
+pub fn is_leaving(pod: &Pod) -> bool {
+    pod.metadata.deletion_timestamp.is_some() || has_finished(pod)
 }
 
 /// Whether its `Ready` condition is true.

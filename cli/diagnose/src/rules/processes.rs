@@ -197,23 +197,29 @@ fn out_of_files(container: Container) -> Option<Finding> {
     )
 }
 
-/// Evidence that its CPU limit holds it back. The pod's cgroup counts too: it remembers between runs, and where it has
-/// the same quota as the container's, the kernel may throttle either.
-pub fn throttling(container: Container) -> Option<String> {
+/// Evidence that its CPU limit ran out in `min_percent` of at least `min_periods` scheduler periods. The pod's cgroup
+/// counts too: it remembers between runs, and where it has the same quota as the container's, the kernel may throttle
+/// either.
+fn throttling_above(container: Container, min_periods: u64, min_percent: u64) -> Option<String> {
     let limit = container.cpu_limit()?;
     let cgroups = container.cgroup().into_iter().chain(container.pod.cgroup());
-    cgroups.filter(|cgroup| cgroup.periods >= 10).find_map(|cgroup| {
+    cgroups.filter(|cgroup| cgroup.periods >= min_periods).find_map(|cgroup| {
         let share = 100 * cgroup.throttled_periods / cgroup.periods;
-        (share >= 25 && (cgroup.throttled_now || !container.is_running()))
+        (share >= min_percent && (cgroup.throttled_now || !container.is_running()))
             .then(|| format!("its CPU limit of {limit} ran out in {share}% of {} scheduler periods", cgroup.periods))
     })
 }
 
+/// Evidence that its CPU limit holds it back enough to explain a slow answer.
+pub fn throttling(container: Container) -> Option<String> {
+    throttling_above(container, 10, 25)
+}
+
 fn throttled(container: Container) -> Option<Finding> {
     // Most containers with a limit are throttled now and then.
-    container.cgroup().filter(|cgroup| cgroup.periods >= 20 && cgroup.throttled_periods * 2 >= cgroup.periods)?;
+    let evidence = throttling_above(container, 20, 50)?;
     let summary = format!("{container} is throttled most of the time by its CPU limit of {}", container.cpu_limit()?);
-    let finding = Finding::new(Cause::CpuThrottled, summary).with_evidence(throttling(container)?);
+    let finding = Finding::new(Cause::CpuThrottled, summary).with_evidence(evidence);
     Some(finding.fix("raise or remove resources.limits.cpu").weight(Weight::Likely))
 }
 

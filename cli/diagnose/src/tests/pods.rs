@@ -246,6 +246,20 @@ fn what_hangs_in_the_kernel_or_starves() {
 }
 
 #[test]
+fn throttling_counts_in_the_containers_cgroup_or_in_the_pods() {
+    let throttled = |owner| {
+        let cgroup =
+            CgroupHealth { owner, periods: 100, throttled_periods: 90, throttled_now: true, ..Default::default() };
+        let evidence = PodEvidence { cgroups: vec![cgroup], ..Default::default() };
+        Case::pod().container(json!({"resources": {"limits": {"cpu": "1"}}})).seen(evidence)
+    };
+    throttled(app()).is("cpu-throttled", "most of the time");
+    let mut whole_pod = app();
+    whole_pod.iter_mut().for_each(|owner| owner.container_id.clear());
+    throttled(whole_pod).is("cpu-throttled", "most of the time");
+}
+
+#[test]
 fn a_process_that_forbids_itself_files_has_not_run_out_of_them() {
     let limited = |open_files, limit| {
         Case::pod().seen(with_process(ProcessHealth {
