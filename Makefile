@@ -2,6 +2,7 @@ TARGET := $(or $(CARGO_TARGET_DIR),$(CURDIR)/target)
 SCRIPTS := .ci/run $(wildcard tests/scripts/*) deploy/dist deploy/third-party-licenses deploy/build-image deploy/pack-image deploy/stage-root \
 	deploy/kubectl_complete-nodescope cli/audit/tests/fixtures/record tests/run tests/lab/lab tests/release/record tests/release/make-files $(wildcard tests/lab/*.sh) \
 	$(wildcard cli/client/src/debug/scripts/*.sh)
+C_SOURCES := $(wildcard agent/bpf/*.[ch] tests/programs/*.c)
 export PATH := $(or $(LAB_TOOLS),/opt/nodescope-lab$(LAB_KUBERNETES:%=-%))/checks/bin:$(PATH)
 LAB := tests/scripts/as-root tests/lab/lab
 
@@ -22,6 +23,7 @@ demo: build
 lint:
 	@tests/scripts/install-tools lab
 	cargo fmt --all --check
+	clang-format --dry-run --Werror $(C_SOURCES)
 	shellcheck -x $(SCRIPTS)
 	actionlint
 	buf lint proto
@@ -64,10 +66,10 @@ fuzz:
 	@tests/scripts/install-tools fuzz
 	tests/scripts/fuzz $(ONLY)
 
-# The tests of inspection and of limits, and what only cgroup v2 and systemd can show, on an emulated node.
+# The tests of inspection, limits and snoop, and what only cgroup v2 and systemd can show, on an emulated node.
 test-vm:
 	@tests/scripts/install-tools vm
-	tests/run --vm inspect:: limits:: vm::
+	tests/run --vm inspect:: limits:: snoop:: vm::
 
 # ONLY names the groups to run.
 bench:

@@ -36,7 +36,8 @@ pub fn release_soon() {
     }
 }
 
-fn release() {
+/// Returns free memory to the kernel now.
+pub fn release() {
     #[cfg(target_env = "gnu")]
     // SAFETY: it takes no pointer, and holds the allocator's own locks.
     unsafe {

@@ -16,6 +16,8 @@ pub enum MemoryUse {
     CaptureBuffers,
     /// `journalctl` processes, which run in the agent's cgroup.
     JournalReaders,
+    /// The rings into which the kernel programs write events.
+    EventRings,
 }
 
 impl MemoryUse {
@@ -24,6 +26,7 @@ impl MemoryUse {
         match self {
             Self::CaptureBuffers => 384,
             Self::JournalReaders => 128,
+            Self::EventRings => 96,
         }
     }
 }

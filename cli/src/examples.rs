@@ -37,6 +37,10 @@ probe pod/web
 probe deploy/web --probe readiness --count 5
 reach pod/web db:5432
 reach node/node1 svc/db
+snoop pod/web --failed
+snoop deploy/web -e signal,exit
+snoop node/node1 -e drop -o json
+snoop pod/web --summary --duration 10s
 capture pod/web -- tcp port 8080
 capture deploy/web -w web.pcapng
 capture svc/web --summary --duration 30s

@@ -16,6 +16,8 @@ pub const PART_OF_LABEL: (&str, &str) = ("app.kubernetes.io/part-of", "nodescope
 pub const AGENT_PORT: u16 = 10250;
 /// The API group in which rights are granted.
 pub const API_GROUP: &str = "nodescope.io";
+/// The kernel's reason for a packet that a firewall rule drops or rejects.
+pub const FIREWALL_DROP: &str = "NETFILTER_DROP";
 
 /// Whether `name` could name a node, namespace, pod or container. Such a name is safe in a URL, a path or a log.
 pub fn is_object_name(name: &str) -> bool {

@@ -13,7 +13,9 @@ use protox::{
 use tonic_prost_build::Builder;
 
 /// The files whose items the CLI prints as JSON just as they are.
-const REPORTS: [&str; 9] = ["disk", "inspect", "logs", "net", "ns", "probe", "reach", "sockets", "top"];
+const REPORTS: [&str; 10] = ["disk", "inspect", "logs", "net", "ns", "probe", "reach", "snoop", "sockets", "top"];
+/// Messages in those files that the CLI lays out itself.
+const ENVELOPES: [&str; 3] = ["SnoopEvent", "SnoopStarted", "SyscallCount"];
 
 fn with_json(mut generator: Builder, descriptors: &FileDescriptorSet) -> Builder {
     let derive = |case| format!("#[derive(serde::Serialize)] #[serde(rename_all = \"{case}\")]");
@@ -22,7 +24,8 @@ fn with_json(mut generator: Builder, descriptors: &FileDescriptorSet) -> Builder
         for kind in &file.enum_type {
             generator = generator.type_attribute(format!(".nodescope.v1.{}", kind.name()), derive("kebab-case"));
         }
-        let is_item = |name: &str| !name.ends_with("Request") && !name.ends_with("Response");
+        let is_item =
+            |name: &str| !name.ends_with("Request") && !name.ends_with("Response") && !ENVELOPES.contains(&name);
         for message in file.message_type.iter().filter(|message| is_item(message.name())) {
             let path = format!(".nodescope.v1.{}", message.name());
             generator = generator.type_attribute(&path, derive("camelCase"));

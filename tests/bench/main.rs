@@ -8,6 +8,7 @@ mod inspect;
 mod measure;
 mod scale;
 mod shell;
+mod snoop;
 mod watch;
 mod who_deleted;
 mod why;
@@ -20,6 +21,8 @@ const GROUPS: &[Group] = &[
     ("shell", shell::run),
     ("capture", capture::run),
     ("capture-costs", capture::run_costs),
+    ("snoop", snoop::run),
+    ("snoop-memory", snoop::run_memory),
     ("inspect", inspect::run),
     ("who-deleted", who_deleted::run),
     ("watch", watch::run),

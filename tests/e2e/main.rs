@@ -23,6 +23,7 @@ mod rollout;
 mod scale;
 mod shell;
 mod sick_nodes;
+mod snoop;
 mod soak;
 mod streams;
 mod terminal;

@@ -1,5 +1,6 @@
 //! The harness for the quick tests, the end-to-end tests and the benchmarks. `docs/testing.md` says how to run them.
 
+pub mod actor;
 mod api;
 pub mod api_cost;
 mod cluster;

@@ -91,6 +91,8 @@ const RULES: &[(&str, Rule)] = &[
     ("/nodescope.v1.SocketsService/ListSockets", needs(Right::Inspect, Targets::Any, "sockets", None)),
     ("/nodescope.v1.NetService/DescribeNetwork", needs(Right::Inspect, Targets::Any, "net", None)),
     ("/nodescope.v1.TopService/WatchUsage", needs(Right::Inspect, Targets::Any, "top", None)),
+    // For `reveal`, this asks for `exec` too.
+    ("/nodescope.v1.SnoopService/Snoop", needs(Right::Inspect, Targets::Any, "snoop", None)),
     ("/nodescope.v1.DiskService/DescribeDisk", needs(Right::Inspect, Targets::Any, "disk", None)),
     ("/nodescope.v1.WhyService/ExaminePod", needs(Right::Inspect, Targets::WholePod, "why", None)),
     ("/nodescope.v1.WhyService/ExamineNode", needs(Right::Inspect, Targets::Node, "why", None)),
@@ -109,6 +111,7 @@ const RULES: &[(&str, Rule)] = &[
         needs_either(Right::Exec, Right::Inspect, Targets::Any, "reach-firewall"),
     ),
     ("/nodescope.v1.AgentService/GetInfo", Rule::Identity),
+    ("/nodescope.v1.SnoopService/GetSnoopSupport", Rule::Identity),
     // For other users' sessions, these two ask for `inspect` and `exec` on the node.
     ("/nodescope.v1.SessionService/ListSessions", Rule::Identity),
     ("/nodescope.v1.SessionService/EndSession", Rule::Identity),

@@ -1,6 +1,7 @@
 //! Reads a Linux machine: /proc, cgroups, namespaces, netlink and files. Nothing here knows the names of pods, or of
 //! callers.
 
+pub mod bpf;
 pub mod cgroups;
 pub mod detached_io;
 pub mod host;

@@ -136,6 +136,11 @@ impl ProcHandle {
         inode_in(&self.link(&kind.path())?, kind.name())
     }
 
+    /// Whether it is runc, which joins a container's cgroup a moment before it leaves the node's namespaces.
+    pub fn is_runtime_helper(&self) -> bool {
+        self.name().is_some_and(|name| name == "runc" || name.starts_with("runc:["))
+    }
+
     pub fn root(&self) -> Option<Root> {
         openat(self.folder(), "root", FOLDER | OFlag::O_PATH, Mode::empty()).note_shortage().ok().map(Root::from)
     }

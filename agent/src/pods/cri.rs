@@ -36,6 +36,7 @@ const SKIP_AFTER_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_ANSWER_BYTES: usize = 16 << 20;
 const LIST_SANDBOXES: &str = "/runtime.v1.RuntimeService/ListPodSandbox";
 pub(super) const SANDBOX_STATUS: &str = "/runtime.v1.RuntimeService/PodSandboxStatus";
+pub(super) const CONTAINER_STATUS: &str = "/runtime.v1.RuntimeService/ContainerStatus";
 /// For a request whose answer the kubelet's files cannot replace.
 const LONG_DEADLINE: Duration = Duration::from_secs(3);
 
@@ -136,7 +137,11 @@ async fn ask_addresses(socket: &Path, pod_uid: &str) -> Option<Vec<IpAddr>> {
     let channel = connect(socket).await?;
     let sandboxes: Sandboxes = call(&channel, LIST_SANDBOXES, ()).await?;
     let sandbox = sandboxes.items.into_iter().find(|it| it.metadata.uid == pod_uid && it.state == 0)?;
-    let answer: SandboxStatusAnswer = call(&channel, SANDBOX_STATUS, sandbox.id).await?;
+    sandbox_addresses(&channel, sandbox.id).await
+}
+
+pub(super) async fn sandbox_addresses(channel: &Channel, sandbox_id: String) -> Option<Vec<IpAddr>> {
+    let answer: SandboxStatusAnswer = call(channel, SANDBOX_STATUS, sandbox_id).await?;
     let SandboxNetwork { ip, additional_ips } = answer.status.network;
     Some([ip].into_iter().chain(additional_ips).filter_map(|address| address.parse().ok()).collect())
 }

@@ -54,8 +54,7 @@ fn command_in(info: &str) -> Option<GetImageCommandResponse> {
 pub async fn command(sandbox: &Sandbox, container_id: String) -> Option<GetImageCommandResponse> {
     let ask = async {
         let runtime = cri::connect(&sandbox.socket).await?;
-        let container: ContainerAnswer =
-            cri::call(&runtime, "/runtime.v1.RuntimeService/ContainerStatus", container_id).await?;
+        let container: ContainerAnswer = cri::call(&runtime, cri::CONTAINER_STATUS, container_id).await?;
         let request = ImageRequest { image: container.status.image_ref, verbose: true };
         cri::call::<ImageAnswer>(&runtime, "/runtime.v1.ImageService/ImageStatus", request).await
     };

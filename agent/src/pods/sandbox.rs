@@ -1,8 +1,9 @@
-//! Reaches the namespaces of a pod that has no process, through the mounts by which its runtime keeps them.
+//! Asks the runtime about one pod's sandbox: its namespaces, its addresses, and its containers' environments.
 //!
-//! CRI-O runs no pause process, so that is every crash-looping pod there.
+//! The namespaces are reached through the runtime's mounts, so the pod need have no process. CRI-O runs no pause
+//! process, so that is every crash-looping pod there.
 
-use std::{collections::HashMap, fs::File, time::Duration};
+use std::{collections::HashMap, fs::File, net::IpAddr, time::Duration};
 
 use prost::Message;
 use serde_json::Value;
@@ -37,13 +38,28 @@ fn paths(info: &str) -> Vec<(String, String)> {
 }
 
 impl Sandbox {
+    /// The runtime's own details of a sandbox or a container, as JSON.
+    async fn details(&self, method: &'static str, id: &str) -> Option<String> {
+        let request = StatusRequest { id: id.into(), verbose: true };
+        let ask = async { cri::call::<StatusDetails>(&cri::connect(&self.socket).await?, method, request).await };
+        timeout(DEADLINE, ask).await.ok()??.info.remove("info")
+    }
+
+    /// `None` if the runtime does not say, and for a stopped sandbox, whose addresses may have gone to another pod.
+    pub async fn addresses(&self) -> Option<Vec<IpAddr>> {
+        let ask = async { cri::sandbox_addresses(&cri::connect(&self.socket).await?, self.id.clone()).await };
+        timeout(DEADLINE, ask).await.ok()?.filter(|addresses| self.is_ready && !addresses.is_empty())
+    }
+
+    /// The variables that the runtime gave one of its containers, which may have exited.
+    pub async fn environment_of(&self, container_id: &str) -> Option<Vec<String>> {
+        let mut info: Value = serde_json::from_str(&self.details(cri::CONTAINER_STATUS, container_id).await?).ok()?;
+        serde_json::from_value(info.pointer_mut("/runtimeSpec/process/env")?.take()).ok()
+    }
+
     /// By their kinds in the OCI configuration. `None` if the runtime does not say.
     pub async fn namespaces(&self, host: &Host) -> Option<HashMap<String, File>> {
-        let ask = async {
-            let request = StatusRequest { id: self.id.clone(), verbose: true };
-            cri::call::<StatusDetails>(&cri::connect(&self.socket).await?, cri::SANDBOX_STATUS, request).await
-        };
-        let paths = paths(timeout(DEADLINE, ask).await.ok()??.info.get("info")?);
+        let paths = paths(&self.details(cri::SANDBOX_STATUS, &self.id).await?);
         let host = host.clone();
         let open = move |(kind, path)| Some((kind, Root::of_node(&host).ok()?.namespace(path)?));
         blocking(move || Ok(paths.into_iter().filter_map(open).collect())).await.ok()

@@ -17,6 +17,7 @@ use crate::{
         shell::recording::Recordings,
         streams::{Requests, Sender},
     },
+    linux::bpf::tracer::Tracer,
     memory::MemoryBudget,
 };
 
@@ -28,6 +29,7 @@ const FIRST_MESSAGE_DEADLINE: Duration = Duration::from_secs(10);
 pub struct Handlers {
     pub authorizer: Arc<Authorizer>,
     pub memory: MemoryBudget,
+    pub tracer: Arc<Tracer>,
     /// The addresses at which clients reach this agent.
     pub addresses: Vec<IpAddr>,
     /// `None` if terminals are not recorded.

@@ -17,6 +17,7 @@ mod ps;
 mod reach;
 mod sessions;
 mod shell;
+mod snoop;
 mod sockets;
 mod status;
 #[cfg(test)]

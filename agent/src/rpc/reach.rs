@@ -38,6 +38,6 @@ impl ReachService for Handlers {
         let (call, requests) = unpack(request)?;
         let (first, requests) = split_first(requests).await?;
         let session = call.authorize(first.and_then(|first| first.target), Vec::new()).await?;
-        stream(session, |session, sender| reach::count_drops(session, requests, sender))
+        stream(session, |session, sender| reach::count_drops(session, self.tracer.clone(), requests, sender))
     }
 }

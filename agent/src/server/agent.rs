@@ -10,7 +10,7 @@ use crate::{
         sessions::{registry::Registry, session::Authorizer},
     },
     features::shell::recording::Recordings,
-    linux::host::Host,
+    linux::{bpf::tracer::Tracer, host::Host},
     memory::MemoryBudget,
     options::ServeOptions,
     pods::node::Node,
@@ -43,8 +43,10 @@ impl Agent {
             quota: Quota::new("sessions", options.max_sessions, options.max_sessions_per_user),
             disabled: options.disable.clone(),
         });
-        let handlers =
-            Handlers { authorizer, memory: MemoryBudget::default(), addresses: options.pod_ips.clone(), recordings };
+        let memory = MemoryBudget::default();
+        let client_pid = options.inherited_socket.then(std::os::unix::process::parent_id);
+        let tracer = Arc::new(Tracer::new(node.host.clone(), memory.clone(), client_pid));
+        let handlers = Handlers { authorizer, memory, tracer, addresses: options.pod_ips.clone(), recordings };
         Ok(Self { node, handlers, stopping: CancellationToken::new(), connections: TaskTracker::new() })
     }
 }

@@ -76,6 +76,7 @@ impl Router {
             v1::inspect_service_server::InspectServiceServer::new(handlers()) => SMALL_REQUEST_BYTES,
             v1::sockets_service_server::SocketsServiceServer::new(handlers()) => SMALL_REQUEST_BYTES,
             v1::net_service_server::NetServiceServer::new(handlers()) => SMALL_REQUEST_BYTES,
+            v1::snoop_service_server::SnoopServiceServer::new(handlers()) => SMALL_REQUEST_BYTES,
             v1::top_service_server::TopServiceServer::new(handlers()) => SMALL_REQUEST_BYTES,
             v1::disk_service_server::DiskServiceServer::new(handlers()) => SMALL_REQUEST_BYTES,
             v1::why_service_server::WhyServiceServer::new(handlers()) => SMALL_REQUEST_BYTES,

@@ -5,12 +5,14 @@ use std::collections::BTreeMap;
 use futures::{StreamExt, future::join_all, stream};
 use k8s_openapi::api::{authorization::v1::ResourceAttributes, core::v1::Node};
 use kube::{ResourceExt, api::ListParams};
+use nodescope_link::http2::Channel;
 use nodescope_proto::{
     VERSION,
     mask::Masker,
     names::{AGENT, NAMESPACE},
     right::{Permission, Right, Scope},
     units::count,
+    v1::{GetSnoopSupportRequest, snoop_service_client::SnoopServiceClient},
 };
 use serde::Serialize;
 
@@ -20,8 +22,9 @@ use crate::{
     config::Route,
     connect,
     connect::{AgentPod, Agents},
-    error::{Error, Result},
+    error::{Context, Error, Result},
     objects::well_known::other_system,
+    snoop,
 };
 
 /// More nodes than this are counted, and not named.
@@ -166,18 +169,34 @@ fn fix_for(route: Route) -> &'static str {
     }
 }
 
+/// The kinds of event that `snoop` cannot give on a node.
+async fn check_kernel(channel: Channel) -> Vec<Error> {
+    let hint = "everything else works there; see docs/snoop.md for what a kernel needs";
+    match SnoopServiceClient::new(channel).get_snoop_support(GetSnoopSupportRequest {}).await {
+        Ok(answer) => {
+            let missing = snoop::describe_missing(&answer.get_ref().missing).into_iter();
+            missing.map(|missing| Error::new(format!("snoop gets {missing}")).hint(hint)).collect()
+        }
+        Err(status) => Vec::from_iter(Err::<(), _>(status).context("cannot ask what snoop can see").err()),
+    }
+}
+
 /// A route that fails is a warning, as long as another works.
 async fn check_routes(agents: &Agents, agent: &AgentPod) -> Vec<Check> {
     let name = format!("node/{}", agent.node);
     let routes = [Route::Proxy, Route::PortForward];
-    let ask = async |route| connect::info(connect::channel(agents.stream(agent, Some(route)).await?).await?).await;
-    let mut version = None;
+    let ask = async |route| -> Result<_> {
+        let channel = connect::channel(agents.stream(agent, Some(route)).await?).await?;
+        Ok((connect::info(channel.clone()).await?, channel))
+    };
+    let answers = join_all(routes.map(ask)).await;
+    let mut answered = None;
     let mut working = Vec::new();
     let mut failures = Vec::new();
-    for (route, answer) in routes.into_iter().zip(join_all(routes.map(ask)).await) {
+    for (route, answer) in routes.into_iter().zip(answers) {
         match answer {
-            Ok(info) => {
-                version = Some(info.version);
+            Ok((info, channel)) => {
+                answered = Some((info.version, channel));
                 working.push(route.to_string());
             }
             Err(error) if error.hint.is_some() => failures.push(error),
@@ -186,7 +205,7 @@ async fn check_routes(agents: &Agents, agent: &AgentPod) -> Vec<Check> {
     }
     // An agent that has not started fails in the same words on every route.
     failures.dedup_by(|one, other| one.message == other.message);
-    let Some(version) = version else {
+    let Some((version, channel)) = answered else {
         return failures.into_iter().map(|error| Check::new(&name, Status::Failed, error)).collect();
     };
     let mut checks = vec![Check::ok(&name, format!("agent {version} answers by {}", working.join(" and ")))];
@@ -194,6 +213,7 @@ async fn check_routes(agents: &Agents, agent: &AgentPod) -> Vec<Check> {
         let skew = Error::new(format!("the agent is version {version}, and this program is {VERSION}"));
         failures.push(skew.hint("upgrade the older: for agents, nodescope install --image REF"));
     }
+    failures.extend(check_kernel(channel).await);
     checks.extend(failures.into_iter().map(|error| Check::new(&name, Status::Warning, error)));
     checks
 }

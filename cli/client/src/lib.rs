@@ -21,6 +21,7 @@
 
 #![warn(missing_docs)]
 
+pub mod address_names;
 pub mod audit_logs;
 pub mod capture;
 pub mod cleanup;
@@ -49,6 +50,7 @@ pub mod ps;
 pub mod reach;
 pub mod sessions;
 pub mod shell;
+pub mod snoop;
 pub mod sockets;
 pub mod stdio;
 pub mod target;

@@ -20,6 +20,7 @@ mod ps;
 mod reach;
 mod sessions;
 mod shell;
+mod snoop;
 mod sockets;
 mod top;
 mod uninstall;
@@ -61,6 +62,8 @@ pub enum Command {
     Probe(probe::Probe),
     /// Test a connection from a pod or a node, and name the step that fails
     Reach(reach::Reach),
+    /// Show what a pod or a node does, live: programs, signals, files, connections, drops and system calls
+    Snoop(snoop::Snoop),
     /// Capture packets in a pod or on a node
     Capture(capture::Capture),
     /// Show each change to an object's status, live
@@ -81,7 +84,7 @@ pub enum Command {
     Install(install::Install),
     /// Remove the agent and its roles
     Uninstall(uninstall::Uninstall),
-    /// Check the kubeconfig, your rights, the agents and the routes to them
+    /// Check the kubeconfig, your rights, the agents, the routes to them and their kernels
     Doctor(doctor::Doctor),
     /// List the shells and captures that are running, or end one
     Sessions(sessions::Sessions),
@@ -116,6 +119,7 @@ impl Command {
             Self::Logs(command) => command.run(client).await,
             Self::Probe(command) => command.run(client).await,
             Self::Reach(command) => command.run(client).await,
+            Self::Snoop(command) => command.run(client).await,
             Self::Capture(command) => command.run(client).await,
             Self::Status(command) => command.run(client, watch::Scope::Status).await,
             Self::Changes(command) => command.run(client, watch::Scope::Whole).await,

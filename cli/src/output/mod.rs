@@ -15,6 +15,8 @@ pub mod ps;
 mod pump;
 pub mod reach;
 pub mod screen;
+pub mod snoop;
+pub mod snoop_summary;
 pub mod sockets;
 mod table;
 pub mod text;

@@ -1,24 +1,36 @@
 //! The report on a connection test.
 
 use nodescope_client::{
-    reach::{Discard, Report, Status, Step},
+    reach::{Discard, Dropped, Report, Status, Step},
     target::Target,
 };
 use nodescope_proto::{json::word, units::count};
 
-use super::{BAD, GOOD, WARNING, layout, text::escape};
+use super::{BAD, GOOD, WARNING, layout, snoop::flow_words, text::escape};
 
 /// How many lines of a step the text form shows. The search list is at most about this long.
 const SHOWN_DETAILS: usize = 36;
 
-fn rule_words(Discard { node, pod, rule, busy }: &Discard) -> String {
-    let place = match pod {
-        Some(pod) => format!("in pod {pod}"),
-        None => format!("on {}", Target::node(node)),
-    };
+fn place(node: &str, pod: &Option<String>) -> String {
+    pod.as_ref().map_or_else(|| format!("on {}", Target::node(node)), |pod| format!("in pod {pod}"))
+}
+
+fn drop_words(Dropped { node, pod, first, packets }: &Dropped) -> String {
+    format!(
+        "{}, the kernel dropped {} for {}: {}",
+        place(node, pod),
+        count(*packets, "packet"),
+        first.reason,
+        flow_words(first)
+    )
+}
+
+fn rule_words(Discard { node, pod, rule, busy, confirmed }: &Discard) -> String {
     let packets = count(rule.new_packets, "packet");
     let busy = if *busy { ", and was rising before the test" } else { "" };
-    format!("{place}, {} {} `{}` ({}) discarded {packets}{busy}", rule.table, rule.chain, rule.rule, rule.tool)
+    let doubt = if *confirmed { "" } else { "; they may be other traffic's" };
+    let place = place(node, pod);
+    format!("{place}, {} {} `{}` ({}) discarded {packets}{busy}{doubt}", rule.table, rule.chain, rule.rule, rule.tool)
 }
 
 pub fn text(report: &Report) -> String {
@@ -37,6 +49,7 @@ pub fn text(report: &Report) -> String {
         text.extend(lines.map(|line| format!("{:24}{}\n", "", escape(line))));
     }
     text += &format!("\n{}", layout::heading(&report.summary));
+    text.extend(report.evidence.drops.iter().map(|drop| format!("dropped: {}\n", escape(&drop_words(drop)))));
     text.extend(report.evidence.firewall.iter().map(|rule| format!("firewall: {}\n", escape(&rule_words(rule)))));
     text
 }

@@ -6704,6 +6704,1081 @@ pub mod probe_service_server {
         const NAME: &'static str = SERVICE_NAME;
     }
 }
+/// The first message says what to watch. A second, whatever it holds, stops the call once all is delivered.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct SnoopRequest {
+    /// A node, a pod or one container.
+    #[prost(message, optional, tag = "1")]
+    pub target: ::core::option::Option<Target>,
+    /// At least one.
+    #[prost(enumeration = "SnoopKind", repeated, tag = "2")]
+    pub kinds: ::prost::alloc::vec::Vec<i32>,
+    /// Whether to leave out what succeeded.
+    #[prost(bool, tag = "3")]
+    pub failed: bool,
+    /// If not zero, file operations, system calls and connects that took less are left out.
+    #[prost(uint64, tag = "4")]
+    pub slower_nanoseconds: u64,
+    /// Whether system calls are counted, and not listed.
+    #[prost(bool, tag = "5")]
+    pub summary: bool,
+    /// Whether to leave arguments and paths unmasked. Needs `exec` on the target too.
+    #[prost(bool, tag = "6")]
+    pub reveal: bool,
+    /// If not zero, the call stops after this long.
+    #[prost(uint64, tag = "7")]
+    pub duration_ms: u64,
+    /// Whether to wait for a pod that the node has not begun to run.
+    #[prost(bool, tag = "8")]
+    pub wait_for_pod: bool,
+}
+/// One comes at least every second, even if it is empty.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct SnoopResponse {
+    /// Set once, when the kernel has begun to watch.
+    #[prost(message, optional, tag = "1")]
+    pub started: ::core::option::Option<SnoopStarted>,
+    /// The pods and containers that this message's events and counts refer to.
+    #[prost(message, repeated, tag = "2")]
+    pub owners: ::prost::alloc::vec::Vec<Owner>,
+    /// In the order in which the kernel wrote them.
+    #[prost(message, repeated, tag = "3")]
+    pub events: ::prost::alloc::vec::Vec<SnoopEvent>,
+    /// How many more events have been lost, after those above.
+    #[prost(uint64, tag = "4")]
+    pub lost: u64,
+    /// The system calls since the last counts.
+    #[prost(message, repeated, tag = "5")]
+    pub counts: ::prost::alloc::vec::Vec<SyscallCount>,
+    /// What the answer leaves out, and why.
+    #[prost(string, repeated, tag = "6")]
+    pub notices: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    /// Set in the last message.
+    #[prost(enumeration = "SnoopEnd", optional, tag = "7")]
+    pub finished: ::core::option::Option<i32>,
+}
+/// The start of the events.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct SnoopStarted {
+    /// The kinds that were asked for and cannot be given.
+    #[prost(message, repeated, tag = "1")]
+    pub missing: ::prost::alloc::vec::Vec<MissingKind>,
+    /// The pod's containers that had been started before.
+    #[prost(string, repeated, tag = "2")]
+    pub earlier_containers: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
+/// A kind of event that a node cannot give.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct MissingKind {
+    /// The kind.
+    #[prost(enumeration = "SnoopKind", tag = "1")]
+    #[serde(serialize_with = "crate::json::name::<SnoopKind, _>")]
+    pub kind: i32,
+    /// Why not.
+    #[prost(string, tag = "2")]
+    pub cause: ::prost::alloc::string::String,
+}
+/// Asks what the kernel can give.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct GetSnoopSupportRequest {}
+/// The answer.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct GetSnoopSupportResponse {
+    /// Empty if every kind works.
+    #[prost(message, repeated, tag = "1")]
+    pub missing: ::prost::alloc::vec::Vec<MissingKind>,
+}
+/// One event. In all text from a process, bytes that are not UTF-8 are written as \xff.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct SnoopEvent {
+    /// In nanoseconds since 1970, by the node's clock. For a call, when it returned.
+    #[prost(fixed64, tag = "1")]
+    pub time: u64,
+    /// An index into the message's owners. Absent for the node's own.
+    #[prost(uint32, optional, tag = "2")]
+    pub owner: ::core::option::Option<u32>,
+    /// Absent for a packet or a connection whose process is not known.
+    #[prost(message, optional, tag = "3")]
+    pub process: ::core::option::Option<SnoopProcess>,
+    /// The name of the errno, for a failure.
+    #[prost(string, optional, tag = "4")]
+    pub error: ::core::option::Option<::prost::alloc::string::String>,
+    /// What happened.
+    #[prost(oneof = "snoop_event::Detail", tags = "5, 6, 7, 8, 9, 10, 11")]
+    pub detail: ::core::option::Option<snoop_event::Detail>,
+}
+/// Nested message and enum types in `SnoopEvent`.
+pub mod snoop_event {
+    /// What happened.
+    #[derive(Clone, PartialEq, Eq, Hash, ::prost::Oneof)]
+    pub enum Detail {
+        /// A program started, or failed to.
+        #[prost(message, tag = "5")]
+        Exec(super::ExecEvent),
+        /// The process ended.
+        #[prost(message, tag = "6")]
+        Exit(super::ExitEvent),
+        /// The process was sent a signal.
+        #[prost(message, tag = "7")]
+        Signal(super::SignalEvent),
+        /// It used a path, or failed to write.
+        #[prost(message, tag = "8")]
+        File(super::FileEvent),
+        /// Something happened to a connection.
+        #[prost(message, tag = "9")]
+        Tcp(super::TcpEvent),
+        /// A packet was discarded.
+        #[prost(message, tag = "10")]
+        Drop(super::DropEvent),
+        /// It made a system call.
+        #[prost(message, tag = "11")]
+        Syscall(super::SyscallEvent),
+    }
+}
+/// The process of an event.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct SnoopProcess {
+    /// As the node sees it.
+    #[prost(uint32, tag = "1")]
+    pub pid: u32,
+    /// The thread, as the node sees it.
+    #[prost(uint32, tag = "2")]
+    pub tid: u32,
+    /// As its container sees it.
+    #[prost(uint32, optional, tag = "3")]
+    pub container_pid: ::core::option::Option<u32>,
+    /// Its effective user, as the node sees it.
+    #[prost(uint32, tag = "4")]
+    pub uid: u32,
+    /// Its short name, of at most 15 bytes.
+    #[prost(string, tag = "5")]
+    pub command: ::prost::alloc::string::String,
+}
+/// A process's parent.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ParentProcess {
+    /// As the node sees it.
+    #[prost(uint32, tag = "1")]
+    pub pid: u32,
+    /// Its short name.
+    #[prost(string, tag = "2")]
+    pub command: ::prost::alloc::string::String,
+}
+/// An exec.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ExecEvent {
+    /// The program, as it was given to the kernel.
+    #[prost(string, tag = "1")]
+    pub path: ::prost::alloc::string::String,
+    /// Masked, and at most 4096 bytes. Empty for a failed exec, and where they could not be masked.
+    #[prost(string, repeated, tag = "2")]
+    pub arguments: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    /// Whether some of the arguments or of the path is missing.
+    #[prost(bool, tag = "3")]
+    pub truncated: bool,
+    /// Absent for a failed exec, and for a parent outside the pod that the caller may not inspect.
+    #[prost(message, optional, tag = "4")]
+    pub parent: ::core::option::Option<ParentProcess>,
+    /// The name of its user, for a process of the node.
+    #[prost(string, optional, tag = "5")]
+    pub user: ::core::option::Option<::prost::alloc::string::String>,
+    /// 32 or 64.
+    #[prost(uint32, tag = "6")]
+    pub bits: u32,
+}
+/// The end of a process's last thread.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ExitEvent {
+    /// Absent if a signal ended it.
+    #[prost(uint32, optional, tag = "1")]
+    pub status: ::core::option::Option<u32>,
+    /// The signal that ended it, such as SIGKILL.
+    #[prost(string, optional, tag = "2")]
+    pub signal: ::core::option::Option<::prost::alloc::string::String>,
+    /// Whether it dumped core.
+    #[prost(bool, tag = "3")]
+    pub core_dumped: bool,
+    /// From its fork to its end.
+    #[prost(uint64, tag = "4")]
+    pub lifetime_nanoseconds: u64,
+    /// Absent for a parent outside the pod that the caller may not inspect.
+    #[prost(message, optional, tag = "5")]
+    pub parent: ::core::option::Option<ParentProcess>,
+}
+/// A signal, when it is sent.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct SignalEvent {
+    /// Such as SIGKILL.
+    #[prost(string, tag = "1")]
+    pub signal: ::prost::alloc::string::String,
+    /// Who sent it.
+    #[prost(message, optional, tag = "2")]
+    pub sender: ::core::option::Option<SignalSender>,
+    /// Why the kernel sent it, where that is known.
+    #[prost(string, optional, tag = "3")]
+    pub reason: ::core::option::Option<::prost::alloc::string::String>,
+    /// Whether the target ignores it, as a container's first process does with any that it has no handler for.
+    #[prost(bool, tag = "4")]
+    pub ignored: bool,
+}
+/// The sender of a signal.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct SignalSender {
+    /// What sort it is. Only a process has more than a pid and a command.
+    #[prost(enumeration = "SenderKind", tag = "1")]
+    #[serde(serialize_with = "crate::json::name::<SenderKind, _>")]
+    pub kind: i32,
+    /// As the node sees it. 0 for the kernel.
+    #[prost(uint32, optional, tag = "2")]
+    pub pid: ::core::option::Option<u32>,
+    /// Its short name, or "kernel".
+    #[prost(string, optional, tag = "3")]
+    pub command: ::core::option::Option<::prost::alloc::string::String>,
+    /// Its effective user.
+    #[prost(uint32, optional, tag = "4")]
+    pub uid: ::core::option::Option<u32>,
+    /// Its pod and container.
+    #[prost(message, optional, tag = "5")]
+    #[serde(flatten, serialize_with = "crate::json::owner")]
+    pub owner: ::core::option::Option<Owner>,
+    /// Its systemd unit, for a process of the node.
+    #[prost(string, optional, tag = "6")]
+    pub service: ::core::option::Option<::prost::alloc::string::String>,
+    /// Its parent.
+    #[prost(message, optional, tag = "7")]
+    pub parent: ::core::option::Option<ParentProcess>,
+}
+/// An operation on a path.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct FileEvent {
+    /// What was done.
+    #[prost(enumeration = "FileOperation", tag = "1")]
+    #[serde(serialize_with = "crate::json::name::<FileOperation, _>")]
+    pub operation: i32,
+    /// The system call.
+    #[prost(string, tag = "2")]
+    pub call: ::prost::alloc::string::String,
+    /// As the process sees it, with its folder put before a relative one. Absent if the process gave none that can be read.
+    #[prost(string, optional, tag = "3")]
+    pub path: ::core::option::Option<::prost::alloc::string::String>,
+    /// A rename's new path, or what a link points to.
+    #[prost(string, optional, tag = "4")]
+    pub other_path: ::core::option::Option<::prost::alloc::string::String>,
+    /// Whether a path is too long or too deep, so that … stands for a part of it.
+    #[prost(bool, tag = "5")]
+    pub truncated: bool,
+    /// An open's flags, such as O_WRONLY|O_CREAT.
+    #[prost(string, optional, tag = "6")]
+    pub flags: ::core::option::Option<::prost::alloc::string::String>,
+    /// What an open returned, or what a write was given.
+    #[prost(int32, optional, tag = "7")]
+    pub fd: ::core::option::Option<i32>,
+    /// Absent if its start was not seen.
+    #[prost(uint64, optional, tag = "8")]
+    pub elapsed_nanoseconds: ::core::option::Option<u64>,
+}
+/// An event of a TCP connection.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct TcpEvent {
+    /// What happened.
+    #[prost(enumeration = "TcpOperation", tag = "1")]
+    #[serde(serialize_with = "crate::json::name::<TcpOperation, _>")]
+    pub operation: i32,
+    /// The target's address.
+    #[prost(string, optional, tag = "2")]
+    pub local_address: ::core::option::Option<::prost::alloc::string::String>,
+    /// Its port.
+    #[prost(uint32, optional, tag = "3")]
+    pub local_port: ::core::option::Option<u32>,
+    /// The other address, as the target sees it.
+    #[prost(string, optional, tag = "4")]
+    pub peer_address: ::core::option::Option<::prost::alloc::string::String>,
+    /// Its port.
+    #[prost(uint32, optional, tag = "5")]
+    pub peer_port: ::core::option::Option<u32>,
+    /// The pod, Service or node that has that address. The client fills this in.
+    #[prost(string, optional, tag = "6")]
+    pub peer_name: ::core::option::Option<::prost::alloc::string::String>,
+    /// How long a connect took, or a closed connection lasted. Absent if its start was not seen.
+    #[prost(uint64, optional, tag = "7")]
+    pub elapsed_nanoseconds: ::core::option::Option<u64>,
+    /// At a close, the data that it has sent, each byte counted once.
+    #[prost(uint64, optional, tag = "8")]
+    pub bytes_sent: ::core::option::Option<u64>,
+    /// At a close, the data that it has received.
+    #[prost(uint64, optional, tag = "9")]
+    pub bytes_received: ::core::option::Option<u64>,
+    /// Who sent a reset.
+    #[prost(enumeration = "TcpSide", optional, tag = "10")]
+    #[serde(serialize_with = "crate::json::optional_name::<TcpSide, _>")]
+    pub reset_by: ::core::option::Option<i32>,
+    /// The connection's state at a retransmission or a reset, such as syn-sent.
+    #[prost(string, optional, tag = "11")]
+    pub state: ::core::option::Option<::prost::alloc::string::String>,
+}
+/// A packet that the kernel discarded.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct DropEvent {
+    /// The kernel's name for the reason, such as NETFILTER_DROP.
+    #[prost(string, tag = "1")]
+    pub reason: ::prost::alloc::string::String,
+    /// tcp, udp, icmp, icmpv6, sctp, or the protocol's number.
+    #[prost(string, tag = "2")]
+    pub protocol: ::prost::alloc::string::String,
+    /// As the packet had it where it was dropped, and so perhaps translated.
+    #[prost(string, tag = "3")]
+    pub source_address: ::prost::alloc::string::String,
+    /// Its port.
+    #[prost(uint32, optional, tag = "4")]
+    pub source_port: ::core::option::Option<u32>,
+    /// The pod, Service or node that has that address. The client fills this in.
+    #[prost(string, optional, tag = "5")]
+    pub source_name: ::core::option::Option<::prost::alloc::string::String>,
+    /// As the packet had it.
+    #[prost(string, tag = "6")]
+    pub destination_address: ::prost::alloc::string::String,
+    /// Its port.
+    #[prost(uint32, optional, tag = "7")]
+    pub destination_port: ::core::option::Option<u32>,
+    /// The pod, Service or node that has that address. The client fills this in.
+    #[prost(string, optional, tag = "8")]
+    pub destination_name: ::core::option::Option<::prost::alloc::string::String>,
+    /// Such as SYN|ACK.
+    #[prost(string, optional, tag = "9")]
+    pub tcp_flags: ::core::option::Option<::prost::alloc::string::String>,
+    /// Whether it was dropped in the node's own network namespace.
+    #[prost(bool, tag = "10")]
+    pub on_node_network: bool,
+    /// The interface that it was at.
+    #[prost(string, optional, tag = "11")]
+    pub interface: ::core::option::Option<::prost::alloc::string::String>,
+    /// The kernel function that dropped it.
+    #[prost(string, optional, tag = "12")]
+    pub function: ::core::option::Option<::prost::alloc::string::String>,
+}
+/// A system call.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct SyscallEvent {
+    /// Such as openat, or syscall_999 for a number with no name.
+    #[prost(string, tag = "1")]
+    pub name: ::prost::alloc::string::String,
+    /// Its main arguments, written much as strace writes them. A … stands for a buffer, a pointer, or all that follow.
+    #[prost(string, repeated, tag = "2")]
+    pub arguments: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    /// The first path among them, as the process gave it.
+    #[prost(string, optional, tag = "3")]
+    pub path: ::core::option::Option<::prost::alloc::string::String>,
+    /// What it returned, which is -1 for a failure. Absent for a call that never returns.
+    #[prost(int64, optional, tag = "4")]
+    pub result: ::core::option::Option<i64>,
+    /// Absent if its start was not seen.
+    #[prost(uint64, optional, tag = "5")]
+    pub elapsed_nanoseconds: ::core::option::Option<u64>,
+    /// 32 or 64.
+    #[prost(uint32, tag = "6")]
+    pub bits: u32,
+}
+/// How often one container made one system call.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct SyscallCount {
+    /// An index into the message's owners. Absent for the node's own processes.
+    #[prost(uint32, optional, tag = "1")]
+    pub owner: ::core::option::Option<u32>,
+    /// The call.
+    #[prost(string, tag = "2")]
+    pub name: ::prost::alloc::string::String,
+    /// 32 or 64.
+    #[prost(uint32, tag = "3")]
+    pub bits: u32,
+    /// All of them.
+    #[prost(uint64, tag = "4")]
+    pub count: u64,
+    /// Those that failed.
+    #[prost(uint64, tag = "5")]
+    pub errors: u64,
+    /// Those whose start was seen. The times are theirs.
+    #[prost(uint64, tag = "6")]
+    pub timed: u64,
+    /// Their time together.
+    #[prost(uint64, tag = "7")]
+    pub total_nanoseconds: u64,
+    /// The longest.
+    #[prost(uint64, tag = "8")]
+    pub longest_nanoseconds: u64,
+}
+/// A kind of event.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum SnoopKind {
+    /// Not known to this version.
+    Unspecified = 0,
+    /// A program starts, or fails to.
+    Exec = 1,
+    /// A process ends.
+    Exit = 2,
+    /// A process is sent a signal.
+    Signal = 3,
+    /// An operation on a path, or a failed write.
+    File = 4,
+    /// A step in the life of a TCP connection.
+    Tcp = 5,
+    /// The kernel discards a packet.
+    Drop = 6,
+    /// Any system call.
+    Syscall = 7,
+}
+impl SnoopKind {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "SNOOP_KIND_UNSPECIFIED",
+            Self::Exec => "SNOOP_KIND_EXEC",
+            Self::Exit => "SNOOP_KIND_EXIT",
+            Self::Signal => "SNOOP_KIND_SIGNAL",
+            Self::File => "SNOOP_KIND_FILE",
+            Self::Tcp => "SNOOP_KIND_TCP",
+            Self::Drop => "SNOOP_KIND_DROP",
+            Self::Syscall => "SNOOP_KIND_SYSCALL",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "SNOOP_KIND_UNSPECIFIED" => Some(Self::Unspecified),
+            "SNOOP_KIND_EXEC" => Some(Self::Exec),
+            "SNOOP_KIND_EXIT" => Some(Self::Exit),
+            "SNOOP_KIND_SIGNAL" => Some(Self::Signal),
+            "SNOOP_KIND_FILE" => Some(Self::File),
+            "SNOOP_KIND_TCP" => Some(Self::Tcp),
+            "SNOOP_KIND_DROP" => Some(Self::Drop),
+            "SNOOP_KIND_SYSCALL" => Some(Self::Syscall),
+            _ => None,
+        }
+    }
+}
+/// Why the events have ended.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum SnoopEnd {
+    /// Not known to this version.
+    Unspecified = 0,
+    /// The client said stop, or the duration is over.
+    Stopped = 1,
+    /// The pod has ended.
+    PodGone = 2,
+}
+impl SnoopEnd {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "SNOOP_END_UNSPECIFIED",
+            Self::Stopped => "SNOOP_END_STOPPED",
+            Self::PodGone => "SNOOP_END_POD_GONE",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "SNOOP_END_UNSPECIFIED" => Some(Self::Unspecified),
+            "SNOOP_END_STOPPED" => Some(Self::Stopped),
+            "SNOOP_END_POD_GONE" => Some(Self::PodGone),
+            _ => None,
+        }
+    }
+}
+/// What sort of sender a signal has.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum SenderKind {
+    /// Not known to this version.
+    Unspecified = 0,
+    /// A process.
+    Process = 1,
+    /// The kernel itself.
+    Kernel = 2,
+    /// A process that the caller may not inspect, or that the node cannot see.
+    Outside = 3,
+}
+impl SenderKind {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "SENDER_KIND_UNSPECIFIED",
+            Self::Process => "SENDER_KIND_PROCESS",
+            Self::Kernel => "SENDER_KIND_KERNEL",
+            Self::Outside => "SENDER_KIND_OUTSIDE",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "SENDER_KIND_UNSPECIFIED" => Some(Self::Unspecified),
+            "SENDER_KIND_PROCESS" => Some(Self::Process),
+            "SENDER_KIND_KERNEL" => Some(Self::Kernel),
+            "SENDER_KIND_OUTSIDE" => Some(Self::Outside),
+            _ => None,
+        }
+    }
+}
+/// What was done with a path.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum FileOperation {
+    /// Not known to this version.
+    Unspecified = 0,
+    /// It was opened, and by O_CREAT perhaps created.
+    Open = 1,
+    /// It was looked at, as by stat, access or readlink.
+    Stat = 2,
+    /// A file, folder, link or device was made there.
+    Create = 3,
+    /// It was renamed.
+    Rename = 4,
+    /// It was removed.
+    Remove = 5,
+    /// A write to it, or a sync, failed.
+    Write = 6,
+    /// Its mode, owner, size or times were changed.
+    Change = 7,
+}
+impl FileOperation {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "FILE_OPERATION_UNSPECIFIED",
+            Self::Open => "FILE_OPERATION_OPEN",
+            Self::Stat => "FILE_OPERATION_STAT",
+            Self::Create => "FILE_OPERATION_CREATE",
+            Self::Rename => "FILE_OPERATION_RENAME",
+            Self::Remove => "FILE_OPERATION_REMOVE",
+            Self::Write => "FILE_OPERATION_WRITE",
+            Self::Change => "FILE_OPERATION_CHANGE",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "FILE_OPERATION_UNSPECIFIED" => Some(Self::Unspecified),
+            "FILE_OPERATION_OPEN" => Some(Self::Open),
+            "FILE_OPERATION_STAT" => Some(Self::Stat),
+            "FILE_OPERATION_CREATE" => Some(Self::Create),
+            "FILE_OPERATION_RENAME" => Some(Self::Rename),
+            "FILE_OPERATION_REMOVE" => Some(Self::Remove),
+            "FILE_OPERATION_WRITE" => Some(Self::Write),
+            "FILE_OPERATION_CHANGE" => Some(Self::Change),
+            _ => None,
+        }
+    }
+}
+/// What happened to a connection.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum TcpOperation {
+    /// Not known to this version.
+    Unspecified = 0,
+    /// An outgoing connection was made, or failed.
+    Connect = 1,
+    /// A process accepted one, or failed to.
+    Accept = 2,
+    /// A bind failed.
+    Bind = 3,
+    /// A connection has ended.
+    Close = 4,
+    /// A segment was sent again.
+    Retransmit = 5,
+    /// A reset was sent or received.
+    Reset = 6,
+}
+impl TcpOperation {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "TCP_OPERATION_UNSPECIFIED",
+            Self::Connect => "TCP_OPERATION_CONNECT",
+            Self::Accept => "TCP_OPERATION_ACCEPT",
+            Self::Bind => "TCP_OPERATION_BIND",
+            Self::Close => "TCP_OPERATION_CLOSE",
+            Self::Retransmit => "TCP_OPERATION_RETRANSMIT",
+            Self::Reset => "TCP_OPERATION_RESET",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "TCP_OPERATION_UNSPECIFIED" => Some(Self::Unspecified),
+            "TCP_OPERATION_CONNECT" => Some(Self::Connect),
+            "TCP_OPERATION_ACCEPT" => Some(Self::Accept),
+            "TCP_OPERATION_BIND" => Some(Self::Bind),
+            "TCP_OPERATION_CLOSE" => Some(Self::Close),
+            "TCP_OPERATION_RETRANSMIT" => Some(Self::Retransmit),
+            "TCP_OPERATION_RESET" => Some(Self::Reset),
+            _ => None,
+        }
+    }
+}
+/// One end of a connection.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum TcpSide {
+    /// Not known to this version.
+    Unspecified = 0,
+    /// The target's.
+    Local = 1,
+    /// The other.
+    Peer = 2,
+}
+impl TcpSide {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "TCP_SIDE_UNSPECIFIED",
+            Self::Local => "TCP_SIDE_LOCAL",
+            Self::Peer => "TCP_SIDE_PEER",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "TCP_SIDE_UNSPECIFIED" => Some(Self::Unspecified),
+            "TCP_SIDE_LOCAL" => Some(Self::Local),
+            "TCP_SIDE_PEER" => Some(Self::Peer),
+            _ => None,
+        }
+    }
+}
+/// Generated client implementations.
+pub mod snoop_service_client {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    use tonic::codegen::http::Uri;
+    /// Events from the kernel.
+    #[derive(Debug, Clone)]
+    pub struct SnoopServiceClient<T> {
+        inner: tonic::client::Grpc<T>,
+    }
+    impl<T> SnoopServiceClient<T>
+    where
+        T: tonic::client::GrpcService<tonic::body::Body>,
+        T::Error: Into<StdError>,
+        T::ResponseBody: Body<Data = Bytes> + std::marker::Send + 'static,
+        <T::ResponseBody as Body>::Error: Into<StdError> + std::marker::Send,
+    {
+        pub fn new(inner: T) -> Self {
+            let inner = tonic::client::Grpc::new(inner);
+            Self { inner }
+        }
+        pub fn with_origin(inner: T, origin: Uri) -> Self {
+            let inner = tonic::client::Grpc::with_origin(inner, origin);
+            Self { inner }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> SnoopServiceClient<InterceptedService<T, F>>
+        where
+            F: tonic::service::Interceptor,
+            T::ResponseBody: Default,
+            T: tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+                Response = http::Response<
+                    <T as tonic::client::GrpcService<tonic::body::Body>>::ResponseBody,
+                >,
+            >,
+            <T as tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+            >>::Error: Into<StdError> + std::marker::Send + std::marker::Sync,
+        {
+            SnoopServiceClient::new(InterceptedService::new(inner, interceptor))
+        }
+        /// Compress requests with the given encoding.
+        ///
+        /// This requires the server to support it otherwise it might respond with an
+        /// error.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.send_compressed(encoding);
+            self
+        }
+        /// Enable decompressing responses.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.accept_compressed(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_decoding_message_size(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_encoding_message_size(limit);
+            self
+        }
+        /// Streams a target's events until the client says stop, the duration is over, or the pod has gone.
+        /// Needs `inspect` on the target. The call is whole only if its last message has `finished`.
+        pub async fn snoop(
+            &mut self,
+            request: impl tonic::IntoStreamingRequest<Message = super::SnoopRequest>,
+        ) -> std::result::Result<
+            tonic::Response<tonic::codec::Streaming<super::SnoopResponse>>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/nodescope.v1.SnoopService/Snoop",
+            );
+            let mut req = request.into_streaming_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("nodescope.v1.SnoopService", "Snoop"));
+            self.inner.streaming(req, path, codec).await
+        }
+        /// Says which kinds of event this node's kernel cannot give. Needs no right.
+        pub async fn get_snoop_support(
+            &mut self,
+            request: impl tonic::IntoRequest<super::GetSnoopSupportRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::GetSnoopSupportResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/nodescope.v1.SnoopService/GetSnoopSupport",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("nodescope.v1.SnoopService", "GetSnoopSupport"));
+            self.inner.unary(req, path, codec).await
+        }
+    }
+}
+/// Generated server implementations.
+pub mod snoop_service_server {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    /// Generated trait containing gRPC methods that should be implemented for use with SnoopServiceServer.
+    #[async_trait]
+    pub trait SnoopService: std::marker::Send + std::marker::Sync + 'static {
+        /// Server streaming response type for the Snoop method.
+        type SnoopStream: tonic::codegen::tokio_stream::Stream<
+                Item = std::result::Result<super::SnoopResponse, tonic::Status>,
+            >
+            + std::marker::Send
+            + 'static;
+        /// Streams a target's events until the client says stop, the duration is over, or the pod has gone.
+        /// Needs `inspect` on the target. The call is whole only if its last message has `finished`.
+        async fn snoop(
+            &self,
+            request: tonic::Request<tonic::Streaming<super::SnoopRequest>>,
+        ) -> std::result::Result<tonic::Response<Self::SnoopStream>, tonic::Status>;
+        /// Says which kinds of event this node's kernel cannot give. Needs no right.
+        async fn get_snoop_support(
+            &self,
+            request: tonic::Request<super::GetSnoopSupportRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::GetSnoopSupportResponse>,
+            tonic::Status,
+        >;
+    }
+    /// Events from the kernel.
+    #[derive(Debug)]
+    pub struct SnoopServiceServer<T> {
+        inner: Arc<T>,
+        accept_compression_encodings: EnabledCompressionEncodings,
+        send_compression_encodings: EnabledCompressionEncodings,
+        max_decoding_message_size: Option<usize>,
+        max_encoding_message_size: Option<usize>,
+    }
+    impl<T> SnoopServiceServer<T> {
+        pub fn new(inner: T) -> Self {
+            Self::from_arc(Arc::new(inner))
+        }
+        pub fn from_arc(inner: Arc<T>) -> Self {
+            Self {
+                inner,
+                accept_compression_encodings: Default::default(),
+                send_compression_encodings: Default::default(),
+                max_decoding_message_size: None,
+                max_encoding_message_size: None,
+            }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> InterceptedService<Self, F>
+        where
+            F: tonic::service::Interceptor,
+        {
+            InterceptedService::new(Self::new(inner), interceptor)
+        }
+        /// Enable decompressing requests with the given encoding.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.accept_compression_encodings.enable(encoding);
+            self
+        }
+        /// Compress responses with the given encoding, if the client supports it.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.send_compression_encodings.enable(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.max_decoding_message_size = Some(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.max_encoding_message_size = Some(limit);
+            self
+        }
+    }
+    impl<T, B> tonic::codegen::Service<http::Request<B>> for SnoopServiceServer<T>
+    where
+        T: SnoopService,
+        B: Body + std::marker::Send + 'static,
+        B::Error: Into<StdError> + std::marker::Send + 'static,
+    {
+        type Response = http::Response<tonic::body::Body>;
+        type Error = std::convert::Infallible;
+        type Future = BoxFuture<Self::Response, Self::Error>;
+        fn poll_ready(
+            &mut self,
+            _cx: &mut Context<'_>,
+        ) -> Poll<std::result::Result<(), Self::Error>> {
+            Poll::Ready(Ok(()))
+        }
+        fn call(&mut self, req: http::Request<B>) -> Self::Future {
+            match req.uri().path() {
+                "/nodescope.v1.SnoopService/Snoop" => {
+                    #[allow(non_camel_case_types)]
+                    struct SnoopSvc<T: SnoopService>(pub Arc<T>);
+                    impl<
+                        T: SnoopService,
+                    > tonic::server::StreamingService<super::SnoopRequest>
+                    for SnoopSvc<T> {
+                        type Response = super::SnoopResponse;
+                        type ResponseStream = T::SnoopStream;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::ResponseStream>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<
+                                tonic::Streaming<super::SnoopRequest>,
+                            >,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as SnoopService>::snoop(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = SnoopSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.streaming(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/nodescope.v1.SnoopService/GetSnoopSupport" => {
+                    #[allow(non_camel_case_types)]
+                    struct GetSnoopSupportSvc<T: SnoopService>(pub Arc<T>);
+                    impl<
+                        T: SnoopService,
+                    > tonic::server::UnaryService<super::GetSnoopSupportRequest>
+                    for GetSnoopSupportSvc<T> {
+                        type Response = super::GetSnoopSupportResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::GetSnoopSupportRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as SnoopService>::get_snoop_support(&inner, request)
+                                    .await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = GetSnoopSupportSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                _ => {
+                    Box::pin(async move {
+                        let mut response = http::Response::new(
+                            tonic::body::Body::default(),
+                        );
+                        let headers = response.headers_mut();
+                        headers
+                            .insert(
+                                tonic::Status::GRPC_STATUS,
+                                (tonic::Code::Unimplemented as i32).into(),
+                            );
+                        headers
+                            .insert(
+                                http::header::CONTENT_TYPE,
+                                tonic::metadata::GRPC_CONTENT_TYPE,
+                            );
+                        Ok(response)
+                    })
+                }
+            }
+        }
+    }
+    impl<T> Clone for SnoopServiceServer<T> {
+        fn clone(&self) -> Self {
+            let inner = self.inner.clone();
+            Self {
+                inner,
+                accept_compression_encodings: self.accept_compression_encodings,
+                send_compression_encodings: self.send_compression_encodings,
+                max_decoding_message_size: self.max_decoding_message_size,
+                max_encoding_message_size: self.max_encoding_message_size,
+            }
+        }
+    }
+    /// Generated gRPC service name
+    pub const SERVICE_NAME: &str = "nodescope.v1.SnoopService";
+    impl<T> tonic::server::NamedService for SnoopServiceServer<T> {
+        const NAME: &'static str = SERVICE_NAME;
+    }
+}
 /// A name to resolve.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct ResolveNameRequest {
@@ -6826,6 +7901,9 @@ pub struct Dial {
     /// After a failure, the neighbour entry of the next hop, if there is one.
     #[prost(message, optional, tag = "7")]
     pub neighbour: ::core::option::Option<NetNeighbour>,
+    /// The port that it was tried from. Absent for ICMP, and if nothing was sent.
+    #[prost(uint32, optional, tag = "8")]
+    pub local_port: ::core::option::Option<u32>,
 }
 /// An address to send echo requests to, which must not be fragmented. At most 64 are sent.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -6884,6 +7962,36 @@ pub struct CountDropsResponse {
     /// What could not be read.
     #[prost(string, repeated, tag = "3")]
     pub notices: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    /// What the kernel dropped in the target's network meanwhile. Absent if it cannot tell, which a notice explains.
+    #[prost(message, optional, tag = "4")]
+    pub kernel: ::core::option::Option<KernelDrops>,
+    /// The addresses in that network, by which the client knows its own packets.
+    #[prost(string, repeated, tag = "5")]
+    pub addresses: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
+/// The packets that a kernel dropped in one network namespace, over a time that covers that of the rules' counters.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct KernelDrops {
+    /// At most 2048.
+    #[prost(message, repeated, tag = "1")]
+    pub flows: ::prost::alloc::vec::Vec<PacketDrops>,
+    /// How many more packets it dropped.
+    #[prost(uint64, tag = "2")]
+    pub unlisted: u64,
+}
+/// Dropped packets that have the same reason and flow.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct PacketDrops {
+    /// The first of them.
+    #[prost(message, optional, tag = "1")]
+    pub first: ::core::option::Option<DropEvent>,
+    /// How many.
+    #[prost(uint64, tag = "2")]
+    pub packets: u64,
 }
 /// How a query ended.
 #[derive(serde::Serialize)]
@@ -7192,7 +8300,8 @@ pub mod reach_service_client {
                 .insert(GrpcMethod::new("nodescope.v1.ReachService", "MeasurePath"));
             self.inner.server_streaming(req, path, codec).await
         }
-        /// Finds the firewall rules that discard packets while the client tries something. `inspect` will do as well.
+        /// Finds the packets that are dropped, and the firewall rules that discard any, while the client tries something.
+        /// `inspect` will do as well.
         ///
         /// The first answer says that counting has begun. The second follows the client's second message, or comes
         /// after two minutes.
@@ -7281,7 +8390,8 @@ pub mod reach_service_server {
             >
             + std::marker::Send
             + 'static;
-        /// Finds the firewall rules that discard packets while the client tries something. `inspect` will do as well.
+        /// Finds the packets that are dropped, and the firewall rules that discard any, while the client tries something.
+        /// `inspect` will do as well.
         ///
         /// The first answer says that counting has begun. The second follows the client's second message, or comes
         /// after two minutes.

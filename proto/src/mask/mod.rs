@@ -113,7 +113,9 @@ impl Masker {
 
     /// Also masks the values that were added to `other`.
     pub fn with_values_of(&self, other: &Self) -> Self {
-        Self { style: self.style.clone(), known: [&self.known[..], &other.known].concat() }
+        let is_new = |set: &&Arc<KnownValues>| !self.known.iter().any(|own| Arc::ptr_eq(own, set));
+        let known = self.known.iter().chain(other.known.iter().filter(is_new)).cloned().collect();
+        Self { style: self.style.clone(), known }
     }
 
     fn with_values(&self, values: impl Iterator<Item = Vec<u8>>) -> Self {
@@ -144,8 +146,8 @@ impl Masker {
         }
     }
 
-    /// The spans to hide, sorted. For a command line, `program_end` is the length of the program's name. For other text
-    /// it is zero.
+    /// The spans to hide, sorted. A known value that is a plain name is not hidden up to `program_end`, which for a
+    /// command line is the length of the program's name.
     fn spans(&self, text: &[u8], program_end: usize) -> Vec<Span> {
         if self.reveals() {
             return Vec::new();
@@ -192,6 +194,14 @@ impl Masker {
     pub fn command_line(&self, line: &[u8]) -> Vec<u8> {
         let program_end = line.iter().position(|&byte| extent::is_space_or_nul(byte)).unwrap_or(line.len());
         self.replace(line, &self.spans(line, program_end))
+    }
+
+    /// Masks a file's path. A value that is a plain name, such as `billing`, stays: a path without it would say little.
+    pub fn path<'a>(&self, path: &'a [u8]) -> Cow<'a, [u8]> {
+        match &self.spans(path, path.len())[..] {
+            [] => path.into(),
+            spans => self.replace(path, spans).into(),
+        }
     }
 
     /// Masks a program and its arguments.

@@ -98,3 +98,31 @@ fn a_narrow_path_passes_and_a_black_hole_fails() {
     in_network(&lab, "hole", "iptables -A INPUT -p icmp -j DROP");
     assert_eq!(report(reach("hole"), None, "reaches")["steps"][3]["status"], "unknown");
 }
+
+#[test]
+fn a_rule_that_drops_only_other_traffic_meanwhile_is_not_named() {
+    let lab = Lab::shared();
+    create_server(&lab, "server", "node1");
+    let client = lab.pod("client", BUSYBOX);
+    lab.ready("server");
+    // Nothing in this rule's text says that it is not for the test's packets.
+    in_network(&lab, "server", "iptables -A INPUT -m length --length 1000:1500 -j DROP");
+    let _noise = lab.kubectl("exec server -- timeout 100 ping -q -i 0.05 -s 1200 127.0.0.1").spawn();
+    let is_rising = || !in_network(&lab, "server", "iptables-save -c").contains("[0:0] -A INPUT");
+    wait_for("the other traffic", || is_rising().then_some(()));
+
+    let refused =
+        report(lab.nodescope(&format!("reach client pod/server:{}", server::CLOSED)), Some("connect"), "refused");
+    assert_eq!(refused["firewall"], json!([]));
+    let drop = &refused["drops"][0];
+    assert_eq!(
+        json!([drop["reason"], drop["pod"], drop["sourceAddress"]]),
+        json!(["NO_SOCKET", format!("{}/server", lab.namespace), client])
+    );
+
+    in_network(&lab, "server", &format!("iptables -A INPUT -p tcp --dport {} -j DROP", server::HTTP));
+    let reach = lab.nodescope(&format!("reach client pod/server:{} --timeout 300ms", server::HTTP));
+    let dropped = report(reach, Some("connect"), "timed out");
+    assert_eq!(json!(each(&dropped["firewall"], "/confirmed")), json!([true]));
+    assert!(rule(&dropped, "--dport").is_some() && dropped["drops"][0]["reason"] == "NETFILTER_DROP", "{dropped}");
+}

@@ -220,6 +220,11 @@ impl Session {
             .await
     }
 
+    /// Whether the caller may inspect something besides the target. If the API server does not say, they may not.
+    pub async fn may_inspect(&self, scope: Scope) -> bool {
+        self.call.caller.may(&Permission { right: Right::Inspect, scope }).await.unwrap_or(false)
+    }
+
     async fn require(&self, permission: Permission, reason: &str) -> Result<()> {
         if self.permissions.lock().unwrap_or_else(PoisonError::into_inner).contains(&permission) {
             return Ok(());

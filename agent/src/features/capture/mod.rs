@@ -9,7 +9,6 @@ mod buffer;
 mod compress;
 mod filter;
 mod interfaces;
-mod network;
 mod own_traffic;
 mod reader;
 #[allow(unsafe_code)]
@@ -31,7 +30,10 @@ use crate::{
     access::{sessions::session::Session, target},
     blocking::blocking,
     error::{Error, Result},
-    features::streams::{Requests, Sender},
+    features::{
+        pod_network,
+        streams::{Requests, Sender},
+    },
     memory::MemoryBudget,
     pods::network::TargetNetwork,
 };
@@ -76,8 +78,8 @@ pub async fn run(
     }
     let network = match *start {
         CaptureStart { check_only: true, .. } => return reply(Reply::Finished(CaptureFinished::default())).await,
-        CaptureStart { wait_for_network: true, .. } => network::wait_for(&session, start.on_node_network).await,
-        _ => network::find(&session).await?,
+        CaptureStart { wait_for_network: true, .. } => pod_network::wait_for(&session, start.on_node_network).await,
+        _ => pod_network::find(&session).await?,
     };
     let TargetNetwork { network, main_process, shares_node, .. } = target::check_network(&session, network).await?;
 
@@ -113,7 +115,7 @@ pub async fn run(
         reason = tokio::select! {
             () = stop_requested(requests) => CaptureEnd::Stopped,
             () = tokio::time::sleep(Duration::from_millis(start.duration_ms)), if start.duration_ms > 0 => CaptureEnd::Duration,
-            () = network::gone(&session, network.inode, main_process) => CaptureEnd::TargetGone,
+            () = pod_network::gone(&session, network.inode, main_process) => CaptureEnd::TargetGone,
         };
         // Stopping does not wait for a slow client, so the capture covers the time that was asked for.
         stopper.stop()?;
@@ -149,7 +151,7 @@ pub async fn run(
 }
 
 pub async fn list_interfaces(session: &Session) -> Result<ListCaptureInterfacesResponse> {
-    let network = target::check_network(session, network::find(session).await?).await?.network.file;
+    let network = target::check_network(session, pod_network::find(session).await?).await?.network.file;
     let listed = blocking(move || interfaces::list(&network)).await?;
     Ok(ListCaptureInterfacesResponse { interfaces: listed.into_iter().map(Into::into).collect() })
 }

@@ -39,9 +39,14 @@ impl Dialer {
     }
 
     pub async fn tcp(&self, peer: SocketAddr) -> io::Result<TcpStream> {
+        self.tcp_socket(peer)?.connect(peer).await
+    }
+
+    /// A socket that can connect to `peer`.
+    pub fn tcp_socket(&self, peer: SocketAddr) -> io::Result<TcpSocket> {
         let socket = TcpSocket::from_std_stream(self.socket(peer, SockType::Stream, None)?.into());
         socket.set_nodelay(true)?;
-        socket.connect(peer).await
+        Ok(socket)
     }
 
     pub fn udp(&self, peer: SocketAddr) -> io::Result<UdpSocket> {

@@ -120,6 +120,11 @@ impl Routing {
         })
     }
 
+    /// The same, bare.
+    pub fn ip_addresses(&self) -> io::Result<Vec<IpAddr>> {
+        Ok(self.addresses()?.iter().filter_map(|(_, address)| address.split('/').next()?.parse().ok()).collect())
+    }
+
     pub fn routes(&self, name_of: &impl Fn(u32) -> Option<String>) -> io::Result<Vec<NetRoute>> {
         let is_shown = |route: &NetRoute| route.table != u32::from(libc::RT_TABLE_LOCAL);
         self.0.list(RTM_GETROUTE, &[0; ROUTE], |answer| route(answer, name_of).filter(is_shown))

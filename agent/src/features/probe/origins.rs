@@ -30,8 +30,7 @@ pub async fn find(session: &Session, probe: &NetworkProbe, pod_ip: IpAddr) -> Re
     let main_process = view.read(TargetView::main_process).await?;
     let network = Network::of(&main_process, None)?.file;
     let shared = Namespace::Net.is_that_of(&network, node.host.pid()).context("read the node's namespaces")?;
-    // runc joins the container's cgroup a moment before it leaves the node's namespaces.
-    if shared && main_process.name().is_some_and(|name| name == "runc" || name.starts_with("runc:[")) {
+    if shared && main_process.is_runtime_helper() {
         return Err(Error::failed_precondition("the container is being created"));
     }
     let mut pod_addresses = vec![pod_ip];

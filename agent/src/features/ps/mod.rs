@@ -19,7 +19,7 @@ use crate::{
 
 const MAX_COMMAND_BYTES: usize = 4096;
 /// More is read than is shown, so that a credential across the cut is still seen whole.
-const READ_COMMAND_BYTES: usize = 2 * MAX_COMMAND_BYTES;
+pub const READ_COMMAND_BYTES: usize = 2 * MAX_COMMAND_BYTES;
 /// The end of what was read may be the start of a credential that cannot be recognised.
 const UNSAFE_TAIL_BYTES: usize = 128;
 
@@ -59,7 +59,7 @@ fn id_inside(map: &[IdRange], id: u32) -> Option<u32> {
 }
 
 /// Masks a command line and then cuts it, so that its length says nothing of a credential's. True if it was cut.
-fn masked_and_cut(command_line: &[u8], masker: &Masker) -> (Vec<u8>, bool) {
+pub fn masked_and_cut(command_line: &[u8], masker: &Masker) -> (Vec<u8>, bool) {
     let mut shown = masker.command_line(command_line);
     // A title is padded with zeros, which say how long the arguments were.
     shown.truncate(shown.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1));

@@ -1,5 +1,6 @@
 //! The single steps of `nodescope reach`, each run in the target's network. The CLI strings them together.
 
+mod drops;
 mod echo;
 mod mtu;
 mod peers;
@@ -7,7 +8,7 @@ mod peers;
 use std::{
     net::{IpAddr, SocketAddr},
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use futures::StreamExt;
@@ -16,15 +17,18 @@ use nodescope_proto::v1::{
     MeasurePathRequest, MeasurePathResponse, ResolveNameRequest, ResolveNameResponse,
 };
 
+use self::drops::DropCounter;
 use crate::{
     access::{sessions::session::Session, target},
+    blocking::blocking,
     error::{Context, Error, Result},
     features::{
         arguments::duration_within,
-        net::{dial::Dialer, dns, firewall::FirewallCounters, resolve::Resolver},
+        net::{dial::Dialer, dns, firewall::FirewallCounters, resolve::Resolver, route::Routing},
         streams::{Requests, Sender},
     },
-    pods::view::TargetView,
+    linux::bpf::tracer::Tracer,
+    pods::{network::Network, view::TargetView},
 };
 
 const MAX_TIMEOUT: Duration = Duration::from_secs(30);
@@ -32,6 +36,7 @@ const MAX_PEERS: usize = 64;
 /// How long the counters are watched before the client's attempt, to tell which rise without it.
 const QUIET_WINDOW: Duration = Duration::from_millis(500);
 const MAX_COUNT: Duration = Duration::from_secs(120);
+const RING_POLL: Duration = Duration::from_millis(50);
 const MAX_DROPS: usize = 32;
 
 fn timeout(milliseconds: u32) -> Result<Duration> {
@@ -51,9 +56,11 @@ async fn target_network(session: &Session) -> Result<(Arc<TargetView>, Dialer)> 
     Ok((view, Dialer::new(network.file)))
 }
 
-/// Reports the firewall rules whose counters rose between the first reply and the client's next message.
+/// Reports the packets that were dropped, and the firewall rules whose counters rose, between
+/// the first reply and the client's next message.
 pub async fn count_drops(
     session: Arc<Session>,
+    tracer: Arc<Tracer>,
     mut requests: Requests<CountDropsRequest>,
     sender: Sender<CountDropsResponse>,
 ) -> Result<()> {
@@ -62,14 +69,32 @@ pub async fn count_drops(
         let network = dialer.0.clone();
         view.read(move |view| Ok(FirewallCounters::list(&view.host, &network))).await
     };
-    let earliest = list().await?;
-    tokio::time::sleep(QUIET_WINDOW).await;
+    let network = dialer.0.clone();
+    let counter = view.read(move |view| DropCounter::open(&tracer, &network, Network::of_node(view)?.inode as u32));
+    let quiet = async {
+        let earliest = list().await;
+        tokio::time::sleep(QUIET_WINDOW).await;
+        earliest
+    };
+    let (mut counter, earliest) = tokio::join!(counter, quiet);
+    // The kernel's count must cover all that the rules' counters do, and little more.
+    counter.iter_mut().try_for_each(DropCounter::begin)?;
     let before = list().await?;
-    let busy = before.risen_since(&earliest);
-    drop(earliest);
+    let busy = before.risen_since(&earliest?);
     sender.send(CountDropsResponse::default()).await?;
-    let _ = tokio::time::timeout(MAX_COUNT, requests.next()).await;
+    let began = Instant::now();
+    while began.elapsed() < MAX_COUNT && tokio::time::timeout(RING_POLL, requests.next()).await.is_err() {
+        counter = blocking(move || {
+            counter.iter_mut().for_each(DropCounter::catch_up);
+            Ok(counter)
+        })
+        .await?;
+    }
     let after = list().await?;
+    let kernel = blocking(move || counter?.finish()).await;
+    let addresses =
+        blocking(move || Routing::open(&dialer.0).and_then(|it| it.ip_addresses()).context("read the addresses"));
+    let addresses = addresses.await?.iter().map(ToString::to_string).collect();
     let was_busy = |drop: &FirewallDrop| {
         busy.iter()
             .any(|it| (&it.tool, &it.table, &it.chain, &it.rule) == (&drop.tool, &drop.table, &drop.chain, &drop.rule))
@@ -79,7 +104,8 @@ pub async fn count_drops(
     if after.tools.is_empty() && notices.is_empty() {
         notices.push("the node has neither iptables-save nor nft".into());
     }
-    sender.send(CountDropsResponse { drops, busy_drops, notices }).await
+    let kernel = kernel.inspect_err(|error| notices.push(format!("dropped packets cannot be seen: {error}"))).ok();
+    sender.send(CountDropsResponse { drops, busy_drops, notices, kernel, addresses }).await
 }
 
 pub async fn resolve_name(

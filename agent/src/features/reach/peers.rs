@@ -5,10 +5,12 @@ use std::{
     io,
     io::ErrorKind,
     net::SocketAddr,
+    os::fd::AsFd,
+    pin::pin,
     time::{Duration, Instant},
 };
 
-use futures::future::join_all;
+use futures::{FutureExt, future::join_all};
 use nodescope_proto::v1::{Dial, DialProtocol, DialResult};
 use simple_dns::TYPE;
 
@@ -23,10 +25,18 @@ use crate::{
     },
 };
 
-async fn exchange(dialer: &Dialer, protocol: DialProtocol, peer: SocketAddr, timeout: Duration) -> io::Result<()> {
+/// Sets `local_port` as soon as it is known, since a timeout drops this.
+async fn exchange(
+    dialer: &Dialer,
+    protocol: DialProtocol,
+    peer: SocketAddr,
+    timeout: Duration,
+    local_port: &mut Option<u32>,
+) -> io::Result<()> {
     match protocol {
         DialProtocol::Udp => {
             let socket = dialer.udp(peer)?;
+            *local_port = Some(socket.local_addr()?.port().into());
             let datagram = if peer.port() == dns::PORT { dns::question("localhost", TYPE::A)? } else { Vec::new() };
             socket.send(&datagram).await?;
             socket.recv(&mut [0]).await.map(drop)
@@ -35,13 +45,25 @@ async fn exchange(dialer: &Dialer, protocol: DialProtocol, peer: SocketAddr, tim
             let reply = Echo::open(dialer, peer.ip())?.ping(echo::SMALL_PING_BYTES, timeout).await?;
             reply.map(drop).ok_or(ErrorKind::TimedOut.into())
         }
-        _ => dialer.tcp(peer).await.map(drop),
+        _ => {
+            let socket = dialer.tcp_socket(peer)?;
+            let same_socket = std::net::TcpStream::from(socket.as_fd().try_clone_to_owned()?);
+            let mut connecting = pin!(socket.connect(peer));
+            // The first poll sends the SYN, and so picks the port.
+            let at_once = connecting.as_mut().now_or_never();
+            *local_port = same_socket.local_addr().ok().map(|own| own.port().into()).filter(|port| *port != 0);
+            match at_once {
+                Some(outcome) => outcome.map(drop),
+                None => connecting.await.map(drop),
+            }
+        }
     }
 }
 
 async fn dial(dialer: &Dialer, protocol: DialProtocol, peer: SocketAddr, timeout: Duration) -> Dial {
     let start = Instant::now();
-    let outcome = tokio::time::timeout(timeout, exchange(dialer, protocol, peer, timeout)).await;
+    let mut local_port = None;
+    let outcome = tokio::time::timeout(timeout, exchange(dialer, protocol, peer, timeout, &mut local_port)).await;
     let error = outcome.unwrap_or(Err(ErrorKind::TimedOut.into())).err();
     let result = match error.as_ref().map(io::Error::kind) {
         None => DialResult::Answered,
@@ -53,6 +75,7 @@ async fn dial(dialer: &Dialer, protocol: DialProtocol, peer: SocketAddr, timeout
     Dial {
         address: peer.ip().to_string(),
         port: (protocol != DialProtocol::Icmp).then_some(peer.port().into()),
+        local_port,
         result: result.into(),
         error: error.as_ref().map(describe_error),
         elapsed_microseconds: microseconds(start.elapsed()),

@@ -62,6 +62,12 @@ pub fn hierarchies(host: &Host) -> Vec<Hierarchy> {
     folders.filter_map(hierarchy).collect()
 }
 
+/// The hierarchy by which the kernel programs tell a task's pod. On cgroup v1 `pids` also has systemd's services.
+pub fn hierarchy_of_tasks(host: &Host) -> Option<Hierarchy> {
+    let candidates = hierarchies(host).into_iter().filter(|hierarchy| hierarchy.has("pids") || hierarchy.has("cpu"));
+    candidates.max_by_key(|hierarchy| hierarchy.has("pids"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

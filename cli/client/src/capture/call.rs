@@ -1,6 +1,6 @@
 //! The capture call to one target's agent.
 
-use std::{future::pending, sync::Arc, time::Duration};
+use std::{future::pending, sync::Arc};
 
 use bytes::Bytes;
 use nodescope_proto::v1::{
@@ -14,17 +14,13 @@ use tonic::Streaming;
 
 use super::{batch, batch::Batch};
 use crate::{
-    client::Client,
     connect,
     error::{Error, Result, connection_lost},
     follow,
-    target::{Target, pod},
 };
 
 /// The most that one source has waiting to be merged and written. It is also the most that one batch may hold.
 const CREDIT_BYTES: usize = 4 << 20;
-/// How often a pod that has lost its network is looked at, to see whether it is gone for good.
-const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 type Call = follow::Call<Report, Option<CaptureFinished>>;
 
@@ -55,17 +51,6 @@ fn unpack(batch: PacketBatch) -> Result<Bytes> {
     };
     let framed = batch::packets(&blocks).take_while(|packet| packet.block.ends_with(&packet.block[4..8]));
     if framed.map(|packet| packet.block.len()).sum::<usize>() == blocks.len() { Ok(blocks) } else { Err(damaged()) }
-}
-
-/// Returns once a pod has finished, is being deleted, or has been replaced. It polls, since a named pod is not watched.
-async fn pod_has_left(client: &Client, target: &Target) {
-    let (Some(_), Ok(cluster)) = (target.proto.as_pod(), client.cluster().await) else { return pending().await };
-    loop {
-        match pod::read_again(cluster, target).await {
-            Ok(found) if found.as_ref().is_none_or(pod::is_leaving) => return,
-            _ => tokio::time::sleep(POLL_INTERVAL).await,
-        }
-    }
 }
 
 /// Makes the call, and reads its first reply.
@@ -114,7 +99,7 @@ pub async fn capture(call: Call, start: CaptureStart, is_returning: bool) -> Res
     let (started, replies) = tokio::select! {
         biased;
         () = stop.cancelled() => return Ok(None),
-        () = pod_has_left(&call.client, &call.target), if is_returning => return Ok(None),
+        () = call.pod_is_leaving(), if is_returning => return Ok(None),
         begun = begin(&call, queued) => begun?,
     };
     call.send(started).await;

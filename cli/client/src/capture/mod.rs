@@ -7,11 +7,10 @@ mod batch;
 mod call;
 mod filter_check;
 mod interfaces;
-mod names;
 mod session;
 mod source;
 
+pub use crate::address_names::{AddressSampler, Name, Names};
 pub use batch::{Batch, ENHANCED_PACKET, ETHERNET, INTERFACE_FIELD, Packet};
 pub use interfaces::{Interface, interfaces};
-pub use names::{AddressSampler, Name, Names};
 pub use session::{Capture, Event, Options};

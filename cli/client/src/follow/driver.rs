@@ -16,7 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     fan_out::{CallId, FanOut, Message},
-    follower::{Follower, Lifecycle, Report},
+    follower::{Follower, Lifecycle, OnCancel, Report},
     jobs,
     jobs::JobName,
     operation::{Event, Events, Operation, Source, StartDecision},
@@ -139,7 +139,12 @@ impl<O: Operation> Driver<O> {
             let operation = self.operation.clone();
             async move {
                 let context = operation.error_context(follower.target());
-                follower.supervise(&context, operation.is_finite(), operation.follow(&follower)).await?;
+                let on_cancel = match () {
+                    () if operation.is_finite() => OnCancel::Fail,
+                    () if operation.finishes_when_cancelled() => OnCancel::Finish,
+                    () => OnCancel::Stop,
+                };
+                follower.supervise(&context, on_cancel, operation.follow(&follower)).await?;
                 Ok(follower.saw_pod_leave())
             }
         });

@@ -1,6 +1,6 @@
 //! Runs a call for each of many targets, and delivers what they send through one bounded queue.
 
-use std::{panic::AssertUnwindSafe, sync::Arc};
+use std::{future::pending, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use nodescope_link::http2::Channel;
@@ -13,11 +13,12 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     client::Client,
     error::{Error, Result},
-    target::Target,
+    target::{Target, pod},
 };
 
 /// A call waits once this many messages are unread, and then flow control slows its agent down.
 const QUEUED_MESSAGES: usize = 8;
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Numbers the calls of one [`FanOut`] from 0, in the order in which they were started.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -48,6 +49,19 @@ impl<T, R> Call<T, R> {
     pub async fn connect(&self) -> Result<Channel> {
         let _permit = self.connecting.acquire().await;
         self.client.connect(&self.target).await
+    }
+
+    /// Returns once the target's pod has finished, is being deleted, or has been replaced. It polls, so it also serves
+    /// for a pod that is not watched.
+    pub async fn pod_is_leaving(&self) {
+        let Some(_) = self.target.proto.as_pod() else { return pending().await };
+        let Ok(cluster) = self.client.cluster().await else { return pending().await };
+        loop {
+            match pod::read_again(cluster, &self.target).await {
+                Ok(found) if found.as_ref().is_none_or(pod::is_leaving) => return,
+                _ => tokio::time::sleep(POLL_INTERVAL).await,
+            }
+        }
     }
 
     /// Delivers an item. This waits while the reader is behind.
@@ -100,7 +114,7 @@ impl<T: Send + 'static, R: Send + 'static> FanOut<T, R> {
     /// The next message of any call. While there is no call, it waits. It is cancel safe.
     pub async fn next(&mut self) -> (CallId, Message<T, R>) {
         // The queue cannot close, since this holds a sender.
-        let Some((id, message)) = self.receiver.recv().await else { return std::future::pending().await };
+        let Some((id, message)) = self.receiver.recv().await else { return pending().await };
         self.ended += usize::from(matches!(message, Message::Ended(_)));
         (id, message)
     }

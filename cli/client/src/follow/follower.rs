@@ -48,6 +48,17 @@ pub(super) enum Lifecycle {
     Removed,
 }
 
+/// What cancellation does to a call.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum OnCancel {
+    /// It is dropped, which cuts its result short.
+    Fail,
+    /// It is dropped, which is how it ends.
+    Stop,
+    /// It delivers what is due, and returns.
+    Finish,
+}
+
 /// What a follower sends to the driver.
 pub(super) enum Report<T> {
     Item(T),
@@ -159,6 +170,11 @@ impl<T> Follower<T> {
         self.reaches(Lifecycle::Finished).await;
     }
 
+    /// As [`Follower::pod_is_leaving`], for a pod that is not watched. It polls the API server.
+    pub async fn named_pod_is_leaving(&self) {
+        self.call.pod_is_leaving().await;
+    }
+
     /// Turns a failure into success if a watched pod's going explains it. It does not if the agent is lost or refuses.
     pub async fn ignore_error_if_pod_left(&self, outcome: Result<()>) -> Result<()> {
         let Err(error) = outcome else { return Ok(()) };
@@ -210,21 +226,27 @@ impl<T> Follower<T> {
     pub(super) async fn supervise(
         &self,
         context: &str,
-        is_finite: bool,
+        on_cancel: OnCancel,
         work: impl Future<Output = Result<()>>,
     ) -> Result<()> {
+        let cancelled = async {
+            self.client().cancellation().cancelled().await;
+            if on_cancel == OnCancel::Finish && self.has_answered.load(Relaxed) {
+                pending().await
+            }
+        };
         let outcome = tokio::select! {
             outcome = work => Some(outcome),
             () = self.missed_the_duration() => {
                 let error = Error::new("it had not answered when --duration was over").hint("give it a longer one");
                 Some(Err(error).context(context))
             }
-            () = self.client().cancellation().cancelled() => None,
+            () = cancelled => None,
         };
         self.period.start();
         match outcome {
             Some(outcome) => outcome,
-            None if is_finite => Err(Error::new("it was cancelled before its end")).context(context),
+            None if on_cancel == OnCancel::Fail => Err(Error::new("it was cancelled before its end")).context(context),
             None => self.check_agent().await.context(context),
         }
     }

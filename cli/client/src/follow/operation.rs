@@ -47,6 +47,11 @@ pub trait Operation: Send + Sync + 'static {
         false
     }
 
+    /// Whether it has more to deliver after cancellation, and then returns by itself.
+    fn finishes_when_cancelled(&self) -> bool {
+        false
+    }
+
     /// Asked for each watched pod that has no call yet, whenever the pod changes or another call ends.
     fn decide(&self, member: &Member, pod: &Pod) -> StartDecision;
 
@@ -55,7 +60,8 @@ pub trait Operation: Send + Sync + 'static {
         None
     }
 
-    /// Follows one target until it has gone, or until [`Follower::time_is_up`]. Cancellation drops this future.
+    /// Follows one target until it has gone, or until [`Follower::time_is_up`]. Cancellation drops this future,
+    /// unless the agent has answered and the operation [finishes by itself](Operation::finishes_when_cancelled).
     fn follow(&self, follower: &Follower<Self::Item>) -> impl Future<Output = Result<()>> + Send;
 }
 

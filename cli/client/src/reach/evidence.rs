@@ -6,6 +6,7 @@ use nodescope_proto::v1::{Dial, DialProtocol, DialResult, NameLookup, PathMtu};
 use serde::Serialize;
 
 use super::{
+    drops::Dropped,
     firewall::Discard,
     service::{Endpoint, ServiceFacts},
 };
@@ -30,6 +31,8 @@ pub struct Evidence {
     pub path: Option<PathMtu>,
     /// The rules that discarded packets while the failed step was tried again.
     pub firewall: Vec<Discard>,
+    /// The packets of that second try that a kernel dropped.
+    pub drops: Vec<Dropped>,
     #[serde(skip)]
     pub(super) node: String,
     /// For a bare name that is no Service here, the namespaces that do have one of that name.

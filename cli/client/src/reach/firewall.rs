@@ -1,4 +1,4 @@
-//! Tries the failed step again while agents count what their firewalls discard.
+//! Tries the failed step again while agents count what their kernels drop and their firewalls discard.
 
 use std::{
     net::{IpAddr, SocketAddr},
@@ -15,7 +15,13 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::Streaming;
 
-use super::{source, source::Source};
+use super::{
+    drops::{Dropped, TestFlows},
+    rule_text::Matches,
+    service::Endpoint,
+    source,
+    source::Source,
+};
 use crate::{
     connect,
     connect::Agents,
@@ -50,44 +56,17 @@ pub struct Discard {
     /// The rule, and its counter.
     #[serde(flatten)]
     pub rule: FirewallDrop,
-    /// Whether it was rising already, so that it may have nothing to do with this connection.
+    /// Whether it was rising before the test.
     pub busy: bool,
+    /// Whether the kernel's drops show that it discarded packets of this test. Where a kernel cannot tell, every rule
+    /// that rose is listed, and may have nothing to do with it.
+    pub confirmed: bool,
 }
 
 struct DropCounter {
     place: Target,
     stop: mpsc::UnboundedSender<CountDropsRequest>,
     answers: Streaming<CountDropsResponse>,
-}
-
-/// What a rule is sure to require of a packet.
-struct Matches {
-    host: Option<IpAddr>,
-    only_tcp: bool,
-}
-
-fn of_iptables(rule: &str) -> Matches {
-    // iptables prints addresses and the protocol before any match, and so before any comment.
-    let words: Vec<_> = rule.split(' ').take_while(|word| !matches!(*word, "-m" | "-j")).collect();
-    let value = |flag| {
-        let at = words.iter().position(|word| *word == flag)?;
-        words.get(at + 1).copied().filter(|_| at == 0 || words[at - 1] != "!")
-    };
-    let host = value("-d").and_then(|it| it.strip_suffix("/32").or(it.strip_suffix("/128"))?.parse().ok());
-    Matches { host, only_tcp: value("-p") == Some("tcp") }
-}
-
-fn of_nftables(rule: &str) -> Matches {
-    // The counter counts what matches the words before it. Text in quotes may say anything.
-    let words: Vec<_> = rule.split(' ').take_while(|word| *word != "counter" && !word.contains('"')).collect();
-    let host = words.windows(3).find_map(|words| match words {
-        ["ip" | "ip6", "daddr", address] => address.parse().ok(),
-        _ => None,
-    });
-    let only_tcp = words.windows(2).any(|words| {
-        matches!(words, ["tcp", "dport" | "sport" | "flags"] | ["l4proto" | "protocol" | "nexthdr", "tcp"])
-    });
-    Matches { host, only_tcp }
 }
 
 impl Retry {
@@ -102,18 +81,43 @@ impl Retry {
     /// Whether a rule's own text shows that it discarded other traffic. Little does, because a packet may be
     /// translated or tunnelled on the way, and it may be the reply that is lost.
     pub fn cannot_match(&self, rule: &str, is_service: impl Fn(IpAddr) -> bool) -> bool {
-        let Matches { host, only_tcp } =
-            if rule.starts_with(['-', '!']) { of_iptables(rule) } else { of_nftables(rule) };
+        let matches = Matches::of(rule);
+        let host = matches.destination_host();
         let is_other_service = host.is_some_and(|host| is_service(host) && !self.addresses().contains(&host));
         let may_be_tcp = matches!(self, Self::Resolve(..) | Self::Dial(DialProtocol::Tcp, _));
-        is_other_service || only_tcp && !may_be_tcp
+        is_other_service || matches.is_only_for_tcp() && !may_be_tcp
     }
 
-    async fn run(&self, source: &Source) -> Result<()> {
+    /// Makes the attempt, and returns what its packets looked like, but for the target's own addresses.
+    async fn run(&self, source: &Source, endpoints: &[Endpoint]) -> Result<TestFlows> {
+        const ICMP: &[&str] = &["icmp", "icmpv6"];
         match self {
-            Self::Resolve(name, _) => source.resolve(name).await.map(drop),
-            Self::Dial(protocol, peers) => source.dial(*protocol, &peers[..peers.len().min(MAX_PEERS)]).await.map(drop),
-            Self::Measure(address) => source.measure(&address.to_string()).await.map(drop),
+            // A DNS server's address is mostly a Service's, whose endpoints are not known.
+            Self::Resolve(name, _) => {
+                source.resolve(name).await?;
+                Ok(TestFlows { protocols: &["udp", "tcp"], peers: vec![(None, Some(53))], ..Default::default() })
+            }
+            Self::Dial(protocol, peers) => {
+                let peers = &peers[..peers.len().min(MAX_PEERS)];
+                let dials = source.dial(*protocol, peers).await?;
+                let (protocols, has_ports): (&[&str], _) = match protocol {
+                    DialProtocol::Icmp => (ICMP, false),
+                    DialProtocol::Udp => (&["udp"], true),
+                    _ => (&["tcp"], true),
+                };
+                let behind = endpoints.iter().map(|endpoint| SocketAddr::new(endpoint.address, endpoint.port));
+                let peers = peers.iter().copied().chain(behind);
+                Ok(TestFlows {
+                    protocols,
+                    peers: peers.map(|peer| (Some(peer.ip()), has_ports.then_some(peer.port()))).collect(),
+                    own_ports: dials.iter().filter_map(|dial| dial.local_port).collect(),
+                    ..Default::default()
+                })
+            }
+            Self::Measure(address) => {
+                source.measure(&address.to_string()).await?;
+                Ok(TestFlows { protocols: ICMP, peers: vec![(Some(*address), None)], ..Default::default() })
+            }
         }
     }
 }
@@ -152,21 +156,41 @@ impl DropCounter {
         Ok(Self { place: place.clone(), stop, answers })
     }
 
-    async fn finish(self, notices: &Notices) -> Vec<Discard> {
+    async fn finish(self, notices: &Notices) -> (Target, CountDropsResponse) {
         let _ = self.stop.send(CountDropsRequest::default());
         let answer = or_notice(notices, &self.place, source::last(self.answers)).await.unwrap_or_default();
         answer.notices.iter().for_each(|notice| notices.info(format_args!("firewall of {}: {notice}", self.place)));
-        let pod = self.place.proto.as_pod().map(|_| self.place.label());
+        (self.place, answer)
+    }
+}
+
+/// What became of the packets of a retry.
+#[derive(Default)]
+pub struct Losses {
+    pub rules: Vec<Discard>,
+    pub drops: Vec<Dropped>,
+}
+
+impl Losses {
+    fn add(&mut self, place: &Target, answer: CountDropsResponse, test: &TestFlows) {
+        let node = String::from(place.location.node().unwrap_or_default());
+        let pod = place.proto.as_pod().map(|_| place.label());
         let rules = answer.drops.into_iter().map(|rule| (rule, false));
         let rules = rules.chain(answer.busy_drops.into_iter().map(|rule| (rule, true)));
-        rules
-            .map(|(rule, busy)| Discard {
-                node: self.place.location.node().unwrap_or_default().into(),
-                pod: pod.clone(),
-                rule,
-                busy,
-            })
-            .collect()
+        let kernel = answer.kernel.as_ref();
+        let agreeing = rules.filter(|(rule, _)| kernel.is_none_or(|kernel| test.were_dropped_by(rule, kernel)));
+        let confirmed = kernel.is_some();
+        self.rules.extend(agreeing.map(|(rule, busy)| Discard {
+            node: node.clone(),
+            pod: pod.clone(),
+            rule,
+            busy,
+            confirmed,
+        }));
+        // A pod on the node's network shows the node's drops a second time.
+        let own = kernel.into_iter().flat_map(|kernel| test.among(kernel));
+        let own = own.filter(|(first, _)| first.on_node_network == pod.is_none());
+        self.drops.extend(own.map(|(first, packets)| Dropped { node: node.clone(), pod: pod.clone(), first, packets }));
     }
 }
 
@@ -176,33 +200,30 @@ async fn or_notice<T>(notices: &Notices, place: &Target, work: impl Future<Outpu
     outcome.inspect_err(|error| notices.info(format_args!("the firewall of {place} is left out: {error}"))).ok()
 }
 
-/// The rules that rose, those that only did so during the retry first.
-pub async fn discards(source: &Source, agents: Option<&Agents>, retry: &Retry) -> Result<Vec<Discard>> {
+/// Makes the attempt again while the places on its way count. `endpoints` are those behind a Service's address.
+pub async fn losses(source: &Source, agents: Option<&Agents>, retry: &Retry, endpoints: &[Endpoint]) -> Result<Losses> {
     let places = places(source, agents, retry).await;
-    let counts = join_all(
-        places.iter().map(|place| or_notice(&source.notices, place, DropCounter::start(source, agents, place))),
-    )
-    .await;
-    if counts.iter().any(Option::is_some) {
-        retry.run(source).await?;
+    let start = |place| or_notice(&source.notices, place, DropCounter::start(source, agents, place));
+    let counters = Vec::from_iter(join_all(places.iter().map(start)).await.into_iter().flatten());
+    let mut losses = Losses::default();
+    if counters.is_empty() {
+        return Ok(losses);
     }
-    let mut all: Vec<_> = join_all(counts.into_iter().flatten().map(|count| count.finish(&source.notices)))
-        .await
-        .into_iter()
-        .flatten()
-        .collect();
+    let mut test = retry.run(source, endpoints).await?;
+    let answers = join_all(counters.into_iter().map(|counter| counter.finish(&source.notices))).await;
+    let at_home = answers.iter().filter(|(place, _)| [&source.target, &source.target.its_node()].contains(&place));
+    test.own_addresses = at_home.flat_map(|(_, answer)| &answer.addresses).filter_map(|it| it.parse().ok()).collect();
+    answers.into_iter().for_each(|(place, answer)| losses.add(&place, answer, &test));
     // A pod on the node's network shows the node's rules a second time.
     let key = |it: &Discard| (it.node.clone(), it.rule.tool.clone(), it.rule.chain.clone(), it.rule.rule.clone());
-    let of_nodes: Vec<_> = all.iter().filter(|it| it.pod.is_none()).map(key).collect();
-    all.retain(|it| it.pod.is_none() || !of_nodes.contains(&key(it)));
-    all.sort_by_key(|discard| discard.busy);
-    Ok(all)
+    let of_nodes: Vec<_> = losses.rules.iter().filter(|it| it.pod.is_none()).map(key).collect();
+    losses.rules.retain(|it| it.pod.is_none() || !of_nodes.contains(&key(it)));
+    losses.rules.sort_by_key(|discard| (!discard.confirmed, discard.busy));
+    Ok(losses)
 }
 
 #[cfg(test)]
 mod tests {
-    use nodescope_fuzz::fuzz;
-
     use super::*;
 
     #[test]
@@ -229,14 +250,5 @@ mod tests {
         ] {
             assert_eq!(ruled_out(rule), [false, false], "{rule}");
         }
-    }
-
-    #[test]
-    fn fuzz_rules() {
-        fuzz(["-d 192.0.2.2/32 ! -p tcp -m comment --comment \"-p tcp\" -j DROP"]).text(|rule| {
-            let retry = Retry::Measure([192, 0, 2, 1].into());
-            assert!(!retry.cannot_match(rule, |_| true) || rule.contains("-d ") || rule.contains("-p tcp"));
-            assert!(!retry.cannot_match(&format!("-m comment --comment {rule}"), |_| true));
-        });
     }
 }

@@ -45,7 +45,7 @@ fn route_words(dial: &Dial) -> String {
 
 impl Evidence {
     fn status(&self, dial: &Dial) -> Status {
-        let is_discarded = self.firewall.iter().any(|discard| !discard.busy);
+        let is_discarded = !self.drops.is_empty();
         match dial.result() {
             DialResult::Answered => Status::Ok,
             // Few UDP servers reply to an empty datagram.

@@ -4,10 +4,12 @@
 
 mod collect;
 mod destination;
+mod drops;
 mod evidence;
 mod firewall;
 mod judge;
 mod judge_dns;
+mod rule_text;
 mod service;
 mod source;
 mod step;
@@ -16,6 +18,7 @@ use std::time::Duration;
 
 use collect::Collector;
 pub use destination::Destination;
+pub use drops::Dropped;
 pub use evidence::Evidence;
 pub use firewall::Discard;
 use nodescope_proto::json::word;
@@ -109,12 +112,14 @@ async fn gather_evidence(
     let suspect = first_failure(&steps).or(steps.iter().rfind(|step| step.retry.is_some()));
     let retry = suspect.and_then(|step| step.retry.as_ref());
     if let Some(retry) = retry {
-        evidence.firewall = firewall::discards(&source, agents, retry).await?;
+        let losses =
+            firewall::losses(&source, agents, retry, evidence.endpoints.as_deref().unwrap_or_default()).await?;
+        (evidence.firewall, evidence.drops) = (losses.rules, losses.drops);
     }
-    if let Some(retry) = retry.filter(|_| !evidence.firewall.is_empty()) {
+    if let Some(retry) = retry.filter(|_| evidence.firewall.iter().any(|discard| !discard.confirmed)) {
         let names = collector.service_names().await;
         let is_service = |address| names.contains_key(&address);
-        evidence.firewall.retain(|discard| !retry.cannot_match(&discard.rule.rule, is_service));
+        evidence.firewall.retain(|discard| discard.confirmed || !retry.cannot_match(&discard.rule.rule, is_service));
     }
     Ok(evidence)
 }

@@ -1,4 +1,4 @@
-//! Finds the network namespace to capture in, waits for it to appear, and notices when it has gone.
+//! Finds the network namespace of a session's target, waits for it to appear, and notices when it has gone.
 
 use std::{future::pending, sync::Arc, time::Duration};
 

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{HashMap, HashSet},
+    fmt,
     net::IpAddr,
     time::Duration,
 };
@@ -10,7 +11,7 @@ use futures::{StreamExt, stream::BoxStream};
 use k8s_openapi::api::core::v1::{Node, Pod, Service};
 use kube::{Api, ResourceExt};
 use serde_json::Value;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
@@ -28,25 +29,54 @@ const POLL_INTERVAL: Duration = Duration::from_secs(60);
 /// An address and its name. Names are written as in DNS, because Wireshark and hosts files take no slashes.
 pub type Name = (IpAddr, String);
 
-fn named(addresses: impl Iterator<Item = IpAddr>, name: &str) -> Vec<Name> {
-    addresses.map(|address| (address, name.into())).collect()
+/// What has an address. It is displayed as `pod/NAMESPACE/NAME`, `svc/NAMESPACE/NAME` or `node/NAME`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Holder {
+    kind: &'static str,
+    namespace: Option<String>,
+    name: String,
 }
 
-fn of_pod(pod: &Pod) -> Vec<Name> {
-    named(addresses::of_pod(pod), &format!("{}.{}.pod", pod.name_any(), pod.namespace().unwrap_or_default()))
+impl Holder {
+    fn of(kind: &'static str, object: &impl ResourceExt) -> Self {
+        Self { kind, namespace: object.namespace(), name: object.name_any() }
+    }
+
+    fn as_dns_name(&self) -> String {
+        Vec::from_iter([Some(&*self.name), self.namespace.as_deref(), Some(self.kind)].into_iter().flatten()).join(".")
+    }
 }
 
-fn of_service(service: &Service) -> Vec<Name> {
-    let name = format!("{}.{}.svc", service.name_any(), service.namespace().unwrap_or_default());
-    named(addresses::of_service(service), &name)
+impl fmt::Display for Holder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let parts = [Some(self.kind), self.namespace.as_deref(), Some(&self.name)];
+        f.write_str(&Vec::from_iter(parts.into_iter().flatten()).join("/"))
+    }
 }
 
-fn of_node(node: &Node) -> Vec<Name> {
-    named(addresses::of_node(node), &node_name(&node.name_any()))
+/// News of one address.
+pub struct NameUpdate {
+    /// The address.
+    pub address: IpAddr,
+    /// `None` once nothing has it any more.
+    pub holder: Option<Holder>,
+    /// Whether later changes will be told too. They are not for an address that was looked up by itself.
+    pub is_watched: bool,
 }
 
-fn node_name(node: &str) -> String {
-    format!("{node}.node")
+/// An object, and its addresses.
+type Holding = (Holder, Vec<IpAddr>);
+
+fn of_pod(pod: &Pod) -> Holding {
+    (Holder::of("pod", pod), addresses::of_pod(pod).collect())
+}
+
+fn of_service(service: &Service) -> Holding {
+    (Holder::of("svc", service), addresses::of_service(service).collect())
+}
+
+fn of_node(node: &Node) -> Holding {
+    (Holder::of("node", node), addresses::of_node(node).collect())
 }
 
 /// Drops the bulk of a pod or a node, since the watcher holds each of them.
@@ -57,9 +87,9 @@ fn trim(object: &mut Value) {
 
 /// The names of one kind of object.
 struct KindWatch<K> {
-    names_of: fn(&K) -> Vec<Name>,
-    found: mpsc::UnboundedSender<Name>,
-    sent: HashMap<IpAddr, String>,
+    names_of: fn(&K) -> Holding,
+    found: mpsc::UnboundedSender<NameUpdate>,
+    sent: HashMap<IpAddr, Holder>,
     updates: Option<BoxStream<'static, Update>>,
     /// Whether some objects were left out for being too many.
     is_too_large: bool,
@@ -70,8 +100,8 @@ impl<K: Listable + k8s_openapi::Resource<Scope: 'static>> KindWatch<K> {
     async fn list(
         cluster: &Cluster,
         scopes: Vec<(Api<K>, Option<String>)>,
-        names_of: fn(&K) -> Vec<Name>,
-        found: mpsc::UnboundedSender<Name>,
+        names_of: fn(&K) -> Holding,
+        found: mpsc::UnboundedSender<NameUpdate>,
     ) -> Self {
         let mut kind = Self { names_of, found, sent: HashMap::new(), updates: None, is_too_large: false };
         for (api, namespace) in scopes {
@@ -92,10 +122,20 @@ impl<K: Listable + k8s_openapi::Resource<Scope: 'static>> KindWatch<K> {
     }
 
     fn send(&mut self, change: &Change) {
-        let object = K::deserialize(&*change.object).ok().filter(|_| change.verb != Verb::Deleted);
-        for (address, name) in object.iter().flat_map(self.names_of) {
-            if self.sent.insert(address, name.clone()).as_ref() != Some(&name) {
-                let _ = self.found.send((address, name));
+        let Ok(object) = K::deserialize(&*change.object) else { return };
+        let (holder, mut addresses) = (self.names_of)(&object);
+        if change.verb == Verb::Deleted {
+            addresses.clear();
+        }
+        let send = |address, holder| drop(self.found.send(NameUpdate { address, holder, is_watched: true }));
+        // The first listing has nothing to take back, and looking would make it quadratic.
+        if change.verb != Verb::Added {
+            let given_up = self.sent.extract_if(|address, known| *known == holder && !addresses.contains(address));
+            given_up.for_each(|(address, _)| send(address, None));
+        }
+        for address in addresses {
+            if self.sent.insert(address, holder.clone()).as_ref() != Some(&holder) {
+                send(address, Some(holder.clone()));
             }
         }
     }
@@ -110,24 +150,30 @@ impl<K: Listable + k8s_openapi::Resource<Scope: 'static>> KindWatch<K> {
     }
 }
 
-async fn look_up_one(cluster: &Cluster, address: IpAddr, services_too: bool) -> Vec<Name> {
+async fn look_up_one(cluster: &Cluster, address: IpAddr, services_too: bool) -> Vec<Holding> {
     let pods = owners::at::<Pod>(cluster, address).await.unwrap_or_default();
     // Nodes cannot be selected by address, but the pods on their network can.
     let specs = pods.iter().filter_map(|pod| pod.spec.as_ref().filter(|spec| spec.host_network == Some(true)));
     let node = specs.into_iter().find_map(|spec| spec.node_name.clone());
     match node {
-        Some(node) => vec![(address, node_name(&node))],
+        Some(node) => vec![(Holder { kind: "node", namespace: None, name: node }, vec![address])],
         None if pods.is_empty() && services_too => {
-            owners::at(cluster, address).await.unwrap_or_default().iter().flat_map(of_service).collect()
+            owners::at(cluster, address).await.unwrap_or_default().iter().map(of_service).collect()
         }
-        None => pods.iter().flat_map(of_pod).collect(),
+        None => pods.iter().map(of_pod).collect(),
     }
+}
+
+enum Lookup {
+    Address(IpAddr),
+    /// This is dropped once those before it are done.
+    Marker(#[expect(dead_code, reason = "it is only there to be dropped")] oneshot::Sender<()>),
 }
 
 async fn look_up(
     cluster: Cluster,
-    found: mpsc::UnboundedSender<Name>,
-    mut sampled: mpsc::UnboundedReceiver<IpAddr>,
+    found: mpsc::UnboundedSender<NameUpdate>,
+    mut sampled: mpsc::UnboundedReceiver<Lookup>,
     listed: CancellationToken,
 ) {
     let own = || Some(cluster.namespace.clone());
@@ -146,39 +192,57 @@ async fn look_up(
         while sampled.try_recv().is_ok() {}
     }
     let one_by_one = async {
-        while let Some(address) = sampled.recv().await {
-            for name in look_up_one(&cluster, address, services_too).await {
-                let _ = found.send(name);
+        while let Some(lookup) = sampled.recv().await {
+            let Lookup::Address(address) = lookup else { continue };
+            for (holder, addresses) in look_up_one(&cluster, address, services_too).await {
+                for address in addresses {
+                    let _ = found.send(NameUpdate { address, holder: Some(holder.clone()), is_watched: false });
+                }
             }
         }
     };
     tokio::join!(pods.follow(), services.follow(), nodes.follow(), one_by_one);
 }
 
-/// Takes the addresses of captured packets. In a cluster that is too large to list, those are looked up one by one.
+/// Takes the addresses that need names. In a cluster that is too large to list, those are looked up one by one.
 pub struct AddressSampler {
     seen: HashSet<IpAddr>,
-    new: mpsc::UnboundedSender<IpAddr>,
+    new: mpsc::UnboundedSender<Lookup>,
 }
 
 impl AddressSampler {
-    /// `addresses` is not read at all once it is known that no lookup is needed.
-    pub fn offer(&mut self, addresses: impl Iterator<Item = IpAddr>) {
+    /// Returns whether any is now to be looked up. `addresses` is not read at all once it is known that no lookup is
+    /// needed.
+    pub fn offer(&mut self, addresses: impl Iterator<Item = IpAddr>) -> bool {
         if self.new.is_closed() {
-            return;
+            return false;
         }
+        let before = self.seen.len();
         for address in addresses {
             let may_have_name = !(address.is_loopback() || address.is_multicast() || address.is_unspecified());
             if may_have_name && self.seen.len() < owners::MAX_LOOKUPS && self.seen.insert(address) {
-                let _ = self.new.send(address);
+                let _ = self.new.send(Lookup::Address(address));
             }
         }
+        self.seen.len() > before
+    }
+
+    /// Returns once the addresses that have been offered so far are looked up.
+    pub async fn all_looked_up(&self) {
+        let (marker, dropped) = oneshot::channel();
+        drop(self.new.send(Lookup::Marker(marker)));
+        let _ = dropped.await;
+    }
+
+    /// Lets each address be looked up once more.
+    pub fn forget_offers(&mut self) {
+        self.seen.clear();
     }
 }
 
 /// Finds the names of pods, Services and nodes in the background, until it is dropped.
 pub struct Names {
-    found: mpsc::UnboundedReceiver<Name>,
+    found: mpsc::UnboundedReceiver<NameUpdate>,
     listed: CancellationToken,
     _task: AbortOnDropHandle<()>,
 }
@@ -198,8 +262,14 @@ impl Names {
         self.listed.clone().cancelled_owned()
     }
 
-    /// The names that have been found since the last call.
-    pub fn take_found(&mut self) -> Vec<Name> {
+    /// What has changed since the last call of this or of [`Names::take_found`].
+    pub fn take_updates(&mut self) -> Vec<NameUpdate> {
         std::iter::from_fn(|| self.found.try_recv().ok()).collect()
+    }
+
+    /// The same, as the names that are new.
+    pub fn take_found(&mut self) -> Vec<Name> {
+        let name = |update: NameUpdate| Some((update.address, update.holder?.as_dns_name()));
+        self.take_updates().into_iter().filter_map(name).collect()
     }
 }

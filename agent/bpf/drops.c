@@ -1,0 +1,73 @@
+// Packets that the kernel discards.
+#include "connections.h"
+
+enum reason_class { REASON_DROP, REASON_ROUTINE, REASON_UNSPECIFIED, REASON_FIREWALL };
+
+// The reasons' numbers differ between kernels, so the agent sorts them by name.
+const volatile u8 reason_classes[DROP_REASONS] = {};
+
+// Where the kernel gives no reason, these functions' frees are routine.
+struct function_name {
+    char text[FUNCTION_NAME_BYTES];
+};
+MAP(routine_frees, BPF_MAP_TYPE_HASH, struct function_name, u8, 64);
+
+// By a pod's address, the slots that watch it. The node's firewall and routes drop a pod's packets outside the pod.
+struct address {
+    u8 bytes[16];
+};
+MAP(addresses, BPF_MAP_TYPE_HASH, struct address, u64, 1024);
+
+static __always_inline u64 address_slots(const struct endpoint *endpoint) {
+    u64 *slots = bpf_map_lookup_elem(&addresses, endpoint->address);
+    return slots ? *slots : 0;
+}
+
+// Every host on a link gets these, and most have no use for them.
+static __always_inline bool is_multicast(const struct endpoint *to) {
+    const u32 *words = (const u32 *)to->address;
+    bool is_ipv4 = !words[0] && !words[1] && words[2] == bpf_htonl(0xffff);
+    return is_ipv4 ? to->address[12] >= 224 : to->address[0] == 0xff;
+}
+
+SEC("raw_tp/kfree_skb")
+int snoop_drop(struct tracepoint *tracepoint) {
+    const struct sk_buff *packet = (const struct sk_buff *)tracepoint->args[0];
+    u64 reason = (u32)tracepoint->args[2];
+    barrier_var(reason);
+    u8 class = reason < DROP_REASONS ? reason_classes[reason] : REASON_DROP;
+    if (class == REASON_ROUTINE)
+        return 0;
+    struct drop_record record = {.header = {.type = RECORD_DROP}, .reason = reason};
+    if (!read_flow(&record.flow, packet))
+        return 0;
+    // `reach` must account for every packet that a rule has counted.
+    if (is_multicast(&record.flow.destination) && class != REASON_FIREWALL)
+        return 0;
+    record.network = network_of_packet(packet);
+    if (!record.network)
+        return 0;
+    u64 slots = network_slots(record.network);
+    if (record.network == node.network)
+        slots |= address_slots(&record.flow.source) | address_slots(&record.flow.destination);
+    // A packet keeps its sender's socket on its way into the next namespace, whose drops are not the sender's to see.
+    const struct sock *socket = BPF_CORE_READ(packet, sk);
+    if (socket && network_of_socket(socket) == record.network)
+        slots |= add_owner(&record.header, socket);
+    slots = wanting(slots, KIND_DROP, true);
+    if (!slots)
+        return 0;
+    if (bpf_core_enum_value_exists(enum bpf_func_id, BPF_FUNC_snprintf)) {
+        static const char format[] = "%ps";
+        u64 location = tracepoint->args[1];
+        bpf_snprintf(record.function, sizeof(record.function), format, &location, sizeof(location));
+    }
+    if (class == REASON_UNSPECIFIED && bpf_map_lookup_elem(&routine_frees, record.function))
+        return 0;
+    struct net_device *device = device_of(packet);
+    if (device)
+        bpf_core_read(record.interface, sizeof(record.interface), &device->name);
+    record.header.time = bpf_ktime_get_ns();
+    emit(slots, &record, sizeof(record));
+    return 0;
+}

@@ -1,0 +1,210 @@
+// Programs that start, processes that end, and signals.
+#include "tasks.h"
+
+MAP(exec_scratch, BPF_MAP_TYPE_PERCPU_ARRAY, u32, struct exec_record, 1);
+
+// The arguments and the environment lie next to each other. The agent needs the environment to mask the arguments.
+static __always_inline void write_exec(void *ring, u32 slot, struct exec_record *head, u64 strings, const u32 room) {
+    struct exec_record *record = bpf_ringbuf_reserve(ring, sizeof(*head) + room, 0);
+    if (!record) {
+        count_loss(slot);
+        return;
+    }
+    bpf_probe_read_kernel(record, sizeof(*head), head);
+    u64 size = head->total_bytes;
+    barrier_var(size);
+    if (size > room)
+        size = room;
+    record->copied_bytes = bpf_probe_read_user(record + 1, size, (void *)strings) == 0 ? size : 0;
+    bpf_ringbuf_submit(record, BPF_RB_NO_WAKEUP);
+}
+
+// A reservation's size must be a constant.
+__noinline int emit_exec(u32 slot, u64 strings) {
+    u32 zero = 0;
+    struct exec_record *head = bpf_map_lookup_elem(&exec_scratch, &zero);
+    void *ring = bpf_map_lookup_elem(&rings, &slot);
+    if (!head || !ring)
+        return 0;
+    u32 size = head->total_bytes;
+    if (size <= 2 << 10)
+        write_exec(ring, slot, head, strings, 2 << 10);
+    else if (size <= 8 << 10)
+        write_exec(ring, slot, head, strings, 8 << 10);
+    else if (size <= 48 << 10)
+        write_exec(ring, slot, head, strings, 48 << 10);
+    else
+        write_exec(ring, slot, head, strings, 256 << 10);
+    return 0;
+}
+
+SEC("raw_tp/sched_process_exec")
+int snoop_exec(struct tracepoint *tracepoint) {
+    struct task_struct *task = current_task();
+    u64 slots = wanting(slots_of(task), KIND_EXEC, false);
+    u32 zero = 0;
+    struct exec_record *record = bpf_map_lookup_elem(&exec_scratch, &zero);
+    if (!slots || !record || !describe(&record->header.process, task))
+        return 0;
+    record->header.time = bpf_ktime_get_ns();
+    record->header.type = RECORD_EXEC;
+    describe_parent(&record->parent, task);
+    record->is_32_bit = is_32_bit(task);
+    struct linux_binprm *program = (struct linux_binprm *)tracepoint->args[2];
+    bpf_probe_read_kernel_str(record->path, sizeof(record->path), BPF_CORE_READ(program, filename));
+    struct mm_struct *memory = BPF_CORE_READ(task, mm);
+    u64 strings = BPF_CORE_READ(memory, arg_start);
+    record->argument_bytes = BPF_CORE_READ(memory, arg_end) - strings;
+    record->total_bytes = BPF_CORE_READ(memory, env_end) - strings;
+    FOR_EACH_SLOT(slot, slots) {
+        emit_exec(slot, strings);
+    }
+    return 0;
+}
+
+// Two threads that exit together can both see that none is left.
+struct life {
+    u64 start;
+    u64 pid;
+};
+MAP(reported_exits, BPF_MAP_TYPE_LRU_HASH, struct life, u8, 1024);
+
+SEC("raw_tp/sched_process_exit")
+int snoop_exit(struct tracepoint *tracepoint) {
+    enum { SIGNAL_GROUP_EXIT = 0x4 };
+    struct task_struct *task = current_task();
+    struct signal_struct *group = BPF_CORE_READ(task, signal);
+    if (BPF_CORE_READ(group, live.counter) || BPF_CORE_READ(task, flags) & PF_KTHREAD)
+        return 0;
+    struct task_struct *leader = BPF_CORE_READ(task, group_leader);
+    struct exit_record record = {.header = {.time = bpf_ktime_get_ns(), .type = RECORD_EXIT}};
+    bool is_group_exit = BPF_CORE_READ(group, flags) & SIGNAL_GROUP_EXIT;
+    record.status = is_group_exit ? BPF_CORE_READ(group, group_exit_code) : BPF_CORE_READ(leader, exit_code);
+    u64 slots = wanting(slots_of(task), KIND_EXIT, record.status != 0);
+    if (!slots || !describe(&record.header.process, task))
+        return 0;
+    if (record.status == 0 && is_runtime(&record.header.process, task))
+        return 0;
+    record.start = BPF_CORE_READ(leader, start_time);
+    struct life life = {record.start, record.header.process.pid};
+    u8 yes = true;
+    if (bpf_map_update_elem(&reported_exits, &life, &yes, BPF_NOEXIST) == -EEXIST)
+        return 0;
+    describe_parent(&record.parent, task);
+    emit(slots, &record, sizeof(record));
+    return 0;
+}
+
+enum { SIGKILL = 9, SIGPIPE = 13, SIGCHLD = 17, SIGURG = 23, SIGXFSZ = 25 };
+enum { SI_USER = 0, SI_KERNEL = 0x80, SI_TIMER = -2, SI_SIGIO = -5 };
+// What stands in for a `siginfo` where there is none: from the current task, or from the kernel.
+enum { SEND_SIG_NOINFO = 0, SEND_SIG_PRIV = 1 };
+
+// The start of `siginfo`, whose layout is part of the kernel's ABI.
+struct signal_info {
+    s32 signal, error, code, padding;
+    u64 address;
+};
+
+// The OOM killer sends SIGKILL and then marks its victim, without leaving the CPU.
+struct kernel_kill {
+    u64 time;
+    u64 task;
+    u64 slots;
+};
+MAP(last_kernel_kill, BPF_MAP_TYPE_PERCPU_ARRAY, u32, struct kernel_kill, 1);
+
+// The current task is the sender only if it asked for the signal. Otherwise it may be any that an interrupt found.
+static __always_inline void find_origin(struct signal_record *record, u64 info, struct task_struct *target) {
+    struct task_struct *task = current_task();
+    if (info == SEND_SIG_NOINFO) {
+        bool is_for_a_write = task == target && (record->signal == SIGPIPE || record->signal == SIGXFSZ);
+        record->origin = is_for_a_write ? FROM_KERNEL : FROM_PROCESS;
+        return;
+    }
+    if (info == SEND_SIG_PRIV) {
+        struct pid *pid = BPF_CORE_READ(task, group_leader, thread_pid);
+        bool is_init = pid_at_level(pid, BPF_CORE_READ(pid, level)).nr == 1;
+        bool is_teardown = record->signal == SIGKILL && is_init && BPF_CORE_READ(task, flags) & PF_EXITING;
+        record->code = SI_KERNEL;
+        record->origin = is_teardown ? FROM_PID_NAMESPACE : FROM_KERNEL;
+        return;
+    }
+    struct signal_info details = {};
+    bpf_probe_read_kernel(&details, sizeof(details), (void *)info);
+    bool is_notification = details.code <= SI_TIMER && details.code >= SI_SIGIO;
+    record->code = details.code;
+    record->address = details.address;
+    record->origin = details.code > SI_USER || is_notification ? FROM_KERNEL : FROM_PROCESS;
+}
+
+SEC("raw_tp/signal_generate")
+int snoop_signal(struct tracepoint *tracepoint) {
+    enum { TRACE_SIGNAL_IGNORED = 1 };
+    struct task_struct *target = (struct task_struct *)tracepoint->args[2];
+    struct task_struct *sender = current_task();
+    u64 slots = wanting(slots_of(target), KIND_SIGNAL, true);
+    if (!slots)
+        return 0;
+    struct signal_record record = {.header = {.time = bpf_ktime_get_ns(), .type = RECORD_SIGNAL}};
+    record.signal = tracepoint->args[0];
+    record.is_ignored = (u32)tracepoint->args[4] == TRACE_SIGNAL_IGNORED;
+    find_origin(&record, tracepoint->args[1], target);
+    // The kernel's SIGCHLD repeats an exit, and Go preempts its own threads with SIGURG many times a second.
+    bool is_to_itself = BPF_CORE_READ(sender, signal) == BPF_CORE_READ(target, signal);
+    if (record.origin == FROM_PROCESS ? record.signal == SIGURG && is_to_itself : record.signal == SIGCHLD)
+        return 0;
+    if (!describe(&record.header.process, target))
+        return 0;
+    if (record.origin != FROM_KERNEL && describe(&record.sender, sender))
+        describe_parent(&record.sender_parent, sender);
+    emit(slots, &record, sizeof(record));
+
+    u32 zero = 0;
+    struct kernel_kill *kill = bpf_map_lookup_elem(&last_kernel_kill, &zero);
+    if (kill && record.signal == SIGKILL && record.origin != FROM_PROCESS)
+        *kill = (struct kernel_kill){record.header.time, (u64)target, slots};
+    return 0;
+}
+
+// The limit, in pages, of the nearest of a task's memory cgroups that is full. 0 if none is.
+static __always_inline u64 exhausted_limit(struct task_struct *task) {
+    enum { SLACK_PAGES = 256 };
+    if (!bpf_core_enum_value_exists(enum cgroup_subsys_id, memory_cgrp_id))
+        return 0;
+    void *cgroup = controller_state(task, bpf_core_enum_value(enum cgroup_subsys_id, memory_cgrp_id));
+    struct page_counter *counter = cgroup + FIELD_OFFSET(struct mem_cgroup, memory);
+#pragma nounroll
+    for (u32 depth = 0; depth < MAX_CGROUP_DEPTH && counter; depth++) {
+        u64 limit = BPF_CORE_READ(counter, max);
+        if (BPF_CORE_READ(counter, usage.counter) + SLACK_PAGES >= limit)
+            return limit;
+        counter = BPF_CORE_READ(counter, parent);
+    }
+    return 0;
+}
+
+// The agent adds this record to the SIGKILL before it. A task that is dying anyway is marked with no such signal.
+SEC("raw_tp/mark_victim")
+int snoop_oom(struct tracepoint *tracepoint) {
+    enum { MAX_DELAY_NS = 100 * 1000 * 1000 };
+    u32 zero = 0;
+    struct kernel_kill *kill = bpf_map_lookup_elem(&last_kernel_kill, &zero);
+    struct oom_record record = {.header = {.time = bpf_ktime_get_ns(), .type = RECORD_OOM_VICTIM}};
+    if (!kill || record.header.time - kill->time > MAX_DELAY_NS)
+        return 0;
+    struct task_struct *victim = (struct task_struct *)kill->task;
+    // The argument is a pid on older kernels, and a task on newer ones.
+    u64 marked = tracepoint->args[0];
+    if (marked != (u64)victim && marked != (u32)BPF_CORE_READ(victim, pid))
+        return 0;
+    u64 slots = open_since(kill->slots, kill->time);
+    kill->time = 0;
+    record.limit_pages = exhausted_limit(victim);
+    if (!describe(&record.header.process, victim))
+        return 0;
+    FOR_EACH_SLOT(slot, slots) {
+        write_ring(slot, &record, sizeof(record));
+    }
+    return 0;
+}

@@ -1,0 +1,82 @@
+// Delivers records to subscribers. Each subscriber has a slot, and a set of slots is a mask with one bit for each.
+#pragma once
+#include "records.h"
+
+#define MAP(name, map_type, key_type, value_type, entries)                                                             \
+    struct {                                                                                                           \
+        __uint(type, map_type);                                                                                        \
+        __type(key, key_type);                                                                                         \
+        __type(value, value_type);                                                                                     \
+        __uint(max_entries, entries);                                                                                  \
+    } name SEC(".maps")
+
+#define FOR_EACH_SLOT(slot, mask)                                                                                      \
+    _Pragma("nounroll") for (u32 slot = 0; slot < SLOTS && (mask) >> slot; slot++) if ((mask) >> slot & 1)
+
+// Set once, before loading.
+const volatile struct node node = {};
+
+// The agent rewrites this as subscribers come and go.
+volatile struct settings settings SEC(".data.settings") = {};
+
+// Each slot has a ring of its own, so that a slow reader or a noisy pod costs the others nothing.
+struct ring {
+    __uint(type, BPF_MAP_TYPE_RINGBUF);
+    __uint(max_entries, 1 << 16);
+};
+
+struct {
+    __uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);
+    __uint(max_entries, SLOTS);
+    __type(key, u32);
+    __array(values, struct ring);
+} rings SEC(".maps");
+
+MAP(lost, BPF_MAP_TYPE_ARRAY, u32, u64, SLOTS);
+
+static __always_inline void count_loss(u32 slot) {
+    u64 *count = bpf_map_lookup_elem(&lost, &slot);
+    if (count)
+        __sync_fetch_and_add(count, 1);
+}
+
+// The agent polls the rings, since waking it would cost the traced process more than the record does.
+static __always_inline bool write_ring(u32 slot, void *record, u64 size) {
+    void *ring = bpf_map_lookup_elem(&rings, &slot);
+    return !ring || bpf_ringbuf_output(ring, record, size, BPF_RB_NO_WAKEUP) == 0;
+}
+
+static __noinline void emit(u64 slots, void *record, u64 size) {
+    FOR_EACH_SLOT(slot, slots) {
+        if (!write_ring(slot, record, size))
+            count_loss(slot);
+    }
+}
+
+// Those of `slots` that want an event of this kind, given whether it is a failure.
+static __always_inline u64 wanting(u64 slots, enum kind kind, bool is_failure) {
+    slots &= settings.kinds[kind];
+    return is_failure ? slots : slots & ~settings.failed_only;
+}
+
+// Those of `slots` that were open at `time`. A mask that was stored then may hold slots that have been reused since.
+__noinline u64 open_since(u64 slots, u64 time) {
+    u64 open = 0;
+    FOR_EACH_SLOT(slot, slots) {
+        // Arithmetic in place of a branch, which would double the verifier's work at each slot.
+        open |= (~(time - settings.slots[slot].since) >> 63) << slot;
+    }
+    return open & slots;
+}
+
+// Those of `slots` for which work from `start` to `end` is slow enough. Work that began before a slot was opened has
+// lasted at least since then.
+__noinline u64 slow_enough(u64 slots, u64 start, u64 end) {
+    u64 too_fast = 0;
+    u64 choosy = slots & settings.slower_only;
+    FOR_EACH_SLOT(slot, choosy) {
+        u64 latest_start = end - settings.slots[slot].slower;
+        too_fast |= (((latest_start - start) | (latest_start - settings.slots[slot].since)) >> 63) << slot;
+    }
+    return slots & ~too_fast;
+}

@@ -1,0 +1,104 @@
+//! Describes execs, exits and signals.
+
+use nix::{libc, sys::signal::Signal};
+use nodescope_proto::{
+    json::from_bytes,
+    mask::Masker,
+    units::bytes,
+    v1::{ExecEvent, ExitEvent, ParentProcess, SnoopProcess},
+};
+
+use crate::{
+    features::ps::{READ_COMMAND_BYTES, masked_and_cut},
+    linux::bpf::records::{Exec, ExitRecord, Parent, Process, SignalOrigin, SignalRecord, Text, c_string},
+};
+
+pub fn bits(is_32_bit: bool) -> u32 {
+    if is_32_bit { 32 } else { 64 }
+}
+
+pub fn command(name: &[u8]) -> String {
+    from_bytes(c_string(name))
+}
+
+/// `is_in_container` says whether it has a container's pid. With `hostPID`, that is the node's.
+pub fn process(process: &Process, is_in_container: bool) -> SnoopProcess {
+    let container_pid = if process.container_pid == 0 { process.pid } else { process.container_pid };
+    SnoopProcess {
+        pid: process.pid,
+        tid: process.tid,
+        container_pid: is_in_container.then_some(container_pid),
+        uid: process.uid,
+        command: command(&process.command),
+    }
+}
+
+pub fn parent(parent: &Parent) -> Option<ParentProcess> {
+    (parent.pid != 0).then(|| ParentProcess { pid: parent.pid, command: command(&parent.command) })
+}
+
+pub fn signal_name(number: u32) -> String {
+    Signal::try_from(number as i32).map_or_else(|_| format!("SIG{number}"), |signal| signal.as_str().into())
+}
+
+/// With no `masker`, the arguments are left out.
+pub fn exec(exec: &Exec, masker: Option<&Masker>) -> ExecEvent {
+    let (Text::Whole(path) | Text::Cut(path)) = exec.path else { return ExecEvent::default() };
+    let mut event = ExecEvent { bits: bits(exec.is_32_bit), truncated: true, ..Default::default() };
+    event.path = from_bytes(&masker.cloned().unwrap_or_default().path(path));
+    if let (Some((line, _)), Some(masker)) = (exec.arguments_and_environment, masker) {
+        let (shown, is_cut) = masked_and_cut(&line[..line.len().min(READ_COMMAND_BYTES)], masker);
+        event.arguments = shown.split(|&byte| byte == 0).map(from_bytes).collect();
+        if !is_cut {
+            // Empty arguments at the end look like padding, which has been removed.
+            event.arguments.resize(line.iter().filter(|&&byte| byte == 0).count(), String::new());
+        }
+        event.truncated = is_cut || line.len() > READ_COMMAND_BYTES || matches!(exec.path, Text::Cut(_));
+    }
+    event
+}
+
+pub fn exit(record: &ExitRecord) -> ExitEvent {
+    let status = record.status as i32;
+    let is_by_signal = libc::WIFSIGNALED(status);
+    ExitEvent {
+        status: (!is_by_signal).then(|| libc::WEXITSTATUS(status) as u32),
+        signal: is_by_signal.then(|| signal_name(libc::WTERMSIG(status) as u32)),
+        core_dumped: is_by_signal && libc::WCOREDUMP(status),
+        lifetime_nanoseconds: record.header.time.saturating_sub(record.start),
+        parent: None,
+    }
+}
+
+pub fn oom_reason(limit_pages: u64) -> String {
+    match limit_pages.saturating_mul(procfs::page_size()) {
+        0 => "OOM kill: out of memory".into(),
+        limit => format!("OOM kill: out of memory at a cgroup's limit of {}", bytes(limit)),
+    }
+}
+
+/// Why the kernel sent a signal, from its `si_code`. `None` where that says nothing.
+pub fn kernel_reason(record: &SignalRecord) -> Option<String> {
+    let at_address = |what| Some(format!("{what} at address {:#x}", record.address));
+    let what = match (record.signal as i32, record.code) {
+        _ if record.origin() == SignalOrigin::PidNamespace => "the first process of its pid namespace has exited",
+        (_, libc::SI_TIMER) | (libc::SIGALRM | libc::SIGVTALRM | libc::SIGPROF, _) => "a timer has expired",
+        (libc::SIGSEGV, 1) => return at_address("segmentation fault: nothing is mapped"),
+        (libc::SIGSEGV, 2) => return at_address("segmentation fault: the access is not allowed"),
+        (libc::SIGSEGV, _) => "segmentation fault",
+        (libc::SIGBUS, 1) => return at_address("bus error: a misaligned access"),
+        (libc::SIGBUS, 2) => return at_address("bus error: a mapped file has no data, or its filesystem no space,"),
+        (libc::SIGBUS, _) => "bus error",
+        (libc::SIGILL, 1..libc::SI_KERNEL) => return at_address("illegal instruction"),
+        (libc::SIGILL, _) => "illegal instruction",
+        (libc::SIGFPE, 1) => return at_address("integer division by zero"),
+        (libc::SIGFPE, _) => "arithmetic fault",
+        (libc::SIGTRAP, _) => "a breakpoint or a trap instruction",
+        (libc::SIGSYS, 1) => "seccomp forbids the system call",
+        (libc::SIGPIPE, _) => "it wrote to a pipe or a socket that has no reader",
+        (libc::SIGXFSZ, _) => "it wrote past its limit on the size of a file",
+        (libc::SIGXCPU, _) => "it has used up its limit on CPU time",
+        _ => return None,
+    };
+    Some(what.into())
+}

@@ -1,0 +1,122 @@
+//! Finds the environment values to mask in an event, for processes that may have ended by the time that it is read.
+//!
+//! As in `ps`, those of the process, of its ancestors and of its container count. This runs on a thread that may block.
+
+use std::{num::NonZeroUsize, sync::Arc};
+
+use lru::LruCache;
+use nodescope_proto::mask::Masker;
+use tokio::runtime::Handle;
+
+use super::owners::Membership;
+use crate::{
+    linux::{
+        bpf::records::{Parent, Process},
+        cgroups::pod_ids::PodIds,
+        proc_handle::ProcHandle,
+    },
+    pods::{environments, node::Node},
+};
+
+/// These three bound what a pod can make the call keep. A process that has more is looked up again for each child.
+const CACHED: NonZeroUsize = NonZeroUsize::new(256).unwrap();
+const MAX_CACHED_BYTES: usize = 32 << 10;
+const MAX_CACHED_ENVIRONMENTS: usize = 16;
+
+pub struct Secrets {
+    node: Arc<Node>,
+    runtime: Handle,
+    reveal: bool,
+    /// What the runtime gave each container, by its id. `None` if that could not be learnt.
+    containers: LruCache<String, Option<Masker>>,
+    /// By cgroup and pid, what a process has and inherits.
+    processes: LruCache<(u64, u32), Masker>,
+}
+
+/// The masker of a process that still lives, if it is in the same container.
+fn of_living(pid: u32, membership: &Membership) -> Option<Masker> {
+    environments::masker_of(&ProcHandle::open(pid).filter(|process| process.pod_ids == membership.pod_ids)?)
+}
+
+impl Secrets {
+    pub fn new(node: Arc<Node>, reveal: bool) -> Self {
+        let (containers, processes) = (LruCache::new(CACHED), LruCache::new(CACHED));
+        Self { node, runtime: Handle::current(), reveal, containers, processes }
+    }
+
+    /// The runtime still knows a container that has exited.
+    async fn ask_runtime(&self, ids: &PodIds, container_id: &str) -> Option<Masker> {
+        let inventory = self.node.pods.running(None).await.ok()?;
+        let environment = inventory.pod(&ids.pod_uid)?.sandbox.as_ref()?.environment_of(container_id).await?;
+        Some(Masker::default().with_environment(environment.iter().map(String::as_bytes)))
+    }
+
+    /// `None` if it is a container whose environment is not known.
+    fn of_container(&mut self, process: &Process, membership: &Membership) -> Option<Masker> {
+        let Some((ids, id)) = membership.pod_ids.as_ref().and_then(|ids| Some((ids, ids.container_id.as_ref()?)))
+        else {
+            return Some(Masker::default());
+        };
+        if let Some(known) = self.containers.get(id) {
+            return known.clone();
+        }
+        let found = self.runtime.block_on(self.ask_runtime(ids, id)).or_else(|| of_living(process.pid, membership));
+        self.containers.put(id.clone(), found.clone());
+        found
+    }
+
+    fn remember(&mut self, key: (u64, u32), masker: &Masker) {
+        if masker.known_bytes() <= MAX_CACHED_BYTES && masker.environments() <= MAX_CACHED_ENVIRONMENTS {
+            self.processes.put(key, masker.clone());
+        } else {
+            self.processes.pop(&key);
+        }
+    }
+
+    fn of_parent(&mut self, process: &Process, parent: &Parent, membership: &Membership) -> Option<Masker> {
+        let key = (process.cgroup, parent.pid);
+        if let Some(known) = self.processes.get(&key) {
+            return Some(known.clone());
+        }
+        of_living(parent.pid, membership).inspect(|found| self.remember(key, found))
+    }
+
+    /// The masker for a new program's arguments. `None` if they cannot be masked, and so must not be shown.
+    pub fn for_arguments(
+        &mut self,
+        process: &Process,
+        parent: &Parent,
+        environment: &[u8],
+        membership: &Membership,
+    ) -> Option<Masker> {
+        if self.reveal {
+            return Some(Masker::unless(true));
+        }
+        let container = self.of_container(process, membership);
+        // A program that the runtime starts has the container's whole environment.
+        let mut inherited = match (parent.is_in_same_cgroup != 0).then(|| self.of_parent(process, parent, membership)) {
+            None => Masker::default(),
+            Some(Some(inherited)) => inherited,
+            Some(None) => container.as_ref().map(|_| Masker::default())?,
+        };
+        // The program that this one replaces, as `env -i` is, may have had more.
+        if let Some(earlier) = self.processes.get(&(process.cgroup, process.pid)) {
+            inherited = inherited.with_values_of(earlier);
+        }
+        let own = inherited.with_environment(environment.split(|&byte| byte == 0));
+        self.remember((process.cgroup, process.pid), &own);
+        Some(own.with_values_of(&container.unwrap_or_default()))
+    }
+
+    /// The masker for a path that a process names.
+    pub fn for_path(&mut self, process: &Process, membership: &Membership) -> Masker {
+        if self.reveal {
+            return Masker::unless(true);
+        }
+        let container = self.of_container(process, membership).unwrap_or_default();
+        match self.processes.peek(&(process.cgroup, process.pid)) {
+            Some(own) => container.with_values_of(own),
+            None => container,
+        }
+    }
+}
