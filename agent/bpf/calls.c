@@ -358,7 +358,11 @@ static __noinline int leave_call(struct tracepoint *tracepoint, u64 cgroup) {
     }
 
     struct call_scratch *scratch = begin_record(cgroup, &call, registers);
-    if (!scratch || (class != CALL_EXEC && is_runtime(&scratch->record.header.process, task)))
+    if (!scratch)
+        return 0;
+    // The runtime's exec of the container's command is the one call of its own that matters.
+    struct process *process = &scratch->record.header.process;
+    if (class == CALL_EXEC ? is_new_child_of_runc(process, task) : is_runtime(process, task))
         return 0;
     scratch->record.header.time = now;
     scratch->record.header.error = error;

@@ -46,6 +46,8 @@ int snoop_exec(struct tracepoint *tracepoint) {
     struct exec_record *record = bpf_map_lookup_elem(&exec_scratch, &zero);
     if (!slots || !record || !describe(&record->header.process, task))
         return 0;
+    if (is_new_child_of_runc(&record->header.process, task))
+        return 0;
     record->header.time = bpf_ktime_get_ns();
     record->header.type = RECORD_EXEC;
     describe_parent(&record->parent, task);

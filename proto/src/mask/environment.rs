@@ -112,6 +112,15 @@ fn in_options(options: &[u8]) -> Vec<Vec<u8>> {
     values
 }
 
+/// Whether one of a variable's [`sensitive_values`] looks like a plain name, and is a credential by the variable's name
+/// or by its place in the value.
+pub fn is_plain_credential(variable: &[u8], sensitive: &[u8]) -> bool {
+    shape::is_plain_name(sensitive)
+        && split_at_equals(variable).is_some_and(|(name, value)| {
+            names::sensitivity(name) > Sensitivity::None || value.trim_ascii() != sensitive
+        })
+}
+
 /// What to mask for one `NAME=VALUE`.
 pub fn sensitive_values(variable: &[u8]) -> Vec<Vec<u8>> {
     let Some((name, value)) = split_at_equals(variable) else { return Vec::new() };

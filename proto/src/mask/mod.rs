@@ -19,7 +19,7 @@ mod tokens;
 mod urls;
 mod values;
 
-use std::{borrow::Cow, ops::Range, sync::Arc};
+use std::{borrow::Cow, collections::BTreeSet, ops::Range, sync::Arc};
 
 use ring::{error::Unspecified, hmac, rand::SystemRandom};
 
@@ -108,7 +108,17 @@ impl Masker {
     /// Also masks the values of these variables, each `NAME=VALUE`, wherever they appear.
     /// Any of them may be from a Secret, so only those that are plainly harmless, such as paths and ports, are not.
     pub fn with_environment<'a>(&self, variables: impl IntoIterator<Item = &'a [u8]>) -> Self {
-        self.with_values(variables.into_iter().flat_map(environment::sensitive_values))
+        let mut values = Vec::new();
+        let mut plain_credentials = BTreeSet::new();
+        for variable in variables {
+            for value in environment::sensitive_values(variable) {
+                if environment::is_plain_credential(variable, &value) && !self.has_plain_credential(&value) {
+                    plain_credentials.insert(value.clone());
+                }
+                values.push(value);
+            }
+        }
+        self.with_set(self.new_among(values.into_iter()).with_plain_credentials(plain_credentials))
     }
 
     /// Also masks the values that were added to `other`.
@@ -119,8 +129,19 @@ impl Masker {
     }
 
     fn with_values(&self, values: impl Iterator<Item = Vec<u8>>) -> Self {
+        self.with_set(self.new_among(values))
+    }
+
+    fn new_among(&self, values: impl Iterator<Item = Vec<u8>>) -> KnownValues {
+        values.filter(|value| !self.known.iter().any(|set| set.contains(value))).collect()
+    }
+
+    fn has_plain_credential(&self, value: &[u8]) -> bool {
+        self.known.iter().any(|set| set.has_plain_credential(value))
+    }
+
+    fn with_set(&self, added: KnownValues) -> Self {
         let mut masker = self.clone();
-        let added: KnownValues = values.filter(|value| !self.known.iter().any(|set| set.contains(value))).collect();
         if added.bytes() > 0 {
             masker.known.push(Arc::new(added));
         }
@@ -146,16 +167,14 @@ impl Masker {
         }
     }
 
-    /// The spans to hide, sorted. A known value that is a plain name is not hidden up to `program_end`, which for a
-    /// command line is the length of the program's name.
-    fn spans(&self, text: &[u8], program_end: usize) -> Vec<Span> {
+    /// The spans to hide, sorted. A known value that is a plain name is not hidden where `may_show` says so.
+    fn spans(&self, text: &[u8], may_show: impl Fn(&Span) -> bool) -> Vec<Span> {
         if self.reveals() {
             return Vec::new();
         }
         let mut spans = Vec::new();
         self.known.iter().for_each(|set| set.find(text, &mut spans));
-        // The process's name shows anyway, so masking `postgres` there would only tell what the value is.
-        spans.retain(|span| span.end > program_end || !shape::is_plain_name(&text[span.clone()]));
+        spans.retain(|span| !(shape::is_plain_name(&text[span.clone()]) && may_show(span)));
         spans.extend(find_by_pattern(text));
         merged(spans)
     }
@@ -178,7 +197,7 @@ impl Masker {
 
     /// Masks text of any kind and any number of lines.
     pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        match &self.spans(text.as_bytes(), 0)[..] {
+        match &self.spans(text.as_bytes(), |_| false)[..] {
             [] => text.into(),
             spans => String::from_utf8_lossy(&self.replace(text.as_bytes(), spans)).into_owned().into(),
         }
@@ -193,12 +212,16 @@ impl Masker {
     /// Masks a command line as `/proc/PID/cmdline` has it.
     pub fn command_line(&self, line: &[u8]) -> Vec<u8> {
         let program_end = line.iter().position(|&byte| extent::is_space_or_nul(byte)).unwrap_or(line.len());
-        self.replace(line, &self.spans(line, program_end))
+        // The process's name shows anyway, so masking `postgres` there would only tell what the value is.
+        self.replace(line, &self.spans(line, |span| span.end <= program_end))
     }
 
-    /// Masks a file's path. A value that is a plain name, such as `billing`, stays: a path without it would say little.
+    /// Masks a file's path. A value that is a plain name, such as `billing`, stays unless it is known as a credential:
+    /// a path without it would say little. As a whole file name it is masked, since that may be a mistaken argument.
     pub fn path<'a>(&self, path: &'a [u8]) -> Cow<'a, [u8]> {
-        match &self.spans(path, path.len())[..] {
+        let file_name = path.iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1)..path.len();
+        let may_show = |span: &Span| *span != file_name && !self.has_plain_credential(&path[span.clone()]);
+        match &self.spans(path, may_show)[..] {
             [] => path.into(),
             spans => self.replace(path, spans).into(),
         }

@@ -333,6 +333,18 @@ fn repeating_what_a_finder_looks_for_does_not_make_it_read_again() {
 }
 
 #[test]
+fn a_path_keeps_plain_names_that_are_no_credentials() {
+    let masker = masker_with_environment(&["APP=billing", "DB_PASSWORD=swordfish", "DB=x://a:marlin@b", "SEED=s3ed"]);
+    for (path, expected) in [
+        ("/etc/billing/billing.conf", "/etc/billing/billing.conf"),
+        ("/srv/billing", "/srv/(masked)"),
+        ("/swordfish/marlin/s3ed/key", "/(masked)/(masked)/(masked)/key"),
+    ] {
+        assert_eq!(masker.path(path.as_bytes()), expected.as_bytes());
+    }
+}
+
+#[test]
 fn fuzz_texts() {
     const VALUE: &str = "Zq81-Yk72w";
     let masker = masker_with_environment(&[&format!("A={VALUE}"), "B=ééééééééééééééééééé"]);

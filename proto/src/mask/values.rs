@@ -25,6 +25,8 @@ pub struct KnownValues {
     /// A Bloom filter over the first bytes of each value, which rules out most positions in a text.
     filter: [u64; FILTER_WORDS],
     bytes: usize,
+    /// Values that look like plain names, and are credentials all the same.
+    plain_credentials: BTreeSet<Vec<u8>>,
 }
 
 /// The index and the bit mask that stand for this prefix in the filter.
@@ -57,6 +59,15 @@ fn is_coincidence(text: &[u8], span: &Span) -> bool {
 }
 
 impl KnownValues {
+    pub fn with_plain_credentials(mut self, plain_credentials: BTreeSet<Vec<u8>>) -> Self {
+        self.bytes += plain_credentials.iter().map(|value| value.len() + OVERHEAD_BYTES).sum::<usize>();
+        Self { plain_credentials, ..self }
+    }
+
+    pub fn has_plain_credential(&self, value: &[u8]) -> bool {
+        self.plain_credentials.contains(value)
+    }
+
     pub fn contains(&self, value: &[u8]) -> bool {
         self.sorted.contains(value)
     }

@@ -64,7 +64,7 @@ fn secrets_are_masked_and_text_stays_text() {
     let revealed = snoop(&lab, "web -e exec --reveal");
     let text = lab.nodescope("snoop web").spawn().until("snooping on");
     let script = r#"env -i /bin/cat "$SEED" /etc/$APP --password hunter2 ''
-        export LATER=$(echo l4ter-Value); env -i /actors/actor "$LATER"
+        export LATER=$(echo l4ter-Value); /bin/env -i /actors/actor "$LATER"
         BIG=$(seq 20000) /actors/actor "$SEED" big
         /actors/actor $(seq 5000)
         /bin/cat "$(printf '/a\033[2J\nb\377')""#;

@@ -45,7 +45,8 @@ pub fn signal_name(number: u32) -> String {
 pub fn exec(exec: &Exec, masker: Option<&Masker>) -> ExecEvent {
     let (Text::Whole(path) | Text::Cut(path)) = exec.path else { return ExecEvent::default() };
     let mut event = ExecEvent { bits: bits(exec.is_32_bit), truncated: true, ..Default::default() };
-    event.path = from_bytes(&masker.cloned().unwrap_or_default().path(path));
+    // As the first word of a command line, so that a program keeps its name.
+    event.path = from_bytes(&masker.cloned().unwrap_or_default().command_line(path));
     if let (Some((line, _)), Some(masker)) = (exec.arguments_and_environment, masker) {
         let (shown, is_cut) = masked_and_cut(&line[..line.len().min(READ_COMMAND_BYTES)], masker);
         event.arguments = shown.split(|&byte| byte == 0).map(from_bytes).collect();
