@@ -49,9 +49,9 @@ spec:
             # The one port besides 443 that private GKE clusters open to their control plane.
             - {name: tunnel, containerPort: 10250}
           securityContext:
-            # setns needs SYS_ADMIN and SYS_CHROOT, reading other users' /proc entries SYS_PTRACE, and capture
-            # NET_RAW and NET_ADMIN. A root shell on the node needs every other capability, the node's devices,
-            # and freedom from seccomp, AppArmor and SELinux confinement, which only `privileged` gives.
+            # setns needs SYS_ADMIN and SYS_CHROOT, reading other users' /proc entries SYS_PTRACE, capture
+            # NET_RAW and NET_ADMIN, and snoop BPF and PERFMON. A root shell on the node needs every other capability,
+            # the node's devices, and freedom from seccomp, AppArmor and SELinux, which only `privileged` gives.
             privileged: true
             runAsUser: 0
             readOnlyRootFilesystem: true
