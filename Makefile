@@ -6,7 +6,7 @@ C_SOURCES := $(wildcard agent/bpf/*.[ch] tests/programs/*.c)
 export PATH := $(or $(LAB_TOOLS),/opt/nodescope-lab$(LAB_KUBERNETES:%=-%))/checks/bin:$(PATH)
 LAB := tests/scripts/as-root tests/lab/lab
 
-.PHONY: build dist demo soak fuzz test test-quick test-oldest test-release test-vm lint bench lab lab-down generate
+.PHONY: build dist demo soak fuzz test test-quick test-oldest test-release test-kernels test-vm lint bench lab lab-down generate
 
 build:
 	@tests/scripts/install-tools build
@@ -65,6 +65,11 @@ soak:
 fuzz:
 	@tests/scripts/install-tools fuzz
 	tests/scripts/fuzz $(ONLY)
+
+# The kernel programs on three other kernels, emulated.
+test-kernels: build
+	@tests/scripts/install-tools vm
+	tests/scripts/kernels $(TARGET)/release $(TARGET)/kernels
 
 # The tests of inspection, limits and snoop, and what only cgroup v2 and systemd can show, on an emulated node.
 test-vm:

@@ -3,6 +3,7 @@
 // These two programs run for every call on the node, so a bystander must leave them within a few loads.
 #include "connections.h"
 #include "paths.h"
+#include "runtime.h"
 
 // By ABI and number. The agent fills this in, so one object serves every architecture.
 const volatile struct call calls[2][CALLS_PER_ABI] = {};
@@ -250,14 +251,36 @@ static __always_inline bool is_tcp_event(u8 class, u32 error) {
     return (class == CALL_ACCEPT || class == CALL_BIND || class == CALL_CONNECT) && is_real_failure(error);
 }
 
-// Starts the scratch record with what all calls have. NULL if the task is not to be shown.
-static __noinline struct call_scratch *begin_record(u64 cgroup, struct call_in_progress *call, void *registers) {
+__noinline int lose_event(u64 slots) {
+    FOR_EACH_SLOT(slot, slots) {
+        count_loss(slot);
+    }
+    return 0;
+}
+
+// NULL if a program that was preempted has it, and then `slots` lose their event. Clear `is_in_use` to give it back.
+static __always_inline struct call_scratch *take_scratch(u64 slots) {
     struct call_scratch *scratch = get_call_scratch();
-    if (!scratch)
+    if (!scratch || *(volatile u32 *)&scratch->is_in_use) {
+        lose_event(slots);
         return 0;
+    }
+    *(volatile u32 *)&scratch->is_in_use = true;
+    return scratch;
+}
+
+// Starts the scratch record with what all calls have. False if the task is not to be shown.
+static __noinline bool begin_record(struct call_scratch *scratch, u64 cgroup, struct call_in_progress *call,
+                                    void *registers) {
     struct call_record *record = &scratch->record;
-    if (!describe_in_cgroup(&record->header.process, current_task(), cgroup) || is_own(&record->header.process))
-        return 0;
+    struct process *process = &record->header.process;
+    struct task_struct *task = current_task();
+    if (!describe_in_cgroup(process, task, cgroup) || is_own(process))
+        return false;
+    // The runtime's exec of the container's command is the one call of its own that matters.
+    bool is_exec = call_of(call->is_32_bit, call->number)->class == CALL_EXEC;
+    if (is_exec ? is_new_child_of_runc(process, task) : is_runtime(process, task))
+        return false;
     record->start = call->start;
     record->number = call->number;
     record->is_32_bit = call->is_32_bit;
@@ -265,7 +288,7 @@ static __noinline struct call_scratch *begin_record(u64 cgroup, struct call_in_p
     scratch->used = 0;
     for (u32 text = 0; text < TEXTS; text++)
         end_text(scratch, text, 0, TEXT_ABSENT);
-    return scratch;
+    return true;
 }
 
 static __noinline int enter_call(struct tracepoint *tracepoint, u64 cgroup) {
@@ -279,13 +302,18 @@ static __noinline int enter_call(struct tracepoint *tracepoint, u64 cgroup) {
     if (!syscall_slots && !is_file_class(class))
         return 0;
     if (class == CALL_EXIT) {
-        struct call_scratch *scratch = begin_record(cgroup, &call, (void *)tracepoint->args[0]);
-        if (!scratch || is_runtime(&scratch->record.header.process, task))
+        slots = wanting(slots, KIND_SYSCALL, false) & ~settings.slower_only;
+        struct call_scratch *scratch = take_scratch(slots);
+        if (!scratch)
             return 0;
-        scratch->record.header.time = bpf_ktime_get_ns();
-        scratch->record.header.error = 0;
-        scratch->record.has_returned = false;
-        return report_syscall(wanting(slots, KIND_SYSCALL, false) & ~settings.slower_only);
+        if (begin_record(scratch, cgroup, &call, (void *)tracepoint->args[0])) {
+            scratch->record.header.time = bpf_ktime_get_ns();
+            scratch->record.header.error = 0;
+            scratch->record.has_returned = false;
+            report_syscall(slots);
+        }
+        scratch->is_in_use = false;
+        return 0;
     }
     u64 key = (u64)task;
     struct call_in_progress *entry = bpf_map_lookup_elem(&in_progress, &key);
@@ -357,25 +385,24 @@ static __noinline int leave_call(struct tracepoint *tracepoint, u64 cgroup) {
             return 0;
     }
 
-    struct call_scratch *scratch = begin_record(cgroup, &call, registers);
+    struct call_scratch *scratch = take_scratch(syscall_slots | path_slots | tcp_slots);
     if (!scratch)
         return 0;
-    // The runtime's exec of the container's command is the one call of its own that matters.
-    struct process *process = &scratch->record.header.process;
-    if (class == CALL_EXEC ? is_new_child_of_runc(process, task) : is_runtime(process, task))
-        return 0;
-    scratch->record.header.time = now;
-    scratch->record.header.error = error;
-    scratch->record.result = result;
-    scratch->record.has_returned = true;
-    if ((syscall_slots & ~settings.summary) | path_slots | tcp_slots)
-        add_texts();
-    if (syscall_slots)
-        report_syscall(syscall_slots);
-    if (path_slots)
-        report_path(path_slots, class == CALL_EXEC ? RECORD_FAILED_EXEC : RECORD_FILE);
-    if (tcp_slots)
-        report_socket_call(tcp_slots, class);
+    if (begin_record(scratch, cgroup, &call, registers)) {
+        scratch->record.header.time = now;
+        scratch->record.header.error = error;
+        scratch->record.result = result;
+        scratch->record.has_returned = true;
+        if ((syscall_slots & ~settings.summary) | path_slots | tcp_slots)
+            add_texts();
+        if (syscall_slots)
+            report_syscall(syscall_slots);
+        if (path_slots)
+            report_path(path_slots, class == CALL_EXEC ? RECORD_FAILED_EXEC : RECORD_FILE);
+        if (tcp_slots)
+            report_socket_call(tcp_slots, class);
+    }
+    scratch->is_in_use = false;
     return 0;
 }
 

@@ -28,9 +28,26 @@ static __always_inline struct connection *connection_of(const struct sock *socke
     return connection && connection->seen >= settings.sockets_since ? connection : 0;
 }
 
+// The kernel closes an aborted connection first, and sends its reset straight afterwards. `start` is when it closed.
+MAP(closed, BPF_MAP_TYPE_LRU_HASH, u64, struct connection, 2048);
+
+static __always_inline void forget_connection(const struct sock *socket, struct connection *connection, u64 now) {
+    u64 key = (u64)socket;
+    connection->start = now;
+    bpf_map_update_elem(&closed, &key, connection, BPF_ANY);
+    bpf_map_delete_elem(&connections, &key);
+}
+
+static __always_inline struct connection *just_closed(const struct sock *socket, u64 now) {
+    enum { MAX_DELAY_NS = 10 * 1000 * 1000 };
+    u64 key = (u64)socket;
+    struct connection *connection = bpf_map_lookup_elem(&closed, &key);
+    return connection && now - connection->start < MAX_DELAY_NS ? connection : 0;
+}
+
 // Names the socket's owner if that is known, and returns the slots that watch it.
 static __noinline u64 add_owner(struct header *header, const struct sock *socket) {
-    struct connection *connection = connection_of(socket);
+    struct connection *connection = connection_of(socket) ?: just_closed(socket, header->time);
     if (!connection || connection->reported_error)
         return 0;
     if (connection->peer_port != BPF_CORE_READ(socket, __sk_common.skc_dport))

@@ -92,6 +92,7 @@ struct thread_info {
 
 struct task_struct {
     struct thread_info thread_info;
+    void *stack;
     unsigned int flags;
     int pid, tgid, exit_code;
     u64 start_time;

@@ -6,6 +6,8 @@ enum { MAX_PATH_STEPS = 96, FILE_NAME_BYTES = 256, TEXT_ROOM = 4 * PATH_BYTES };
 
 // Only calls.c uses this, from a task, so no interrupt can write to it meanwhile.
 struct call_scratch {
+    // The newest kernels may preempt one of its two programs, and run the other on the same CPU.
+    u32 is_in_use;
     u32 used;
     struct call_record record;
     // The texts follow each other with no gaps. The verifier needs room for a whole one past any offset.

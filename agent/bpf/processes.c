@@ -1,5 +1,5 @@
 // Programs that start, processes that end, and signals.
-#include "tasks.h"
+#include "runtime.h"
 
 MAP(exec_scratch, BPF_MAP_TYPE_PERCPU_ARRAY, u32, struct exec_record, 1);
 
@@ -98,7 +98,7 @@ int snoop_exit(struct tracepoint *tracepoint) {
 }
 
 enum { SIGKILL = 9, SIGPIPE = 13, SIGCHLD = 17, SIGURG = 23, SIGXFSZ = 25 };
-enum { SI_USER = 0, SI_KERNEL = 0x80, SI_TIMER = -2, SI_SIGIO = -5 };
+enum { SI_USER = 0, SI_KERNEL = 0x80, SI_TIMER = -2 };
 // What stands in for a `siginfo` where there is none: from the current task, or from the kernel.
 enum { SEND_SIG_NOINFO = 0, SEND_SIG_PRIV = 1 };
 
@@ -134,10 +134,12 @@ static __always_inline void find_origin(struct signal_record *record, u64 info, 
     }
     struct signal_info details = {};
     bpf_probe_read_kernel(&details, sizeof(details), (void *)info);
-    bool is_notification = details.code <= SI_TIMER && details.code >= SI_SIGIO;
+    // A process may give a timer's code too. Its details are then on its own kernel stack, and a real timer's are not.
+    enum { STACK_BYTES = 16 << 10 };
+    bool is_timer = details.code == SI_TIMER && info - (u64)BPF_CORE_READ(task, stack) >= STACK_BYTES;
     record->code = details.code;
     record->address = details.address;
-    record->origin = details.code > SI_USER || is_notification ? FROM_KERNEL : FROM_PROCESS;
+    record->origin = details.code > SI_USER || is_timer ? FROM_KERNEL : FROM_PROCESS;
 }
 
 SEC("raw_tp/signal_generate")

@@ -10,8 +10,9 @@
         __uint(max_entries, entries);                                                                                  \
     } name SEC(".maps")
 
-#define FOR_EACH_SLOT(slot, mask)                                                                                      \
-    _Pragma("nounroll") for (u32 slot = 0; slot < SLOTS && (mask) >> slot; slot++) if ((mask) >> slot & 1)
+// A loop that builds a mask must have no branch inside: the verifier of Linux 6.12 would follow every combination.
+#define UP_TO_LAST_SLOT(slot, mask) _Pragma("nounroll") for (u32 slot = 0; slot < SLOTS && (mask) >> slot; slot++)
+#define FOR_EACH_SLOT(slot, mask) UP_TO_LAST_SLOT(slot, mask) if ((mask) >> slot & 1)
 
 // Set once, before loading.
 const volatile struct node node = {};
@@ -53,6 +54,11 @@ static __noinline void emit(u64 slots, void *record, u64 size) {
     }
 }
 
+// Changes nothing, but makes the verifier take every path that has filled this memory for the same.
+static __always_inline void forget_content(void *memory, u32 size) {
+    bpf_probe_read_kernel(memory, size, memory);
+}
+
 // Those of `slots` that want an event of this kind, given whether it is a failure.
 static __always_inline u64 wanting(u64 slots, enum kind kind, bool is_failure) {
     slots &= settings.kinds[kind];
@@ -62,8 +68,7 @@ static __always_inline u64 wanting(u64 slots, enum kind kind, bool is_failure) {
 // Those of `slots` that were open at `time`. A mask that was stored then may hold slots that have been reused since.
 __noinline u64 open_since(u64 slots, u64 time) {
     u64 open = 0;
-    FOR_EACH_SLOT(slot, slots) {
-        // Arithmetic in place of a branch, which would double the verifier's work at each slot.
+    UP_TO_LAST_SLOT(slot, slots) {
         open |= (~(time - settings.slots[slot].since) >> 63) << slot;
     }
     return open & slots;
@@ -74,9 +79,9 @@ __noinline u64 open_since(u64 slots, u64 time) {
 __noinline u64 slow_enough(u64 slots, u64 start, u64 end) {
     u64 too_fast = 0;
     u64 choosy = slots & settings.slower_only;
-    FOR_EACH_SLOT(slot, choosy) {
+    UP_TO_LAST_SLOT(slot, choosy) {
         u64 latest_start = end - settings.slots[slot].slower;
         too_fast |= (((latest_start - start) | (latest_start - settings.slots[slot].since)) >> 63) << slot;
     }
-    return slots & ~too_fast;
+    return slots & ~(too_fast & choosy);
 }

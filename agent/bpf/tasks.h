@@ -230,29 +230,6 @@ static __always_inline bool is_own(const struct process *process) {
     return process->pid == node.own_pids[0] || process->pid == node.own_pids[1];
 }
 
-static __always_inline bool starts_with_runc(const char *name) {
-    return name[0] == 'r' && name[1] == 'u' && name[2] == 'n' && name[3] == 'c';
-}
-
-// Whether it is runc's child, just put in a container's cgroup. It has yet to name itself, or to leave the node's root.
-static __noinline bool is_new_child_of_runc(const struct process *process, struct task_struct *task) {
-    if (process->container_pid || has_parent_in_same_cgroup(task))
-        return false;
-    struct task_struct *parent = BPF_CORE_READ(task, real_parent, group_leader);
-    char name[5] = {};
-    bpf_core_read(name, sizeof(name), &parent->comm);
-    bool has_same_root = BPF_CORE_READ(task, fs, root.mnt) == BPF_CORE_READ(task, real_parent, fs, root.mnt);
-    return starts_with_runc(name) && !name[4] && has_same_root;
-}
-
-// Whether it is runc or crun, which sets a container up from inside its cgroup, using the node's paths.
-static __always_inline bool is_runtime(const struct process *process, struct task_struct *task) {
-    const char *name = process->command;
-    bool is_runc = starts_with_runc(name) && name[4] == ':';
-    bool is_crun = name[0] == 'c' && name[1] == 'r' && name[2] == 'u' && name[3] == 'n' && !name[4];
-    return is_runc || is_crun ? !has_parent_in_same_cgroup(task) : is_new_child_of_runc(process, task);
-}
-
 static __always_inline bool is_x86(void) {
     return HAS_FIELD(struct pt_regs___x86, orig_ax);
 }

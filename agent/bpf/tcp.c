@@ -56,7 +56,6 @@ int snoop_tcp_state(struct tracepoint *tracepoint) {
     u64 slots = tcp_slots(&record, socket);
     struct connection *connection = connection_of(socket);
     record.start = connection ? connection->start : 0;
-    u64 key = (u64)socket;
     if (after == STATE_CLOSE)
         record.header.error = BPF_CORE_READ(socket, sk_err);
     if (is_connect && after == STATE_CLOSE) {
@@ -68,7 +67,7 @@ int snoop_tcp_state(struct tracepoint *tracepoint) {
         if (connection)
             connection->reported_error = record.header.error;
     } else if (after == STATE_CLOSE && connection) {
-        bpf_map_delete_elem(&connections, &key);
+        forget_connection(socket, connection, record.header.time);
     }
     slots = wanting(slots, KIND_TCP, record.header.error != 0);
     if (is_connect)

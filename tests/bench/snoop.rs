@@ -33,6 +33,14 @@ fn start(lab: &Lab, arguments: &str, file: &str) -> Running {
     lab.script(&format!("exec nodescope snoop {arguments} -o json >{file}")).spawn().until("snooping on")
 }
 
+fn start_opensnoop(lab: &Lab, file: &str) -> Running {
+    let script = format!("mount -t tracefs none /sys/kernel/tracing && exec /usr/sbin/opensnoop -u {USER} >{file}");
+    let running = lab.command("unshare", "--mount sh -c").arg(script).spawn();
+    // Its heading stays in its buffer.
+    thread::sleep(Duration::from_secs(2));
+    running
+}
+
 /// Returns once the programs are detached.
 fn stop(lab: &Lab, running: Running) {
     running.signal(Signal::SIGINT);
@@ -88,6 +96,20 @@ fn slowdowns(lab: &Lab) {
             Some(0.91),
         );
     }
+    let median_with = |running: Running| {
+        let time = median((0..ROUNDS).map(|_| nanoseconds_per_call(lab, "bystander")));
+        stop(lab, running);
+        time
+    };
+    let ours = median_with(start(lab, "target -e file", "/dev/null"));
+    let theirs = median_with(start_opensnoop(lab, "/dev/null"));
+    row(
+        "The same, with `-e file`",
+        &format!("{ours:.0} ns a call"),
+        &format!("with opensnoop {theirs:.0} ns"),
+        theirs / ours,
+        None,
+    );
     let after = median((0..ROUNDS).map(|_| nanoseconds_per_call(lab, "bystander")));
     row(
         "The same, afterwards",
@@ -124,14 +146,7 @@ fn lossless_rate(lab: &Lab, file: &str, watch: impl Fn() -> Running) -> f64 {
 fn rates(lab: &Lab) {
     let file = format!("/dev/shm/{}", lab.namespace);
     let ours = lossless_rate(lab, &file, || start(lab, "target -e file", &file));
-    let opensnoop = || {
-        let script = format!("mount -t tracefs none /sys/kernel/tracing && exec /usr/sbin/opensnoop -u {USER} >{file}");
-        let running = lab.command("unshare", "--mount sh -c").arg(script).spawn();
-        // Its heading stays in its buffer.
-        thread::sleep(Duration::from_secs(2));
-        running
-    };
-    let theirs = lossless_rate(lab, &file, opensnoop);
+    let theirs = lossless_rate(lab, &file, || start_opensnoop(lab, &file));
     fs::remove_file(file).unwrap();
     row(
         "Lossless `file` events, as JSON",

@@ -102,7 +102,7 @@ static int open_numbered(long count, long rate) {
         char path[32];
         snprintf(path, sizeof(path), "/numbered/%ld", i);
         syscall(SYS_openat, AT_FDCWD, path, O_RDONLY);
-        while (rate && i % 500 == 0 && now() - start < (double)i / rate)
+        while (rate && i % (rate / 200 + 1) == 0 && now() - start < (double)i / rate)
             usleep(500);
     }
     return printf("%f\n", now() - start) < 0;

@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 type Counts = Arc<Mutex<HashMap<String, usize>>>;
 
 pub struct Quota {
-    /// What is counted, as it appears in the agent's flags: "sessions" or "connections".
+    /// What is counted, such as "sessions", as it appears in the agent's flags.
     noun: &'static str,
     total: usize,
     per_user: usize,

@@ -105,7 +105,7 @@ const RULES: &[(&str, Rule)] = &[
     ("/nodescope.v1.ReachService/ResolveName", needs(Right::Exec, Targets::Any, "reach-dns", None)),
     ("/nodescope.v1.ReachService/DialPeers", needs(Right::Exec, Targets::Any, "reach", None)),
     ("/nodescope.v1.ReachService/MeasurePath", needs(Right::Exec, Targets::Any, "reach-mtu", None)),
-    // This shows no more than `net` does.
+    // This shows no more than `net` and `snoop` do.
     (
         "/nodescope.v1.ReachService/CountDrops",
         needs_either(Right::Exec, Right::Inspect, Targets::Any, "reach-firewall"),

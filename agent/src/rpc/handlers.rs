@@ -10,6 +10,7 @@ use tonic::{Request, Response, Status, Streaming};
 use crate::{
     access::{
         caller::Caller,
+        quota::Quota,
         sessions::session::{Authorizer, Call, Session},
     },
     error::{Error, Result},
@@ -30,6 +31,7 @@ pub struct Handlers {
     pub authorizer: Arc<Authorizer>,
     pub memory: MemoryBudget,
     pub tracer: Arc<Tracer>,
+    pub snoops: Arc<Quota>,
     /// The addresses at which clients reach this agent.
     pub addresses: Vec<IpAddr>,
     /// `None` if terminals are not recorded.

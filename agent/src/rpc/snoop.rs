@@ -21,7 +21,9 @@ impl SnoopService for Handlers {
         let kinds = Vec::from_iter(request.kinds().map(word)).join(",");
         let call = call.with_options(request.reveal.then(|| "--reveal".into()));
         let session = call.authorize(request.target.clone(), detail_if_given(&kinds)).await?;
-        stream(session, |session, sender| snoop::run(session, request, self.tracer.clone(), requests, sender))
+        stream(session, |session, sender| {
+            snoop::run(session, request, self.tracer.clone(), self.snoops.clone(), requests, sender)
+        })
     }
 
     async fn get_snoop_support(&self, _: Request<GetSnoopSupportRequest>) -> Answer<GetSnoopSupportResponse> {

@@ -9,7 +9,7 @@ use crate::{
         quota::Quota,
         sessions::{registry::Registry, session::Authorizer},
     },
-    features::shell::recording::Recordings,
+    features::{shell::recording::Recordings, snoop},
     linux::{bpf::tracer::Tracer, host::Host},
     memory::MemoryBudget,
     options::ServeOptions,
@@ -46,7 +46,8 @@ impl Agent {
         let memory = MemoryBudget::default();
         let client_pid = options.inherited_socket.then(std::os::unix::process::parent_id);
         let tracer = Arc::new(Tracer::new(node.host.clone(), memory.clone(), client_pid));
-        let handlers = Handlers { authorizer, memory, tracer, addresses: options.pod_ips.clone(), recordings };
+        let snoops = Arc::new(snoop::quota());
+        let handlers = Handlers { authorizer, memory, tracer, snoops, addresses: options.pod_ips.clone(), recordings };
         Ok(Self { node, handlers, stopping: CancellationToken::new(), connections: TaskTracker::new() })
     }
 }

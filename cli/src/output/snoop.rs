@@ -106,7 +106,8 @@ fn sender_words(sender: &SignalSender) -> String {
     match sender.kind() {
         SenderKind::Kernel => return "the kernel".into(),
         SenderKind::Process => {}
-        SenderKind::Outside | SenderKind::Unspecified => return "outside, by a process that you may not see".into(),
+        SenderKind::Outside => return "a process outside the pod that you may not inspect".into(),
+        SenderKind::Unknown | SenderKind::Unspecified => return "a process that the node cannot name".into(),
     }
     let mut notes = vec![format!("pid {}", sender.pid()), format!("uid {}", sender.uid())];
     notes.extend(sender.parent.as_ref().map(|parent| format!("parent {} {}", parent.command, parent.pid)));

@@ -6756,6 +6756,9 @@ pub struct SnoopResponse {
     /// Set in the last message.
     #[prost(enumeration = "SnoopEnd", optional, tag = "7")]
     pub finished: ::core::option::Option<i32>,
+    /// Whether the node has yet to begin running the pod.
+    #[prost(bool, tag = "8")]
+    pub waiting_for_pod: bool,
 }
 /// The start of the events.
 #[derive(Clone, PartialEq, ::prost::Message)]
@@ -7230,8 +7233,10 @@ pub enum SenderKind {
     Process = 1,
     /// The kernel itself.
     Kernel = 2,
-    /// A process that the caller may not inspect, or that the node cannot see.
+    /// A process outside the pod, which the caller may not inspect.
     Outside = 3,
+    /// A process that the node cannot name, as when the node is itself a container.
+    Unknown = 4,
 }
 impl SenderKind {
     /// String value of the enum field names used in the ProtoBuf definition.
@@ -7244,6 +7249,7 @@ impl SenderKind {
             Self::Process => "SENDER_KIND_PROCESS",
             Self::Kernel => "SENDER_KIND_KERNEL",
             Self::Outside => "SENDER_KIND_OUTSIDE",
+            Self::Unknown => "SENDER_KIND_UNKNOWN",
         }
     }
     /// Creates an enum from field names used in the ProtoBuf definition.
@@ -7253,6 +7259,7 @@ impl SenderKind {
             "SENDER_KIND_PROCESS" => Some(Self::Process),
             "SENDER_KIND_KERNEL" => Some(Self::Kernel),
             "SENDER_KIND_OUTSIDE" => Some(Self::Outside),
+            "SENDER_KIND_UNKNOWN" => Some(Self::Unknown),
             _ => None,
         }
     }

@@ -53,6 +53,8 @@ enum Style {
     Tagged(Arc<hmac::Key>),
     /// Nothing is masked.
     Revealed,
+    /// All of any text is masked.
+    Withheld,
 }
 
 /// Masks text with the default [`Masker`].
@@ -99,6 +101,11 @@ impl Masker {
     pub fn tagged() -> Result<Self, Unspecified> {
         let key = hmac::Key::generate(hmac::HMAC_SHA256, &SystemRandom::new())?;
         Ok(Self { style: Style::Tagged(Arc::new(key)), known: Vec::new() })
+    }
+
+    /// For text whose environment values are not known, and so might be anywhere in it.
+    pub fn withholding() -> Self {
+        Self { style: Style::Withheld, known: Vec::new() }
     }
 
     pub fn reveals(&self) -> bool {
@@ -163,16 +170,18 @@ impl Masker {
             Style::Tagged(key) => {
                 format!("{MASK_START} {})", hex::encode(&hmac::sign(key, hidden).as_ref()[..TAG_BYTES]))
             }
-            Style::Plain | Style::Revealed => MASK.into(),
+            Style::Plain | Style::Revealed | Style::Withheld => MASK.into(),
         }
     }
 
     /// The spans to hide, sorted. A known value that is a plain name is not hidden where `may_show` says so.
     fn spans(&self, text: &[u8], may_show: impl Fn(&Span) -> bool) -> Vec<Span> {
-        if self.reveals() {
-            return Vec::new();
-        }
         let mut spans = Vec::new();
+        match self.style {
+            Style::Revealed => return spans,
+            Style::Withheld => spans.push(0..text.len()),
+            Style::Plain | Style::Tagged(_) => {}
+        }
         self.known.iter().for_each(|set| set.find(text, &mut spans));
         spans.retain(|span| !(shape::is_plain_name(&text[span.clone()]) && may_show(span)));
         spans.extend(find_by_pattern(text));

@@ -31,7 +31,10 @@ fn a_connection_has_its_process_its_bytes_and_the_side_that_reset_it() {
     let counts = columns(&[client, server], &["bytesSent", "bytesReceived", "command"]);
     assert_eq!(counts, json!([[5000, 70, "actor"], [70, 5000, "actor"]]));
     assert!(client["elapsedNanoseconds"].is_u64() && server["elapsedNanoseconds"].is_u64());
-    one(&events, json!({"operation": "reset", "localPort": 7000, "peerPort": aborted, "resetBy": "local"}));
+    one(
+        &events,
+        json!({"operation": "reset", "localPort": 7000, "peerPort": aborted, "resetBy": "local", "command": "actor"}),
+    );
     one(&events, json!({"operation": "reset", "localPort": aborted, "resetBy": "peer"}));
     one(&events, json!({"operation": "close", "localPort": aborted, "error": "ECONNRESET"}));
 }

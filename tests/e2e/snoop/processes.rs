@@ -88,6 +88,13 @@ fn secrets_are_masked_and_text_stays_text() {
     assert!(!text.contains('\x1b'));
     lab.nodescope(&format!("snoop web --reveal {inspector}")).fails(2, "--reveal shows secrets");
 
+    // An entrypoint's own secret, in a stream that sees no exec, from a process that ends at once.
+    let script =
+        "export LATER=$(echo l4ter-Value); exec sh -c 'while sleep 0.1; do /bin/cat /$LATER; done 2>/dev/null'";
+    pod(&lab, "entry", json!({"command": ["sh", "-c", script]}));
+    let events = stop(snoop(&lab, "entry -e file --failed").until("/(masked)"));
+    assert!(!json!(events).to_string().contains("l4ter-Value"));
+
     let running = snoop(&lab, "web -e file --failed");
     exec(&lab, "web", "cat /etc/$APP/key /tmp/$SEED").run();
     let events = stop(running);

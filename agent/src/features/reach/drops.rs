@@ -66,7 +66,7 @@ impl DropCounter {
     }
 
     pub fn finish(mut self) -> Result<KernelDrops> {
-        self.subscription.stop()?;
+        self.unlisted += self.subscription.stop()?;
         self.catch_up();
         let flows = self.flows.into_iter().map(|(first, packets)| PacketDrops { first: Some(first), packets });
         Ok(KernelDrops {

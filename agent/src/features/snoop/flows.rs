@@ -21,7 +21,7 @@ fn port(endpoint: &Endpoint) -> Option<u32> {
 
 fn state(number: u16) -> Option<String> {
     let state = if number == NEW_SYN_RECV { Ok(SocketState::SynRecv) } else { i32::from(number).try_into() };
-    state.ok().filter(|state| *state != SocketState::Unspecified).map(word)
+    state.ok().filter(|state| !matches!(state, SocketState::Unspecified | SocketState::Unconnected)).map(word)
 }
 
 pub fn tcp(record: &TcpRecord) -> Option<TcpEvent> {

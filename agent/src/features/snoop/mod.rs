@@ -5,6 +5,7 @@
 
 mod arguments;
 mod calls;
+mod decoder;
 pub mod flows;
 mod networks;
 mod owners;
@@ -30,9 +31,9 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use self::{networks::Networks, pod::WatchedPod, reader::Reader};
+use self::{decoder::Decoder, networks::Networks, pod::WatchedPod, reader::Reader};
 use crate::{
-    access::sessions::session::Session,
+    access::{quota::Quota, sessions::session::Session},
     blocking::blocking,
     error::{Error, Result},
     features::streams::{Requests, Sender},
@@ -110,6 +111,14 @@ fn last_message(end: SnoopEnd) -> SnoopResponse {
     SnoopResponse { finished: Some(end.into()), ..Default::default() }
 }
 
+/// Returns only when the client has gone.
+async fn keep_alive(sender: &Sender<SnoopResponse>) -> Result<()> {
+    loop {
+        sleep(HEARTBEAT).await;
+        sender.send(SnoopResponse::default()).await?;
+    }
+}
+
 /// Sends the reader's events until it has none left after `end` is set.
 async fn relay(
     session: &Session,
@@ -136,14 +145,22 @@ async fn relay(
     }
 }
 
+/// Of the kernel programs' 64 slots, this leaves some for other users, and some for `reach`.
+pub fn quota() -> Quota {
+    Quota::new("snoops", 56, 48)
+}
+
 pub async fn run(
     session: Arc<Session>,
     request: SnoopRequest,
     tracer: Arc<Tracer>,
+    quota: Arc<Quota>,
     requests: Requests<SnoopRequest>,
     sender: Sender<SnoopResponse>,
 ) -> Result<()> {
     let filter = filter_of(&request)?;
+    let fewer = "snoop on the node in place of its pods, or end some: see `nodescope sessions`";
+    let _share = quota.take(&session.record.user).map_err(|error| error.hint(fewer))?;
     if request.reveal {
         session.require_also(Right::Exec, "--reveal shows secrets").await?;
     }
@@ -165,12 +182,16 @@ pub async fn run(
     let mut scope = pod.as_ref().map_or(Scope { whole_node: true, ..Scope::default() }, WatchedPod::scope);
     scope.networks = networks.watched();
     let kernel_filter = filter.clone();
-    let (subscription, ring) = blocking(move || tracer.subscribe(kernel_filter, scope)).await?;
+    // On a starved node, the kernel takes seconds to check the programs.
+    let (subscription, ring) = tokio::select! {
+        subscribed = blocking(move || tracer.subscribe(kernel_filter, scope)) => subscribed?,
+        failure = keep_alive(&sender) => return failure,
+    };
     let subscription = Arc::new(subscription);
     let mut started = SnoopStarted { missing: missing_kinds(&subscription.missing), ..Default::default() };
     if let Some(pod) = &pod {
         started.earlier_containers = pod.started_containers().await?;
-        notices.extend(pod.sandbox_notice.clone());
+        notices.extend(pod.notices());
     }
     sender.send(SnoopResponse { started: Some(started), notices, ..Default::default() }).await?;
 
@@ -199,7 +220,8 @@ pub async fn run(
         pending().await
     };
     let pod_uid = pod.as_ref().map(|pod| pod.uid.clone());
-    let reader = Reader::new(&session, &subscription, ring, networks.clone(), pod_uid, &filter, request.reveal);
+    let decoder = Decoder::new(&session, &subscription, networks.clone(), pod_uid, request.reveal);
+    let reader = Reader::new(ring, decoder, &filter);
     tokio::select! {
         outcome = relay(&session, reader, &end, &sender) => outcome,
         failure = control => failure,

@@ -5,7 +5,6 @@
 use std::{
     collections::BTreeSet,
     fs::File,
-    future::pending,
     net::IpAddr,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
@@ -196,16 +195,20 @@ impl Networks {
             sleep(CHECK_INTERVAL / 5).await;
         }
         self.publish(subscription, |_| false).await?;
+        let mut had_them = true;
         loop {
             sleep(CHECK_INTERVAL).await;
             let networks = self.clone();
             let confirm = move || Ok(networks.lock().last_mut().is_some_and(Known::confirm_addresses));
-            if !blocking(confirm).await? {
+            let has_them = blocking(confirm).await?;
+            if has_them && !had_them {
+                self.publish(subscription, |_| false).await?;
+            } else if had_them && !has_them {
                 let subscription = subscription.clone();
                 let forget = |network: &mut WatchedNetwork| network.addresses.clear();
                 blocking(move || subscription.change_scope(|scope| scope.networks.iter_mut().for_each(forget))).await?;
-                return pending().await;
             }
+            had_them = has_them;
         }
     }
 

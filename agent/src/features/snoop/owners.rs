@@ -34,11 +34,14 @@ pub struct Membership {
     pub service: Option<String>,
     /// Whether it is a container that the runtime did not name.
     is_unnamed: bool,
+    /// Whether it is CRI-O's monitor, which lies below a pod's cgroup and is the node's all the same.
+    is_monitor: bool,
 }
 
 /// Whether an event is the target's.
 pub enum Verdict {
     Target(Arc<Membership>),
+    /// Another container of the pod, or its monitor.
     OtherContainer,
     /// Another pod, or the node.
     Outside,
@@ -70,8 +73,10 @@ impl Owners {
     }
 
     async fn look_up(&self, path: &str) -> Membership {
-        let Some(ids) = PodIds::of_path(path) else {
-            return Membership { service: service_in(path), ..Default::default() };
+        let ids = PodIds::of_path(path);
+        let is_monitor = ids.as_ref().is_some_and(|ids| ids.container_id.is_none()) && path.contains("conmon");
+        let Some(ids) = ids.filter(|_| !is_monitor) else {
+            return Membership { service: service_in(path), is_monitor, ..Default::default() };
         };
         let pods = &self.session.node().pods;
         let mut owner = pods.owner(&ids).await;
@@ -86,7 +91,7 @@ impl Owners {
         if let Some(target) = self.session.pod().filter(|_| self.pod_uid.as_ref() == Some(&ids.pod_uid)) {
             (owner.namespace, owner.pod) = (target.namespace.clone(), target.name.clone());
         }
-        Membership { pod_ids: Some(ids), owner: Some(owner), service: None, is_unnamed }
+        Membership { pod_ids: Some(ids), owner: Some(owner), is_unnamed, ..Default::default() }
     }
 
     /// `None` if the kernel no longer has the cgroup's path.
@@ -107,6 +112,9 @@ impl Owners {
         let is_new = !self.cgroups.contains(&cgroup);
         let Some(membership) = self.membership(cgroup) else { return Ok(Verdict::Unknown) };
         let Some(target) = self.session.pod() else { return Ok(Verdict::Target(membership)) };
+        if membership.is_monitor {
+            return Ok(Verdict::OtherContainer);
+        }
         let Some(owner) = membership.owner.as_ref().filter(|owner| Some(&owner.pod_uid) == self.pod_uid.as_ref())
         else {
             return Ok(Verdict::Outside);

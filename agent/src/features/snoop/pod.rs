@@ -27,7 +27,7 @@ const GONE_POLL: Duration = Duration::from_millis(250);
 
 pub struct WatchedPod {
     pub uid: String,
-    pub sandbox_notice: Option<String>,
+    sandbox_notice: Option<String>,
     host: Host,
     /// By the node's path.
     log_folder: String,
@@ -115,7 +115,7 @@ impl WatchedPod {
     /// Tells the client every second that it is still waiting.
     pub async fn wait_for(session: &Session, target: &PodTarget, sender: &Sender<SnoopResponse>) -> Result<Self> {
         loop {
-            sender.send(SnoopResponse::default()).await?;
+            sender.send(SnoopResponse { waiting_for_pod: true, ..Default::default() }).await?;
             let began = Instant::now();
             while began.elapsed() < RUNTIME_POLL {
                 if let Some(pod) = Self::find_by_log_folder(&session.node().host, target).await? {
@@ -128,6 +128,14 @@ impl WatchedPod {
                 found => return found,
             }
         }
+    }
+
+    /// What cannot be seen of the pod.
+    pub fn notices(&self) -> impl Iterator<Item = String> {
+        let late = "the kubelet and the runtime use different cgroup drivers, so the first moments of a container \
+                    that starts are missed";
+        let has_strays = self.cgroups.containers.iter().any(|container| container.is_stray);
+        self.sandbox_notice.clone().into_iter().chain(has_strays.then(|| late.into()))
     }
 
     pub fn scope(&self) -> Scope {
@@ -148,16 +156,20 @@ impl WatchedPod {
 
     /// Returns once the kubelet has removed the pod's cgroup, which it does after its last process has ended.
     pub async fn until_gone(&self, subscription: &Arc<Subscription>) -> Result<()> {
-        let has_strays = self.cgroups.roots().len() > 1;
+        // With no container yet, it is not known where they will go.
+        let mut may_have_strays = self.cgroups.containers.iter().all(|container| container.is_stray);
         loop {
             sleep(GONE_POLL).await;
             if !self.cgroups.folder.metadata().is_ok_and(|folder| folder.ino() == self.cgroups.id) {
                 return Ok(());
             }
-            if has_strays {
+            if may_have_strays {
                 let (host, uid, subscription) = (self.host.clone(), self.uid.clone(), subscription.clone());
-                let follow = move |now: PodCgroups| subscription.change_scope(|scope| scope.cgroups = now.roots());
-                blocking(move || PodCgroups::find(&host, &uid).map_or(Ok(()), follow)).await?;
+                let follow = move |now: PodCgroups| {
+                    subscription.change_scope(|scope| scope.cgroups = now.roots())?;
+                    Ok(now.containers.iter().all(|container| container.is_stray))
+                };
+                may_have_strays = blocking(move || PodCgroups::find(&host, &uid).map_or(Ok(true), follow)).await?;
             }
         }
     }

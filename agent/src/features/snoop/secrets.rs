@@ -2,7 +2,11 @@
 //!
 //! As in `ps`, those of the process, of its ancestors and of its container count. This runs on a thread that may block.
 
-use std::{num::NonZeroUsize, sync::Arc};
+use std::{
+    num::NonZeroUsize,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use lru::LruCache;
 use nodescope_proto::mask::Masker;
@@ -14,23 +18,28 @@ use crate::{
         bpf::records::{Parent, Process},
         cgroups::pod_ids::PodIds,
         proc_handle::ProcHandle,
+        process,
     },
     pods::{environments, node::Node},
 };
 
-/// These three bound what a pod can make the call keep. A process that has more is looked up again for each child.
+/// These three bound what a pod's processes can make the call keep. One that has more is looked up again each time.
 const CACHED: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 const MAX_CACHED_BYTES: usize = 32 << 10;
 const MAX_CACHED_ENVIRONMENTS: usize = 16;
+/// A process may have run another program unseen since, and a runtime that was silent may answer again.
+const BELIEVED_FOR: Duration = Duration::from_secs(2);
 
 pub struct Secrets {
     node: Arc<Node>,
     runtime: Handle,
     reveal: bool,
     /// What the runtime gave each container, by its id. `None` if that could not be learnt.
-    containers: LruCache<String, Option<Masker>>,
+    containers: LruCache<String, (Instant, Option<Masker>)>,
     /// By cgroup and pid, what a process has and inherits.
     processes: LruCache<(u64, u32), Masker>,
+    /// By the same key, the last result of [`Self::for_path`].
+    for_paths: LruCache<(u64, u32), (Instant, Masker)>,
 }
 
 /// The masker of a process that still lives, if it is in the same container.
@@ -40,8 +49,14 @@ fn of_living(pid: u32, membership: &Membership) -> Option<Masker> {
 
 impl Secrets {
     pub fn new(node: Arc<Node>, reveal: bool) -> Self {
-        let (containers, processes) = (LruCache::new(CACHED), LruCache::new(CACHED));
-        Self { node, runtime: Handle::current(), reveal, containers, processes }
+        Self {
+            node,
+            runtime: Handle::current(),
+            reveal,
+            containers: LruCache::new(CACHED),
+            processes: LruCache::new(CACHED),
+            for_paths: LruCache::new(CACHED),
+        }
     }
 
     /// The runtime still knows a container that has exited.
@@ -57,11 +72,13 @@ impl Secrets {
         else {
             return Some(Masker::default());
         };
-        if let Some(known) = self.containers.get(id) {
+        if let Some((asked, known)) = self.containers.get(id)
+            && (known.is_some() || asked.elapsed() < BELIEVED_FOR)
+        {
             return known.clone();
         }
         let found = self.runtime.block_on(self.ask_runtime(ids, id)).or_else(|| of_living(process.pid, membership));
-        self.containers.put(id.clone(), found.clone());
+        self.containers.put(id.clone(), (Instant::now(), found.clone()));
         found
     }
 
@@ -105,18 +122,46 @@ impl Secrets {
         }
         let own = inherited.with_environment(environment.split(|&byte| byte == 0));
         self.remember((process.cgroup, process.pid), &own);
+        self.for_paths.pop(&(process.cgroup, process.pid));
         Some(own.with_values_of(&container.unwrap_or_default()))
     }
 
-    /// The masker for a path that a process names.
+    /// The masker for a path that a process names. It hides all of the path if no environment is known.
     pub fn for_path(&mut self, process: &Process, membership: &Membership) -> Masker {
         if self.reveal {
             return Masker::unless(true);
         }
-        let container = self.of_container(process, membership).unwrap_or_default();
-        match self.processes.peek(&(process.cgroup, process.pid)) {
-            Some(own) => container.with_values_of(own),
-            None => container,
+        let key = (process.cgroup, process.pid);
+        if let Some((found, masker)) = self.for_paths.get(&key)
+            && found.elapsed() < BELIEVED_FOR
+        {
+            return masker.clone();
         }
+        let own = self.processes.peek(&key).cloned().or_else(|| of_living(process.pid, membership));
+        // A process that has ended had the environment of its parent, which is likely among these.
+        let of_container = self.processes.iter().filter(|((cgroup, _), _)| *cgroup == process.cgroup);
+        let relatives = of_container.take(MAX_CACHED_ENVIRONMENTS).map(|(_, masker)| masker.clone());
+        let own = own.or_else(|| relatives.reduce(|all, next| all.with_values_of(&next)));
+        let own = own.or_else(|| self.of_living_relatives(process.cgroup, membership));
+        let masker = match (self.of_container(process, membership), own) {
+            (Some(container), Some(own)) => container.with_values_of(&own),
+            (container, own) => container.or(own).unwrap_or_else(Masker::withholding),
+        };
+        if masker.known_bytes() <= 4 * MAX_CACHED_BYTES {
+            self.for_paths.put(key, (Instant::now(), masker.clone()));
+        }
+        masker
+    }
+
+    /// The values of a container's oldest processes, one of which probably started a process that has ended.
+    fn of_living_relatives(&mut self, cgroup: u64, membership: &Membership) -> Option<Masker> {
+        membership.pod_ids.as_ref()?.container_id.as_ref()?;
+        let all = process::pids().ok()?.into_iter().filter_map(|pid| ProcHandle::open(pid.unsigned_abs()));
+        let relatives = all.filter(|other| other.pod_ids == membership.pod_ids).take(MAX_CACHED_ENVIRONMENTS / 2);
+        let maskers = relatives.filter_map(|relative| environments::masker_of(&relative));
+        let together = maskers.reduce(|all, next| all.with_values_of(&next));
+        // Under pid 0, so that the node's processes are listed only once for each container.
+        self.remember((cgroup, 0), &together.clone().unwrap_or_default());
+        together
     }
 }

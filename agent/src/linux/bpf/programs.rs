@@ -114,7 +114,7 @@ fn check_kernel(host: &Host) -> Result<Vec<u8>, String> {
     let btf = fs::read(KERNEL_BTF).map_err(|error| format!("the kernel has no BTF: {KERNEL_BTF}: {error}"))?;
     match aya::sys::is_map_supported(aya::maps::MapType::RingBuf) {
         Ok(true) => Ok(btf),
-        Ok(false) => Err("the kernel has no BPF ring buffer, which came with Linux 5.8".into()),
+        Ok(false) => Err("the kernel has no BPF ring buffer, and Linux 5.10 or later is needed".into()),
         Err(error) => Err(format!("the kernel refuses BPF: {}", root_cause(&error))),
     }
 }

@@ -27,6 +27,8 @@ use crate::{
     memory::{MemoryBudget, MemoryUse, Reservation},
 };
 
+const SMALLEST_RING: usize = 1 << 16;
+
 /// The time on the kernel programs' clock.
 pub fn now() -> u64 {
     clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(0, |time| Duration::from(time).as_nanos() as u64)
@@ -101,6 +103,10 @@ pub struct Subscription {
 
 fn map_error(error: MapError) -> Error {
     Error::internal(format!("cannot use a map of the kernel programs: {}", root_cause(&error)))
+}
+
+fn ring_refused(error: MapError) -> String {
+    format!("the kernel refuses a ring for each subscriber, which needs Linux 5.10: {}", root_cause(&error))
 }
 
 fn new_ring(bytes: usize) -> std::result::Result<MapData, MapError> {
@@ -191,7 +197,7 @@ impl Loaded {
         let ring = new_ring(ring_bytes).map_err(map_error)?;
         let reader = ring.info().and_then(|info| MapData::from_id(info.id())).map_err(map_error)?;
         let reader = Ring::try_from(Map::RingBuf(reader)).map_err(map_error)?;
-        self.rings.set(index as u32, &ring, 0).map_err(map_error)?;
+        self.rings.set(index as u32, &ring, 0).map_err(|error| Error::failed_precondition(ring_refused(error)))?;
         self.slots.insert(index, Slot { filter, scope, since: now(), summary_epoch: false, ring });
         if let Err(error) = self.publish() {
             self.close_slot(index);
@@ -201,7 +207,6 @@ impl Loaded {
     }
 
     fn close_slot(&mut self, index: usize) {
-        const SMALLEST_RING: usize = 1 << 16;
         self.slots.remove(&index);
         // An entry cannot be removed, so a small ring takes its place. That also waits for the programs that run.
         let closed = self.publish().and_then(|()| self.rings.set(index as u32, &new_ring(SMALLEST_RING)?, 0));
@@ -239,7 +244,14 @@ impl Tracer {
     /// The kinds that this node cannot give. It finds out by attaching each for a moment.
     pub fn missing_kinds(&self) -> Vec<Missing> {
         let all_missing = |cause: String| Kind::ALL.map(|kind| (kind, cause.clone())).into();
-        self.with_programs(|loaded| loaded.attach(&Kind::ALL)).unwrap_or_else(all_missing)
+        let probe = |loaded: &mut Loaded| {
+            // Older kernels take only a ring of the size that the programs declare.
+            if loaded.slots.is_empty() {
+                new_ring(2 * SMALLEST_RING).and_then(|ring| loaded.rings.set(0, &ring, 0)).map_err(ring_refused)?;
+            }
+            Ok(loaded.attach(&Kind::ALL))
+        };
+        self.with_programs(probe).flatten().unwrap_or_else(all_missing)
     }
 
     /// The first rings are the largest, so that a workload with many pods on the node still takes little.

@@ -113,7 +113,7 @@ mod tests {
         };
         let own = dropped(FIREWALL_DROP, "192.0.2.1", 80, 2);
         let both = [own.clone(), dropped(FIREWALL_DROP, "192.0.2.9", 80, 50)];
-        assert!(is_named("policy DROP", 2, &[own.clone()], 0));
+        assert!(is_named("policy DROP", 2, std::slice::from_ref(&own), 0));
         assert!(is_named("policy DROP", 52, &both, 0));
         assert!(is_named("-s 192.0.2.1/32 -j DROP", 2, &both, 0));
         // Another reason, another flow, a rule for other packets, and counters that other packets explain.

@@ -7,8 +7,9 @@ use std::{
 
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::Pod;
-use nodescope_proto::v1::{
-    CountDropsRequest, CountDropsResponse, DialProtocol, FirewallDrop, reach_service_client::ReachServiceClient,
+use nodescope_proto::{
+    names::FIREWALL_DROP,
+    v1::{CountDropsRequest, CountDropsResponse, DialProtocol, FirewallDrop, reach_service_client::ReachServiceClient},
 };
 use serde::Serialize;
 use tokio::sync::mpsc;
@@ -211,7 +212,10 @@ pub async fn losses(source: &Source, agents: Option<&Agents>, retry: &Retry, end
     }
     let mut test = retry.run(source, endpoints).await?;
     let answers = join_all(counters.into_iter().map(|counter| counter.finish(&source.notices))).await;
-    let at_home = answers.iter().filter(|(place, _)| [&source.target, &source.target.its_node()].contains(&place));
+    // Any DNS server counts as the test's, and from the node's address so would other pods' masqueraded queries.
+    let may_be_masqueraded = !matches!(retry, Retry::Resolve(..));
+    let is_home = |place: &Target| *place == source.target || may_be_masqueraded && *place == source.target.its_node();
+    let at_home = answers.iter().filter(|(place, _)| is_home(place));
     test.own_addresses = at_home.flat_map(|(_, answer)| &answer.addresses).filter_map(|it| it.parse().ok()).collect();
     answers.into_iter().for_each(|(place, answer)| losses.add(&place, answer, &test));
     // A pod on the node's network shows the node's rules a second time.
@@ -219,6 +223,12 @@ pub async fn losses(source: &Source, agents: Option<&Agents>, retry: &Retry, end
     let of_nodes: Vec<_> = losses.rules.iter().filter(|it| it.pod.is_none()).map(key).collect();
     losses.rules.retain(|it| it.pod.is_none() || !of_nodes.contains(&key(it)));
     losses.rules.sort_by_key(|discard| (!discard.confirmed, discard.busy));
+    if losses.rules.is_empty() && losses.drops.iter().any(|drop| drop.first.reason == FIREWALL_DROP) {
+        source.notices.info(
+            "no rule is named: the one that dropped the packets has no counter, or other traffic was dropped too; \
+             see the counters with: nodescope net node/NAME",
+        );
+    }
     Ok(losses)
 }
 

@@ -87,7 +87,7 @@ impl Snoop {
                     self.announce(follower, start, waiting.is_cancelled());
                     started.cancel();
                 }
-                None if !started.is_cancelled() && !waiting.is_cancelled() && end.is_none() => {
+                None if reply.waiting_for_pod && !waiting.is_cancelled() => {
                     waiting.cancel();
                     if !follower.is_new() {
                         notices.info(format_args!("waiting for {target} to start"));
