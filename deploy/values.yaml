@@ -20,6 +20,15 @@ limits:
   maxConnections: null
   maxConnectionsPerUser: null
 
+# The flight recorder: see docs/history.md. Those that are not set have the agent's defaults.
+history:
+  enabled: true
+  # The cap on each node's disk, such as 256Mi.
+  size: null
+  # The time between samples, such as 5s.
+  interval: null
+  folder: null
+
 # Serves Prometheus metrics on this port of each agent's pod, to anyone who can reach it. 0 serves none.
 metricsPort: 0
 

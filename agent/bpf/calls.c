@@ -328,7 +328,7 @@ static __noinline int enter_call(struct tracepoint *tracepoint, u64 cgroup) {
 SEC("raw_tp/sys_enter")
 int snoop_enter(struct tracepoint *tracepoint) {
     u64 cgroup = current_cgroup_id();
-    return !settings.whole_node && is_known_unwatched(cgroup) ? 0 : enter_call(tracepoint, cgroup);
+    return !settings.whole_node_calls && is_known_unwatched(cgroup) ? 0 : enter_call(tracepoint, cgroup);
 }
 
 // Finds when the returning call began. It has no start if it was under way before, or if seccomp refused it.
@@ -409,5 +409,5 @@ static __noinline int leave_call(struct tracepoint *tracepoint, u64 cgroup) {
 SEC("raw_tp/sys_exit")
 int snoop_leave(struct tracepoint *tracepoint) {
     u64 cgroup = current_cgroup_id();
-    return !settings.whole_node && is_known_unwatched(cgroup) ? 0 : leave_call(tracepoint, cgroup);
+    return !settings.whole_node_calls && is_known_unwatched(cgroup) ? 0 : leave_call(tracepoint, cgroup);
 }

@@ -1,10 +1,6 @@
 // Packets that the kernel discards.
 #include "connections.h"
-
-enum reason_class { REASON_DROP, REASON_ROUTINE, REASON_UNSPECIFIED, REASON_FIREWALL };
-
-// The reasons' numbers differ between kernels, so the agent sorts them by name.
-const volatile u8 reason_classes[DROP_REASONS] = {};
+#include "drop_reasons.h"
 
 // Where the kernel gives no reason, these functions' frees are routine.
 struct function_name {
@@ -23,13 +19,6 @@ static __always_inline u64 address_slots(const struct endpoint *endpoint) {
     return slots ? *slots : 0;
 }
 
-// Every host on a link gets these, and most have no use for them.
-static __always_inline bool is_multicast(const struct endpoint *to) {
-    const u32 *words = (const u32 *)to->address;
-    bool is_ipv4 = !words[0] && !words[1] && words[2] == bpf_htonl(0xffff);
-    return is_ipv4 ? to->address[12] >= 224 : to->address[0] == 0xff;
-}
-
 // The kernel prints `br_flood [bridge]`, and the compiler adds such endings as `.constprop.0`.
 static __always_inline void cut_suffix(char *name) {
     // Arithmetic in place of a branch, which would double the verifier's work at each letter.
@@ -45,9 +34,8 @@ static __always_inline void cut_suffix(char *name) {
 SEC("raw_tp/kfree_skb")
 int snoop_drop(struct tracepoint *tracepoint) {
     const struct sk_buff *packet = (const struct sk_buff *)tracepoint->args[0];
-    u64 reason = (u32)tracepoint->args[2];
-    barrier_var(reason);
-    u8 class = reason < DROP_REASONS ? reason_classes[reason] : REASON_DROP;
+    u32 reason = tracepoint->args[2];
+    u8 class = class_of_reason(reason);
     if (class == REASON_ROUTINE)
         return 0;
     struct drop_record record = {.header = {.type = RECORD_DROP}, .reason = reason};

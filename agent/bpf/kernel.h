@@ -52,6 +52,7 @@ struct ns_common {
 
 struct pid_namespace {
     struct ns_common ns;
+    unsigned int pid_allocated;
 };
 
 struct pid {

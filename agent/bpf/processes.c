@@ -1,4 +1,5 @@
 // Programs that start, processes that end, and signals.
+#include "rare.h"
 #include "runtime.h"
 
 MAP(exec_scratch, BPF_MAP_TYPE_PERCPU_ARRAY, u32, struct exec_record, 1);
@@ -41,7 +42,8 @@ __noinline int emit_exec(u32 slot, u64 strings) {
 SEC("raw_tp/sched_process_exec")
 int snoop_exec(struct tracepoint *tracepoint) {
     struct task_struct *task = current_task();
-    u64 slots = wanting(slots_of(task), KIND_EXEC, false);
+    // The recorder masks the paths of failed calls with the environments of the programs that have started.
+    u64 slots = slots_of(task) & settings.kinds[KIND_EXEC] & (settings.recorders | ~settings.failed_only);
     u32 zero = 0;
     struct exec_record *record = bpf_map_lookup_elem(&exec_scratch, &zero);
     if (!slots || !record || !describe(&record->header.process, task))
@@ -71,6 +73,39 @@ struct life {
 };
 MAP(reported_exits, BPF_MAP_TYPE_LRU_HASH, struct life, u8, 1024);
 
+enum { SIGKILL = 9, SIGUSR1 = 10, SIGUSR2 = 12, SIGPIPE = 13, SIGCHLD = 17, SIGURG = 23, SIGXFSZ = 25 };
+
+static __always_inline struct upid innermost_pid(struct task_struct *task) {
+    struct pid *pid = BPF_CORE_READ(task, group_leader, thread_pid);
+    return pid_at_level(pid, BPF_CORE_READ(pid, level));
+}
+
+// Whether the recorder may want this exit: it could be a container's, or a signal has caused it. A broken pipe is
+// routine, and so are the deaths that follow that of a pid namespace's first process.
+static __always_inline bool may_be_rare_exit(struct task_struct *task, u32 status) {
+    const u32 pidns_adding = 1U << 31;
+    struct upid pid = innermost_pid(task);
+    struct pid_namespace *namespace = pid.ns;
+    u32 signal = status & 0x7f;
+    if (pid.nr == 1 || !status)
+        return pid.nr == 1;
+    if (signal && signal != SIGPIPE)
+        return BPF_CORE_READ(namespace, pid_allocated) & pidns_adding;
+    return !has_parent_in_same_cgroup(task);
+}
+
+// Whether the recorder has room for it. A death that it has none for is counted.
+static __always_inline bool is_within_allowance(const struct exit_record *record) {
+    const struct process *process = &record->header.process;
+    bool is_by_signal = record->status & 0x7f;
+    if (process->container_pid == 1 || is_allowed(process->cgroup, LIMITED_DEATHS, is_by_signal))
+        return true;
+    struct trouble_key key = {.cgroup = process->cgroup, .kind = TROUBLE_UNLISTED_DEATHS};
+    if (is_by_signal)
+        count_trouble(&key);
+    return false;
+}
+
 SEC("raw_tp/sched_process_exit")
 int snoop_exit(struct tracepoint *tracepoint) {
     enum { SIGNAL_GROUP_EXIT = 0x4 };
@@ -83,6 +118,8 @@ int snoop_exit(struct tracepoint *tracepoint) {
     bool is_group_exit = BPF_CORE_READ(group, flags) & SIGNAL_GROUP_EXIT;
     record.status = is_group_exit ? BPF_CORE_READ(group, group_exit_code) : BPF_CORE_READ(leader, exit_code);
     u64 slots = wanting(slots_of(task), KIND_EXIT, record.status != 0);
+    if (slots & settings.recorders && !may_be_rare_exit(task, record.status))
+        slots &= ~settings.recorders;
     if (!slots || !describe(&record.header.process, task))
         return 0;
     if (record.status == 0 && is_runtime(&record.header.process, task))
@@ -92,12 +129,13 @@ int snoop_exit(struct tracepoint *tracepoint) {
     u8 yes = true;
     if (bpf_map_update_elem(&reported_exits, &life, &yes, BPF_NOEXIST) == -EEXIST)
         return 0;
+    if (slots & settings.recorders && !is_within_allowance(&record))
+        slots &= ~settings.recorders;
     describe_parent(&record.parent, task);
     emit(slots, &record, sizeof(record));
     return 0;
 }
 
-enum { SIGKILL = 9, SIGPIPE = 13, SIGCHLD = 17, SIGURG = 23, SIGXFSZ = 25 };
 enum { SI_USER = 0, SI_KERNEL = 0x80, SI_TIMER = -2 };
 // What stands in for a `siginfo` where there is none: from the current task, or from the kernel.
 enum { SEND_SIG_NOINFO = 0, SEND_SIG_PRIV = 1 };
@@ -125,8 +163,7 @@ static __always_inline void find_origin(struct signal_record *record, u64 info, 
         return;
     }
     if (info == SEND_SIG_PRIV) {
-        struct pid *pid = BPF_CORE_READ(task, group_leader, thread_pid);
-        bool is_init = pid_at_level(pid, BPF_CORE_READ(pid, level)).nr == 1;
+        bool is_init = innermost_pid(task).nr == 1;
         bool is_teardown = record->signal == SIGKILL && is_init && BPF_CORE_READ(task, flags) & PF_EXITING;
         record->code = SI_KERNEL;
         record->origin = is_teardown ? FROM_PID_NAMESPACE : FROM_KERNEL;
@@ -142,12 +179,33 @@ static __always_inline void find_origin(struct signal_record *record, u64 info, 
     record->origin = details.code > SI_USER || is_timer ? FROM_KERNEL : FROM_PROCESS;
 }
 
+// Whether a signal is one that the recorder keeps: by default it ends a process, and it is no timer's and no pipe's.
+static __always_inline bool may_be_fatal(u32 signal) {
+    // SIGHUP to SIGUSR2, SIGTERM, SIGXCPU, SIGXFSZ and SIGSYS.
+    const u32 signals = 0x1ffe | 1 << 15 | 1 << 24 | 1 << 25 | 1U << 31;
+    return signal < 32 && signals >> signal & 1;
+}
+
+// Databases wake their own processes with the user's signals, and a container's main process must not lose its killer
+// to its children's.
+static __always_inline bool is_rare_signal(const struct signal_record *record) {
+    const struct process *target = &record->header.process;
+    bool is_for_user = record->signal == SIGUSR1 || record->signal == SIGUSR2;
+    if (record->origin == FROM_PID_NAMESPACE || (record->is_ignored && record->sender.cgroup == target->cgroup))
+        return false;
+    u32 detail = record->signal | (target->container_pid == 1) << 8 | (record->origin == FROM_KERNEL) << 9;
+    return !(is_for_user && record->sender.cgroup == target->cgroup) &&
+           is_allowed(target->cgroup, LIMITED_SIGNALS, detail);
+}
+
 SEC("raw_tp/signal_generate")
 int snoop_signal(struct tracepoint *tracepoint) {
     enum { TRACE_SIGNAL_IGNORED = 1 };
     struct task_struct *target = (struct task_struct *)tracepoint->args[2];
     struct task_struct *sender = current_task();
-    u64 slots = wanting(slots_of(target), KIND_SIGNAL, true);
+    u64 slots = settings.kinds[KIND_SIGNAL] & ~(may_be_fatal(tracepoint->args[0]) ? 0 : settings.recorders);
+    if (slots)
+        slots &= slots_of(target);
     if (!slots)
         return 0;
     struct signal_record record = {.header = {.time = bpf_ktime_get_ns(), .type = RECORD_SIGNAL}};
@@ -158,10 +216,16 @@ int snoop_signal(struct tracepoint *tracepoint) {
     bool is_to_itself = BPF_CORE_READ(sender, signal) == BPF_CORE_READ(target, signal);
     if (record.origin == FROM_PROCESS ? record.signal == SIGURG && is_to_itself : record.signal == SIGCHLD)
         return 0;
+    // A pid namespace's first process kills all in it as it exits, also its own threads.
+    if (record.origin == FROM_PID_NAMESPACE && is_to_itself)
+        return 0;
     if (!describe(&record.header.process, target))
         return 0;
     if (record.origin != FROM_KERNEL && describe(&record.sender, sender))
         describe_parent(&record.sender_parent, sender);
+    forget_content(&record, sizeof(record));
+    if (slots & settings.recorders && !is_rare_signal(&record))
+        slots &= ~settings.recorders;
     emit(slots, &record, sizeof(record));
 
     u32 zero = 0;

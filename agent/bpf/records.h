@@ -6,7 +6,7 @@
 enum { SLOTS = 64, CALLS_PER_ABI = 512, DROP_REASONS = 256 };
 enum { CGROUP_LEVELS = 8, CGROUP_NAME_BYTES = 160, PATH_BYTES = 4096, FUNCTION_NAME_BYTES = 48 };
 
-enum kind { KIND_EXEC, KIND_EXIT, KIND_SIGNAL, KIND_FILE, KIND_TCP, KIND_DROP, KIND_SYSCALL, KINDS };
+enum kind { KIND_EXEC, KIND_EXIT, KIND_SIGNAL, KIND_FILE, KIND_TCP, KIND_DROP, KIND_SYSCALL, KIND_TROUBLE, KINDS };
 
 // Settings
 
@@ -53,7 +53,9 @@ struct slot_settings {
 struct settings {
     u64 generation;
     u64 whole_node;
+    u64 whole_node_calls;
     u64 kinds[KINDS];
+    u64 recorders;
     u64 failed_only;
     u64 slower_only;
     u64 summary;
@@ -61,7 +63,7 @@ struct settings {
     u64 sockets_since;
     struct slot_settings slots[SLOTS];
 };
-_Static_assert(sizeof(struct settings) == 1136, "");
+_Static_assert(sizeof(struct settings) == 1160, "");
 
 struct cgroup_rule {
     u64 include;
@@ -88,6 +90,25 @@ struct summary {
     u64 timed;
     u64 total_time;
     u64 longest_time;
+};
+
+enum trouble { TROUBLE_CONNECT, TROUBLE_RESET_SENT, TROUBLE_RESET_RECEIVED, TROUBLE_DROP, TROUBLE_UNLISTED_DEATHS };
+
+struct trouble_key {
+    u8 source[16];
+    u8 destination[16];
+    u64 cgroup;
+    u32 network;
+    u32 reason;
+    u16 port;
+    u16 kind;
+    u32 protocol;
+};
+_Static_assert(sizeof(struct trouble_key) == 56, "");
+
+struct trouble_count {
+    u64 first;
+    u64 count;
 };
 
 // Records

@@ -41,10 +41,12 @@ static __always_inline void count_loss(u32 slot) {
         __sync_fetch_and_add(count, 1);
 }
 
-// The agent polls the rings, since waking it would cost the traced process more than the record does.
+// A snoop polls its ring, since waking the agent would cost the traced process more than the record does. The recorder
+// sleeps until one of its rare events comes.
 static __always_inline bool write_ring(u32 slot, void *record, u64 size) {
     void *ring = bpf_map_lookup_elem(&rings, &slot);
-    return !ring || bpf_ringbuf_output(ring, record, size, BPF_RB_NO_WAKEUP) == 0;
+    u64 flags = BPF_RB_NO_WAKEUP & ~((settings.recorders & ~settings.failed_only) >> slot);
+    return !ring || bpf_ringbuf_output(ring, record, size, flags) == 0;
 }
 
 static __noinline void emit(u64 slots, void *record, u64 size) {

@@ -3,6 +3,7 @@
 #include "drops.c"
 #include "processes.c"
 #include "tcp.c"
+#include "troubles.c"
 
 // The kernel lets only GPL-compatible programs read its memory.
 char licence[] SEC("license") = "Dual BSD/GPL";

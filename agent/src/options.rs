@@ -31,6 +31,21 @@ fn right(verb: &str) -> Result<Right, &'static str> {
     [Right::Exec, Right::Capture].into_iter().find(|right| right.verb() == verb).ok_or("give exec or capture")
 }
 
+fn absolute_path(text: &str) -> Result<PathBuf, &'static str> {
+    Some(PathBuf::from(text)).filter(|path| path.is_absolute()).ok_or("give a path that starts with /")
+}
+
+fn history_size(text: &str) -> Result<u64, &'static str> {
+    let bytes = parse_size::parse_size(text).ok();
+    bytes.filter(|bytes| (1 << 20..=4 << 30).contains(bytes)).ok_or("give a size from 1Mi to 4Gi, such as 256Mi")
+}
+
+fn history_interval(text: &str) -> Result<Duration, &'static str> {
+    let interval = text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text)).ok();
+    let allowed = Duration::from_secs(1)..=Duration::from_secs(60);
+    interval.filter(|interval| allowed.contains(interval)).ok_or("give a time from 1s to 1m, such as 5s")
+}
+
 #[derive(Args)]
 pub struct ServeOptions {
     /// Serve this machine on a Unix socket that only this user can open, with no cluster
@@ -81,6 +96,22 @@ pub struct ServeOptions {
     /// Serve Prometheus metrics on this port, to anyone who can reach it
     #[arg(long, value_name = "PORT", conflicts_with_all = ["socket", "inherited_socket", "stdio"])]
     pub metrics_port: Option<u16>,
+
+    /// Record no history
+    #[arg(long)]
+    pub no_history: bool,
+    /// Keep the history in this folder of the node [default: /var/lib/nodescope/history]
+    #[arg(long, env = "NODESCOPE_HISTORY_FOLDER", value_name = "FOLDER", value_parser = absolute_path)]
+    pub history_folder: Option<PathBuf>,
+    /// Delete the oldest history to stay within this size, from 1Mi to 4Gi
+    #[arg(long, default_value = "256Mi", value_name = "SIZE", value_parser = history_size)]
+    pub history_size: u64,
+    /// The time between samples, from 1s to 1m
+    #[arg(long, default_value = "5s", value_name = "TIME", value_parser = history_interval)]
+    pub history_interval: Duration,
+    /// Keep history only in memory while less than this share of its disk is free. The kubelet may evict pods at 15
+    #[arg(long, default_value_t = 16, value_name = "PERCENT", value_parser = clap::value_parser!(u8).range(..=100))]
+    pub history_min_free: u8,
 
     /// Record the output of terminals as asciicast files in this folder of the node
     #[arg(long, value_name = "FOLDER")]

@@ -7,6 +7,10 @@ pub const EXAMPLES: &str = "\
 why pod/web
 why node/node1
 why -A
+why pod/web --at 10m
+history pod/web
+history deploy/web --since 2025-06-01T03:00:00Z --until 2025-06-01T03:30:00Z
+history --from node1.tar.gz
 shell node/node1
 shell deploy/web -c app -- cat /etc/resolv.conf
 shell --all-nodes --group -- uname -r
@@ -19,6 +23,7 @@ cp pod/web:/tmp/heap.hprof - | gzip >heap.gz
 ps node/node1 --sort memory
 ps pod/web --tree -o wide
 ps pod/web --reveal
+ps pod/web --at 10m --sort cpu
 ns node/node1 --kind net,pid
 inspect pod/web
 inspect node/node1 --pid 4242 --env
@@ -27,6 +32,7 @@ sockets pod/web --state close-wait
 net pod/web
 net node/node1 --window 10s
 top --all-nodes
+top pod/web --at 10m
 top node/node1 --once --sort throttled
 disk node/node1
 disk node/node1 --path /var/lib --scan-time 1m

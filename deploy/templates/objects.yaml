@@ -14,6 +14,12 @@
   {{- range $name, $limit := $values.limits -}}
     {{- if $limit }}{{ $flags = append $flags (printf "--%s=%d" (kebabcase $name) (int $limit)) }}{{ end -}}
   {{- end -}}
+  {{- /* `helm upgrade --reuse-values` from an older chart has no such value. */ -}}
+  {{- $history := $values.history | default dict -}}
+  {{- if eq (toString $history.enabled) "false" }}{{ $flags = append $flags "--no-history" }}{{ end -}}
+  {{- range $name, $value := pick $history "size" "interval" "folder" -}}
+    {{- if $value }}{{ $flags = append $flags (printf "--history-%s=%v" $name (ternary (int64 $value) $value (kindIs "float64" $value))) }}{{ end -}}
+  {{- end -}}
   {{- with int $values.metricsPort -}}
     {{- $flags = append $flags (printf "--metrics-port=%d" .) -}}
     {{- $_ := set $agent "ports" (append $agent.ports (dict "name" "metrics" "containerPort" .)) -}}

@@ -3,6 +3,7 @@
 pub mod batch;
 pub mod dns;
 pub mod hint;
+pub mod history;
 pub mod identity;
 pub mod json;
 pub mod mask;

@@ -72,8 +72,10 @@ impl Permission {
         let role = if self.right == Right::PodLog { "view".into() } else { format!("nodescope-{verb}") };
         let binding = format!("{role}-{} --clusterrole {role} --user {user}", binding_suffix.to_lowercase());
         match &self.scope {
-            Scope::Node { .. } => format!("kubectl create clusterrolebinding {binding}"),
-            Scope::Pod { namespace, .. } => format!("kubectl -n {namespace} create rolebinding {binding}"),
+            Scope::Pod { namespace, .. } if !namespace.is_empty() => {
+                format!("kubectl -n {namespace} create rolebinding {binding}")
+            }
+            Scope::Node { .. } | Scope::Pod { .. } => format!("kubectl create clusterrolebinding {binding}"),
         }
     }
 }
@@ -83,6 +85,9 @@ impl fmt::Display for Permission {
         let verb = self.right.verb();
         match &self.scope {
             Scope::Node { .. } => write!(f, "\"{verb}\" on nodes.{API_GROUP}"),
+            Scope::Pod { namespace, .. } if namespace.is_empty() => {
+                write!(f, "\"{verb}\" on pods.{API_GROUP} in all namespaces")
+            }
             Scope::Pod { namespace, .. } if self.right == Right::PodLog => {
                 write!(f, "\"{verb}\" on pods/log in namespace {namespace}")
             }

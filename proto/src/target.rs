@@ -34,6 +34,8 @@ impl crate::v1::Owner {
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.kind {
+            Some(Kind::Pod(pod)) if pod.namespace.is_empty() => f.write_str("every pod"),
+            Some(Kind::Pod(pod)) if pod.name.is_empty() => write!(f, "the pods of namespace {}", pod.namespace),
             Some(Kind::Pod(pod)) if pod.container.is_empty() => write!(f, "pod {}/{}", pod.namespace, pod.name),
             Some(Kind::Pod(pod)) => write!(f, "container {} of pod {}/{}", pod.container, pod.namespace, pod.name),
             Some(Kind::Node(node)) if !node.name.is_empty() => write!(f, "node {}", node.name),

@@ -63,6 +63,8 @@ fn committed_code_matches_the_proto_files() {
     let fresh = tempfile::tempdir().unwrap();
     fs::write(fresh.path().join("descriptors.binpb"), descriptors.encode_to_vec()).unwrap();
     let generator = tonic_prost_build::configure().build_transport(false).bytes(".").out_dir(fresh.path());
+    // In a fixed order, so that stored history compresses well.
+    let generator = generator.btree_map(".nodescope.v1.HistoryPod").btree_map(".nodescope.v1.JournalEntry");
     with_json(generator, &descriptors).compile_fds(descriptors).unwrap();
 
     for name in ["descriptors.binpb", "nodescope.v1.rs"] {

@@ -20,6 +20,8 @@ pub enum Rule {
 pub enum Targets {
     /// The node, a pod, or one container.
     Any,
+    /// Those, or with no name every pod of a namespace, or with no namespace either every pod.
+    AnyOrMany,
     Node,
     /// A pod, or one container.
     Pod,
@@ -35,6 +37,8 @@ impl Targets {
         let is_node = target.as_pod().is_none();
         let is_container = target.as_pod().is_some_and(|pod| !pod.container.is_empty());
         let (is_allowed, wanted) = match self {
+            Self::AnyOrMany => return Ok(()),
+            _ if target.as_pod().is_some_and(|pod| pod.name.is_empty()) => (false, "one pod, by its name"),
             Self::Any => return Ok(()),
             Self::Node => (is_node, "the node"),
             Self::Pod => (!is_node, "a pod"),
@@ -93,6 +97,12 @@ const RULES: &[(&str, Rule)] = &[
     ("/nodescope.v1.TopService/WatchUsage", needs(Right::Inspect, Targets::Any, "top", None)),
     // For `reveal`, this asks for `exec` too.
     ("/nodescope.v1.SnoopService/Snoop", needs(Right::Inspect, Targets::Any, "snoop", None)),
+    // What lies outside the target is sent only as far as the caller may inspect it.
+    ("/nodescope.v1.HistoryService/ReadHistory", needs(Right::Inspect, Targets::AnyOrMany, "history", None)),
+    (
+        "/nodescope.v1.HistoryService/PurgeHistory",
+        needs(Right::Exec, Targets::Node, "purge-history", Some("NodescopePurge")),
+    ),
     ("/nodescope.v1.DiskService/DescribeDisk", needs(Right::Inspect, Targets::Any, "disk", None)),
     ("/nodescope.v1.WhyService/ExaminePod", needs(Right::Inspect, Targets::WholePod, "why", None)),
     ("/nodescope.v1.WhyService/ExamineNode", needs(Right::Inspect, Targets::Node, "why", None)),
@@ -137,9 +147,13 @@ mod tests {
 
     #[test]
     fn each_kind_of_target_is_allowed_only_where_the_rule_says() {
-        let pod = |container: &str| Target::from(PodTarget { container: container.into(), ..Default::default() });
+        let pod = |container: &str| {
+            Target::from(PodTarget { name: "web".into(), container: container.into(), ..Default::default() })
+        };
         for (method, allowed) in [
             ("PsService/ListProcesses", [true, true, true]),
+            ("HistoryService/ReadHistory", [true, true, true]),
+            ("HistoryService/PurgeHistory", [true, false, false]),
             ("LogsService/ReadNodeLog", [true, false, false]),
             ("AuditService/ReadAuditLog", [true, false, false]),
             ("WhyService/ExamineNode", [true, false, false]),
@@ -151,6 +165,8 @@ mod tests {
             let Some(Rule::OnTarget(rule)) = rule_for(&format!("/nodescope.v1.{method}")) else { panic!("{method}") };
             let checked = [Target::node("n"), pod(""), pod("app")].map(|target| rule.targets.check(&target, rule.name));
             assert_eq!(checked.map(|outcome| outcome.is_ok()), allowed, "{method}");
+            let whole_namespace = rule.targets.check(&PodTarget::default().into(), rule.name);
+            assert_eq!(whole_namespace.is_ok(), rule.name == "history", "{method}");
         }
     }
 

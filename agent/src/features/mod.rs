@@ -8,6 +8,7 @@ pub mod capture;
 pub mod cp;
 pub mod debug_tools;
 pub mod disk;
+pub mod history;
 pub mod inspect;
 pub mod logs;
 pub mod net;

@@ -5,6 +5,7 @@ pub mod bpf;
 pub mod cgroups;
 pub mod detached_io;
 pub mod host;
+pub mod machine;
 pub mod mounts;
 pub mod namespace;
 #[allow(unsafe_code)]

@@ -46,14 +46,22 @@ pub struct Stat {
     pub cpu_ticks: u64,
     pub threads: u32,
     pub start_ticks: u64,
+    pub resident_pages: u64,
 }
 
 impl Stat {
+    /// For a caller that reads nothing else, and so cannot mix two processes up.
+    pub fn of_pid(pid: u32) -> Option<Self> {
+        let mut buffer = [0; 1024];
+        let length = File::open(format!("/proc/{pid}/stat")).note_shortage().ok()?.read(&mut buffer).ok()?;
+        Self::parse(&buffer[..length])
+    }
+
     pub fn parse(file: &[u8]) -> Option<Self> {
         // The name may hold anything, parentheses included.
         let open = file.iter().position(|&b| b == b'(')?;
         let close = file.iter().rposition(|&b| b == b')')?;
-        let fields: Vec<_> = str::from_utf8(&file[close + 1..]).ok()?.split_ascii_whitespace().take(20).collect();
+        let fields: Vec<_> = str::from_utf8(&file[close + 1..]).ok()?.split_ascii_whitespace().take(22).collect();
         let number = |index: usize| fields.get(index)?.parse::<u64>().ok();
         Some(Self {
             name: file.get(open + 1..close)?.into(),
@@ -62,6 +70,7 @@ impl Stat {
             cpu_ticks: number(11)?.checked_add(number(12)?)?,
             threads: number(17)? as u32,
             start_ticks: number(19)?,
+            resident_pages: number(21).unwrap_or(0),
         })
     }
 }
@@ -173,7 +182,10 @@ mod tests {
     fn a_name_cannot_pose_as_the_fields_after_it() {
         let stat = Stat::parse(b"7 (a) Z 9 (\xff\n) S 1 7 7 0 -1 4 0 0 0 0 30 12 0 0 20 0 3 0 555 1 2\n").unwrap();
         let name = b"a) Z 9 (\xff\n".to_vec();
-        assert_eq!(stat, Stat { name, state: 'S', parent_pid: 1, cpu_ticks: 42, threads: 3, start_ticks: 555 });
+        assert_eq!(
+            stat,
+            Stat { name, state: 'S', parent_pid: 1, cpu_ticks: 42, threads: 3, start_ticks: 555, resident_pages: 2 }
+        );
         assert_eq!([&b""[..], b")(", b"7 (a) S 1"].map(Stat::parse), [None, None, None]);
     }
 

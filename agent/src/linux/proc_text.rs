@@ -1,6 +1,22 @@
 //! Picks values out of the text files in /proc and /sys.
 
-use std::str::FromStr;
+use std::{fs::File, io::Read, path::Path, str::FromStr};
+
+use crate::shortage::NoteShortage;
+
+/// Reads a file of the kernel's in as few calls as can be. The kernel fills a page at a time, so a read that leaves
+/// room for many more lines has reached the end.
+pub fn read_whole(path: &Path) -> Option<String> {
+    const SURELY_ALL: usize = 3072;
+    let mut file = File::open(path).note_shortage().ok()?;
+    let mut buffer = [0; 4096];
+    let length = file.read(&mut buffer).note_shortage().ok()?;
+    let mut bytes = buffer[..length].to_vec();
+    if length > SURELY_ALL {
+        file.read_to_end(&mut bytes).note_shortage().ok()?;
+    }
+    String::from_utf8(bytes).ok()
+}
 
 /// What follows `key` on the first line that starts with it.
 pub fn field<'a>(file: &'a str, key: &str) -> Option<&'a str> {

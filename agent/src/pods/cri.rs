@@ -1,7 +1,7 @@
 //! Asks the node's container runtimes for their pods, through the Container Runtime Interface.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     net::IpAddr,
     path::{Path, PathBuf},
     sync::{Mutex, PoisonError},
@@ -12,11 +12,12 @@ use futures::future::join_all;
 use http::uri::PathAndQuery;
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use nodescope_link::http2::Channel;
+use nodescope_proto::v1::DaemonAnswer;
 use prost::Message;
 use tokio::{net::UnixStream, time::timeout};
 use tonic::{Request, client::Grpc};
 
-use super::inventory::{Container, Inventory, Sandbox};
+use super::inventory::{Container, ContainerState, Inventory, Sandbox};
 use crate::{blocking::blocking, error::Result, linux::host::Host};
 
 /// containerd; k3s and RKE2; k0s; MicroK8s; CRI-O; cri-dockerd; older Bottlerocket and EKS images.
@@ -59,6 +60,8 @@ struct CriSandbox {
     state: i32,
     #[prost(int64, tag = "4")]
     created_at: i64,
+    #[prost(btree_map = "string, string", tag = "5")]
+    labels: BTreeMap<String, String>,
     #[prost(string, tag = "7")]
     runtime_handler: String,
 }
@@ -87,6 +90,9 @@ struct CriContainer {
     sandbox_id: String,
     #[prost(message, required, tag = "3")]
     metadata: ContainerMetadata,
+    /// 1 is running, and 2 exited.
+    #[prost(int32, tag = "6")]
+    state: i32,
 }
 
 #[derive(Message)]
@@ -155,12 +161,22 @@ async fn ask(socket: &Path) -> Option<Inventory> {
     );
     let mut inventory = Inventory::default();
     let containers = containers?.items;
-    for CriSandbox { id, metadata, state, created_at, runtime_handler } in sandboxes?.items {
+    for CriSandbox { id, metadata, state, created_at, labels, runtime_handler } in sandboxes?.items {
         let own = containers.iter().filter(|container| container.sandbox_id == id);
-        let own = own.map(|container| Container { id: container.id.clone(), name: container.metadata.name.clone() });
+        let own = own.map(|container| Container {
+            id: container.id.clone(),
+            name: container.metadata.name.clone(),
+            state: match container.state {
+                1 => ContainerState::Running,
+                2 => ContainerState::Exited,
+                _ => ContainerState::Other,
+            },
+        });
         let pod = inventory.add(&metadata.uid, &metadata.namespace, &metadata.name);
         pod.containers.extend(own);
         pod.runtime_handler = runtime_handler;
+        // The kubelet adds the pod's names as labels of its own.
+        pod.labels = labels.into_iter().filter(|(key, _)| !key.starts_with("io.kubernetes.")).collect();
         if pod.sandbox.as_ref().is_none_or(|other| other.created_at < created_at) {
             pod.sandbox = Some(Sandbox { socket: socket.into(), id, is_ready: state == 0, created_at });
         }
@@ -206,6 +222,27 @@ impl Runtimes {
         let sockets = self.sockets().await?;
         let answers = join_all(sockets.iter().map(|socket| timeout(LONG_DEADLINE, ask_addresses(socket, pod_uid))));
         Ok(answers.await.into_iter().find_map(|answer| answer.ok()?))
+    }
+
+    /// As [`Self::inventory`], for a caller that watches the runtimes' health, and so never skips one.
+    /// The answer is that of the healthiest, since a node may have a runtime that the kubelet does not use.
+    pub async fn inventory_within(&self, deadline: Duration) -> Result<(Inventory, Option<DaemonAnswer>)> {
+        let sockets = self.sockets().await?;
+        let mut inventory = Inventory::default();
+        let mut answers = Vec::new();
+        for answer in join_all(sockets.iter().map(|socket| timeout(deadline, ask(socket)))).await {
+            answers.push(match answer {
+                Ok(Some(pods)) => {
+                    inventory.fill_in(pods);
+                    DaemonAnswer::Healthy
+                }
+                Ok(None) => DaemonAnswer::Refused,
+                Err(_) => DaemonAnswer::Silent,
+            });
+        }
+        let answer = answers.into_iter().min();
+        inventory.is_partial = answer != Some(DaemonAnswer::Healthy);
+        Ok((inventory, answer))
     }
 
     /// The pods of every runtime that answers.
@@ -267,8 +304,9 @@ pub mod mock {
             let mut containers = Containers::default();
             for pod in self.pods.lock().unwrap().clone() {
                 let sandbox = pod.sandbox.unwrap();
-                containers.items.extend(pod.containers.into_iter().map(|Container { id, name }| CriContainer {
+                containers.items.extend(pod.containers.into_iter().map(|Container { id, name, .. }| CriContainer {
                     id,
+                    state: 1,
                     sandbox_id: sandbox.id.clone(),
                     metadata: ContainerMetadata { name },
                 }));
@@ -277,6 +315,7 @@ pub mod mock {
                     metadata: SandboxMetadata { name: pod.name, uid: pod.uid, namespace: pod.namespace },
                     state: (!sandbox.is_ready).into(),
                     created_at: sandbox.created_at,
+                    labels: pod.labels,
                     runtime_handler: pod.runtime_handler,
                 });
             }

@@ -1,6 +1,9 @@
 //! The pods and containers that a node had at one moment, by name.
 
-use std::{collections::HashMap, path::PathBuf};
+use std::{
+    collections::{BTreeMap, HashMap},
+    path::PathBuf,
+};
 
 use nodescope_proto::v1::{Owner, PodTarget};
 
@@ -17,6 +20,8 @@ pub struct Pod {
     pub name: String,
     /// Includes containers that have exited.
     pub containers: Vec<Container>,
+    /// Those that it started with. Empty if the runtime did not answer.
+    pub labels: BTreeMap<String, String>,
     /// The handler of its RuntimeClass. Empty for the default, and if the runtime did not answer.
     pub runtime_handler: String,
     /// Its newest sandbox. `None` if the runtime did not answer.
@@ -37,6 +42,15 @@ pub struct Sandbox {
 pub struct Container {
     pub id: String,
     pub name: String,
+    pub state: ContainerState,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ContainerState {
+    Running,
+    Exited,
+    /// It has not started, or the runtime did not say.
+    Other,
 }
 
 #[derive(Clone, Debug, Default)]

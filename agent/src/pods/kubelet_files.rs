@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use super::inventory::{Container, Inventory, Pod};
+use super::inventory::{Container, ContainerState, Inventory, Pod};
 use crate::{
     error::{Error, Result},
     linux::{detached_io, detached_io::TIMEOUT, host::Host},
@@ -29,7 +29,8 @@ fn add_container(inventory: &mut Inventory, link: &Path) -> Option<()> {
     let id = link.file_stem()?.to_str()?.rsplit_once('-')?.1;
     let log = fs::read_link(link).ok()?;
     let folder = log.parent()?;
-    let container = Container { id: id.into(), name: folder.file_name()?.to_str()?.into() };
+    let container =
+        Container { id: id.into(), name: folder.file_name()?.to_str()?.into(), state: ContainerState::Other };
     add_pod(inventory, folder.parent()?)?.containers.push(container);
     Some(())
 }

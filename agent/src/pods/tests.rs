@@ -15,7 +15,7 @@ use tokio::net::UnixListener;
 use super::{
     cri::{SOCKETS, mock::MockRuntime},
     index::PodIndex,
-    inventory::{Container, Pod, Sandbox},
+    inventory::{Container, ContainerState, Pod, Sandbox},
 };
 use crate::linux::{cgroups::pod_ids::PodIds, host::Host};
 
@@ -43,7 +43,8 @@ fn pod(name: &str, number: u32) -> Pod {
         uid: uid(number),
         namespace: "shop".into(),
         name: name.into(),
-        containers: vec![Container { id: id(number), name: "app".into() }],
+        containers: vec![Container { id: id(number), name: "app".into(), state: ContainerState::Running }],
+        labels: Default::default(),
         runtime_handler: String::new(),
         sandbox: Some(Sandbox { socket: PathBuf::new(), id: id(number + 1000), is_ready: true, created_at: 0 }),
     }
@@ -113,7 +114,10 @@ async fn a_restarted_container_and_a_recreated_pod_are_right_at_once_and_the_old
     let node = TestNode::new();
     assert_eq!(uid_of(&node.index, "cart").await, Some(uid(1)));
 
-    node.set_pods([Pod { containers: vec![Container { id: id(7), name: "app".into() }], ..pod("cart", 1) }]);
+    node.set_pods([Pod {
+        containers: vec![Container { id: id(7), name: "app".into(), state: ContainerState::Running }],
+        ..pod("cart", 1)
+    }]);
     fs::remove_dir(node.pod_cgroup(1).join(id(1))).unwrap();
     node.add_cgroup(1, 7);
     assert_eq!(node.index.running(None).await.unwrap().owner(&app(1, 7)).container, "app");
@@ -150,7 +154,7 @@ async fn what_comes_and_goes_without_a_cgroup_is_asked_for() {
     node.set_pods([cart.clone(), finished]);
     assert_eq!(uid_of(&node.index, "job").await, Some(uid(2)));
 
-    cart.containers.push(Container { id: id(9), name: "exited".into() });
+    cart.containers.push(Container { id: id(9), name: "exited".into(), state: ContainerState::Running });
     node.set_pods([cart]);
     let inventory = node.index.running(Some(&target("cart", "exited"))).await.unwrap();
     assert_eq!(inventory.pod(&uid(1)).unwrap().containers.len(), 2);

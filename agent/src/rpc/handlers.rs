@@ -15,6 +15,7 @@ use crate::{
     },
     error::{Error, Result},
     features::{
+        history::History,
         shell::recording::Recordings,
         streams::{Requests, Sender},
     },
@@ -32,6 +33,7 @@ pub struct Handlers {
     pub memory: MemoryBudget,
     pub tracer: Arc<Tracer>,
     pub snoops: Arc<Quota>,
+    pub history: Arc<History>,
     /// The addresses at which clients reach this agent.
     pub addresses: Vec<IpAddr>,
     /// `None` if terminals are not recorded.

@@ -8,6 +8,7 @@ mod cp;
 mod debug;
 mod disk;
 pub mod handlers;
+mod history;
 mod inspect;
 mod logs;
 mod net;

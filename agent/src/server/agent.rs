@@ -9,8 +9,11 @@ use crate::{
         quota::Quota,
         sessions::{registry::Registry, session::Authorizer},
     },
-    features::{shell::recording::Recordings, snoop},
-    linux::{bpf::tracer::Tracer, host::Host},
+    features::{history, history::History, shell::recording::Recordings, snoop},
+    linux::{
+        bpf::{Purpose, tracer::Tracer},
+        host::Host,
+    },
     memory::MemoryBudget,
     options::ServeOptions,
     pods::node::Node,
@@ -24,6 +27,22 @@ pub struct Agent {
     pub stopping: CancellationToken,
     /// The open connections whose callers are known.
     pub connections: TaskTracker,
+}
+
+/// An installed agent records by default, and one on a Unix socket only if it is given a folder. The others live for
+/// one command, and only read what another has recorded.
+fn history_settings(options: &ServeOptions) -> history::Settings {
+    let is_installed =
+        options.socket.is_none() && !options.inherited_socket && !options.stdio && options.pod_uid.is_some();
+    let records = !options.no_history && (is_installed || options.socket.is_some() && options.history_folder.is_some());
+    history::Settings {
+        interval: records.then_some(options.history_interval),
+        store: history::StoreSettings {
+            folder: options.history_folder.clone().unwrap_or(nodescope_proto::history::DEFAULT_FOLDER.into()),
+            max_bytes: options.history_size,
+            min_free_percent: options.history_min_free,
+        },
+    }
 }
 
 impl Agent {
@@ -44,10 +63,13 @@ impl Agent {
             disabled: options.disable.clone(),
         });
         let memory = MemoryBudget::default();
+        // Printing events would cause more of them.
         let client_pid = options.inherited_socket.then(std::os::unix::process::parent_id);
-        let tracer = Arc::new(Tracer::new(node.host.clone(), memory.clone(), client_pid));
+        let history = Arc::new(History::new(node.clone(), memory.clone(), history_settings(options)));
+        let tracer = Arc::new(Tracer::new(node.host.clone(), memory.clone(), Purpose::Snoop { client_pid }));
         let snoops = Arc::new(snoop::quota());
-        let handlers = Handlers { authorizer, memory, tracer, snoops, addresses: options.pod_ips.clone(), recordings };
+        let handlers =
+            Handlers { authorizer, memory, tracer, snoops, history, addresses: options.pod_ips.clone(), recordings };
         Ok(Self { node, handlers, stopping: CancellationToken::new(), connections: TaskTracker::new() })
     }
 }

@@ -78,6 +78,7 @@ impl Router {
             v1::net_service_server::NetServiceServer::new(handlers()) => SMALL_REQUEST_BYTES,
             v1::snoop_service_server::SnoopServiceServer::new(handlers()) => SMALL_REQUEST_BYTES,
             v1::top_service_server::TopServiceServer::new(handlers()) => SMALL_REQUEST_BYTES,
+            v1::history_service_server::HistoryServiceServer::new(handlers()) => SMALL_REQUEST_BYTES,
             v1::disk_service_server::DiskServiceServer::new(handlers()) => SMALL_REQUEST_BYTES,
             v1::why_service_server::WhyServiceServer::new(handlers()) => SMALL_REQUEST_BYTES,
             v1::logs_service_server::LogsServiceServer::new(handlers()) => SMALL_REQUEST_BYTES,

@@ -7,7 +7,11 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::{agent::Agent, local, log, network, on_demand, router};
-use crate::{error::Error, features::shell, options::ServeOptions};
+use crate::{
+    error::Error,
+    features::{history, shell},
+    options::ServeOptions,
+};
 
 /// How long clients get to hear that the agent is stopping. The pod's grace period is longer.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
@@ -36,6 +40,8 @@ pub async fn serve(options: ServeOptions) -> anyhow::Result<()> {
     let host = agent.node.host.clone();
     tokio::task::spawn_blocking(move || shell::cgroup::remove_abandoned(&host));
     let router = router::Router::new(agent.clone()).context("cannot build the gRPC services")?;
+
+    let _recorder = history::start(&agent.handlers.history);
 
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;

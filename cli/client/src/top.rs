@@ -2,31 +2,36 @@
 
 use std::time::Duration;
 
+use futures::{StreamExt, stream};
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use nodescope_link::http2::Channel;
 use nodescope_proto::{
     units::milliseconds,
-    v1::{CgroupUsage, WatchUsageRequest, top_service_client::TopServiceClient},
+    v1::{CgroupUsage, PodTarget, WatchUsageRequest, top_service_client::TopServiceClient},
 };
 
 use crate::{
-    client::Client,
+    client::{Client, PARALLEL},
     connect,
     error::{Context, Error, Kind, Result},
     follow,
     follow::{Events, Follower, Member, Operation, Require, StartDecision, TargetSet, stopped_answering},
+    history,
+    history::{Moment, Snapshot},
     listing,
     listing::{List, OnNode},
+    requests::Requests,
     target::{Failure, Need, Selection, Target, pod},
 };
 
 const DOING: &str = "cannot read the usage of";
 
-/// What one pod or one container uses.
+/// What one pod or one container uses. With no owner, it is the whole node.
 pub type Usage = OnNode<CgroupUsage>;
 
 fn request(target: &Target, interval: Duration, once: bool) -> WatchUsageRequest {
-    WatchUsageRequest { target: Some(target.proto.clone()), interval_ms: milliseconds(interval), once }
+    WatchUsageRequest { target: Some(target.proto.clone()), interval_ms: milliseconds(interval), once, with_node: true }
 }
 
 fn on_node(node: &str, items: Vec<CgroupUsage>) -> Vec<Usage> {
@@ -38,10 +43,28 @@ pub async fn sample(client: &Client, selection: &Selection, interval: Duration) 
     let ask = async |target: &Target, channel: Channel| {
         let node = connect::node_name(target, &channel).await?;
         let answer = TopServiceClient::new(channel).watch_usage(request(target, interval, true)).await;
-        Ok(on_node(&node, listing::receive(answer, target, client.notices()).await?))
+        let mut rows = listing::receive(answer, target, client.notices()).await?;
+        Requests::default().fill_in(client, target, &mut Vec::from_iter(&mut rows)).await;
+        Ok(on_node(&node, rows))
     };
     let targets = client.resolve_all(selection, Need::Network).await?;
     Ok(listing::gather(client, targets, DOING, ask).await)
+}
+
+/// The recorded samples of a past moment. The requests are those that the pods have now, if they still exist.
+pub async fn at(client: &Client, selection: &Selection, time: Timestamp) -> Result<Moment> {
+    let mut moment = history::at(client, selection, time, false).await?;
+    let fill_in = async |snapshot: &mut Snapshot| {
+        let owners = Vec::from_iter(snapshot.usage.iter().filter_map(|row| row.owner.as_ref()));
+        let mut target = Target::node(&snapshot.node);
+        if let Some(first) = owners.first().filter(|first| owners.iter().all(|it| it.namespace == first.namespace)) {
+            target.proto = PodTarget { namespace: first.namespace.clone(), ..Default::default() }.into();
+        }
+        Requests::default().fill_in(client, &target, &mut Vec::from_iter(&mut snapshot.usage)).await;
+    };
+    let snapshots = moment.snapshots.iter_mut().filter(|_| !selection.local);
+    stream::iter(snapshots).for_each_concurrent(PARALLEL, &fill_in).await;
+    Ok(moment)
 }
 
 /// A sample of each target every `interval`, which is from 100 ms to an hour. See [`follow::run`] for how it ends.
@@ -83,11 +106,13 @@ impl WatchUsage {
         let node = connect::node_name(target, &channel).await?;
         let answer = TopServiceClient::new(channel).watch_usage(request(target, self.interval, false)).await?;
         let mut samples = answer.into_inner();
+        let mut requests = Requests::default();
         let relay = async {
             while let Some(sample) = follower.next_message(&mut samples, self.interval).await? {
                 follower.mark_answered();
-                let rows = listing::unpack(sample, target, follower.client().notices());
-                if rows.is_empty() && has_gone(follower).await {
+                let mut rows = listing::unpack(sample, target, follower.client().notices());
+                requests.fill_in(follower.client(), target, &mut Vec::from_iter(&mut rows)).await;
+                if rows.iter().all(|row| row.owner.is_none()) && has_gone(follower).await {
                     return Err(Error::new("the pod has finished or was deleted").kind(Kind::NotFound));
                 }
                 follower.send(on_node(&node, rows)).await;

@@ -335,4 +335,13 @@ causes! {
         /// node-problem-detector, or the controller of a custom kind, reports a fault
         Condition = "condition",
     }
+
+    OnlyInThePast {
+        /// Its tasks waited for a CPU half of the time, and not because of its own limit
+        CpuStarved = "cpu-starved" needs_agent,
+        /// Its tasks waited for a disk 30% of the time
+        DiskWait = "disk-wait" needs_agent,
+        /// Its connects failed, or its packets were dropped
+        NetworkFailures = "network-failures" needs_agent,
+    }
 }

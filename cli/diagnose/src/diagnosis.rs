@@ -44,6 +44,9 @@ pub struct Collected {
 #[derive(Serialize)]
 pub struct Diagnosis {
     pub healthy: bool,
+    /// The past moment that it is of, if it is not of the present.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub at: Option<jiff::Timestamp>,
     /// The likeliest cause first.
     pub findings: Vec<Finding>,
     /// What is worth knowing, and is no fault.
@@ -97,6 +100,7 @@ impl Diagnosis {
         missing.extend(unreadable_objects(&facts));
         Self {
             healthy: findings.is_empty(),
+            at: None,
             findings,
             notes,
             state: state.map(|object| ObjectState::of(&facts, object)),
@@ -104,6 +108,25 @@ impl Diagnosis {
             checked: checked.into_iter().collect(),
             missing,
             judged: targets.len(),
+        }
+    }
+
+    /// Judges a past moment. What it quotes was masked when it was recorded.
+    pub fn of_past(past: &rules::Past, checked: Vec<&'static str>, missing: Vec<MissingEvidence>) -> Self {
+        let (findings, notes): (Vec<_>, Vec<_>) = past.judge().into_iter().partition(Finding::is_fault);
+        let is_quoted = |line: &&String| findings.iter().any(|finding| finding.evidence.contains(line));
+        let neighbours = past.neighbours.iter().map(|(_, line)| line).filter(|line| !is_quoted(line)).cloned();
+        let notes = notes.into_iter().map(|note| note.summary).chain(neighbours).collect();
+        Self {
+            healthy: findings.is_empty(),
+            at: Some(past.at),
+            findings,
+            notes,
+            state: None,
+            related: Vec::new(),
+            checked,
+            missing,
+            judged: 0,
         }
     }
 

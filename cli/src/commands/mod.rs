@@ -8,6 +8,7 @@ mod cp;
 mod debug;
 mod disk;
 mod doctor;
+mod history;
 mod inspect;
 mod install;
 mod logs;
@@ -36,6 +37,8 @@ use nodescope_client::{Client, error::Result};
 pub enum Command {
     /// Find the root cause of an unhealthy pod, workload, Service or node, or of a stuck deletion
     Why(why::Why),
+    /// Show what happened to a pod, a workload, a node or the namespace, also if it has gone
+    History(history::History),
     /// Open a shell, or run a command, on a node or in a container
     Shell(shell::Shell),
     /// Debug with an ephemeral container, a copy of a pod, or a pod on a node, as kubectl debug does
@@ -106,6 +109,7 @@ impl Command {
     pub async fn run(self, client: &Client, definition: fn() -> clap::Command) -> Result<u8> {
         match self {
             Self::Why(command) => command.run(client).await,
+            Self::History(command) => command.run(client).await,
             Self::Shell(command) => command.run(client).await,
             Self::Debug(command) => command.run(client).await,
             Self::Cp(command) => command.run(client).await,

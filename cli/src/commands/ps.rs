@@ -1,6 +1,7 @@
 //! `ps`: processes, each with its pod and container.
 
 use clap::{Args, ValueEnum};
+use jiff::Timestamp;
 use nodescope_client::{
     Client,
     error::Result,
@@ -8,7 +9,11 @@ use nodescope_client::{
     ps::{Arguments, SortKey},
 };
 
-use crate::{args::Targets, output, output::Format};
+use crate::{
+    args::{Targets, moment},
+    output,
+    output::Format,
+};
 
 #[derive(Args)]
 pub struct Ps {
@@ -27,6 +32,9 @@ pub struct Ps {
     /// Do not mask credentials and environment values in arguments, which needs the right to exec
     #[arg(long, conflicts_with = "no_arguments")]
     reveal: bool,
+    /// List the busiest and largest of a past moment: 10m for ten minutes ago, or 2025-06-01T03:12:00Z
+    #[arg(long, value_name = "TIME", value_parser = moment, conflicts_with = "reveal")]
+    at: Option<Timestamp>,
     #[command(flatten)]
     selection: Targets,
 }
@@ -71,10 +79,14 @@ impl Ps {
     }
 
     pub async fn run(self, client: &Client) -> Result<u8> {
-        let processes = ps::list(client, &self.selection, self.options()).await?;
         let format = if self.output == Layout::Json { Format::Json } else { Format::Text };
         let wide = self.output == Layout::Wide;
         let width = output::terminal_width().filter(|_| !wide);
+        if let Some(time) = self.at {
+            let past = ps::at(client, &self.selection, time, self.options()).await?;
+            return output::ps::print_past(&past, format, wide, width);
+        }
+        let processes = ps::list(client, &self.selection, self.options()).await?;
         output::list::print_listing(&processes, format, "no process is running", |out| {
             output::ps::write_table(out, &processes, wide, width)
         })

@@ -42,6 +42,9 @@ pub struct Snoop {
     /// Stop after this long [default: at Ctrl-C]
     #[arg(long, value_name = "TIME", value_parser = duration)]
     duration: Option<Duration>,
+    /// Wait for a pod or a workload that does not exist yet
+    #[arg(long, conflicts_with = "local")]
+    wait: bool,
     /// Do not name addresses as pods and Services
     #[arg(long)]
     numeric: bool,
@@ -86,8 +89,8 @@ impl Snoop {
         if self.slower.is_some() && !kinds.iter().any(is_timed) {
             return Err(Error::new("--slower picks among file, tcp and syscall events").hint("add one of those to -e"));
         }
-        let Self { failed, slower, summary, reveal, numeric, duration, .. } = *self;
-        Ok(Options { kinds, failed, slower, summary, reveal, numeric, duration })
+        let Self { failed, slower, summary, reveal, numeric, duration, wait, .. } = *self;
+        Ok(Options { kinds, failed, slower, summary, reveal, numeric, duration, wait })
     }
 
     async fn print(&self, mut events: Events<Batch>, pump: &Pump) -> Result<Totals> {

@@ -1,14 +1,21 @@
 //! `why`: the root cause of an unhealthy object.
 
 use clap::Args;
+use jiff::Timestamp;
 use nodescope_client::{
     Client,
-    error::Result,
+    error::{Error, Result},
+    target::Selection,
     why,
     why::{ObjectName, Objects, Options, Subject},
 };
 
-use crate::{args::selector, output, output::Format, status::FOUND_FAULT};
+use crate::{
+    args::{moment, selector},
+    output,
+    output::Format,
+    status::FOUND_FAULT,
+};
 
 #[derive(Args)]
 #[command(group = clap::ArgGroup::new("where").args(["targets", "local", "selector", "nodes", "all_nodes"]))]
@@ -19,6 +26,9 @@ pub struct Why {
     /// How to print the diagnosis
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Format,
+    /// Judge a past moment by the recorded history: 10m for ten minutes ago, or 2025-06-01T03:12:00Z
+    #[arg(long, value_name = "TIME", value_parser = moment, conflicts_with_all = ["reveal", "start_agent"])]
+    at: Option<Timestamp>,
     /// Do not run probes again
     #[arg(long)]
     no_replay: bool,
@@ -59,11 +69,30 @@ impl Why {
         })
     }
 
+    fn selection(&self) -> Result<Selection> {
+        let targets: Option<_> = self.targets.iter().map(|name| name.target.clone()).collect();
+        let error = || {
+            Error::new("history is recorded only of nodes, pods and workloads")
+                .hint("name one of those, or leave out --at")
+        };
+        Ok(Selection {
+            targets: targets.ok_or_else(error)?,
+            container: self.container.clone(),
+            selector: self.selector.clone(),
+            nodes: self.nodes.clone(),
+            all_nodes: self.all_nodes,
+            local: self.local,
+        })
+    }
+
     pub async fn run(self, client: &Client) -> Result<u8> {
         let client = if self.start_agent { client.clone() } else { client.without_on_demand_agents() };
         let options =
             Options { replay_probes: !self.no_replay, reveal: self.reveal, container: self.container.clone() };
-        let diagnosis = why::diagnose(&client, &self.subject(), &options).await?;
+        let diagnosis = match self.at {
+            Some(time) => why::at(&client, &self.selection()?, time).await?,
+            None => why::diagnose(&client, &self.subject(), &options).await?,
+        };
         match self.output {
             Format::Json => output::print_json(&diagnosis)?,
             Format::Text => output::print(output::why::text(&diagnosis))?,

@@ -14,13 +14,14 @@ use crate::status::FAILED;
 
 const BUFFER_BYTES: usize = 64 << 10;
 
-fn report_failures(failures: &[Failure]) -> u8 {
+/// Returns the exit status.
+pub fn report_failures(failures: &[Failure]) -> u8 {
     failures.iter().for_each(|failure| super::error(&failure.error));
     if failures.is_empty() { 0 } else { FAILED }
 }
 
 /// Colours are dropped unless standard output is a terminal.
-fn to_stdout(write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+pub fn to_stdout(write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
     let mut out = BufWriter::with_capacity(BUFFER_BYTES, anstream::stdout().lock());
     write(&mut out)?;
     out.flush().map_err(write_failed)

@@ -1,7 +1,9 @@
 //! Results go to standard output; notices, progress and errors to standard error.
 
 mod backlog;
+mod charts;
 pub mod disk;
+pub mod history;
 pub mod inspect;
 pub mod layout;
 pub mod list;
@@ -64,6 +66,17 @@ pub fn open_private(options: &mut std::fs::OpenOptions, path: &std::path::Path) 
         let _ = file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o600));
     }
     Ok(file)
+}
+
+/// Creates a file for `-w`, which only its owner can read and which must not exist yet.
+pub fn create_private(path: &std::path::Path) -> Result<std::fs::File> {
+    open_private(std::fs::File::options().write(true).create_new(true), path).map_err(|error| {
+        let message = match error.kind() {
+            io::ErrorKind::AlreadyExists => format!("{} already exists", path.display()),
+            _ => format!("cannot create {}: {error}", path.display()),
+        };
+        Error::new(message).hint("name another file with -w")
+    })
 }
 
 /// The error for a failed write of results.

@@ -3,11 +3,16 @@
 use std::{io::Write, time::Duration};
 
 use anstyle::Style;
-use nodescope_client::{error::Result, listing::Listing, ps::ProcessSummary};
+use nodescope_client::{
+    error::Result,
+    listing::Listing,
+    ps::{PastProcesses, ProcessSummary},
+};
 use nodescope_proto::units;
+use serde_json::json;
 
 use super::{
-    BAD, WARNING, layout,
+    BAD, Format, WARNING, history, layout, list,
     table::{Cell, Table},
 };
 
@@ -73,4 +78,36 @@ pub fn write_table(
         table = table.show_if(heading, wide);
     }
     table.show_if("NODE", wide || processes.has_several_nodes()).cut_to(width).write_listing(out, processes, row)
+}
+
+/// Prints the processes of a past moment, and then the busiest others. Returns the exit status.
+pub fn print_past(past: &PastProcesses, format: Format, wide: bool, width: Option<usize>) -> Result<u8> {
+    let unlisted: u64 = past.snapshots.iter().map(|snapshot| snapshot.unlisted_processes).sum();
+    history::announce(&past.snapshots);
+    if format == Format::Json {
+        let [items, neighbours] =
+            [&past.processes, &past.neighbours].map(|listing| listing.rows().collect::<Result<Vec<_>>>());
+        let time = past.snapshots.iter().map(|snapshot| snapshot.until).max();
+        let errors = &past.processes.failures;
+        super::print_json(
+            &json!({"time": time, "items": items?, "unlisted": unlisted, "neighbours": neighbours?, "errors": errors}),
+        )?;
+    } else {
+        list::to_stdout(|out| {
+            if !past.processes.is_empty() {
+                write_table(out, &past.processes, wide, width)?;
+            }
+            if !past.neighbours.is_empty() {
+                write!(out, "\n{}", layout::heading("Also busy then")).map_err(super::write_failed)?;
+                write_table(out, &past.neighbours, wide, width)?;
+            }
+            Ok(())
+        })?;
+    }
+    if unlisted > 0 {
+        super::notice(format_args!("only the busiest and largest processes are recorded: there were {unlisted} more"));
+    } else if past.processes.is_empty() {
+        super::notice("no process was running");
+    }
+    Ok(list::report_failures(&past.processes.failures))
 }

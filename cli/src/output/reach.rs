@@ -27,7 +27,7 @@ fn drop_words(Dropped { node, pod, first, packets }: &Dropped) -> String {
 
 fn rule_words(Discard { node, pod, rule, busy, confirmed }: &Discard) -> String {
     let packets = count(rule.new_packets, "packet");
-    let busy = if *busy { ", and was rising before the test" } else { "" };
+    let busy = if *busy { ", and was rising before the test, so not all were the test's" } else { "" };
     let doubt = if *confirmed { "" } else { "; they may be other traffic's" };
     let place = place(node, pod);
     format!("{place}, {} {} `{}` ({}) discarded {packets}{busy}{doubt}", rule.table, rule.chain, rule.rule, rule.tool)

@@ -6,6 +6,7 @@ use anstyle::Style;
 use jiff::Timestamp;
 use nodescope_client::{
     error::Result,
+    history,
     snoop::Batch,
     target::{Selection, Target, TargetName},
 };
@@ -14,8 +15,8 @@ use nodescope_proto::{
     quote::command_line,
     units::{age, bytes, count},
     v1::{
-        DropEvent, ExecEvent, ExitEvent, FileEvent, FileOperation, Owner, SenderKind, SignalEvent, SignalSender,
-        SnoopEvent, SnoopProcess, SyscallEvent, TcpEvent, TcpOperation, TcpSide, snoop_event::Detail,
+        DropEvent, ExecEvent, ExitEvent, FileEvent, FileOperation, Owner, SignalEvent, SnoopEvent, SnoopProcess,
+        SyscallEvent, TcpEvent, TcpOperation, TcpSide, snoop_event::Detail,
     },
 };
 use serde::Serialize;
@@ -102,26 +103,9 @@ fn exit_words(exit: &ExitEvent) -> String {
     format!("{how} after {}", elapsed(exit.lifetime_nanoseconds))
 }
 
-fn sender_words(sender: &SignalSender) -> String {
-    match sender.kind() {
-        SenderKind::Kernel => return "the kernel".into(),
-        SenderKind::Process => {}
-        SenderKind::Outside => return "a process outside the pod that you may not inspect".into(),
-        SenderKind::Unknown | SenderKind::Unspecified => return "a process that the node cannot name".into(),
-    }
-    let mut notes = vec![format!("pid {}", sender.pid()), format!("uid {}", sender.uid())];
-    notes.extend(sender.parent.as_ref().map(|parent| format!("parent {} {}", parent.command, parent.pid)));
-    let place = match (&sender.owner, &sender.service) {
-        (Some(owner), _) if owner.container.is_empty() => format!("in pod {}", owner.pod_label()),
-        (Some(owner), _) => format!("in container {} of pod {}", owner.container, owner.pod_label()),
-        (None, Some(service)) => format!("in {service} on the node"),
-        (None, None) => "on the node".into(),
-    };
-    format!("{} ({}) {place}", sender.command(), notes.join(", "))
-}
-
 fn signal_words(signal: &SignalEvent) -> String {
-    let mut text = format!("{} from {}", signal.signal, signal.sender.as_ref().map(sender_words).unwrap_or_default());
+    let mut text =
+        format!("{} from {}", signal.signal, signal.sender.as_ref().map(history::words::sender).unwrap_or_default());
     text.extend(signal.reason.as_ref().map(|reason| format!(": {reason}")));
     text.extend(signal.ignored.then_some("; it is ignored"));
     text

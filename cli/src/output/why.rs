@@ -94,6 +94,7 @@ fn not_checked(missing: &MissingEvidence) -> String {
 fn footer(diagnosis: &Diagnosis) -> String {
     let mut text = match &diagnosis.state {
         _ if !diagnosis.healthy => String::new(),
+        _ if diagnosis.at.is_some() => format!("{GOOD}Nothing wrong was recorded then.{GOOD:#}\n"),
         Some(state) => format!("{GOOD}{} is healthy.{GOOD:#}\n", escape(&state.identity.to_string())),
         None => format!("{GOOD}Everything is healthy{GOOD:#}, of {}.\n", count(diagnosis.judged, "object")),
     };
@@ -106,6 +107,7 @@ fn footer(diagnosis: &Diagnosis) -> String {
 /// What `why` prints. It has colour codes, and everything that it quotes is escaped.
 pub fn text(diagnosis: &Diagnosis) -> String {
     let mut sections = Vec::from_iter(diagnosis.state.as_ref().map(target));
+    sections.extend(diagnosis.at.map(|time| heading(time.strftime("At %Y-%m-%d %H:%M:%S UTC"))));
     if !diagnosis.related.is_empty() {
         sections.push(related(&diagnosis.related));
     }

@@ -3167,6 +3167,2216 @@ impl Verdict {
         }
     }
 }
+/// The first message says what to watch. A second, whatever it holds, stops the call once all is delivered.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct SnoopRequest {
+    /// A node, a pod or one container.
+    #[prost(message, optional, tag = "1")]
+    pub target: ::core::option::Option<Target>,
+    /// At least one.
+    #[prost(enumeration = "SnoopKind", repeated, tag = "2")]
+    pub kinds: ::prost::alloc::vec::Vec<i32>,
+    /// Whether to leave out what succeeded.
+    #[prost(bool, tag = "3")]
+    pub failed: bool,
+    /// If not zero, file operations, system calls and connects that took less are left out.
+    #[prost(uint64, tag = "4")]
+    pub slower_nanoseconds: u64,
+    /// Whether system calls are counted, and not listed.
+    #[prost(bool, tag = "5")]
+    pub summary: bool,
+    /// Whether to leave arguments and paths unmasked. Needs `exec` on the target too.
+    #[prost(bool, tag = "6")]
+    pub reveal: bool,
+    /// If not zero, the call stops after this long.
+    #[prost(uint64, tag = "7")]
+    pub duration_ms: u64,
+    /// Whether to wait for a pod that the node has not begun to run.
+    #[prost(bool, tag = "8")]
+    pub wait_for_pod: bool,
+}
+/// One comes at least every second, even if it is empty.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct SnoopResponse {
+    /// Set once, when the kernel has begun to watch.
+    #[prost(message, optional, tag = "1")]
+    pub started: ::core::option::Option<SnoopStarted>,
+    /// The pods and containers that this message's events and counts refer to.
+    #[prost(message, repeated, tag = "2")]
+    pub owners: ::prost::alloc::vec::Vec<Owner>,
+    /// In the order in which the kernel wrote them.
+    #[prost(message, repeated, tag = "3")]
+    pub events: ::prost::alloc::vec::Vec<SnoopEvent>,
+    /// How many more events have been lost, after those above.
+    #[prost(uint64, tag = "4")]
+    pub lost: u64,
+    /// The system calls since the last counts.
+    #[prost(message, repeated, tag = "5")]
+    pub counts: ::prost::alloc::vec::Vec<SyscallCount>,
+    /// What the answer leaves out, and why.
+    #[prost(string, repeated, tag = "6")]
+    pub notices: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    /// Set in the last message.
+    #[prost(enumeration = "SnoopEnd", optional, tag = "7")]
+    pub finished: ::core::option::Option<i32>,
+    /// Whether the node has yet to begin running the pod.
+    #[prost(bool, tag = "8")]
+    pub waiting_for_pod: bool,
+}
+/// The start of the events.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct SnoopStarted {
+    /// The kinds that were asked for and cannot be given.
+    #[prost(message, repeated, tag = "1")]
+    pub missing: ::prost::alloc::vec::Vec<MissingKind>,
+    /// The pod's containers that had been started before.
+    #[prost(string, repeated, tag = "2")]
+    pub earlier_containers: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
+/// A kind of event that a node cannot give.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct MissingKind {
+    /// The kind.
+    #[prost(enumeration = "SnoopKind", tag = "1")]
+    #[serde(serialize_with = "crate::json::name::<SnoopKind, _>")]
+    pub kind: i32,
+    /// Why not.
+    #[prost(string, tag = "2")]
+    pub cause: ::prost::alloc::string::String,
+}
+/// Asks what the kernel can give.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct GetSnoopSupportRequest {}
+/// The answer.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct GetSnoopSupportResponse {
+    /// Empty if every kind works.
+    #[prost(message, repeated, tag = "1")]
+    pub missing: ::prost::alloc::vec::Vec<MissingKind>,
+}
+/// One event. In all text from a process, bytes that are not UTF-8 are written as \xff.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct SnoopEvent {
+    /// In nanoseconds since 1970, by the node's clock. For a call, when it returned.
+    #[prost(fixed64, tag = "1")]
+    pub time: u64,
+    /// An index into the message's owners. Absent for the node's own.
+    #[prost(uint32, optional, tag = "2")]
+    pub owner: ::core::option::Option<u32>,
+    /// Absent for a packet or a connection whose process is not known.
+    #[prost(message, optional, tag = "3")]
+    pub process: ::core::option::Option<SnoopProcess>,
+    /// The name of the errno, for a failure.
+    #[prost(string, optional, tag = "4")]
+    pub error: ::core::option::Option<::prost::alloc::string::String>,
+    /// What happened.
+    #[prost(oneof = "snoop_event::Detail", tags = "5, 6, 7, 8, 9, 10, 11")]
+    pub detail: ::core::option::Option<snoop_event::Detail>,
+}
+/// Nested message and enum types in `SnoopEvent`.
+pub mod snoop_event {
+    /// What happened.
+    #[derive(Clone, PartialEq, Eq, Hash, ::prost::Oneof)]
+    pub enum Detail {
+        /// A program started, or failed to.
+        #[prost(message, tag = "5")]
+        Exec(super::ExecEvent),
+        /// The process ended.
+        #[prost(message, tag = "6")]
+        Exit(super::ExitEvent),
+        /// The process was sent a signal.
+        #[prost(message, tag = "7")]
+        Signal(super::SignalEvent),
+        /// It used a path, or failed to write.
+        #[prost(message, tag = "8")]
+        File(super::FileEvent),
+        /// Something happened to a connection.
+        #[prost(message, tag = "9")]
+        Tcp(super::TcpEvent),
+        /// A packet was discarded.
+        #[prost(message, tag = "10")]
+        Drop(super::DropEvent),
+        /// It made a system call.
+        #[prost(message, tag = "11")]
+        Syscall(super::SyscallEvent),
+    }
+}
+/// The process of an event.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct SnoopProcess {
+    /// As the node sees it.
+    #[prost(uint32, tag = "1")]
+    pub pid: u32,
+    /// The thread, as the node sees it.
+    #[prost(uint32, tag = "2")]
+    pub tid: u32,
+    /// As its container sees it.
+    #[prost(uint32, optional, tag = "3")]
+    pub container_pid: ::core::option::Option<u32>,
+    /// Its effective user, as the node sees it.
+    #[prost(uint32, tag = "4")]
+    pub uid: u32,
+    /// Its short name, of at most 15 bytes.
+    #[prost(string, tag = "5")]
+    pub command: ::prost::alloc::string::String,
+}
+/// A process's parent.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ParentProcess {
+    /// As the node sees it.
+    #[prost(uint32, tag = "1")]
+    pub pid: u32,
+    /// Its short name.
+    #[prost(string, tag = "2")]
+    pub command: ::prost::alloc::string::String,
+}
+/// An exec.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ExecEvent {
+    /// The program, as it was given to the kernel.
+    #[prost(string, tag = "1")]
+    pub path: ::prost::alloc::string::String,
+    /// Masked, and at most 4096 bytes. Empty for a failed exec, and where they could not be masked.
+    #[prost(string, repeated, tag = "2")]
+    pub arguments: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    /// Whether some of the arguments or of the path is missing.
+    #[prost(bool, tag = "3")]
+    pub truncated: bool,
+    /// Absent for a failed exec, and for a parent outside the pod that the caller may not inspect.
+    #[prost(message, optional, tag = "4")]
+    pub parent: ::core::option::Option<ParentProcess>,
+    /// The name of its user, for a process of the node.
+    #[prost(string, optional, tag = "5")]
+    pub user: ::core::option::Option<::prost::alloc::string::String>,
+    /// 32 or 64.
+    #[prost(uint32, tag = "6")]
+    pub bits: u32,
+}
+/// The end of a process's last thread.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ExitEvent {
+    /// Absent if a signal ended it.
+    #[prost(uint32, optional, tag = "1")]
+    pub status: ::core::option::Option<u32>,
+    /// The signal that ended it, such as SIGKILL.
+    #[prost(string, optional, tag = "2")]
+    pub signal: ::core::option::Option<::prost::alloc::string::String>,
+    /// Whether it dumped core.
+    #[prost(bool, tag = "3")]
+    pub core_dumped: bool,
+    /// From its fork to its end.
+    #[prost(uint64, tag = "4")]
+    pub lifetime_nanoseconds: u64,
+    /// Absent for a parent outside the pod that the caller may not inspect.
+    #[prost(message, optional, tag = "5")]
+    pub parent: ::core::option::Option<ParentProcess>,
+}
+/// A signal, when it is sent.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct SignalEvent {
+    /// Such as SIGKILL.
+    #[prost(string, tag = "1")]
+    pub signal: ::prost::alloc::string::String,
+    /// Who sent it.
+    #[prost(message, optional, tag = "2")]
+    pub sender: ::core::option::Option<SignalSender>,
+    /// Why the kernel sent it, where that is known.
+    #[prost(string, optional, tag = "3")]
+    pub reason: ::core::option::Option<::prost::alloc::string::String>,
+    /// Whether the target ignores it, as a container's first process does with any that it has no handler for.
+    #[prost(bool, tag = "4")]
+    pub ignored: bool,
+}
+/// The sender of a signal.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct SignalSender {
+    /// What sort it is. Only a process has more than a pid and a command.
+    #[prost(enumeration = "SenderKind", tag = "1")]
+    #[serde(serialize_with = "crate::json::name::<SenderKind, _>")]
+    pub kind: i32,
+    /// As the node sees it. 0 for the kernel.
+    #[prost(uint32, optional, tag = "2")]
+    pub pid: ::core::option::Option<u32>,
+    /// Its short name, or "kernel".
+    #[prost(string, optional, tag = "3")]
+    pub command: ::core::option::Option<::prost::alloc::string::String>,
+    /// Its effective user.
+    #[prost(uint32, optional, tag = "4")]
+    pub uid: ::core::option::Option<u32>,
+    /// Its pod and container.
+    #[prost(message, optional, tag = "5")]
+    #[serde(flatten, serialize_with = "crate::json::owner")]
+    pub owner: ::core::option::Option<Owner>,
+    /// Its systemd unit, for a process of the node.
+    #[prost(string, optional, tag = "6")]
+    pub service: ::core::option::Option<::prost::alloc::string::String>,
+    /// Its parent.
+    #[prost(message, optional, tag = "7")]
+    pub parent: ::core::option::Option<ParentProcess>,
+}
+/// An operation on a path.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct FileEvent {
+    /// What was done.
+    #[prost(enumeration = "FileOperation", tag = "1")]
+    #[serde(serialize_with = "crate::json::name::<FileOperation, _>")]
+    pub operation: i32,
+    /// The system call.
+    #[prost(string, tag = "2")]
+    pub call: ::prost::alloc::string::String,
+    /// As the process sees it, with its folder put before a relative one. Absent if the process gave none that can be read.
+    #[prost(string, optional, tag = "3")]
+    pub path: ::core::option::Option<::prost::alloc::string::String>,
+    /// A rename's new path, or what a link points to.
+    #[prost(string, optional, tag = "4")]
+    pub other_path: ::core::option::Option<::prost::alloc::string::String>,
+    /// Whether a path is too long or too deep, so that … stands for a part of it.
+    #[prost(bool, tag = "5")]
+    pub truncated: bool,
+    /// An open's flags, such as O_WRONLY|O_CREAT.
+    #[prost(string, optional, tag = "6")]
+    pub flags: ::core::option::Option<::prost::alloc::string::String>,
+    /// What an open returned, or what a write was given.
+    #[prost(int32, optional, tag = "7")]
+    pub fd: ::core::option::Option<i32>,
+    /// Absent if its start was not seen.
+    #[prost(uint64, optional, tag = "8")]
+    pub elapsed_nanoseconds: ::core::option::Option<u64>,
+}
+/// An event of a TCP connection.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct TcpEvent {
+    /// What happened.
+    #[prost(enumeration = "TcpOperation", tag = "1")]
+    #[serde(serialize_with = "crate::json::name::<TcpOperation, _>")]
+    pub operation: i32,
+    /// The target's address.
+    #[prost(string, optional, tag = "2")]
+    pub local_address: ::core::option::Option<::prost::alloc::string::String>,
+    /// Its port.
+    #[prost(uint32, optional, tag = "3")]
+    pub local_port: ::core::option::Option<u32>,
+    /// The other address, as the target sees it.
+    #[prost(string, optional, tag = "4")]
+    pub peer_address: ::core::option::Option<::prost::alloc::string::String>,
+    /// Its port.
+    #[prost(uint32, optional, tag = "5")]
+    pub peer_port: ::core::option::Option<u32>,
+    /// The pod, Service or node that has that address. The client fills this in.
+    #[prost(string, optional, tag = "6")]
+    pub peer_name: ::core::option::Option<::prost::alloc::string::String>,
+    /// How long a connect took, or a closed connection lasted. Absent if its start was not seen.
+    #[prost(uint64, optional, tag = "7")]
+    pub elapsed_nanoseconds: ::core::option::Option<u64>,
+    /// At a close, the data that it has sent, each byte counted once.
+    #[prost(uint64, optional, tag = "8")]
+    pub bytes_sent: ::core::option::Option<u64>,
+    /// At a close, the data that it has received.
+    #[prost(uint64, optional, tag = "9")]
+    pub bytes_received: ::core::option::Option<u64>,
+    /// Who sent a reset.
+    #[prost(enumeration = "TcpSide", optional, tag = "10")]
+    #[serde(serialize_with = "crate::json::optional_name::<TcpSide, _>")]
+    pub reset_by: ::core::option::Option<i32>,
+    /// The connection's state at a retransmission or a reset, such as syn-sent.
+    #[prost(string, optional, tag = "11")]
+    pub state: ::core::option::Option<::prost::alloc::string::String>,
+}
+/// A packet that the kernel discarded.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct DropEvent {
+    /// The kernel's name for the reason, such as NETFILTER_DROP.
+    #[prost(string, tag = "1")]
+    pub reason: ::prost::alloc::string::String,
+    /// tcp, udp, icmp, icmpv6, sctp, or the protocol's number.
+    #[prost(string, tag = "2")]
+    pub protocol: ::prost::alloc::string::String,
+    /// As the packet had it where it was dropped, and so perhaps translated.
+    #[prost(string, tag = "3")]
+    pub source_address: ::prost::alloc::string::String,
+    /// Its port.
+    #[prost(uint32, optional, tag = "4")]
+    pub source_port: ::core::option::Option<u32>,
+    /// The pod, Service or node that has that address. The client fills this in.
+    #[prost(string, optional, tag = "5")]
+    pub source_name: ::core::option::Option<::prost::alloc::string::String>,
+    /// As the packet had it.
+    #[prost(string, tag = "6")]
+    pub destination_address: ::prost::alloc::string::String,
+    /// Its port.
+    #[prost(uint32, optional, tag = "7")]
+    pub destination_port: ::core::option::Option<u32>,
+    /// The pod, Service or node that has that address. The client fills this in.
+    #[prost(string, optional, tag = "8")]
+    pub destination_name: ::core::option::Option<::prost::alloc::string::String>,
+    /// Such as SYN|ACK.
+    #[prost(string, optional, tag = "9")]
+    pub tcp_flags: ::core::option::Option<::prost::alloc::string::String>,
+    /// Whether it was dropped in the node's own network namespace.
+    #[prost(bool, tag = "10")]
+    pub on_node_network: bool,
+    /// The interface that it was at.
+    #[prost(string, optional, tag = "11")]
+    pub interface: ::core::option::Option<::prost::alloc::string::String>,
+    /// The kernel function that dropped it.
+    #[prost(string, optional, tag = "12")]
+    pub function: ::core::option::Option<::prost::alloc::string::String>,
+}
+/// A system call.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct SyscallEvent {
+    /// Such as openat, or syscall_999 for a number with no name.
+    #[prost(string, tag = "1")]
+    pub name: ::prost::alloc::string::String,
+    /// Its main arguments, written much as strace writes them. A … stands for a buffer, a pointer, or all that follow.
+    #[prost(string, repeated, tag = "2")]
+    pub arguments: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    /// The first path among them, as the process gave it.
+    #[prost(string, optional, tag = "3")]
+    pub path: ::core::option::Option<::prost::alloc::string::String>,
+    /// What it returned, which is -1 for a failure. Absent for a call that never returns.
+    #[prost(int64, optional, tag = "4")]
+    pub result: ::core::option::Option<i64>,
+    /// Absent if its start was not seen.
+    #[prost(uint64, optional, tag = "5")]
+    pub elapsed_nanoseconds: ::core::option::Option<u64>,
+    /// 32 or 64.
+    #[prost(uint32, tag = "6")]
+    pub bits: u32,
+}
+/// How often one container made one system call.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct SyscallCount {
+    /// An index into the message's owners. Absent for the node's own processes.
+    #[prost(uint32, optional, tag = "1")]
+    pub owner: ::core::option::Option<u32>,
+    /// The call.
+    #[prost(string, tag = "2")]
+    pub name: ::prost::alloc::string::String,
+    /// 32 or 64.
+    #[prost(uint32, tag = "3")]
+    pub bits: u32,
+    /// All of them.
+    #[prost(uint64, tag = "4")]
+    pub count: u64,
+    /// Those that failed.
+    #[prost(uint64, tag = "5")]
+    pub errors: u64,
+    /// Those whose start was seen. The times are theirs.
+    #[prost(uint64, tag = "6")]
+    pub timed: u64,
+    /// Their time together.
+    #[prost(uint64, tag = "7")]
+    pub total_nanoseconds: u64,
+    /// The longest.
+    #[prost(uint64, tag = "8")]
+    pub longest_nanoseconds: u64,
+}
+/// A kind of event.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum SnoopKind {
+    /// Not known to this version.
+    Unspecified = 0,
+    /// A program starts, or fails to.
+    Exec = 1,
+    /// A process ends.
+    Exit = 2,
+    /// A process is sent a signal.
+    Signal = 3,
+    /// An operation on a path, or a failed write.
+    File = 4,
+    /// A step in the life of a TCP connection.
+    Tcp = 5,
+    /// The kernel discards a packet.
+    Drop = 6,
+    /// Any system call.
+    Syscall = 7,
+}
+impl SnoopKind {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "SNOOP_KIND_UNSPECIFIED",
+            Self::Exec => "SNOOP_KIND_EXEC",
+            Self::Exit => "SNOOP_KIND_EXIT",
+            Self::Signal => "SNOOP_KIND_SIGNAL",
+            Self::File => "SNOOP_KIND_FILE",
+            Self::Tcp => "SNOOP_KIND_TCP",
+            Self::Drop => "SNOOP_KIND_DROP",
+            Self::Syscall => "SNOOP_KIND_SYSCALL",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "SNOOP_KIND_UNSPECIFIED" => Some(Self::Unspecified),
+            "SNOOP_KIND_EXEC" => Some(Self::Exec),
+            "SNOOP_KIND_EXIT" => Some(Self::Exit),
+            "SNOOP_KIND_SIGNAL" => Some(Self::Signal),
+            "SNOOP_KIND_FILE" => Some(Self::File),
+            "SNOOP_KIND_TCP" => Some(Self::Tcp),
+            "SNOOP_KIND_DROP" => Some(Self::Drop),
+            "SNOOP_KIND_SYSCALL" => Some(Self::Syscall),
+            _ => None,
+        }
+    }
+}
+/// Why the events have ended.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum SnoopEnd {
+    /// Not known to this version.
+    Unspecified = 0,
+    /// The client said stop, or the duration is over.
+    Stopped = 1,
+    /// The pod has ended.
+    PodGone = 2,
+}
+impl SnoopEnd {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "SNOOP_END_UNSPECIFIED",
+            Self::Stopped => "SNOOP_END_STOPPED",
+            Self::PodGone => "SNOOP_END_POD_GONE",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "SNOOP_END_UNSPECIFIED" => Some(Self::Unspecified),
+            "SNOOP_END_STOPPED" => Some(Self::Stopped),
+            "SNOOP_END_POD_GONE" => Some(Self::PodGone),
+            _ => None,
+        }
+    }
+}
+/// What sort of sender a signal has.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum SenderKind {
+    /// Not known to this version.
+    Unspecified = 0,
+    /// A process.
+    Process = 1,
+    /// The kernel itself.
+    Kernel = 2,
+    /// A process outside the pod, which the caller may not inspect.
+    Outside = 3,
+    /// A process that the node cannot name, as when the node is itself a container.
+    Unknown = 4,
+}
+impl SenderKind {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "SENDER_KIND_UNSPECIFIED",
+            Self::Process => "SENDER_KIND_PROCESS",
+            Self::Kernel => "SENDER_KIND_KERNEL",
+            Self::Outside => "SENDER_KIND_OUTSIDE",
+            Self::Unknown => "SENDER_KIND_UNKNOWN",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "SENDER_KIND_UNSPECIFIED" => Some(Self::Unspecified),
+            "SENDER_KIND_PROCESS" => Some(Self::Process),
+            "SENDER_KIND_KERNEL" => Some(Self::Kernel),
+            "SENDER_KIND_OUTSIDE" => Some(Self::Outside),
+            "SENDER_KIND_UNKNOWN" => Some(Self::Unknown),
+            _ => None,
+        }
+    }
+}
+/// What was done with a path.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum FileOperation {
+    /// Not known to this version.
+    Unspecified = 0,
+    /// It was opened, and by O_CREAT perhaps created.
+    Open = 1,
+    /// It was looked at, as by stat, access or readlink.
+    Stat = 2,
+    /// A file, folder, link or device was made there.
+    Create = 3,
+    /// It was renamed.
+    Rename = 4,
+    /// It was removed.
+    Remove = 5,
+    /// A write to it, or a sync, failed.
+    Write = 6,
+    /// Its mode, owner, size or times were changed.
+    Change = 7,
+}
+impl FileOperation {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "FILE_OPERATION_UNSPECIFIED",
+            Self::Open => "FILE_OPERATION_OPEN",
+            Self::Stat => "FILE_OPERATION_STAT",
+            Self::Create => "FILE_OPERATION_CREATE",
+            Self::Rename => "FILE_OPERATION_RENAME",
+            Self::Remove => "FILE_OPERATION_REMOVE",
+            Self::Write => "FILE_OPERATION_WRITE",
+            Self::Change => "FILE_OPERATION_CHANGE",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "FILE_OPERATION_UNSPECIFIED" => Some(Self::Unspecified),
+            "FILE_OPERATION_OPEN" => Some(Self::Open),
+            "FILE_OPERATION_STAT" => Some(Self::Stat),
+            "FILE_OPERATION_CREATE" => Some(Self::Create),
+            "FILE_OPERATION_RENAME" => Some(Self::Rename),
+            "FILE_OPERATION_REMOVE" => Some(Self::Remove),
+            "FILE_OPERATION_WRITE" => Some(Self::Write),
+            "FILE_OPERATION_CHANGE" => Some(Self::Change),
+            _ => None,
+        }
+    }
+}
+/// What happened to a connection.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum TcpOperation {
+    /// Not known to this version.
+    Unspecified = 0,
+    /// An outgoing connection was made, or failed.
+    Connect = 1,
+    /// A process accepted one, or failed to.
+    Accept = 2,
+    /// A bind failed.
+    Bind = 3,
+    /// A connection has ended.
+    Close = 4,
+    /// A segment was sent again.
+    Retransmit = 5,
+    /// A reset was sent or received.
+    Reset = 6,
+}
+impl TcpOperation {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "TCP_OPERATION_UNSPECIFIED",
+            Self::Connect => "TCP_OPERATION_CONNECT",
+            Self::Accept => "TCP_OPERATION_ACCEPT",
+            Self::Bind => "TCP_OPERATION_BIND",
+            Self::Close => "TCP_OPERATION_CLOSE",
+            Self::Retransmit => "TCP_OPERATION_RETRANSMIT",
+            Self::Reset => "TCP_OPERATION_RESET",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "TCP_OPERATION_UNSPECIFIED" => Some(Self::Unspecified),
+            "TCP_OPERATION_CONNECT" => Some(Self::Connect),
+            "TCP_OPERATION_ACCEPT" => Some(Self::Accept),
+            "TCP_OPERATION_BIND" => Some(Self::Bind),
+            "TCP_OPERATION_CLOSE" => Some(Self::Close),
+            "TCP_OPERATION_RETRANSMIT" => Some(Self::Retransmit),
+            "TCP_OPERATION_RESET" => Some(Self::Reset),
+            _ => None,
+        }
+    }
+}
+/// One end of a connection.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum TcpSide {
+    /// Not known to this version.
+    Unspecified = 0,
+    /// The target's.
+    Local = 1,
+    /// The other.
+    Peer = 2,
+}
+impl TcpSide {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "TCP_SIDE_UNSPECIFIED",
+            Self::Local => "TCP_SIDE_LOCAL",
+            Self::Peer => "TCP_SIDE_PEER",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "TCP_SIDE_UNSPECIFIED" => Some(Self::Unspecified),
+            "TCP_SIDE_LOCAL" => Some(Self::Local),
+            "TCP_SIDE_PEER" => Some(Self::Peer),
+            _ => None,
+        }
+    }
+}
+/// Generated client implementations.
+pub mod snoop_service_client {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    use tonic::codegen::http::Uri;
+    /// Events from the kernel.
+    #[derive(Debug, Clone)]
+    pub struct SnoopServiceClient<T> {
+        inner: tonic::client::Grpc<T>,
+    }
+    impl<T> SnoopServiceClient<T>
+    where
+        T: tonic::client::GrpcService<tonic::body::Body>,
+        T::Error: Into<StdError>,
+        T::ResponseBody: Body<Data = Bytes> + std::marker::Send + 'static,
+        <T::ResponseBody as Body>::Error: Into<StdError> + std::marker::Send,
+    {
+        pub fn new(inner: T) -> Self {
+            let inner = tonic::client::Grpc::new(inner);
+            Self { inner }
+        }
+        pub fn with_origin(inner: T, origin: Uri) -> Self {
+            let inner = tonic::client::Grpc::with_origin(inner, origin);
+            Self { inner }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> SnoopServiceClient<InterceptedService<T, F>>
+        where
+            F: tonic::service::Interceptor,
+            T::ResponseBody: Default,
+            T: tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+                Response = http::Response<
+                    <T as tonic::client::GrpcService<tonic::body::Body>>::ResponseBody,
+                >,
+            >,
+            <T as tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+            >>::Error: Into<StdError> + std::marker::Send + std::marker::Sync,
+        {
+            SnoopServiceClient::new(InterceptedService::new(inner, interceptor))
+        }
+        /// Compress requests with the given encoding.
+        ///
+        /// This requires the server to support it otherwise it might respond with an
+        /// error.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.send_compressed(encoding);
+            self
+        }
+        /// Enable decompressing responses.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.accept_compressed(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_decoding_message_size(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_encoding_message_size(limit);
+            self
+        }
+        /// Streams a target's events until the client says stop, the duration is over, or the pod has gone.
+        /// Needs `inspect` on the target. The call is whole only if its last message has `finished`.
+        pub async fn snoop(
+            &mut self,
+            request: impl tonic::IntoStreamingRequest<Message = super::SnoopRequest>,
+        ) -> std::result::Result<
+            tonic::Response<tonic::codec::Streaming<super::SnoopResponse>>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/nodescope.v1.SnoopService/Snoop",
+            );
+            let mut req = request.into_streaming_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("nodescope.v1.SnoopService", "Snoop"));
+            self.inner.streaming(req, path, codec).await
+        }
+        /// Says which kinds of event this node's kernel cannot give. Needs no right.
+        pub async fn get_snoop_support(
+            &mut self,
+            request: impl tonic::IntoRequest<super::GetSnoopSupportRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::GetSnoopSupportResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/nodescope.v1.SnoopService/GetSnoopSupport",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("nodescope.v1.SnoopService", "GetSnoopSupport"));
+            self.inner.unary(req, path, codec).await
+        }
+    }
+}
+/// Generated server implementations.
+pub mod snoop_service_server {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    /// Generated trait containing gRPC methods that should be implemented for use with SnoopServiceServer.
+    #[async_trait]
+    pub trait SnoopService: std::marker::Send + std::marker::Sync + 'static {
+        /// Server streaming response type for the Snoop method.
+        type SnoopStream: tonic::codegen::tokio_stream::Stream<
+                Item = std::result::Result<super::SnoopResponse, tonic::Status>,
+            >
+            + std::marker::Send
+            + 'static;
+        /// Streams a target's events until the client says stop, the duration is over, or the pod has gone.
+        /// Needs `inspect` on the target. The call is whole only if its last message has `finished`.
+        async fn snoop(
+            &self,
+            request: tonic::Request<tonic::Streaming<super::SnoopRequest>>,
+        ) -> std::result::Result<tonic::Response<Self::SnoopStream>, tonic::Status>;
+        /// Says which kinds of event this node's kernel cannot give. Needs no right.
+        async fn get_snoop_support(
+            &self,
+            request: tonic::Request<super::GetSnoopSupportRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::GetSnoopSupportResponse>,
+            tonic::Status,
+        >;
+    }
+    /// Events from the kernel.
+    #[derive(Debug)]
+    pub struct SnoopServiceServer<T> {
+        inner: Arc<T>,
+        accept_compression_encodings: EnabledCompressionEncodings,
+        send_compression_encodings: EnabledCompressionEncodings,
+        max_decoding_message_size: Option<usize>,
+        max_encoding_message_size: Option<usize>,
+    }
+    impl<T> SnoopServiceServer<T> {
+        pub fn new(inner: T) -> Self {
+            Self::from_arc(Arc::new(inner))
+        }
+        pub fn from_arc(inner: Arc<T>) -> Self {
+            Self {
+                inner,
+                accept_compression_encodings: Default::default(),
+                send_compression_encodings: Default::default(),
+                max_decoding_message_size: None,
+                max_encoding_message_size: None,
+            }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> InterceptedService<Self, F>
+        where
+            F: tonic::service::Interceptor,
+        {
+            InterceptedService::new(Self::new(inner), interceptor)
+        }
+        /// Enable decompressing requests with the given encoding.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.accept_compression_encodings.enable(encoding);
+            self
+        }
+        /// Compress responses with the given encoding, if the client supports it.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.send_compression_encodings.enable(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.max_decoding_message_size = Some(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.max_encoding_message_size = Some(limit);
+            self
+        }
+    }
+    impl<T, B> tonic::codegen::Service<http::Request<B>> for SnoopServiceServer<T>
+    where
+        T: SnoopService,
+        B: Body + std::marker::Send + 'static,
+        B::Error: Into<StdError> + std::marker::Send + 'static,
+    {
+        type Response = http::Response<tonic::body::Body>;
+        type Error = std::convert::Infallible;
+        type Future = BoxFuture<Self::Response, Self::Error>;
+        fn poll_ready(
+            &mut self,
+            _cx: &mut Context<'_>,
+        ) -> Poll<std::result::Result<(), Self::Error>> {
+            Poll::Ready(Ok(()))
+        }
+        fn call(&mut self, req: http::Request<B>) -> Self::Future {
+            match req.uri().path() {
+                "/nodescope.v1.SnoopService/Snoop" => {
+                    #[allow(non_camel_case_types)]
+                    struct SnoopSvc<T: SnoopService>(pub Arc<T>);
+                    impl<
+                        T: SnoopService,
+                    > tonic::server::StreamingService<super::SnoopRequest>
+                    for SnoopSvc<T> {
+                        type Response = super::SnoopResponse;
+                        type ResponseStream = T::SnoopStream;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::ResponseStream>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<
+                                tonic::Streaming<super::SnoopRequest>,
+                            >,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as SnoopService>::snoop(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = SnoopSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.streaming(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/nodescope.v1.SnoopService/GetSnoopSupport" => {
+                    #[allow(non_camel_case_types)]
+                    struct GetSnoopSupportSvc<T: SnoopService>(pub Arc<T>);
+                    impl<
+                        T: SnoopService,
+                    > tonic::server::UnaryService<super::GetSnoopSupportRequest>
+                    for GetSnoopSupportSvc<T> {
+                        type Response = super::GetSnoopSupportResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::GetSnoopSupportRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as SnoopService>::get_snoop_support(&inner, request)
+                                    .await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = GetSnoopSupportSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                _ => {
+                    Box::pin(async move {
+                        let mut response = http::Response::new(
+                            tonic::body::Body::default(),
+                        );
+                        let headers = response.headers_mut();
+                        headers
+                            .insert(
+                                tonic::Status::GRPC_STATUS,
+                                (tonic::Code::Unimplemented as i32).into(),
+                            );
+                        headers
+                            .insert(
+                                http::header::CONTENT_TYPE,
+                                tonic::metadata::GRPC_CONTENT_TYPE,
+                            );
+                        Ok(response)
+                    })
+                }
+            }
+        }
+    }
+    impl<T> Clone for SnoopServiceServer<T> {
+        fn clone(&self) -> Self {
+            let inner = self.inner.clone();
+            Self {
+                inner,
+                accept_compression_encodings: self.accept_compression_encodings,
+                send_compression_encodings: self.send_compression_encodings,
+                max_decoding_message_size: self.max_decoding_message_size,
+                max_encoding_message_size: self.max_encoding_message_size,
+            }
+        }
+    }
+    /// Generated gRPC service name
+    pub const SERVICE_NAME: &str = "nodescope.v1.SnoopService";
+    impl<T> tonic::server::NamedService for SnoopServiceServer<T> {
+        const NAME: &'static str = SERVICE_NAME;
+    }
+}
+/// What to read.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct ReadHistoryRequest {
+    /// Its container is ignored.
+    #[prost(message, optional, tag = "1")]
+    pub target: ::core::option::Option<Target>,
+    /// In milliseconds since 1970. Whole segments are sent, so the answer may begin earlier and end later.
+    #[prost(int64, tag = "2")]
+    pub since_ms: i64,
+    /// The same.
+    #[prost(int64, tag = "3")]
+    pub until_ms: i64,
+    /// With this or `labels`, only the pods are sent whose name starts so or that have all of those labels.
+    #[prost(string, tag = "4")]
+    pub name_prefix: ::prost::alloc::string::String,
+    /// See `name_prefix`.
+    #[prost(map = "string, string", tag = "5")]
+    pub labels: ::std::collections::HashMap<
+        ::prost::alloc::string::String,
+        ::prost::alloc::string::String,
+    >,
+    /// Whether to send the series of processes.
+    #[prost(bool, tag = "6")]
+    pub processes: bool,
+    /// What to send besides pods that were asked for, as far as the caller may inspect it.
+    #[prost(enumeration = "HistoryContext", tag = "7")]
+    pub context: i32,
+}
+/// One part of the answer. Segments come oldest first.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct ReadHistoryResponse {
+    /// Only in the first message.
+    #[prost(message, optional, tag = "1")]
+    pub source: ::core::option::Option<HistorySource>,
+    /// Starts a segment. The chunks of this and of later messages belong to it.
+    #[prost(message, optional, tag = "2")]
+    pub segment: ::core::option::Option<HistorySegment>,
+    /// At most one for each pod in a segment.
+    #[prost(message, repeated, tag = "3")]
+    pub chunks: ::prost::alloc::vec::Vec<HistoryChunk>,
+    /// Set in the last message.
+    #[prost(bool, tag = "4")]
+    pub finished: bool,
+}
+/// The recorder that answers.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct HistorySource {
+    /// The node's name.
+    #[prost(string, tag = "1")]
+    pub node: ::prost::alloc::string::String,
+    /// The node's time, in milliseconds since 1970.
+    #[prost(int64, tag = "2")]
+    pub now_ms: i64,
+    /// The time between samples. 0 if this agent does not record.
+    #[prost(uint32, tag = "3")]
+    pub interval_ms: u32,
+    /// Where the node's history begins. Absent if it has none.
+    #[prost(int64, optional, tag = "4")]
+    pub oldest_ms: ::core::option::Option<i64>,
+    /// Whether the caller may inspect the node, and so sees all that lies outside the target.
+    #[prost(bool, tag = "5")]
+    pub sees_node: bool,
+    /// What the recorder cannot do at present, and why.
+    #[prost(string, repeated, tag = "6")]
+    pub notices: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    /// Whether the target is the node.
+    #[prost(bool, tag = "7")]
+    pub is_whole_node: bool,
+}
+/// A stretch of one run of the recorder, of at most ten minutes.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct HistorySegment {
+    /// In milliseconds since 1970. Every other time in the segment counts from this, on a clock that never steps.
+    #[prost(int64, tag = "1")]
+    pub start_ms: i64,
+    /// How long it lasts.
+    #[prost(uint32, tag = "2")]
+    pub length_ms: u32,
+    /// Random, and new each time that the recorder starts.
+    #[prost(fixed32, tag = "3")]
+    pub run: u32,
+    /// The kernel's id for this boot of the node.
+    #[prost(string, tag = "4")]
+    pub boot_id: ::prost::alloc::string::String,
+    /// The time since that boot, at the segment's start.
+    #[prost(int64, tag = "5")]
+    pub uptime_ms: i64,
+    /// Its samples. Time that none of them covers was not recorded.
+    #[prost(message, repeated, tag = "6")]
+    pub ticks: ::prost::alloc::vec::Vec<HistoryTick>,
+    /// If set, why some of it cannot be read.
+    #[prost(string, optional, tag = "7")]
+    pub damage: ::core::option::Option<::prost::alloc::string::String>,
+}
+/// One sample of everything.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct HistoryTick {
+    /// When it was taken.
+    #[prost(uint32, tag = "1")]
+    pub at_ms: u32,
+    /// The time before that which it covers.
+    #[prost(uint32, tag = "2")]
+    pub length_ms: u32,
+    /// Whether the kernel programs ran, which see signals, the deaths of children, failed connects, resets and drops.
+    #[prost(bool, tag = "3")]
+    pub kernel_events: bool,
+}
+/// A pod, or with no UID the node itself.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct HistoryPod {
+    /// Its namespace.
+    #[prost(string, tag = "1")]
+    pub namespace: ::prost::alloc::string::String,
+    /// Its name.
+    #[prost(string, tag = "2")]
+    pub name: ::prost::alloc::string::String,
+    /// Its UID on the node.
+    #[prost(string, tag = "3")]
+    pub uid: ::prost::alloc::string::String,
+    /// The labels that it started with.
+    #[prost(btree_map = "string, string", tag = "4")]
+    pub labels: ::prost::alloc::collections::BTreeMap<
+        ::prost::alloc::string::String,
+        ::prost::alloc::string::String,
+    >,
+}
+/// All that one segment has of one pod, or of the node itself.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct HistoryChunk {
+    /// Whose it is.
+    #[prost(message, optional, tag = "1")]
+    pub pod: ::core::option::Option<HistoryPod>,
+    /// What was sampled.
+    #[prost(message, repeated, tag = "2")]
+    pub series: ::prost::alloc::vec::Vec<HistorySeries>,
+    /// In no order. Those that were learnt of late lie before the segment's start.
+    #[prost(message, repeated, tag = "3")]
+    pub events: ::prost::alloc::vec::Vec<HistoryEvent>,
+    /// Whether it cannot be read, and so is empty.
+    #[prost(bool, tag = "4")]
+    pub damaged: bool,
+    /// Whether it was sent only as context.
+    #[prost(bool, tag = "5")]
+    pub is_context: bool,
+}
+/// What a series measures. With no field set, that is the whole pod or node.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct HistorySubject {
+    /// The name of a container, or of the one that has the process.
+    #[prost(string, tag = "1")]
+    pub container: ::prost::alloc::string::String,
+    /// The runtime's id of that run of it.
+    #[prost(string, tag = "2")]
+    pub container_id: ::prost::alloc::string::String,
+    /// The name of a pod's volume, or the path of a node's filesystem.
+    #[prost(string, tag = "3")]
+    pub volume: ::prost::alloc::string::String,
+    /// One of the busiest or largest processes.
+    #[prost(message, optional, tag = "4")]
+    pub process: ::core::option::Option<HistoryProcess>,
+}
+/// What does not change about a process.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct HistoryProcess {
+    /// As the node sees it.
+    #[prost(uint32, tag = "1")]
+    pub pid: u32,
+    /// Its parent's, when it was first sampled.
+    #[prost(uint32, tag = "2")]
+    pub parent_pid: u32,
+    /// As its container sees it.
+    #[prost(uint32, optional, tag = "3")]
+    pub container_pid: ::core::option::Option<u32>,
+    /// Its effective user.
+    #[prost(uint32, tag = "4")]
+    pub uid: u32,
+    /// That user's name, for a process of the node.
+    #[prost(string, tag = "5")]
+    pub user: ::prost::alloc::string::String,
+    /// Its short name.
+    #[prost(string, tag = "6")]
+    pub name: ::prost::alloc::string::String,
+    /// Masked, and joined by spaces. Empty if it had none, or if they were not recorded.
+    #[prost(string, tag = "7")]
+    pub arguments: ::prost::alloc::string::String,
+    /// Whether some of them are missing.
+    #[prost(bool, tag = "8")]
+    pub truncated: bool,
+    /// The time from the node's boot to its start.
+    #[prost(int64, tag = "9")]
+    pub start_uptime_ms: i64,
+}
+/// The values of one subject, at each tick of a segment.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct HistorySeries {
+    /// What is measured.
+    #[prost(message, optional, tag = "1")]
+    pub subject: ::core::option::Option<HistorySubject>,
+    /// One for each metric that it has. At a tick where none has a value, the subject did not exist or was not sampled.
+    #[prost(message, repeated, tag = "2")]
+    pub columns: ::prost::alloc::vec::Vec<HistoryColumn>,
+}
+/// The changes of one metric. It starts at -1, which stands for no value, and keeps each value until the next change.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct HistoryColumn {
+    /// Which.
+    #[prost(enumeration = "Metric", tag = "1")]
+    pub metric: i32,
+    /// For each change, the number of ticks since the one before, or since tick 0.
+    #[prost(uint32, repeated, tag = "2")]
+    pub steps: ::prost::alloc::vec::Vec<u32>,
+    /// For each change, what it adds to the value.
+    #[prost(sint64, repeated, tag = "3")]
+    pub deltas: ::prost::alloc::vec::Vec<i64>,
+}
+/// Something that happened.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct HistoryEvent {
+    /// When.
+    #[prost(sint64, tag = "1")]
+    pub at_ms: i64,
+    /// The container's name, if it is about one.
+    #[prost(string, tag = "2")]
+    pub container: ::prost::alloc::string::String,
+    /// The runtime's id of that run of it.
+    #[prost(string, tag = "3")]
+    pub container_id: ::prost::alloc::string::String,
+    /// What happened.
+    #[prost(oneof = "history_event::Detail", tags = "4, 5, 6, 7, 8, 9")]
+    pub detail: ::core::option::Option<history_event::Detail>,
+}
+/// Nested message and enum types in `HistoryEvent`.
+pub mod history_event {
+    /// What happened.
+    #[derive(Clone, PartialEq, ::prost::Oneof)]
+    pub enum Detail {
+        /// A container started.
+        #[prost(message, tag = "4")]
+        Start(super::ContainerStart),
+        /// A container ended, or a signal ended another process.
+        #[prost(message, tag = "5")]
+        Death(super::Death),
+        /// Connects failed, connections were reset, or packets were dropped.
+        #[prost(message, tag = "6")]
+        Trouble(super::NetworkTrouble),
+        /// The kubelet or the runtime started again. This is its name.
+        #[prost(string, tag = "7")]
+        DaemonRestart(::prost::alloc::string::String),
+        /// The node's clock was stepped by this many milliseconds.
+        #[prost(sint64, tag = "8")]
+        ClockStepMs(i64),
+        /// So many more deaths by a signal came too fast to be recorded.
+        #[prost(uint64, tag = "9")]
+        UnlistedDeaths(u64),
+    }
+}
+/// The start of one run of a container.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ContainerStart {
+    /// The number of runs before it.
+    #[prost(uint32, tag = "1")]
+    pub restarts: u32,
+    /// Its image.
+    #[prost(string, tag = "2")]
+    pub image: ::prost::alloc::string::String,
+}
+/// The end of a container or of a process.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct Death {
+    /// Whether it is a container's main process.
+    #[prost(bool, tag = "1")]
+    pub is_container: bool,
+    /// As the node sees it. Absent unless the kernel programs saw it end.
+    #[prost(uint32, optional, tag = "2")]
+    pub pid: ::core::option::Option<u32>,
+    /// Its short name.
+    #[prost(string, optional, tag = "3")]
+    pub command: ::core::option::Option<::prost::alloc::string::String>,
+    /// As Kubernetes shows it, so 128 and the number for a signal. Absent if nothing tells.
+    #[prost(int32, optional, tag = "4")]
+    pub status: ::core::option::Option<i32>,
+    /// The signal that is known to have ended it.
+    #[prost(string, optional, tag = "5")]
+    pub signal: ::core::option::Option<::prost::alloc::string::String>,
+    /// Whether that was an OOM kill.
+    #[prost(bool, tag = "6")]
+    pub oom_killed: bool,
+    /// How long it had run.
+    #[prost(uint64, optional, tag = "7")]
+    pub lifetime_ms: ::core::option::Option<u64>,
+    /// What the runtime says of a container, such as why it could not start.
+    #[prost(string, tag = "8")]
+    pub message: ::prost::alloc::string::String,
+    /// The last signals that it was sent, oldest first.
+    #[prost(message, repeated, tag = "9")]
+    pub signals: ::prost::alloc::vec::Vec<ReceivedSignal>,
+    /// For a container that crashed soon after its start, and not for the first time.
+    #[prost(message, optional, tag = "10")]
+    pub last_calls: ::core::option::Option<LastCalls>,
+}
+/// A signal before a death.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ReceivedSignal {
+    /// How long before.
+    #[prost(uint64, tag = "1")]
+    pub before_ms: u64,
+    /// Which, and from whom.
+    #[prost(message, optional, tag = "2")]
+    pub signal: ::core::option::Option<SignalEvent>,
+}
+/// The calls that failed in one run of a container.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct LastCalls {
+    /// The last 20 different ones, oldest first.
+    #[prost(message, repeated, tag = "1")]
+    pub calls: ::prost::alloc::vec::Vec<FailedCall>,
+    /// If set, why they are not all there.
+    #[prost(string, optional, tag = "2")]
+    pub incomplete: ::core::option::Option<::prost::alloc::string::String>,
+    /// The pod's volumes just afterwards.
+    #[prost(message, repeated, tag = "3")]
+    pub volumes: ::prost::alloc::vec::Vec<VolumeState>,
+}
+/// A failed exec, file operation, bind, connect or accept.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct FailedCall {
+    /// From its last failure to the container's end.
+    #[prost(uint64, tag = "1")]
+    pub before_microseconds: u64,
+    /// How often it failed in this way.
+    #[prost(uint64, tag = "2")]
+    pub count: u64,
+    /// The short name of its process.
+    #[prost(string, tag = "3")]
+    pub command: ::prost::alloc::string::String,
+    /// Such as openat or connect.
+    #[prost(string, tag = "4")]
+    pub call: ::prost::alloc::string::String,
+    /// A masked path, or an address with its port.
+    #[prost(string, tag = "5")]
+    pub target: ::prost::alloc::string::String,
+    /// The errno's name.
+    #[prost(string, tag = "6")]
+    pub error: ::prost::alloc::string::String,
+}
+/// How full a volume was.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct VolumeState {
+    /// Its name in the pod.
+    #[prost(string, tag = "1")]
+    pub name: ::prost::alloc::string::String,
+    /// What it held.
+    #[prost(uint64, optional, tag = "2")]
+    pub used_bytes: ::core::option::Option<u64>,
+    /// That, and what was still available.
+    #[prost(uint64, optional, tag = "3")]
+    pub capacity_bytes: ::core::option::Option<u64>,
+}
+/// The troubles of one kind with one peer, from the event's time until the next sample.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct NetworkTrouble {
+    /// Which.
+    #[prost(enumeration = "TroubleKind", tag = "1")]
+    pub kind: i32,
+    /// A connect's errno, or the kernel's reason for a drop.
+    #[prost(string, tag = "2")]
+    pub reason: ::prost::alloc::string::String,
+    /// Its address. Empty for all those that were too many to list.
+    #[prost(string, tag = "3")]
+    pub peer: ::prost::alloc::string::String,
+    /// The port that was connected to, or else the lower of the two.
+    #[prost(uint32, tag = "4")]
+    pub port: u32,
+    /// Such as tcp or udp.
+    #[prost(string, tag = "5")]
+    pub protocol: ::prost::alloc::string::String,
+    /// How many.
+    #[prost(uint64, tag = "6")]
+    pub count: u64,
+}
+/// Asks for the history to be deleted.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct PurgeHistoryRequest {
+    /// The node.
+    #[prost(message, optional, tag = "1")]
+    pub target: ::core::option::Option<Target>,
+}
+/// It has been deleted.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct PurgeHistoryResponse {}
+/// What lies around a pod.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum HistoryContext {
+    /// Nothing.
+    Unspecified = 0,
+    /// Its node.
+    Node = 1,
+    /// Its node, and the other pods there.
+    Neighbours = 2,
+}
+impl HistoryContext {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "HISTORY_CONTEXT_UNSPECIFIED",
+            Self::Node => "HISTORY_CONTEXT_NODE",
+            Self::Neighbours => "HISTORY_CONTEXT_NEIGHBOURS",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "HISTORY_CONTEXT_UNSPECIFIED" => Some(Self::Unspecified),
+            "HISTORY_CONTEXT_NODE" => Some(Self::Node),
+            "HISTORY_CONTEXT_NEIGHBOURS" => Some(Self::Neighbours),
+            _ => None,
+        }
+    }
+}
+/// Amounts of time, periods, reads, writes and traffic are those within the tick. The rest are as at its end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum Metric {
+    /// Not known to this version.
+    Unspecified = 0,
+    /// CPU time.
+    CpuMs = 1,
+    /// The CPU quota. For a node, its CPUs.
+    CpuLimitMillicores = 2,
+    /// Scheduler periods in which it had work.
+    Periods = 3,
+    /// Those in which the quota ran out.
+    ThrottledPeriods = 4,
+    /// The time in which some task waited for a CPU.
+    CpuWaitMs = 5,
+    /// The same for memory.
+    MemoryWaitMs = 6,
+    /// The same for a disk.
+    IoWaitMs = 7,
+    /// The working set. For a process, its resident memory. For a node, all that is not available.
+    MemoryKib = 8,
+    /// The memory limit. For a node, its memory.
+    MemoryLimitKib = 9,
+    /// Processes killed for lack of memory, since the cgroup was made.
+    OomKills = 10,
+    /// Threads.
+    Pids = 11,
+    /// The most that it may have.
+    PidsLimit = 12,
+    /// Reads from block devices.
+    ReadKib = 13,
+    /// Writes to block devices.
+    WrittenKib = 14,
+    /// On a pod's interfaces but loopback, or on those of a node's default routes.
+    ReceivedBytes = 15,
+    /// The same.
+    SentBytes = 16,
+    /// Packets that those interfaces have dropped or failed on.
+    NetworkErrors = 17,
+    /// Open file descriptors.
+    Descriptors = 18,
+    /// The processes of a container, or the node's own, with those that have no series.
+    Processes = 19,
+    /// A process's CPU time since its start.
+    TotalCpuMs = 20,
+    /// A process's state, as the code of the kernel's letter.
+    State = 21,
+    /// What a volume holds.
+    UsedKib = 22,
+    /// That, and what is still available.
+    CapacityKib = 23,
+    /// The share of a volume's inodes that are used.
+    UsedInodesPercent = 24,
+    /// 1 for a volume that did not answer.
+    Hung = 25,
+    /// The kubelet's answer to a health check, as a `DaemonAnswer`.
+    Kubelet = 26,
+    /// The container runtime's answer to a listing, as a `DaemonAnswer`.
+    Runtime = 27,
+    /// The time for which the recorder had system calls hooked.
+    HookedMs = 28,
+}
+impl Metric {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "METRIC_UNSPECIFIED",
+            Self::CpuMs => "METRIC_CPU_MS",
+            Self::CpuLimitMillicores => "METRIC_CPU_LIMIT_MILLICORES",
+            Self::Periods => "METRIC_PERIODS",
+            Self::ThrottledPeriods => "METRIC_THROTTLED_PERIODS",
+            Self::CpuWaitMs => "METRIC_CPU_WAIT_MS",
+            Self::MemoryWaitMs => "METRIC_MEMORY_WAIT_MS",
+            Self::IoWaitMs => "METRIC_IO_WAIT_MS",
+            Self::MemoryKib => "METRIC_MEMORY_KIB",
+            Self::MemoryLimitKib => "METRIC_MEMORY_LIMIT_KIB",
+            Self::OomKills => "METRIC_OOM_KILLS",
+            Self::Pids => "METRIC_PIDS",
+            Self::PidsLimit => "METRIC_PIDS_LIMIT",
+            Self::ReadKib => "METRIC_READ_KIB",
+            Self::WrittenKib => "METRIC_WRITTEN_KIB",
+            Self::ReceivedBytes => "METRIC_RECEIVED_BYTES",
+            Self::SentBytes => "METRIC_SENT_BYTES",
+            Self::NetworkErrors => "METRIC_NETWORK_ERRORS",
+            Self::Descriptors => "METRIC_DESCRIPTORS",
+            Self::Processes => "METRIC_PROCESSES",
+            Self::TotalCpuMs => "METRIC_TOTAL_CPU_MS",
+            Self::State => "METRIC_STATE",
+            Self::UsedKib => "METRIC_USED_KIB",
+            Self::CapacityKib => "METRIC_CAPACITY_KIB",
+            Self::UsedInodesPercent => "METRIC_USED_INODES_PERCENT",
+            Self::Hung => "METRIC_HUNG",
+            Self::Kubelet => "METRIC_KUBELET",
+            Self::Runtime => "METRIC_RUNTIME",
+            Self::HookedMs => "METRIC_HOOKED_MS",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "METRIC_UNSPECIFIED" => Some(Self::Unspecified),
+            "METRIC_CPU_MS" => Some(Self::CpuMs),
+            "METRIC_CPU_LIMIT_MILLICORES" => Some(Self::CpuLimitMillicores),
+            "METRIC_PERIODS" => Some(Self::Periods),
+            "METRIC_THROTTLED_PERIODS" => Some(Self::ThrottledPeriods),
+            "METRIC_CPU_WAIT_MS" => Some(Self::CpuWaitMs),
+            "METRIC_MEMORY_WAIT_MS" => Some(Self::MemoryWaitMs),
+            "METRIC_IO_WAIT_MS" => Some(Self::IoWaitMs),
+            "METRIC_MEMORY_KIB" => Some(Self::MemoryKib),
+            "METRIC_MEMORY_LIMIT_KIB" => Some(Self::MemoryLimitKib),
+            "METRIC_OOM_KILLS" => Some(Self::OomKills),
+            "METRIC_PIDS" => Some(Self::Pids),
+            "METRIC_PIDS_LIMIT" => Some(Self::PidsLimit),
+            "METRIC_READ_KIB" => Some(Self::ReadKib),
+            "METRIC_WRITTEN_KIB" => Some(Self::WrittenKib),
+            "METRIC_RECEIVED_BYTES" => Some(Self::ReceivedBytes),
+            "METRIC_SENT_BYTES" => Some(Self::SentBytes),
+            "METRIC_NETWORK_ERRORS" => Some(Self::NetworkErrors),
+            "METRIC_DESCRIPTORS" => Some(Self::Descriptors),
+            "METRIC_PROCESSES" => Some(Self::Processes),
+            "METRIC_TOTAL_CPU_MS" => Some(Self::TotalCpuMs),
+            "METRIC_STATE" => Some(Self::State),
+            "METRIC_USED_KIB" => Some(Self::UsedKib),
+            "METRIC_CAPACITY_KIB" => Some(Self::CapacityKib),
+            "METRIC_USED_INODES_PERCENT" => Some(Self::UsedInodesPercent),
+            "METRIC_HUNG" => Some(Self::Hung),
+            "METRIC_KUBELET" => Some(Self::Kubelet),
+            "METRIC_RUNTIME" => Some(Self::Runtime),
+            "METRIC_HOOKED_MS" => Some(Self::HookedMs),
+            _ => None,
+        }
+    }
+}
+/// What went wrong on the network.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum TroubleKind {
+    /// Not known to this version.
+    Unspecified = 0,
+    /// A connect failed.
+    Connect = 1,
+    /// This end reset a connection.
+    ResetSent = 2,
+    /// The peer did.
+    ResetReceived = 3,
+    /// The kernel dropped a packet to the peer.
+    DropOutgoing = 4,
+    /// The kernel dropped a packet from the peer.
+    DropIncoming = 5,
+}
+impl TroubleKind {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "TROUBLE_KIND_UNSPECIFIED",
+            Self::Connect => "TROUBLE_KIND_CONNECT",
+            Self::ResetSent => "TROUBLE_KIND_RESET_SENT",
+            Self::ResetReceived => "TROUBLE_KIND_RESET_RECEIVED",
+            Self::DropOutgoing => "TROUBLE_KIND_DROP_OUTGOING",
+            Self::DropIncoming => "TROUBLE_KIND_DROP_INCOMING",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "TROUBLE_KIND_UNSPECIFIED" => Some(Self::Unspecified),
+            "TROUBLE_KIND_CONNECT" => Some(Self::Connect),
+            "TROUBLE_KIND_RESET_SENT" => Some(Self::ResetSent),
+            "TROUBLE_KIND_RESET_RECEIVED" => Some(Self::ResetReceived),
+            "TROUBLE_KIND_DROP_OUTGOING" => Some(Self::DropOutgoing),
+            "TROUBLE_KIND_DROP_INCOMING" => Some(Self::DropIncoming),
+            _ => None,
+        }
+    }
+}
+/// Generated client implementations.
+pub mod history_service_client {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    use tonic::codegen::http::Uri;
+    /// What the node's recorder has kept.
+    #[derive(Debug, Clone)]
+    pub struct HistoryServiceClient<T> {
+        inner: tonic::client::Grpc<T>,
+    }
+    impl<T> HistoryServiceClient<T>
+    where
+        T: tonic::client::GrpcService<tonic::body::Body>,
+        T::Error: Into<StdError>,
+        T::ResponseBody: Body<Data = Bytes> + std::marker::Send + 'static,
+        <T::ResponseBody as Body>::Error: Into<StdError> + std::marker::Send,
+    {
+        pub fn new(inner: T) -> Self {
+            let inner = tonic::client::Grpc::new(inner);
+            Self { inner }
+        }
+        pub fn with_origin(inner: T, origin: Uri) -> Self {
+            let inner = tonic::client::Grpc::with_origin(inner, origin);
+            Self { inner }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> HistoryServiceClient<InterceptedService<T, F>>
+        where
+            F: tonic::service::Interceptor,
+            T::ResponseBody: Default,
+            T: tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+                Response = http::Response<
+                    <T as tonic::client::GrpcService<tonic::body::Body>>::ResponseBody,
+                >,
+            >,
+            <T as tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+            >>::Error: Into<StdError> + std::marker::Send + std::marker::Sync,
+        {
+            HistoryServiceClient::new(InterceptedService::new(inner, interceptor))
+        }
+        /// Compress requests with the given encoding.
+        ///
+        /// This requires the server to support it otherwise it might respond with an
+        /// error.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.send_compressed(encoding);
+            self
+        }
+        /// Enable decompressing responses.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.accept_compressed(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_decoding_message_size(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_encoding_message_size(limit);
+            self
+        }
+        /// Streams the history of a node with its pods, or of pods that need not exist any more. Needs `inspect` on the target.
+        /// A pod target with no name is every pod of its namespace, and with no namespace either, every pod.
+        pub async fn read_history(
+            &mut self,
+            request: impl tonic::IntoRequest<super::ReadHistoryRequest>,
+        ) -> std::result::Result<
+            tonic::Response<tonic::codec::Streaming<super::ReadHistoryResponse>>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/nodescope.v1.HistoryService/ReadHistory",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("nodescope.v1.HistoryService", "ReadHistory"));
+            self.inner.server_streaming(req, path, codec).await
+        }
+        /// Stops the recorder until the agent starts again, and deletes its files. Needs `exec` on the node.
+        pub async fn purge_history(
+            &mut self,
+            request: impl tonic::IntoRequest<super::PurgeHistoryRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::PurgeHistoryResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/nodescope.v1.HistoryService/PurgeHistory",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("nodescope.v1.HistoryService", "PurgeHistory"));
+            self.inner.unary(req, path, codec).await
+        }
+    }
+}
+/// Generated server implementations.
+pub mod history_service_server {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    /// Generated trait containing gRPC methods that should be implemented for use with HistoryServiceServer.
+    #[async_trait]
+    pub trait HistoryService: std::marker::Send + std::marker::Sync + 'static {
+        /// Server streaming response type for the ReadHistory method.
+        type ReadHistoryStream: tonic::codegen::tokio_stream::Stream<
+                Item = std::result::Result<super::ReadHistoryResponse, tonic::Status>,
+            >
+            + std::marker::Send
+            + 'static;
+        /// Streams the history of a node with its pods, or of pods that need not exist any more. Needs `inspect` on the target.
+        /// A pod target with no name is every pod of its namespace, and with no namespace either, every pod.
+        async fn read_history(
+            &self,
+            request: tonic::Request<super::ReadHistoryRequest>,
+        ) -> std::result::Result<
+            tonic::Response<Self::ReadHistoryStream>,
+            tonic::Status,
+        >;
+        /// Stops the recorder until the agent starts again, and deletes its files. Needs `exec` on the node.
+        async fn purge_history(
+            &self,
+            request: tonic::Request<super::PurgeHistoryRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::PurgeHistoryResponse>,
+            tonic::Status,
+        >;
+    }
+    /// What the node's recorder has kept.
+    #[derive(Debug)]
+    pub struct HistoryServiceServer<T> {
+        inner: Arc<T>,
+        accept_compression_encodings: EnabledCompressionEncodings,
+        send_compression_encodings: EnabledCompressionEncodings,
+        max_decoding_message_size: Option<usize>,
+        max_encoding_message_size: Option<usize>,
+    }
+    impl<T> HistoryServiceServer<T> {
+        pub fn new(inner: T) -> Self {
+            Self::from_arc(Arc::new(inner))
+        }
+        pub fn from_arc(inner: Arc<T>) -> Self {
+            Self {
+                inner,
+                accept_compression_encodings: Default::default(),
+                send_compression_encodings: Default::default(),
+                max_decoding_message_size: None,
+                max_encoding_message_size: None,
+            }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> InterceptedService<Self, F>
+        where
+            F: tonic::service::Interceptor,
+        {
+            InterceptedService::new(Self::new(inner), interceptor)
+        }
+        /// Enable decompressing requests with the given encoding.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.accept_compression_encodings.enable(encoding);
+            self
+        }
+        /// Compress responses with the given encoding, if the client supports it.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.send_compression_encodings.enable(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.max_decoding_message_size = Some(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.max_encoding_message_size = Some(limit);
+            self
+        }
+    }
+    impl<T, B> tonic::codegen::Service<http::Request<B>> for HistoryServiceServer<T>
+    where
+        T: HistoryService,
+        B: Body + std::marker::Send + 'static,
+        B::Error: Into<StdError> + std::marker::Send + 'static,
+    {
+        type Response = http::Response<tonic::body::Body>;
+        type Error = std::convert::Infallible;
+        type Future = BoxFuture<Self::Response, Self::Error>;
+        fn poll_ready(
+            &mut self,
+            _cx: &mut Context<'_>,
+        ) -> Poll<std::result::Result<(), Self::Error>> {
+            Poll::Ready(Ok(()))
+        }
+        fn call(&mut self, req: http::Request<B>) -> Self::Future {
+            match req.uri().path() {
+                "/nodescope.v1.HistoryService/ReadHistory" => {
+                    #[allow(non_camel_case_types)]
+                    struct ReadHistorySvc<T: HistoryService>(pub Arc<T>);
+                    impl<
+                        T: HistoryService,
+                    > tonic::server::ServerStreamingService<super::ReadHistoryRequest>
+                    for ReadHistorySvc<T> {
+                        type Response = super::ReadHistoryResponse;
+                        type ResponseStream = T::ReadHistoryStream;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::ResponseStream>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::ReadHistoryRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as HistoryService>::read_history(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = ReadHistorySvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.server_streaming(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/nodescope.v1.HistoryService/PurgeHistory" => {
+                    #[allow(non_camel_case_types)]
+                    struct PurgeHistorySvc<T: HistoryService>(pub Arc<T>);
+                    impl<
+                        T: HistoryService,
+                    > tonic::server::UnaryService<super::PurgeHistoryRequest>
+                    for PurgeHistorySvc<T> {
+                        type Response = super::PurgeHistoryResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::PurgeHistoryRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as HistoryService>::purge_history(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = PurgeHistorySvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                _ => {
+                    Box::pin(async move {
+                        let mut response = http::Response::new(
+                            tonic::body::Body::default(),
+                        );
+                        let headers = response.headers_mut();
+                        headers
+                            .insert(
+                                tonic::Status::GRPC_STATUS,
+                                (tonic::Code::Unimplemented as i32).into(),
+                            );
+                        headers
+                            .insert(
+                                http::header::CONTENT_TYPE,
+                                tonic::metadata::GRPC_CONTENT_TYPE,
+                            );
+                        Ok(response)
+                    })
+                }
+            }
+        }
+    }
+    impl<T> Clone for HistoryServiceServer<T> {
+        fn clone(&self) -> Self {
+            let inner = self.inner.clone();
+            Self {
+                inner,
+                accept_compression_encodings: self.accept_compression_encodings,
+                send_compression_encodings: self.send_compression_encodings,
+                max_decoding_message_size: self.max_decoding_message_size,
+                max_encoding_message_size: self.max_encoding_message_size,
+            }
+        }
+    }
+    /// Generated gRPC service name
+    pub const SERVICE_NAME: &str = "nodescope.v1.HistoryService";
+    impl<T> tonic::server::NamedService for HistoryServiceServer<T> {
+        const NAME: &'static str = SERVICE_NAME;
+    }
+}
+/// One frame of a node's journal: a sample, events, or both.
+/// Whatever a later entry relies on is written in two entries, so that a damaged one loses only itself.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct JournalEntry {
+    /// The segment so far, with only this entry's tick, if it has one.
+    #[prost(message, optional, tag = "1")]
+    pub segment: ::core::option::Option<HistorySegment>,
+    /// The pods that are new in this segment. The node is number 0.
+    #[prost(btree_map = "uint32, message", tag = "2")]
+    pub pods: ::prost::alloc::collections::BTreeMap<u32, HistoryPod>,
+    /// The series that are new in this segment.
+    #[prost(btree_map = "uint32, message", tag = "3")]
+    pub series: ::prost::alloc::collections::BTreeMap<u32, JournalSeries>,
+    /// For each value that has changed: its series' number times 64, plus its metric, less the same for the one before.
+    #[prost(sint64, repeated, tag = "4")]
+    pub keys: ::prost::alloc::vec::Vec<i64>,
+    /// The new values. -1 is none.
+    #[prost(sint64, repeated, tag = "5")]
+    pub values: ::prost::alloc::vec::Vec<i64>,
+    /// What happened since the entry before.
+    #[prost(message, repeated, tag = "6")]
+    pub events: ::prost::alloc::vec::Vec<JournalEvent>,
+}
+/// Says what a series' number stands for.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct JournalSeries {
+    /// The number of its pod.
+    #[prost(uint32, tag = "1")]
+    pub pod: u32,
+    /// What it measures.
+    #[prost(message, optional, tag = "2")]
+    pub subject: ::core::option::Option<HistorySubject>,
+}
+/// An event with its pod.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct JournalEvent {
+    /// The number of its pod.
+    #[prost(uint32, tag = "1")]
+    pub pod: u32,
+    /// The event.
+    #[prost(message, optional, tag = "2")]
+    pub event: ::core::option::Option<HistoryEvent>,
+}
+/// The first and the last frame of a segment's file. Between them lies one frame for each entry, with a `HistoryChunk`.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct SegmentIndex {
+    /// The segment.
+    #[prost(message, optional, tag = "1")]
+    pub segment: ::core::option::Option<HistorySegment>,
+    /// In the order of their frames.
+    #[prost(message, repeated, tag = "2")]
+    pub entries: ::prost::alloc::vec::Vec<SegmentEntry>,
+}
+/// One chunk of a segment's file.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct SegmentEntry {
+    /// Whose it is.
+    #[prost(message, optional, tag = "1")]
+    pub pod: ::core::option::Option<HistoryPod>,
+    /// The size of its frame.
+    #[prost(uint32, tag = "2")]
+    pub bytes: u32,
+}
+/// One record of a saved history.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct SavedHistory {
+    /// What it is.
+    #[prost(oneof = "saved_history::Record", tags = "1, 2, 3, 4, 5")]
+    pub record: ::core::option::Option<saved_history::Record>,
+}
+/// Nested message and enum types in `SavedHistory`.
+pub mod saved_history {
+    /// What it is.
+    #[derive(Clone, PartialEq, ::prost::Oneof)]
+    pub enum Record {
+        /// The first record.
+        #[prost(message, tag = "1")]
+        Window(super::SavedWindow),
+        /// A message of an agent. Those of one call follow each other.
+        #[prost(message, tag = "2")]
+        Answer(super::ReadHistoryResponse),
+        /// Something that the API server knew.
+        #[prost(message, tag = "3")]
+        Event(super::ClusterEvent),
+        /// Why a part is missing.
+        #[prost(string, tag = "4")]
+        Missing(::prost::alloc::string::String),
+        /// The last record.
+        #[prost(bool, tag = "5")]
+        Finished(bool),
+    }
+}
+/// The time that a saved history was asked for.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct SavedWindow {
+    /// In milliseconds since 1970.
+    #[prost(int64, tag = "1")]
+    pub since_ms: i64,
+    /// The same.
+    #[prost(int64, tag = "2")]
+    pub until_ms: i64,
+}
+/// A Kubernetes Event, or a new revision of a workload.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ClusterEvent {
+    /// When it was first seen, in milliseconds since 1970.
+    #[prost(int64, tag = "1")]
+    pub first_ms: i64,
+    /// When it was last seen.
+    #[prost(int64, tag = "2")]
+    pub last_ms: i64,
+    /// How often.
+    #[prost(uint64, tag = "3")]
+    pub count: u64,
+    /// The kind of the object that it is about.
+    #[prost(string, tag = "4")]
+    pub kind: ::prost::alloc::string::String,
+    /// That object's namespace.
+    #[prost(string, tag = "5")]
+    pub namespace: ::prost::alloc::string::String,
+    /// Its name.
+    #[prost(string, tag = "6")]
+    pub name: ::prost::alloc::string::String,
+    /// Its UID.
+    #[prost(string, tag = "7")]
+    pub uid: ::prost::alloc::string::String,
+    /// The container, for a pod.
+    #[prost(string, tag = "8")]
+    pub container: ::prost::alloc::string::String,
+    /// The node that reported it.
+    #[prost(string, tag = "9")]
+    pub node: ::prost::alloc::string::String,
+    /// An Event's reason. Empty for a revision.
+    #[prost(string, tag = "10")]
+    pub reason: ::prost::alloc::string::String,
+    /// Masked.
+    #[prost(string, tag = "11")]
+    pub message: ::prost::alloc::string::String,
+    /// Whether its type is Warning.
+    #[prost(bool, tag = "12")]
+    pub is_warning: bool,
+}
 /// Whose namespaces to list.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct ListNamespacesRequest {
@@ -4102,6 +6312,9 @@ pub struct WatchUsageRequest {
     /// Whether to end after the first sample.
     #[prost(bool, tag = "3")]
     pub once: bool,
+    /// Whether to add the whole node's use, as an item with no owner, if the caller may inspect the node.
+    #[prost(bool, tag = "4")]
+    pub with_node: bool,
 }
 /// One batch of the answer.
 #[derive(Clone, PartialEq, ::prost::Message)]
@@ -4113,7 +6326,7 @@ pub struct WatchUsageResponse {
     #[prost(string, repeated, tag = "2")]
     pub notices: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
 }
-/// One pod or container. An absent limit is unlimited, and an absent figure is not kept by the node.
+/// One pod or container, or a node, whose limits are its CPUs and its memory. An absent limit is unlimited, and an absent figure is not kept by the node.
 #[derive(serde::Serialize)]
 #[serde(rename_all = "camelCase")]
 #[derive(Clone, PartialEq, ::prost::Message)]
@@ -4161,6 +6374,19 @@ pub struct CgroupUsage {
     /// The same for I/O.
     #[prost(double, optional, tag = "14")]
     pub io_pressure_percent: ::core::option::Option<f64>,
+    /// The share of the time since the last sample in which some task waited for a CPU. Time under throttling counts.
+    /// Where the kernel keeps no pressure figures, it is the sum of the threads' waits, up to 100.
+    #[prost(double, optional, tag = "15")]
+    pub cpu_wait_percent: ::core::option::Option<f64>,
+    /// The same for a disk, only where the kernel keeps pressure figures.
+    #[prost(double, optional, tag = "16")]
+    pub io_wait_percent: ::core::option::Option<f64>,
+    /// Its CPU request. The client fills this in from the pod's spec.
+    #[prost(double, optional, tag = "17")]
+    pub cpu_request_cores: ::core::option::Option<f64>,
+    /// Its memory request, likewise.
+    #[prost(uint64, optional, tag = "18")]
+    pub memory_request_bytes: ::core::option::Option<u64>,
 }
 /// Generated client implementations.
 pub mod top_service_client {
@@ -6701,1088 +8927,6 @@ pub mod probe_service_server {
     /// Generated gRPC service name
     pub const SERVICE_NAME: &str = "nodescope.v1.ProbeService";
     impl<T> tonic::server::NamedService for ProbeServiceServer<T> {
-        const NAME: &'static str = SERVICE_NAME;
-    }
-}
-/// The first message says what to watch. A second, whatever it holds, stops the call once all is delivered.
-#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
-pub struct SnoopRequest {
-    /// A node, a pod or one container.
-    #[prost(message, optional, tag = "1")]
-    pub target: ::core::option::Option<Target>,
-    /// At least one.
-    #[prost(enumeration = "SnoopKind", repeated, tag = "2")]
-    pub kinds: ::prost::alloc::vec::Vec<i32>,
-    /// Whether to leave out what succeeded.
-    #[prost(bool, tag = "3")]
-    pub failed: bool,
-    /// If not zero, file operations, system calls and connects that took less are left out.
-    #[prost(uint64, tag = "4")]
-    pub slower_nanoseconds: u64,
-    /// Whether system calls are counted, and not listed.
-    #[prost(bool, tag = "5")]
-    pub summary: bool,
-    /// Whether to leave arguments and paths unmasked. Needs `exec` on the target too.
-    #[prost(bool, tag = "6")]
-    pub reveal: bool,
-    /// If not zero, the call stops after this long.
-    #[prost(uint64, tag = "7")]
-    pub duration_ms: u64,
-    /// Whether to wait for a pod that the node has not begun to run.
-    #[prost(bool, tag = "8")]
-    pub wait_for_pod: bool,
-}
-/// One comes at least every second, even if it is empty.
-#[derive(Clone, PartialEq, ::prost::Message)]
-pub struct SnoopResponse {
-    /// Set once, when the kernel has begun to watch.
-    #[prost(message, optional, tag = "1")]
-    pub started: ::core::option::Option<SnoopStarted>,
-    /// The pods and containers that this message's events and counts refer to.
-    #[prost(message, repeated, tag = "2")]
-    pub owners: ::prost::alloc::vec::Vec<Owner>,
-    /// In the order in which the kernel wrote them.
-    #[prost(message, repeated, tag = "3")]
-    pub events: ::prost::alloc::vec::Vec<SnoopEvent>,
-    /// How many more events have been lost, after those above.
-    #[prost(uint64, tag = "4")]
-    pub lost: u64,
-    /// The system calls since the last counts.
-    #[prost(message, repeated, tag = "5")]
-    pub counts: ::prost::alloc::vec::Vec<SyscallCount>,
-    /// What the answer leaves out, and why.
-    #[prost(string, repeated, tag = "6")]
-    pub notices: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
-    /// Set in the last message.
-    #[prost(enumeration = "SnoopEnd", optional, tag = "7")]
-    pub finished: ::core::option::Option<i32>,
-    /// Whether the node has yet to begin running the pod.
-    #[prost(bool, tag = "8")]
-    pub waiting_for_pod: bool,
-}
-/// The start of the events.
-#[derive(Clone, PartialEq, ::prost::Message)]
-pub struct SnoopStarted {
-    /// The kinds that were asked for and cannot be given.
-    #[prost(message, repeated, tag = "1")]
-    pub missing: ::prost::alloc::vec::Vec<MissingKind>,
-    /// The pod's containers that had been started before.
-    #[prost(string, repeated, tag = "2")]
-    pub earlier_containers: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
-}
-/// A kind of event that a node cannot give.
-#[derive(serde::Serialize)]
-#[serde(rename_all = "camelCase")]
-#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
-pub struct MissingKind {
-    /// The kind.
-    #[prost(enumeration = "SnoopKind", tag = "1")]
-    #[serde(serialize_with = "crate::json::name::<SnoopKind, _>")]
-    pub kind: i32,
-    /// Why not.
-    #[prost(string, tag = "2")]
-    pub cause: ::prost::alloc::string::String,
-}
-/// Asks what the kernel can give.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
-pub struct GetSnoopSupportRequest {}
-/// The answer.
-#[derive(Clone, PartialEq, ::prost::Message)]
-pub struct GetSnoopSupportResponse {
-    /// Empty if every kind works.
-    #[prost(message, repeated, tag = "1")]
-    pub missing: ::prost::alloc::vec::Vec<MissingKind>,
-}
-/// One event. In all text from a process, bytes that are not UTF-8 are written as \xff.
-#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
-pub struct SnoopEvent {
-    /// In nanoseconds since 1970, by the node's clock. For a call, when it returned.
-    #[prost(fixed64, tag = "1")]
-    pub time: u64,
-    /// An index into the message's owners. Absent for the node's own.
-    #[prost(uint32, optional, tag = "2")]
-    pub owner: ::core::option::Option<u32>,
-    /// Absent for a packet or a connection whose process is not known.
-    #[prost(message, optional, tag = "3")]
-    pub process: ::core::option::Option<SnoopProcess>,
-    /// The name of the errno, for a failure.
-    #[prost(string, optional, tag = "4")]
-    pub error: ::core::option::Option<::prost::alloc::string::String>,
-    /// What happened.
-    #[prost(oneof = "snoop_event::Detail", tags = "5, 6, 7, 8, 9, 10, 11")]
-    pub detail: ::core::option::Option<snoop_event::Detail>,
-}
-/// Nested message and enum types in `SnoopEvent`.
-pub mod snoop_event {
-    /// What happened.
-    #[derive(Clone, PartialEq, Eq, Hash, ::prost::Oneof)]
-    pub enum Detail {
-        /// A program started, or failed to.
-        #[prost(message, tag = "5")]
-        Exec(super::ExecEvent),
-        /// The process ended.
-        #[prost(message, tag = "6")]
-        Exit(super::ExitEvent),
-        /// The process was sent a signal.
-        #[prost(message, tag = "7")]
-        Signal(super::SignalEvent),
-        /// It used a path, or failed to write.
-        #[prost(message, tag = "8")]
-        File(super::FileEvent),
-        /// Something happened to a connection.
-        #[prost(message, tag = "9")]
-        Tcp(super::TcpEvent),
-        /// A packet was discarded.
-        #[prost(message, tag = "10")]
-        Drop(super::DropEvent),
-        /// It made a system call.
-        #[prost(message, tag = "11")]
-        Syscall(super::SyscallEvent),
-    }
-}
-/// The process of an event.
-#[derive(serde::Serialize)]
-#[serde(rename_all = "camelCase")]
-#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
-pub struct SnoopProcess {
-    /// As the node sees it.
-    #[prost(uint32, tag = "1")]
-    pub pid: u32,
-    /// The thread, as the node sees it.
-    #[prost(uint32, tag = "2")]
-    pub tid: u32,
-    /// As its container sees it.
-    #[prost(uint32, optional, tag = "3")]
-    pub container_pid: ::core::option::Option<u32>,
-    /// Its effective user, as the node sees it.
-    #[prost(uint32, tag = "4")]
-    pub uid: u32,
-    /// Its short name, of at most 15 bytes.
-    #[prost(string, tag = "5")]
-    pub command: ::prost::alloc::string::String,
-}
-/// A process's parent.
-#[derive(serde::Serialize)]
-#[serde(rename_all = "camelCase")]
-#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
-pub struct ParentProcess {
-    /// As the node sees it.
-    #[prost(uint32, tag = "1")]
-    pub pid: u32,
-    /// Its short name.
-    #[prost(string, tag = "2")]
-    pub command: ::prost::alloc::string::String,
-}
-/// An exec.
-#[derive(serde::Serialize)]
-#[serde(rename_all = "camelCase")]
-#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
-pub struct ExecEvent {
-    /// The program, as it was given to the kernel.
-    #[prost(string, tag = "1")]
-    pub path: ::prost::alloc::string::String,
-    /// Masked, and at most 4096 bytes. Empty for a failed exec, and where they could not be masked.
-    #[prost(string, repeated, tag = "2")]
-    pub arguments: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
-    /// Whether some of the arguments or of the path is missing.
-    #[prost(bool, tag = "3")]
-    pub truncated: bool,
-    /// Absent for a failed exec, and for a parent outside the pod that the caller may not inspect.
-    #[prost(message, optional, tag = "4")]
-    pub parent: ::core::option::Option<ParentProcess>,
-    /// The name of its user, for a process of the node.
-    #[prost(string, optional, tag = "5")]
-    pub user: ::core::option::Option<::prost::alloc::string::String>,
-    /// 32 or 64.
-    #[prost(uint32, tag = "6")]
-    pub bits: u32,
-}
-/// The end of a process's last thread.
-#[derive(serde::Serialize)]
-#[serde(rename_all = "camelCase")]
-#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
-pub struct ExitEvent {
-    /// Absent if a signal ended it.
-    #[prost(uint32, optional, tag = "1")]
-    pub status: ::core::option::Option<u32>,
-    /// The signal that ended it, such as SIGKILL.
-    #[prost(string, optional, tag = "2")]
-    pub signal: ::core::option::Option<::prost::alloc::string::String>,
-    /// Whether it dumped core.
-    #[prost(bool, tag = "3")]
-    pub core_dumped: bool,
-    /// From its fork to its end.
-    #[prost(uint64, tag = "4")]
-    pub lifetime_nanoseconds: u64,
-    /// Absent for a parent outside the pod that the caller may not inspect.
-    #[prost(message, optional, tag = "5")]
-    pub parent: ::core::option::Option<ParentProcess>,
-}
-/// A signal, when it is sent.
-#[derive(serde::Serialize)]
-#[serde(rename_all = "camelCase")]
-#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
-pub struct SignalEvent {
-    /// Such as SIGKILL.
-    #[prost(string, tag = "1")]
-    pub signal: ::prost::alloc::string::String,
-    /// Who sent it.
-    #[prost(message, optional, tag = "2")]
-    pub sender: ::core::option::Option<SignalSender>,
-    /// Why the kernel sent it, where that is known.
-    #[prost(string, optional, tag = "3")]
-    pub reason: ::core::option::Option<::prost::alloc::string::String>,
-    /// Whether the target ignores it, as a container's first process does with any that it has no handler for.
-    #[prost(bool, tag = "4")]
-    pub ignored: bool,
-}
-/// The sender of a signal.
-#[derive(serde::Serialize)]
-#[serde(rename_all = "camelCase")]
-#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
-pub struct SignalSender {
-    /// What sort it is. Only a process has more than a pid and a command.
-    #[prost(enumeration = "SenderKind", tag = "1")]
-    #[serde(serialize_with = "crate::json::name::<SenderKind, _>")]
-    pub kind: i32,
-    /// As the node sees it. 0 for the kernel.
-    #[prost(uint32, optional, tag = "2")]
-    pub pid: ::core::option::Option<u32>,
-    /// Its short name, or "kernel".
-    #[prost(string, optional, tag = "3")]
-    pub command: ::core::option::Option<::prost::alloc::string::String>,
-    /// Its effective user.
-    #[prost(uint32, optional, tag = "4")]
-    pub uid: ::core::option::Option<u32>,
-    /// Its pod and container.
-    #[prost(message, optional, tag = "5")]
-    #[serde(flatten, serialize_with = "crate::json::owner")]
-    pub owner: ::core::option::Option<Owner>,
-    /// Its systemd unit, for a process of the node.
-    #[prost(string, optional, tag = "6")]
-    pub service: ::core::option::Option<::prost::alloc::string::String>,
-    /// Its parent.
-    #[prost(message, optional, tag = "7")]
-    pub parent: ::core::option::Option<ParentProcess>,
-}
-/// An operation on a path.
-#[derive(serde::Serialize)]
-#[serde(rename_all = "camelCase")]
-#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
-pub struct FileEvent {
-    /// What was done.
-    #[prost(enumeration = "FileOperation", tag = "1")]
-    #[serde(serialize_with = "crate::json::name::<FileOperation, _>")]
-    pub operation: i32,
-    /// The system call.
-    #[prost(string, tag = "2")]
-    pub call: ::prost::alloc::string::String,
-    /// As the process sees it, with its folder put before a relative one. Absent if the process gave none that can be read.
-    #[prost(string, optional, tag = "3")]
-    pub path: ::core::option::Option<::prost::alloc::string::String>,
-    /// A rename's new path, or what a link points to.
-    #[prost(string, optional, tag = "4")]
-    pub other_path: ::core::option::Option<::prost::alloc::string::String>,
-    /// Whether a path is too long or too deep, so that … stands for a part of it.
-    #[prost(bool, tag = "5")]
-    pub truncated: bool,
-    /// An open's flags, such as O_WRONLY|O_CREAT.
-    #[prost(string, optional, tag = "6")]
-    pub flags: ::core::option::Option<::prost::alloc::string::String>,
-    /// What an open returned, or what a write was given.
-    #[prost(int32, optional, tag = "7")]
-    pub fd: ::core::option::Option<i32>,
-    /// Absent if its start was not seen.
-    #[prost(uint64, optional, tag = "8")]
-    pub elapsed_nanoseconds: ::core::option::Option<u64>,
-}
-/// An event of a TCP connection.
-#[derive(serde::Serialize)]
-#[serde(rename_all = "camelCase")]
-#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
-pub struct TcpEvent {
-    /// What happened.
-    #[prost(enumeration = "TcpOperation", tag = "1")]
-    #[serde(serialize_with = "crate::json::name::<TcpOperation, _>")]
-    pub operation: i32,
-    /// The target's address.
-    #[prost(string, optional, tag = "2")]
-    pub local_address: ::core::option::Option<::prost::alloc::string::String>,
-    /// Its port.
-    #[prost(uint32, optional, tag = "3")]
-    pub local_port: ::core::option::Option<u32>,
-    /// The other address, as the target sees it.
-    #[prost(string, optional, tag = "4")]
-    pub peer_address: ::core::option::Option<::prost::alloc::string::String>,
-    /// Its port.
-    #[prost(uint32, optional, tag = "5")]
-    pub peer_port: ::core::option::Option<u32>,
-    /// The pod, Service or node that has that address. The client fills this in.
-    #[prost(string, optional, tag = "6")]
-    pub peer_name: ::core::option::Option<::prost::alloc::string::String>,
-    /// How long a connect took, or a closed connection lasted. Absent if its start was not seen.
-    #[prost(uint64, optional, tag = "7")]
-    pub elapsed_nanoseconds: ::core::option::Option<u64>,
-    /// At a close, the data that it has sent, each byte counted once.
-    #[prost(uint64, optional, tag = "8")]
-    pub bytes_sent: ::core::option::Option<u64>,
-    /// At a close, the data that it has received.
-    #[prost(uint64, optional, tag = "9")]
-    pub bytes_received: ::core::option::Option<u64>,
-    /// Who sent a reset.
-    #[prost(enumeration = "TcpSide", optional, tag = "10")]
-    #[serde(serialize_with = "crate::json::optional_name::<TcpSide, _>")]
-    pub reset_by: ::core::option::Option<i32>,
-    /// The connection's state at a retransmission or a reset, such as syn-sent.
-    #[prost(string, optional, tag = "11")]
-    pub state: ::core::option::Option<::prost::alloc::string::String>,
-}
-/// A packet that the kernel discarded.
-#[derive(serde::Serialize)]
-#[serde(rename_all = "camelCase")]
-#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
-pub struct DropEvent {
-    /// The kernel's name for the reason, such as NETFILTER_DROP.
-    #[prost(string, tag = "1")]
-    pub reason: ::prost::alloc::string::String,
-    /// tcp, udp, icmp, icmpv6, sctp, or the protocol's number.
-    #[prost(string, tag = "2")]
-    pub protocol: ::prost::alloc::string::String,
-    /// As the packet had it where it was dropped, and so perhaps translated.
-    #[prost(string, tag = "3")]
-    pub source_address: ::prost::alloc::string::String,
-    /// Its port.
-    #[prost(uint32, optional, tag = "4")]
-    pub source_port: ::core::option::Option<u32>,
-    /// The pod, Service or node that has that address. The client fills this in.
-    #[prost(string, optional, tag = "5")]
-    pub source_name: ::core::option::Option<::prost::alloc::string::String>,
-    /// As the packet had it.
-    #[prost(string, tag = "6")]
-    pub destination_address: ::prost::alloc::string::String,
-    /// Its port.
-    #[prost(uint32, optional, tag = "7")]
-    pub destination_port: ::core::option::Option<u32>,
-    /// The pod, Service or node that has that address. The client fills this in.
-    #[prost(string, optional, tag = "8")]
-    pub destination_name: ::core::option::Option<::prost::alloc::string::String>,
-    /// Such as SYN|ACK.
-    #[prost(string, optional, tag = "9")]
-    pub tcp_flags: ::core::option::Option<::prost::alloc::string::String>,
-    /// Whether it was dropped in the node's own network namespace.
-    #[prost(bool, tag = "10")]
-    pub on_node_network: bool,
-    /// The interface that it was at.
-    #[prost(string, optional, tag = "11")]
-    pub interface: ::core::option::Option<::prost::alloc::string::String>,
-    /// The kernel function that dropped it.
-    #[prost(string, optional, tag = "12")]
-    pub function: ::core::option::Option<::prost::alloc::string::String>,
-}
-/// A system call.
-#[derive(serde::Serialize)]
-#[serde(rename_all = "camelCase")]
-#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
-pub struct SyscallEvent {
-    /// Such as openat, or syscall_999 for a number with no name.
-    #[prost(string, tag = "1")]
-    pub name: ::prost::alloc::string::String,
-    /// Its main arguments, written much as strace writes them. A … stands for a buffer, a pointer, or all that follow.
-    #[prost(string, repeated, tag = "2")]
-    pub arguments: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
-    /// The first path among them, as the process gave it.
-    #[prost(string, optional, tag = "3")]
-    pub path: ::core::option::Option<::prost::alloc::string::String>,
-    /// What it returned, which is -1 for a failure. Absent for a call that never returns.
-    #[prost(int64, optional, tag = "4")]
-    pub result: ::core::option::Option<i64>,
-    /// Absent if its start was not seen.
-    #[prost(uint64, optional, tag = "5")]
-    pub elapsed_nanoseconds: ::core::option::Option<u64>,
-    /// 32 or 64.
-    #[prost(uint32, tag = "6")]
-    pub bits: u32,
-}
-/// How often one container made one system call.
-#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
-pub struct SyscallCount {
-    /// An index into the message's owners. Absent for the node's own processes.
-    #[prost(uint32, optional, tag = "1")]
-    pub owner: ::core::option::Option<u32>,
-    /// The call.
-    #[prost(string, tag = "2")]
-    pub name: ::prost::alloc::string::String,
-    /// 32 or 64.
-    #[prost(uint32, tag = "3")]
-    pub bits: u32,
-    /// All of them.
-    #[prost(uint64, tag = "4")]
-    pub count: u64,
-    /// Those that failed.
-    #[prost(uint64, tag = "5")]
-    pub errors: u64,
-    /// Those whose start was seen. The times are theirs.
-    #[prost(uint64, tag = "6")]
-    pub timed: u64,
-    /// Their time together.
-    #[prost(uint64, tag = "7")]
-    pub total_nanoseconds: u64,
-    /// The longest.
-    #[prost(uint64, tag = "8")]
-    pub longest_nanoseconds: u64,
-}
-/// A kind of event.
-#[derive(serde::Serialize)]
-#[serde(rename_all = "kebab-case")]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
-#[repr(i32)]
-pub enum SnoopKind {
-    /// Not known to this version.
-    Unspecified = 0,
-    /// A program starts, or fails to.
-    Exec = 1,
-    /// A process ends.
-    Exit = 2,
-    /// A process is sent a signal.
-    Signal = 3,
-    /// An operation on a path, or a failed write.
-    File = 4,
-    /// A step in the life of a TCP connection.
-    Tcp = 5,
-    /// The kernel discards a packet.
-    Drop = 6,
-    /// Any system call.
-    Syscall = 7,
-}
-impl SnoopKind {
-    /// String value of the enum field names used in the ProtoBuf definition.
-    ///
-    /// The values are not transformed in any way and thus are considered stable
-    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
-    pub fn as_str_name(&self) -> &'static str {
-        match self {
-            Self::Unspecified => "SNOOP_KIND_UNSPECIFIED",
-            Self::Exec => "SNOOP_KIND_EXEC",
-            Self::Exit => "SNOOP_KIND_EXIT",
-            Self::Signal => "SNOOP_KIND_SIGNAL",
-            Self::File => "SNOOP_KIND_FILE",
-            Self::Tcp => "SNOOP_KIND_TCP",
-            Self::Drop => "SNOOP_KIND_DROP",
-            Self::Syscall => "SNOOP_KIND_SYSCALL",
-        }
-    }
-    /// Creates an enum from field names used in the ProtoBuf definition.
-    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
-        match value {
-            "SNOOP_KIND_UNSPECIFIED" => Some(Self::Unspecified),
-            "SNOOP_KIND_EXEC" => Some(Self::Exec),
-            "SNOOP_KIND_EXIT" => Some(Self::Exit),
-            "SNOOP_KIND_SIGNAL" => Some(Self::Signal),
-            "SNOOP_KIND_FILE" => Some(Self::File),
-            "SNOOP_KIND_TCP" => Some(Self::Tcp),
-            "SNOOP_KIND_DROP" => Some(Self::Drop),
-            "SNOOP_KIND_SYSCALL" => Some(Self::Syscall),
-            _ => None,
-        }
-    }
-}
-/// Why the events have ended.
-#[derive(serde::Serialize)]
-#[serde(rename_all = "kebab-case")]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
-#[repr(i32)]
-pub enum SnoopEnd {
-    /// Not known to this version.
-    Unspecified = 0,
-    /// The client said stop, or the duration is over.
-    Stopped = 1,
-    /// The pod has ended.
-    PodGone = 2,
-}
-impl SnoopEnd {
-    /// String value of the enum field names used in the ProtoBuf definition.
-    ///
-    /// The values are not transformed in any way and thus are considered stable
-    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
-    pub fn as_str_name(&self) -> &'static str {
-        match self {
-            Self::Unspecified => "SNOOP_END_UNSPECIFIED",
-            Self::Stopped => "SNOOP_END_STOPPED",
-            Self::PodGone => "SNOOP_END_POD_GONE",
-        }
-    }
-    /// Creates an enum from field names used in the ProtoBuf definition.
-    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
-        match value {
-            "SNOOP_END_UNSPECIFIED" => Some(Self::Unspecified),
-            "SNOOP_END_STOPPED" => Some(Self::Stopped),
-            "SNOOP_END_POD_GONE" => Some(Self::PodGone),
-            _ => None,
-        }
-    }
-}
-/// What sort of sender a signal has.
-#[derive(serde::Serialize)]
-#[serde(rename_all = "kebab-case")]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
-#[repr(i32)]
-pub enum SenderKind {
-    /// Not known to this version.
-    Unspecified = 0,
-    /// A process.
-    Process = 1,
-    /// The kernel itself.
-    Kernel = 2,
-    /// A process outside the pod, which the caller may not inspect.
-    Outside = 3,
-    /// A process that the node cannot name, as when the node is itself a container.
-    Unknown = 4,
-}
-impl SenderKind {
-    /// String value of the enum field names used in the ProtoBuf definition.
-    ///
-    /// The values are not transformed in any way and thus are considered stable
-    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
-    pub fn as_str_name(&self) -> &'static str {
-        match self {
-            Self::Unspecified => "SENDER_KIND_UNSPECIFIED",
-            Self::Process => "SENDER_KIND_PROCESS",
-            Self::Kernel => "SENDER_KIND_KERNEL",
-            Self::Outside => "SENDER_KIND_OUTSIDE",
-            Self::Unknown => "SENDER_KIND_UNKNOWN",
-        }
-    }
-    /// Creates an enum from field names used in the ProtoBuf definition.
-    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
-        match value {
-            "SENDER_KIND_UNSPECIFIED" => Some(Self::Unspecified),
-            "SENDER_KIND_PROCESS" => Some(Self::Process),
-            "SENDER_KIND_KERNEL" => Some(Self::Kernel),
-            "SENDER_KIND_OUTSIDE" => Some(Self::Outside),
-            "SENDER_KIND_UNKNOWN" => Some(Self::Unknown),
-            _ => None,
-        }
-    }
-}
-/// What was done with a path.
-#[derive(serde::Serialize)]
-#[serde(rename_all = "kebab-case")]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
-#[repr(i32)]
-pub enum FileOperation {
-    /// Not known to this version.
-    Unspecified = 0,
-    /// It was opened, and by O_CREAT perhaps created.
-    Open = 1,
-    /// It was looked at, as by stat, access or readlink.
-    Stat = 2,
-    /// A file, folder, link or device was made there.
-    Create = 3,
-    /// It was renamed.
-    Rename = 4,
-    /// It was removed.
-    Remove = 5,
-    /// A write to it, or a sync, failed.
-    Write = 6,
-    /// Its mode, owner, size or times were changed.
-    Change = 7,
-}
-impl FileOperation {
-    /// String value of the enum field names used in the ProtoBuf definition.
-    ///
-    /// The values are not transformed in any way and thus are considered stable
-    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
-    pub fn as_str_name(&self) -> &'static str {
-        match self {
-            Self::Unspecified => "FILE_OPERATION_UNSPECIFIED",
-            Self::Open => "FILE_OPERATION_OPEN",
-            Self::Stat => "FILE_OPERATION_STAT",
-            Self::Create => "FILE_OPERATION_CREATE",
-            Self::Rename => "FILE_OPERATION_RENAME",
-            Self::Remove => "FILE_OPERATION_REMOVE",
-            Self::Write => "FILE_OPERATION_WRITE",
-            Self::Change => "FILE_OPERATION_CHANGE",
-        }
-    }
-    /// Creates an enum from field names used in the ProtoBuf definition.
-    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
-        match value {
-            "FILE_OPERATION_UNSPECIFIED" => Some(Self::Unspecified),
-            "FILE_OPERATION_OPEN" => Some(Self::Open),
-            "FILE_OPERATION_STAT" => Some(Self::Stat),
-            "FILE_OPERATION_CREATE" => Some(Self::Create),
-            "FILE_OPERATION_RENAME" => Some(Self::Rename),
-            "FILE_OPERATION_REMOVE" => Some(Self::Remove),
-            "FILE_OPERATION_WRITE" => Some(Self::Write),
-            "FILE_OPERATION_CHANGE" => Some(Self::Change),
-            _ => None,
-        }
-    }
-}
-/// What happened to a connection.
-#[derive(serde::Serialize)]
-#[serde(rename_all = "kebab-case")]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
-#[repr(i32)]
-pub enum TcpOperation {
-    /// Not known to this version.
-    Unspecified = 0,
-    /// An outgoing connection was made, or failed.
-    Connect = 1,
-    /// A process accepted one, or failed to.
-    Accept = 2,
-    /// A bind failed.
-    Bind = 3,
-    /// A connection has ended.
-    Close = 4,
-    /// A segment was sent again.
-    Retransmit = 5,
-    /// A reset was sent or received.
-    Reset = 6,
-}
-impl TcpOperation {
-    /// String value of the enum field names used in the ProtoBuf definition.
-    ///
-    /// The values are not transformed in any way and thus are considered stable
-    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
-    pub fn as_str_name(&self) -> &'static str {
-        match self {
-            Self::Unspecified => "TCP_OPERATION_UNSPECIFIED",
-            Self::Connect => "TCP_OPERATION_CONNECT",
-            Self::Accept => "TCP_OPERATION_ACCEPT",
-            Self::Bind => "TCP_OPERATION_BIND",
-            Self::Close => "TCP_OPERATION_CLOSE",
-            Self::Retransmit => "TCP_OPERATION_RETRANSMIT",
-            Self::Reset => "TCP_OPERATION_RESET",
-        }
-    }
-    /// Creates an enum from field names used in the ProtoBuf definition.
-    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
-        match value {
-            "TCP_OPERATION_UNSPECIFIED" => Some(Self::Unspecified),
-            "TCP_OPERATION_CONNECT" => Some(Self::Connect),
-            "TCP_OPERATION_ACCEPT" => Some(Self::Accept),
-            "TCP_OPERATION_BIND" => Some(Self::Bind),
-            "TCP_OPERATION_CLOSE" => Some(Self::Close),
-            "TCP_OPERATION_RETRANSMIT" => Some(Self::Retransmit),
-            "TCP_OPERATION_RESET" => Some(Self::Reset),
-            _ => None,
-        }
-    }
-}
-/// One end of a connection.
-#[derive(serde::Serialize)]
-#[serde(rename_all = "kebab-case")]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
-#[repr(i32)]
-pub enum TcpSide {
-    /// Not known to this version.
-    Unspecified = 0,
-    /// The target's.
-    Local = 1,
-    /// The other.
-    Peer = 2,
-}
-impl TcpSide {
-    /// String value of the enum field names used in the ProtoBuf definition.
-    ///
-    /// The values are not transformed in any way and thus are considered stable
-    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
-    pub fn as_str_name(&self) -> &'static str {
-        match self {
-            Self::Unspecified => "TCP_SIDE_UNSPECIFIED",
-            Self::Local => "TCP_SIDE_LOCAL",
-            Self::Peer => "TCP_SIDE_PEER",
-        }
-    }
-    /// Creates an enum from field names used in the ProtoBuf definition.
-    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
-        match value {
-            "TCP_SIDE_UNSPECIFIED" => Some(Self::Unspecified),
-            "TCP_SIDE_LOCAL" => Some(Self::Local),
-            "TCP_SIDE_PEER" => Some(Self::Peer),
-            _ => None,
-        }
-    }
-}
-/// Generated client implementations.
-pub mod snoop_service_client {
-    #![allow(
-        unused_variables,
-        dead_code,
-        missing_docs,
-        clippy::wildcard_imports,
-        clippy::let_unit_value,
-        clippy::double_must_use,
-    )]
-    use tonic::codegen::*;
-    use tonic::codegen::http::Uri;
-    /// Events from the kernel.
-    #[derive(Debug, Clone)]
-    pub struct SnoopServiceClient<T> {
-        inner: tonic::client::Grpc<T>,
-    }
-    impl<T> SnoopServiceClient<T>
-    where
-        T: tonic::client::GrpcService<tonic::body::Body>,
-        T::Error: Into<StdError>,
-        T::ResponseBody: Body<Data = Bytes> + std::marker::Send + 'static,
-        <T::ResponseBody as Body>::Error: Into<StdError> + std::marker::Send,
-    {
-        pub fn new(inner: T) -> Self {
-            let inner = tonic::client::Grpc::new(inner);
-            Self { inner }
-        }
-        pub fn with_origin(inner: T, origin: Uri) -> Self {
-            let inner = tonic::client::Grpc::with_origin(inner, origin);
-            Self { inner }
-        }
-        pub fn with_interceptor<F>(
-            inner: T,
-            interceptor: F,
-        ) -> SnoopServiceClient<InterceptedService<T, F>>
-        where
-            F: tonic::service::Interceptor,
-            T::ResponseBody: Default,
-            T: tonic::codegen::Service<
-                http::Request<tonic::body::Body>,
-                Response = http::Response<
-                    <T as tonic::client::GrpcService<tonic::body::Body>>::ResponseBody,
-                >,
-            >,
-            <T as tonic::codegen::Service<
-                http::Request<tonic::body::Body>,
-            >>::Error: Into<StdError> + std::marker::Send + std::marker::Sync,
-        {
-            SnoopServiceClient::new(InterceptedService::new(inner, interceptor))
-        }
-        /// Compress requests with the given encoding.
-        ///
-        /// This requires the server to support it otherwise it might respond with an
-        /// error.
-        #[must_use]
-        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
-            self.inner = self.inner.send_compressed(encoding);
-            self
-        }
-        /// Enable decompressing responses.
-        #[must_use]
-        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
-            self.inner = self.inner.accept_compressed(encoding);
-            self
-        }
-        /// Limits the maximum size of a decoded message.
-        ///
-        /// Default: `4MB`
-        #[must_use]
-        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
-            self.inner = self.inner.max_decoding_message_size(limit);
-            self
-        }
-        /// Limits the maximum size of an encoded message.
-        ///
-        /// Default: `usize::MAX`
-        #[must_use]
-        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
-            self.inner = self.inner.max_encoding_message_size(limit);
-            self
-        }
-        /// Streams a target's events until the client says stop, the duration is over, or the pod has gone.
-        /// Needs `inspect` on the target. The call is whole only if its last message has `finished`.
-        pub async fn snoop(
-            &mut self,
-            request: impl tonic::IntoStreamingRequest<Message = super::SnoopRequest>,
-        ) -> std::result::Result<
-            tonic::Response<tonic::codec::Streaming<super::SnoopResponse>>,
-            tonic::Status,
-        > {
-            self.inner
-                .ready()
-                .await
-                .map_err(|e| {
-                    tonic::Status::unknown(
-                        format!("Service was not ready: {}", e.into()),
-                    )
-                })?;
-            let codec = tonic_prost::ProstCodec::default();
-            let path = http::uri::PathAndQuery::from_static(
-                "/nodescope.v1.SnoopService/Snoop",
-            );
-            let mut req = request.into_streaming_request();
-            req.extensions_mut()
-                .insert(GrpcMethod::new("nodescope.v1.SnoopService", "Snoop"));
-            self.inner.streaming(req, path, codec).await
-        }
-        /// Says which kinds of event this node's kernel cannot give. Needs no right.
-        pub async fn get_snoop_support(
-            &mut self,
-            request: impl tonic::IntoRequest<super::GetSnoopSupportRequest>,
-        ) -> std::result::Result<
-            tonic::Response<super::GetSnoopSupportResponse>,
-            tonic::Status,
-        > {
-            self.inner
-                .ready()
-                .await
-                .map_err(|e| {
-                    tonic::Status::unknown(
-                        format!("Service was not ready: {}", e.into()),
-                    )
-                })?;
-            let codec = tonic_prost::ProstCodec::default();
-            let path = http::uri::PathAndQuery::from_static(
-                "/nodescope.v1.SnoopService/GetSnoopSupport",
-            );
-            let mut req = request.into_request();
-            req.extensions_mut()
-                .insert(GrpcMethod::new("nodescope.v1.SnoopService", "GetSnoopSupport"));
-            self.inner.unary(req, path, codec).await
-        }
-    }
-}
-/// Generated server implementations.
-pub mod snoop_service_server {
-    #![allow(
-        unused_variables,
-        dead_code,
-        missing_docs,
-        clippy::wildcard_imports,
-        clippy::let_unit_value,
-        clippy::double_must_use,
-    )]
-    use tonic::codegen::*;
-    /// Generated trait containing gRPC methods that should be implemented for use with SnoopServiceServer.
-    #[async_trait]
-    pub trait SnoopService: std::marker::Send + std::marker::Sync + 'static {
-        /// Server streaming response type for the Snoop method.
-        type SnoopStream: tonic::codegen::tokio_stream::Stream<
-                Item = std::result::Result<super::SnoopResponse, tonic::Status>,
-            >
-            + std::marker::Send
-            + 'static;
-        /// Streams a target's events until the client says stop, the duration is over, or the pod has gone.
-        /// Needs `inspect` on the target. The call is whole only if its last message has `finished`.
-        async fn snoop(
-            &self,
-            request: tonic::Request<tonic::Streaming<super::SnoopRequest>>,
-        ) -> std::result::Result<tonic::Response<Self::SnoopStream>, tonic::Status>;
-        /// Says which kinds of event this node's kernel cannot give. Needs no right.
-        async fn get_snoop_support(
-            &self,
-            request: tonic::Request<super::GetSnoopSupportRequest>,
-        ) -> std::result::Result<
-            tonic::Response<super::GetSnoopSupportResponse>,
-            tonic::Status,
-        >;
-    }
-    /// Events from the kernel.
-    #[derive(Debug)]
-    pub struct SnoopServiceServer<T> {
-        inner: Arc<T>,
-        accept_compression_encodings: EnabledCompressionEncodings,
-        send_compression_encodings: EnabledCompressionEncodings,
-        max_decoding_message_size: Option<usize>,
-        max_encoding_message_size: Option<usize>,
-    }
-    impl<T> SnoopServiceServer<T> {
-        pub fn new(inner: T) -> Self {
-            Self::from_arc(Arc::new(inner))
-        }
-        pub fn from_arc(inner: Arc<T>) -> Self {
-            Self {
-                inner,
-                accept_compression_encodings: Default::default(),
-                send_compression_encodings: Default::default(),
-                max_decoding_message_size: None,
-                max_encoding_message_size: None,
-            }
-        }
-        pub fn with_interceptor<F>(
-            inner: T,
-            interceptor: F,
-        ) -> InterceptedService<Self, F>
-        where
-            F: tonic::service::Interceptor,
-        {
-            InterceptedService::new(Self::new(inner), interceptor)
-        }
-        /// Enable decompressing requests with the given encoding.
-        #[must_use]
-        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
-            self.accept_compression_encodings.enable(encoding);
-            self
-        }
-        /// Compress responses with the given encoding, if the client supports it.
-        #[must_use]
-        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
-            self.send_compression_encodings.enable(encoding);
-            self
-        }
-        /// Limits the maximum size of a decoded message.
-        ///
-        /// Default: `4MB`
-        #[must_use]
-        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
-            self.max_decoding_message_size = Some(limit);
-            self
-        }
-        /// Limits the maximum size of an encoded message.
-        ///
-        /// Default: `usize::MAX`
-        #[must_use]
-        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
-            self.max_encoding_message_size = Some(limit);
-            self
-        }
-    }
-    impl<T, B> tonic::codegen::Service<http::Request<B>> for SnoopServiceServer<T>
-    where
-        T: SnoopService,
-        B: Body + std::marker::Send + 'static,
-        B::Error: Into<StdError> + std::marker::Send + 'static,
-    {
-        type Response = http::Response<tonic::body::Body>;
-        type Error = std::convert::Infallible;
-        type Future = BoxFuture<Self::Response, Self::Error>;
-        fn poll_ready(
-            &mut self,
-            _cx: &mut Context<'_>,
-        ) -> Poll<std::result::Result<(), Self::Error>> {
-            Poll::Ready(Ok(()))
-        }
-        fn call(&mut self, req: http::Request<B>) -> Self::Future {
-            match req.uri().path() {
-                "/nodescope.v1.SnoopService/Snoop" => {
-                    #[allow(non_camel_case_types)]
-                    struct SnoopSvc<T: SnoopService>(pub Arc<T>);
-                    impl<
-                        T: SnoopService,
-                    > tonic::server::StreamingService<super::SnoopRequest>
-                    for SnoopSvc<T> {
-                        type Response = super::SnoopResponse;
-                        type ResponseStream = T::SnoopStream;
-                        type Future = BoxFuture<
-                            tonic::Response<Self::ResponseStream>,
-                            tonic::Status,
-                        >;
-                        fn call(
-                            &mut self,
-                            request: tonic::Request<
-                                tonic::Streaming<super::SnoopRequest>,
-                            >,
-                        ) -> Self::Future {
-                            let inner = Arc::clone(&self.0);
-                            let fut = async move {
-                                <T as SnoopService>::snoop(&inner, request).await
-                            };
-                            Box::pin(fut)
-                        }
-                    }
-                    let accept_compression_encodings = self.accept_compression_encodings;
-                    let send_compression_encodings = self.send_compression_encodings;
-                    let max_decoding_message_size = self.max_decoding_message_size;
-                    let max_encoding_message_size = self.max_encoding_message_size;
-                    let inner = self.inner.clone();
-                    let fut = async move {
-                        let method = SnoopSvc(inner);
-                        let codec = tonic_prost::ProstCodec::default();
-                        let mut grpc = tonic::server::Grpc::new(codec)
-                            .apply_compression_config(
-                                accept_compression_encodings,
-                                send_compression_encodings,
-                            )
-                            .apply_max_message_size_config(
-                                max_decoding_message_size,
-                                max_encoding_message_size,
-                            );
-                        let res = grpc.streaming(method, req).await;
-                        Ok(res)
-                    };
-                    Box::pin(fut)
-                }
-                "/nodescope.v1.SnoopService/GetSnoopSupport" => {
-                    #[allow(non_camel_case_types)]
-                    struct GetSnoopSupportSvc<T: SnoopService>(pub Arc<T>);
-                    impl<
-                        T: SnoopService,
-                    > tonic::server::UnaryService<super::GetSnoopSupportRequest>
-                    for GetSnoopSupportSvc<T> {
-                        type Response = super::GetSnoopSupportResponse;
-                        type Future = BoxFuture<
-                            tonic::Response<Self::Response>,
-                            tonic::Status,
-                        >;
-                        fn call(
-                            &mut self,
-                            request: tonic::Request<super::GetSnoopSupportRequest>,
-                        ) -> Self::Future {
-                            let inner = Arc::clone(&self.0);
-                            let fut = async move {
-                                <T as SnoopService>::get_snoop_support(&inner, request)
-                                    .await
-                            };
-                            Box::pin(fut)
-                        }
-                    }
-                    let accept_compression_encodings = self.accept_compression_encodings;
-                    let send_compression_encodings = self.send_compression_encodings;
-                    let max_decoding_message_size = self.max_decoding_message_size;
-                    let max_encoding_message_size = self.max_encoding_message_size;
-                    let inner = self.inner.clone();
-                    let fut = async move {
-                        let method = GetSnoopSupportSvc(inner);
-                        let codec = tonic_prost::ProstCodec::default();
-                        let mut grpc = tonic::server::Grpc::new(codec)
-                            .apply_compression_config(
-                                accept_compression_encodings,
-                                send_compression_encodings,
-                            )
-                            .apply_max_message_size_config(
-                                max_decoding_message_size,
-                                max_encoding_message_size,
-                            );
-                        let res = grpc.unary(method, req).await;
-                        Ok(res)
-                    };
-                    Box::pin(fut)
-                }
-                _ => {
-                    Box::pin(async move {
-                        let mut response = http::Response::new(
-                            tonic::body::Body::default(),
-                        );
-                        let headers = response.headers_mut();
-                        headers
-                            .insert(
-                                tonic::Status::GRPC_STATUS,
-                                (tonic::Code::Unimplemented as i32).into(),
-                            );
-                        headers
-                            .insert(
-                                http::header::CONTENT_TYPE,
-                                tonic::metadata::GRPC_CONTENT_TYPE,
-                            );
-                        Ok(response)
-                    })
-                }
-            }
-        }
-    }
-    impl<T> Clone for SnoopServiceServer<T> {
-        fn clone(&self) -> Self {
-            let inner = self.inner.clone();
-            Self {
-                inner,
-                accept_compression_encodings: self.accept_compression_encodings,
-                send_compression_encodings: self.send_compression_encodings,
-                max_decoding_message_size: self.max_decoding_message_size,
-                max_encoding_message_size: self.max_encoding_message_size,
-            }
-        }
-    }
-    /// Generated gRPC service name
-    pub const SERVICE_NAME: &str = "nodescope.v1.SnoopService";
-    impl<T> tonic::server::NamedService for SnoopServiceServer<T> {
         const NAME: &'static str = SERVICE_NAME;
     }
 }

@@ -230,7 +230,14 @@ impl Masker {
     pub fn path<'a>(&self, path: &'a [u8]) -> Cow<'a, [u8]> {
         let file_name = path.iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1)..path.len();
         let may_show = |span: &Span| *span != file_name && !self.has_plain_credential(&path[span.clone()]);
-        match &self.spans(path, may_show)[..] {
+        let mut spans = self.spans(path, may_show);
+        if !self.reveals() {
+            let mut folders = Vec::new();
+            self.known.iter().for_each(|set| set.find_parent_folders(path, &mut folders));
+            let is_plain = |span: &Span| path[span.clone()].split(|&byte| byte == b'/').all(shape::is_plain_name);
+            spans.extend(folders.into_iter().filter(|span| !is_plain(span)));
+        }
+        match &merged(spans)[..] {
             [] => path.into(),
             spans => self.replace(path, spans).into(),
         }

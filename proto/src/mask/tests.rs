@@ -333,6 +333,19 @@ fn repeating_what_a_finder_looks_for_does_not_make_it_read_again() {
 }
 
 #[test]
+fn the_folders_above_a_value_with_slashes_are_masked() {
+    let masker = masker_with_environment(&["KEY=wJalrXUtnFEMI/K7MDENG/bPxRfiCY9", "ZONE=billing/Eu-1"]);
+    for (path, expected) in [
+        ("/e/wJalrXUtnFEMI", "/e/(masked)"),
+        ("/e/wJalrXUtnFEMI/K7MDENG/", "/e/(masked)/"),
+        ("/e/wJalrXUtnFEMI/K7MDENG/other", "/e/(masked)/other"),
+        ("/etc/billing/conf", "/etc/billing/conf"),
+    ] {
+        assert_eq!(String::from_utf8_lossy(&masker.path(path.as_bytes())), expected);
+    }
+}
+
+#[test]
 fn a_path_keeps_plain_names_that_are_no_credentials() {
     let masker = masker_with_environment(&["APP=billing", "DB_PASSWORD=swordfish", "DB=x://a:marlin@b", "SEED=s3ed"]);
     for (path, expected) in [

@@ -101,6 +101,24 @@ impl KnownValues {
         (MIN_VALUE_BYTES..=common).rev().find(is_value)
     }
 
+    /// Finds the start of a value that has a `/` later on. Each folder on the way to such a path has one.
+    pub fn find_parent_folders(&self, path: &[u8], spans: &mut Vec<Span>) {
+        const MIN_BYTES: usize = 6;
+        let folder = path.strip_suffix(b"/").unwrap_or(path);
+        for start in 0..path.len().saturating_sub(MIN_BYTES - 1) {
+            let (word, bit) = filter_bit(&path[start..]);
+            if self.filter[word] & bit == 0 {
+                continue;
+            }
+            // A longer start is masked anyway.
+            let rest = &folder[start..folder.len().min(start + MASKED_PREFIX_BYTES)];
+            let rest = [rest, b"/"].concat();
+            let shared = &rest[..self.longest_common_prefix(&rest)];
+            let length = shared.iter().rposition(|&byte| byte == b'/').filter(|length| *length >= MIN_BYTES);
+            spans.extend(length.map(|length| start..start + length));
+        }
+    }
+
     pub fn find(&self, text: &[u8], spans: &mut Vec<Span>) {
         // A value with spaces may have become several arguments.
         let text: Vec<u8> = text.iter().map(|&byte| if byte == NUL { b' ' } else { byte }).collect();

@@ -71,9 +71,9 @@ fn normalize(target: Option<Target>, own_node: &str) -> Result<Target> {
     match target.and_then(|target| target.kind) {
         Some(target::Kind::Pod(pod)) => {
             let optional = |name: &String| name.is_empty() || is_object_name(name);
-            if is_object_name(&pod.namespace)
-                && is_object_name(&pod.name)
-                && [&pod.uid, &pod.container].into_iter().all(optional)
+            // Only a rule that allows many pods lets a pod with no name through.
+            if (pod.name.is_empty() || !pod.namespace.is_empty())
+                && [&pod.namespace, &pod.name, &pod.uid, &pod.container].into_iter().all(optional)
             {
                 Ok(pod.into())
             } else {

@@ -2,7 +2,7 @@
 
 mod deleted;
 mod folders;
-mod scan;
+pub mod scan;
 
 use std::{
     cmp::Reverse,

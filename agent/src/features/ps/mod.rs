@@ -58,14 +58,21 @@ fn id_inside(map: &[IdRange], id: u32) -> Option<u32> {
     map.iter().find_map(|range| id.checked_sub(range.host).filter(|&nth| nth < range.count)?.checked_add(range.inside))
 }
 
+/// For masked text that was cut before it could be masked.
+pub fn drop_unsafe_tail(masked: &mut Vec<u8>) {
+    if !masked.ends_with(MASK.as_bytes()) {
+        masked.truncate(masked.len().saturating_sub(UNSAFE_TAIL_BYTES));
+    }
+}
+
 /// Masks a command line and then cuts it, so that its length says nothing of a credential's. True if it was cut.
 pub fn masked_and_cut(command_line: &[u8], masker: &Masker) -> (Vec<u8>, bool) {
     let mut shown = masker.command_line(command_line);
     // A title is padded with zeros, which say how long the arguments were.
     shown.truncate(shown.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1));
     let is_partly_read = command_line.len() == READ_COMMAND_BYTES && !command_line.ends_with(&[0, 0]);
-    if is_partly_read && !shown.ends_with(MASK.as_bytes()) {
-        shown.truncate(shown.len().saturating_sub(UNSAFE_TAIL_BYTES));
+    if is_partly_read {
+        drop_unsafe_tail(&mut shown);
     }
     let is_cut = is_partly_read || shown.len() > MAX_COMMAND_BYTES;
     shown.truncate(MAX_COMMAND_BYTES);

@@ -8,10 +8,13 @@ use nodescope_proto::{
 };
 
 use super::{arguments, arguments::OMITTED, processes::bits};
-use crate::linux::bpf::{
-    records::{Call, Text},
-    syscalls,
-    syscalls::{Argument, Role, Syscall},
+use crate::{
+    features::ps::drop_unsafe_tail,
+    linux::bpf::{
+        records::{Call, Text},
+        syscalls,
+        syscalls::{Argument, Role, Syscall},
+    },
 };
 
 pub fn error_name(errno: u32) -> String {
@@ -78,7 +81,11 @@ fn joined(string: Text, folder: Text, masker: &Masker) -> Option<ShownPath> {
         }
     }
     path.extend(relative);
-    let text = from_bytes(&masker.path(&path)) + if is_cut { OMITTED } else { "" };
+    let mut shown = masker.path(&path);
+    if is_cut {
+        drop_unsafe_tail(shown.to_mut());
+    }
+    let text = from_bytes(&shown) + if is_cut { OMITTED } else { "" };
     Some(ShownPath { text, is_cut: is_cut || matches!(folder, Text::Cut(_) | Text::OutsideRoot(_)) })
 }
 
@@ -213,6 +220,13 @@ mod tests {
         ] {
             assert_eq!(joined(Text::Whole(string), folder, &Masker::default()).unwrap().text, expected);
         }
+    }
+
+    #[test]
+    fn a_path_that_is_cut_inside_a_credential_shows_none_of_it() {
+        let masker = Masker::default().with_environment([&b"DB_PASSWORD=Zq8xK2mPw9Lr7"[..]]);
+        let path = "/".repeat(4083) + "Zq8xK2mPw9Lr";
+        assert_eq!(as_given(Text::Cut(path.as_bytes()), &masker).unwrap().text.trim_start_matches('/'), "…");
     }
 
     #[test]

@@ -7,8 +7,7 @@ use std::{collections::HashMap, sync::Arc};
 use nodescope_proto::{
     mask::Masker,
     v1::{
-        Owner, ParentProcess, SenderKind, SignalEvent, SignalSender, SnoopEvent, SnoopResponse, SyscallCount,
-        snoop_event::Detail,
+        Owner, ParentProcess, SenderKind, SignalSender, SnoopEvent, SnoopResponse, SyscallCount, snoop_event::Detail,
     },
 };
 
@@ -122,8 +121,7 @@ impl Decoder {
 
     fn sender(&mut self, record: &SignalRecord) -> SignalSender {
         if record.origin() != SignalOrigin::Process {
-            let command = Some("kernel".into());
-            return SignalSender { kind: SenderKind::Kernel.into(), pid: Some(0), command, ..Default::default() };
+            return processes::kernel_sender();
         }
         let membership = (record.sender.pid != 0).then(|| self.owners.membership(record.sender.cgroup)).flatten();
         let Some(membership) = membership.filter(|membership| self.owners.may_see(membership)) else {
@@ -163,16 +161,16 @@ impl Decoder {
                 Detail::Exec(event)
             }
             Record::Exit(exit) => {
+                if processes::command(&process.command).starts_with("runc:[") {
+                    let masker = self.secrets.for_path(process, membership);
+                    let cause = self.owners.why_it_did_not_start(membership);
+                    self.message.notices.extend(cause.map(|cause| masker.text(&cause).into_owned()));
+                }
                 let mut event = processes::exit(exit);
                 event.parent = self.parent(&exit.parent);
                 Detail::Exit(event)
             }
-            Record::Signal(signal) => Detail::Signal(SignalEvent {
-                signal: processes::signal_name(signal.signal),
-                sender: Some(self.sender(signal)),
-                reason: (signal.origin() != SignalOrigin::Process).then(|| processes::kernel_reason(signal)).flatten(),
-                ignored: signal.is_ignored != 0,
-            }),
+            Record::Signal(signal) => Detail::Signal(processes::signal(signal, self.sender(signal))),
             Record::File(call) => Detail::File(calls::file(call, since, &self.secrets.for_path(process, membership))?),
             Record::Syscall(call) if calls::has_text(call) => {
                 Detail::Syscall(calls::syscall(call, since, &self.secrets.for_path(process, membership)))

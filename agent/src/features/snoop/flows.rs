@@ -51,7 +51,7 @@ pub fn tcp(record: &TcpRecord) -> Option<TcpEvent> {
     })
 }
 
-fn protocol(number: u32) -> String {
+pub fn protocol(number: u32) -> String {
     match number as i32 {
         libc::IPPROTO_TCP => "tcp".into(),
         libc::IPPROTO_UDP => "udp".into(),

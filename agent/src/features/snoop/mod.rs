@@ -4,13 +4,13 @@
 //! therefore never slows the target: the ring fills, and the kernel counts what finds no room.
 
 mod arguments;
-mod calls;
+pub mod calls;
 mod decoder;
 pub mod flows;
 mod networks;
-mod owners;
+pub mod owners;
 mod pod;
-mod processes;
+pub mod processes;
 mod reader;
 mod secrets;
 

@@ -62,7 +62,7 @@ pub struct Owners {
 }
 
 /// The innermost unit in a cgroup's path.
-fn service_in(path: &str) -> Option<String> {
+pub fn service_in(path: &str) -> Option<String> {
     path.rsplit('/').find(|name| name.ends_with(".service") || name.ends_with(".scope")).map(Into::into)
 }
 
@@ -133,6 +133,26 @@ impl Owners {
             })?;
         }
         Ok(Verdict::OtherContainer)
+    }
+
+    /// What the runtime says of a container whose command it has failed to start. Its own calls are not shown.
+    pub fn why_it_did_not_start(&self, membership: &Membership) -> Option<String> {
+        const PATIENCE: Duration = Duration::from_secs(1);
+        let owner = membership.owner.as_ref()?;
+        let ask = async {
+            let inventory = self.session.node().pods.running(None).await.ok()?;
+            let sandbox = inventory.pod(&owner.pod_uid)?.sandbox.as_ref()?;
+            loop {
+                let status = sandbox.container_status(&owner.container_id).await?;
+                // In a container that runs, it was the command of a `kubectl exec` or of a probe.
+                if status.started_at > 0 || status.finished_at > 0 {
+                    return Some(status.message).filter(|message| !message.is_empty());
+                }
+                tokio::time::sleep(PATIENCE / 50).await;
+            }
+        };
+        let cause = self.runtime.block_on(async { tokio::time::timeout(PATIENCE, ask).await }).ok()??;
+        Some(format!("container {} could not start: {cause}", owner.container))
     }
 
     fn may_inspect(&mut self, pod: Option<(String, String)>) -> bool {

@@ -5,11 +5,11 @@ use nodescope_proto::{
     json::from_bytes,
     mask::Masker,
     units::bytes,
-    v1::{ExecEvent, ExitEvent, ParentProcess, SnoopProcess},
+    v1::{ExecEvent, ExitEvent, ParentProcess, SenderKind, SignalEvent, SignalSender, SnoopProcess},
 };
 
 use crate::{
-    features::ps::{READ_COMMAND_BYTES, masked_and_cut},
+    features::ps::{READ_COMMAND_BYTES, drop_unsafe_tail, masked_and_cut},
     linux::bpf::records::{Exec, ExitRecord, Parent, Process, SignalOrigin, SignalRecord, Text, c_string},
 };
 
@@ -46,7 +46,11 @@ pub fn exec(exec: &Exec, masker: Option<&Masker>) -> ExecEvent {
     let (Text::Whole(path) | Text::Cut(path)) = exec.path else { return ExecEvent::default() };
     let mut event = ExecEvent { bits: bits(exec.is_32_bit), truncated: true, ..Default::default() };
     // As the first word of a command line, so that a program keeps its name.
-    event.path = from_bytes(&masker.cloned().unwrap_or_default().command_line(path));
+    let mut shown_path = masker.cloned().unwrap_or_default().command_line(path);
+    if matches!(exec.path, Text::Cut(_)) {
+        drop_unsafe_tail(&mut shown_path);
+    }
+    event.path = from_bytes(&shown_path);
     if let (Some((line, _)), Some(masker)) = (exec.arguments_and_environment, masker) {
         let (shown, is_cut) = masked_and_cut(&line[..line.len().min(READ_COMMAND_BYTES)], masker);
         event.arguments = shown.split(|&byte| byte == 0).map(from_bytes).collect();
@@ -71,6 +75,20 @@ pub fn exit(record: &ExitRecord) -> ExitEvent {
     }
 }
 
+pub fn kernel_sender() -> SignalSender {
+    SignalSender { kind: SenderKind::Kernel.into(), pid: Some(0), command: Some("kernel".into()), ..Default::default() }
+}
+
+pub fn signal(record: &SignalRecord, sender: SignalSender) -> SignalEvent {
+    SignalEvent {
+        signal: signal_name(record.signal),
+        sender: Some(sender),
+        reason: (record.origin() != SignalOrigin::Process).then(|| kernel_reason(record)).flatten(),
+        // SIGCONT resumes a process before the kernel discards it.
+        ignored: record.is_ignored != 0 && record.signal != libc::SIGCONT as u32,
+    }
+}
+
 pub fn oom_reason(limit_pages: u64) -> String {
     match limit_pages.saturating_mul(procfs::page_size()) {
         0 => "OOM kill: out of memory".into(),
@@ -79,7 +97,7 @@ pub fn oom_reason(limit_pages: u64) -> String {
 }
 
 /// Why the kernel sent a signal, from its `si_code`. `None` where that says nothing.
-pub fn kernel_reason(record: &SignalRecord) -> Option<String> {
+fn kernel_reason(record: &SignalRecord) -> Option<String> {
     let at_address = |what| Some(format!("{what} at address {:#x}", record.address));
     let what = match (record.signal as i32, record.code) {
         _ if record.origin() == SignalOrigin::PidNamespace => "the first process of its pid namespace has exited",

@@ -6,15 +6,23 @@ use std::{
     time::{Duration, Instant},
 };
 
-use nodescope_proto::v1::{CgroupUsage, WatchUsageRequest, WatchUsageResponse};
+use nodescope_proto::{
+    right::Scope,
+    v1::{CgroupUsage, WatchUsageRequest, WatchUsageResponse},
+};
 
 use crate::{
     access::sessions::session::Session,
     error::{Error, Result},
     features::streams::Sender,
     linux::{
-        cgroups::{counters, counters::CgroupCounters, pod_ids::PodIds},
+        cgroups::{
+            counters,
+            counters::{CgroupCounters, RunQueueDelays, waited_between},
+            pod_ids::PodIds,
+        },
         host::Host,
+        machine,
     },
     pods::view::TargetView,
 };
@@ -22,10 +30,20 @@ use crate::{
 const MIN_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_INTERVAL: Duration = Duration::from_secs(3600);
 const FIRST_INTERVAL: Duration = Duration::from_secs(1);
+/// A container with more has no CPU wait where that must be read thread by thread.
+const MAX_THREADS: usize = 4096;
 
 pub struct Sample {
     taken: Instant,
     counters: BTreeMap<PodIds, CgroupCounters>,
+    /// Of the containers whose CPU pressure the kernel does not keep.
+    delays: BTreeMap<PodIds, RunQueueDelays>,
+    node: CgroupCounters,
+}
+
+/// The share of `elapsed` that these microseconds are.
+fn percent_of(microseconds: f64, elapsed: Duration) -> f64 {
+    ((microseconds / 1000.0 / elapsed.as_secs_f64()).round() / 10.0).min(100.0)
 }
 
 fn usage(now: &CgroupCounters, earlier: Option<&CgroupCounters>, elapsed: Duration) -> CgroupUsage {
@@ -48,6 +66,10 @@ fn usage(now: &CgroupCounters, earlier: Option<&CgroupCounters>, elapsed: Durati
         cpu_pressure_percent: now.pressure[0],
         memory_pressure_percent: now.pressure[1],
         io_pressure_percent: now.pressure[2],
+        cpu_wait_percent: increase(|it| it.waited_microseconds[0]).map(|waited| percent_of(waited, elapsed)),
+        io_wait_percent: increase(|it| it.waited_microseconds[2]).map(|waited| percent_of(waited, elapsed)),
+        cpu_request_cores: None,
+        memory_request_bytes: None,
     }
 }
 
@@ -76,14 +98,33 @@ impl Sample {
         let pods = view.pods()?;
         let whole_pod = view.pod.as_ref().is_some_and(|pod| pod.container.is_empty());
         let wanted = |ids: &PodIds| in_view(Some(ids)) || whole_pod && pods.iter().any(|pod| pod.uid == ids.pod_uid);
-        Ok(Self { taken: Instant::now(), counters: counters::read(&view.host, wanted) })
+        let mut sample = Self {
+            taken: Instant::now(),
+            counters: BTreeMap::new(),
+            delays: BTreeMap::new(),
+            node: machine::counters(),
+        };
+        for (ids, cgroup) in counters::find(&view.host).into_iter().filter(|(ids, _)| wanted(ids)) {
+            let counters = cgroup.counters();
+            let delays = counters.pressure[0].is_none().then(|| cgroup.run_queue_delays(MAX_THREADS)).flatten();
+            sample.delays.extend(delays.map(|delays| (ids.clone(), delays)));
+            sample.counters.insert(ids, counters);
+        }
+        Ok(sample)
     }
 
     /// Each pod, followed by its containers.
     pub fn since(&self, earlier: &Self, view: &TargetView) -> Vec<CgroupUsage> {
-        let row = |(pod_ids, now): (&PodIds, _)| CgroupUsage {
-            owner: Some(view.inventory.owner(pod_ids)),
-            ..usage(now, earlier.counters.get(pod_ids), self.taken - earlier.taken)
+        let elapsed = self.taken - earlier.taken;
+        let row = |(pod_ids, now): (&PodIds, _)| {
+            let usage = usage(now, earlier.counters.get(pod_ids), elapsed);
+            let delays = earlier.delays.get(pod_ids).zip(self.delays.get(pod_ids));
+            let waited = delays.map(|(earlier, now)| percent_of(waited_between(earlier, now) as f64, elapsed));
+            CgroupUsage {
+                owner: Some(view.inventory.owner(pod_ids)),
+                cpu_wait_percent: usage.cpu_wait_percent.or(waited),
+                ..usage
+            }
         };
         let mut rows: Vec<_> = self.counters.iter().map(row).collect();
         let pod_uid = |row: &CgroupUsage| row.owner.as_ref().map(|owner| owner.pod_uid.clone());
@@ -106,10 +147,16 @@ pub async fn run(session: Arc<Session>, request: WatchUsageRequest, sender: Send
     let mut view = session.view().await?;
     let mut notices = view.sandbox_notices();
     let mut earlier = view.read(Sample::take).await?;
-    tokio::time::sleep(interval.min(FIRST_INTERVAL)).await;
+    let may_see_node = async {
+        let node = Scope::Node { name: session.node().name.clone() };
+        request.with_node && (session.pod().is_none() || session.may_inspect(node).await)
+    };
+    let (shows_node, ()) = tokio::join!(may_see_node, tokio::time::sleep(interval.min(FIRST_INTERVAL)));
     loop {
         let sample = view.read(Sample::take).await?;
-        let answer = WatchUsageResponse { items: sample.since(&earlier, &view), notices: std::mem::take(&mut notices) };
+        let mut items = sample.since(&earlier, &view);
+        items.extend(shows_node.then(|| usage(&sample.node, Some(&earlier.node), sample.taken - earlier.taken)));
+        let answer = WatchUsageResponse { items, notices: std::mem::take(&mut notices) };
         session.count_out(prost::Message::encoded_len(&answer));
         sender.send(answer).await?;
         if request.once {

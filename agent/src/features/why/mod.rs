@@ -2,7 +2,7 @@
 
 mod deadline;
 mod kernel;
-mod kubelet;
+pub mod kubelet;
 mod node;
 mod pod;
 mod processes;

@@ -11,5 +11,5 @@ mod rules;
 pub mod syscalls;
 pub mod tracer;
 
-pub use programs::Kind;
+pub use programs::{Kind, Purpose};
 pub use rules::{Scope, WatchedNetwork};

@@ -39,6 +39,17 @@ pub enum Kind {
     Tcp,
     Drop,
     Syscall,
+    /// Counts of failed connects, resets and drops.
+    Trouble,
+}
+
+/// Whom the programs serve, which decides the size of their maps.
+#[derive(Clone, Copy, Debug)]
+pub enum Purpose {
+    /// The calls of `client_pid` are left out, as the agent's own are.
+    Snoop { client_pid: Option<u32> },
+    /// They stay loaded, and hook the system calls of only a few containers at a time.
+    Recorder,
 }
 
 /// A program's name, and its tracepoint.
@@ -47,10 +58,11 @@ type Hook = (&'static str, &'static str);
 const CALL_ENTRY: Hook = ("snoop_enter", "sys_enter");
 const CALL_RETURN: Hook = ("snoop_leave", "sys_exit");
 const SOCKET_STATE: Hook = ("snoop_tcp_state", "inet_sock_set_state");
+const DROP_COUNTER: Hook = ("count_drop", "kfree_skb");
 
 impl Kind {
     pub const ALL: [Self; KINDS] =
-        [Self::Exec, Self::Exit, Self::Signal, Self::File, Self::Tcp, Self::Drop, Self::Syscall];
+        [Self::Exec, Self::Exit, Self::Signal, Self::File, Self::Tcp, Self::Drop, Self::Syscall, Self::Trouble];
 
     fn hooks(self) -> &'static [Hook] {
         match self {
@@ -67,7 +79,17 @@ impl Kind {
                 ("snoop_reset_out", "tcp_send_reset"),
             ],
             Self::Drop => &[("snoop_drop", "kfree_skb"), SOCKET_STATE],
+            Self::Trouble => &[
+                ("count_connect", "inet_sock_set_state"),
+                ("count_reset_in", "tcp_receive_reset"),
+                ("count_reset_out", "tcp_send_reset"),
+                DROP_COUNTER,
+            ],
         }
+    }
+
+    pub fn needs_system_calls(self) -> bool {
+        self.hooks().contains(&CALL_RETURN)
     }
 }
 
@@ -120,21 +142,33 @@ fn check_kernel(host: &Host) -> Result<Vec<u8>, String> {
 }
 
 impl Programs {
-    /// Creates the maps, and attaches nothing yet. The calls of `client_pid` are left out, as the agent's own are.
-    /// The error says why no kind of event can be had.
-    pub fn load(host: &Host, client_pid: Option<u32>) -> Result<(Self, Option<DropReasons>), String> {
+    /// Creates the maps, and attaches nothing yet. The error says why no kind of event can be had.
+    pub fn load(host: &Host, purpose: Purpose) -> Result<(Self, Option<DropReasons>), String> {
+        let cpus = aya::util::nr_cpus().unwrap_or(1) as u32;
+        let (client_pid, sizes) = match purpose {
+            Purpose::Snoop { client_pid } => {
+                (client_pid, vec![("cgroup_paths", 1024 + 32 * cpus), ("troubles", 1), ("allowances", 1)])
+            }
+            Purpose::Recorder => {
+                let small = ["connections", "in_progress", "verdicts"].map(|name| (name, 512));
+                let unused = ["summaries", "networks", "addresses", "closed"].map(|name| (name, 1));
+                (None, [&[("cgroup_paths", 64 + 4 * cpus), ("cgroup_rules", 256)], &small[..], &unused].concat())
+            }
+        };
         let drop_reasons = DropReasons::of_kernel(&check_kernel(host)?);
         let node = node_constants(host, client_pid).map_err(|error| format!("cannot read the node: {error}"))?;
         // Before Linux 5.11, maps count against this limit.
         let _ = setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY);
         let calls = syscalls::table_for_kernel();
         let classes = drop_reasons.as_ref().map(DropReasons::classes).unwrap_or([0; _]);
-        let cpus = aya::util::nr_cpus().unwrap_or(1) as u32;
-        let object = EbpfLoader::new()
+        let mut loader = EbpfLoader::new();
+        for (name, entries) in sizes {
+            loader.map_max_entries(name, entries);
+        }
+        let object = loader
             .override_global("node", bytemuck::bytes_of(&node), true)
             .override_global("calls", &calls[..], true)
             .override_global("reason_classes", &classes, true)
-            .map_max_entries("cgroup_paths", 1024 + 32 * cpus)
             .load(OBJECT)
             .map_err(|error| format!("the kernel refuses the programs' maps: {}", root_cause(&error)))?;
         let mut programs = Self { object, attached: HashMap::new(), has_drop_reasons: drop_reasons.is_some() };
@@ -184,7 +218,9 @@ impl Programs {
         if kind == Kind::Drop && !self.has_drop_reasons {
             return Err("the kernel gives no reasons for drops, which came with Linux 5.17".into());
         }
-        let unattached = Vec::from_iter(kind.hooks().iter().filter(|hook| !self.attached.contains_key(hook)));
+        let is_possible = |hook: &&Hook| **hook != DROP_COUNTER || self.has_drop_reasons;
+        let unattached =
+            Vec::from_iter(kind.hooks().iter().filter(is_possible).filter(|hook| !self.attached.contains_key(hook)));
         unattached.into_iter().try_for_each(|hook| self.attach_hook(*hook))
     }
 

@@ -7,7 +7,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use bytemuck::{Pod, Zeroable};
 
 pub const SLOTS: usize = 64;
-pub const KINDS: usize = 7;
+pub const KINDS: usize = 8;
 
 /// Declares structs that the kernel programs share, and checks each size as the C header does.
 macro_rules! shared {
@@ -43,12 +43,15 @@ shared! {
         slower: u64,
     }
 
-    struct Settings: 1136 {
+    struct Settings: 1160 {
         /// Raised after each change to the cgroup rules.
         generation: u64,
         whole_node: u64,
+        /// Those of them that need system calls.
+        whole_node_calls: u64,
         /// The slots that want each kind.
         kinds: [u64; KINDS],
+        recorders: u64,
         failed_only: u64,
         slower_only: u64,
         summary: u64,
@@ -74,6 +77,28 @@ shared! {
         timed: u64,
         total_time: u64,
         longest_time: u64,
+    }
+
+    /// What the recorder counts. An address is all zeros where there were too many to tell apart.
+    struct TroubleKey: 56 {
+        /// For a connection, its local end.
+        source: [u8; 16],
+        destination: [u8; 16],
+        /// Only for deaths.
+        cgroup: u64,
+        network: u32,
+        /// An errno, or the reason for a drop.
+        reason: u32,
+        port: u16,
+        /// See [`TroubleKey::kind`].
+        kind_number: u16,
+        protocol: u32,
+    }
+
+    struct TroubleCount: 16 {
+        /// When the first happened.
+        first: u64,
+        count: u64,
     }
 
     /// Ids are as the node sees them. The pid is 0 if the process is not known.
@@ -225,6 +250,27 @@ impl TcpRecord {
     pub fn step(&self) -> Option<TcpStep> {
         use TcpStep::*;
         [Connect, Accept, Bind, Close, Retransmit, ResetSent, ResetReceived].get(usize::from(self.step_number)).copied()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trouble {
+    Connect,
+    ResetSent,
+    ResetReceived,
+    Drop,
+    UnlistedDeaths,
+}
+
+impl TroubleKey {
+    pub fn kind(&self) -> Option<Trouble> {
+        use Trouble::*;
+        [Connect, ResetSent, ResetReceived, Drop, UnlistedDeaths].get(usize::from(self.kind_number)).copied()
+    }
+
+    /// The source and the destination.
+    pub fn addresses(&self) -> [Option<IpAddr>; 2] {
+        [self.source, self.destination].map(|bytes| (bytes != [0; 16]).then(|| Ipv6Addr::from(bytes).to_canonical()))
     }
 }
 

@@ -10,14 +10,14 @@ use std::{
 
 use aya::maps::{Array, ArrayOfMaps, HashMap as KernelMap, Map, MapData, MapError, RingBuf};
 use aya_obj::generated::bpf_map_type::BPF_MAP_TYPE_RINGBUF;
-use bytemuck::Zeroable;
+use bytemuck::{Pod, Zeroable};
 use nix::time::{ClockId, clock_gettime};
 
 use super::{
     drop_reasons::DropReasons,
-    programs::{Kind, Programs, root_cause},
+    programs::{Kind, Programs, Purpose, root_cause},
     records,
-    records::{CgroupPath, SLOTS, Settings, SlotSettings, Summary, SummaryKey},
+    records::{CgroupPath, SLOTS, Settings, SlotSettings, Summary, SummaryKey, TroubleCount, TroubleKey},
     rules::{Rules, Scope},
 };
 use crate::{
@@ -73,6 +73,8 @@ struct Loaded {
     settings: Array<MapData, [u8; size_of::<Settings>()]>,
     rings: ArrayOfMaps<MapData>,
     summaries: KernelMap<MapData, [u8; size_of::<SummaryKey>()], [u8; size_of::<Summary>()]>,
+    troubles: KernelMap<MapData, [u8; size_of::<TroubleKey>()], [u8; size_of::<TroubleCount>()]>,
+    is_for_recorder: bool,
     shared: Arc<Shared>,
     slots: BTreeMap<usize, Slot>,
     generation: u64,
@@ -82,8 +84,7 @@ struct Loaded {
 pub struct Tracer {
     host: Host,
     memory: MemoryBudget,
-    /// A client on this machine that started the agent. Printing events would cause more of them.
-    client_pid: Option<u32>,
+    purpose: Purpose,
     loaded: Mutex<Option<Loaded>>,
 }
 
@@ -114,9 +115,23 @@ fn new_ring(bytes: usize) -> std::result::Result<MapData, MapError> {
     MapData::create(definition, "snoop_ring", None)
 }
 
+/// Removes and returns the entries that `is_wanted` picks.
+fn take_entries<K: Pod, V: Pod, const KEY: usize, const VALUE: usize>(
+    map: &mut KernelMap<MapData, [u8; KEY], [u8; VALUE]>,
+    is_wanted: impl Fn(&K) -> bool,
+) -> Vec<(K, V)> {
+    let keys = Vec::from_iter(map.keys().flatten().filter(|key| is_wanted(&bytemuck::pod_read_unaligned(key))));
+    let take = |key| {
+        let value = map.get(&key, 0).ok()?;
+        map.remove(&key).ok()?;
+        Some((bytemuck::pod_read_unaligned(&key), bytemuck::pod_read_unaligned(&value)))
+    };
+    keys.into_iter().filter_map(take).collect()
+}
+
 impl Loaded {
-    fn new(host: &Host, client_pid: Option<u32>) -> std::result::Result<Self, String> {
-        let loaded = Programs::load(host, client_pid);
+    fn new(host: &Host, purpose: Purpose) -> std::result::Result<Self, String> {
+        let loaded = Programs::load(host, purpose);
         // Reading the kernel's BTF takes several times the idle agent's memory.
         heap::release();
         let (mut programs, drop_reasons) = loaded?;
@@ -127,6 +142,8 @@ impl Loaded {
             settings: programs.take_map(".data.settings")?,
             rings: programs.take_map("rings")?,
             summaries: programs.take_map("summaries")?,
+            troubles: programs.take_map("troubles")?,
+            is_for_recorder: matches!(purpose, Purpose::Recorder),
             shared: Arc::new(shared),
             programs,
             slots: BTreeMap::new(),
@@ -156,6 +173,10 @@ impl Loaded {
         let mut settings = Settings {
             generation: self.generation,
             whole_node: mask(&|slot| slot.scope.whole_node),
+            whole_node_calls: mask(&|slot| {
+                slot.scope.whole_node && slot.filter.kinds.iter().any(|kind| kind.needs_system_calls())
+            }),
+            recorders: mask(&|_| self.is_for_recorder),
             kinds: Kind::ALL.map(|kind| mask(&|slot| slot.filter.kinds.contains(&kind))),
             failed_only: mask(&|slot| slot.filter.failed_only),
             slower_only: mask(&|slot| slot.filter.slower_than > 0),
@@ -180,18 +201,6 @@ impl Loaded {
         self.rings.set(index as u32, &self.slots[&index].ring, 0)
     }
 
-    /// Removes and returns those of a slot's counts that `is_wanted` picks.
-    fn take_counts(&mut self, is_wanted: impl Fn(&SummaryKey) -> bool) -> Vec<(SummaryKey, Summary)> {
-        let read = |key: &[u8; _]| bytemuck::pod_read_unaligned::<SummaryKey>(key);
-        let keys = Vec::from_iter(self.summaries.keys().flatten().filter(|key| is_wanted(&read(key))));
-        let take = |key| {
-            let value = self.summaries.get(&key, 0).ok()?;
-            self.summaries.remove(&key).ok()?;
-            Some((read(&key), bytemuck::pod_read_unaligned(&value)))
-        };
-        keys.into_iter().filter_map(take).collect()
-    }
-
     fn open_slot(&mut self, filter: Filter, scope: Scope, ring_bytes: usize) -> Result<(usize, Ring)> {
         let index = (0..SLOTS).find(|index| !self.slots.contains_key(index)).ok_or_else(too_many)?;
         let ring = new_ring(ring_bytes).map_err(map_error)?;
@@ -213,7 +222,7 @@ impl Loaded {
         if let Err(error) = closed {
             tracing::error!("{}", map_error(error));
         }
-        self.take_counts(|key| usize::from(key.slot) == index);
+        take_entries::<SummaryKey, Summary, _, _>(&mut self.summaries, |key| usize::from(key.slot) == index);
     }
 }
 
@@ -223,8 +232,8 @@ fn too_many() -> Error {
 }
 
 impl Tracer {
-    pub fn new(host: Host, memory: MemoryBudget, client_pid: Option<u32>) -> Self {
-        Self { host, memory, client_pid, loaded: Mutex::default() }
+    pub fn new(host: Host, memory: MemoryBudget, purpose: Purpose) -> Self {
+        Self { host, memory, purpose, loaded: Mutex::default() }
     }
 
     fn lock(&self) -> MutexGuard<'_, Option<Loaded>> {
@@ -234,7 +243,7 @@ impl Tracer {
     /// Runs `work` on the loaded programs, and then lets go of what no slot needs. The error says why nothing loads.
     fn with_programs<T>(&self, work: impl FnOnce(&mut Loaded) -> T) -> std::result::Result<T, String> {
         let mut guard = self.lock();
-        let mut loaded = guard.take().map_or_else(|| Loaded::new(&self.host, self.client_pid), Ok)?;
+        let mut loaded = guard.take().map_or_else(|| Loaded::new(&self.host, self.purpose), Ok)?;
         let outcome = work(&mut loaded);
         loaded.detach_unused();
         *guard = Some(loaded).filter(|loaded| !loaded.slots.is_empty());
@@ -257,7 +266,7 @@ impl Tracer {
     /// The first rings are the largest, so that a workload with many pods on the node still takes little.
     fn reserve_ring(&self) -> Result<Reservation> {
         let taken = MemoryUse::EventRings.limit_mib() - self.memory.available_mib(MemoryUse::EventRings);
-        let mib = 8 >> (taken / 8).min(3);
+        let mib = if matches!(self.purpose, Purpose::Recorder) { 1 } else { 8 >> (taken / 8).min(3) };
         self.memory.reserve(MemoryUse::EventRings, mib).ok_or_else(|| {
             Error::resource_exhausted("the agent has no memory left for events")
                 .hint("end some captures or snoops: see `nodescope sessions`")
@@ -279,7 +288,10 @@ impl Tracer {
             let _ring_memory = self.reserve_ring()?;
             let lost_before = Vec::from_iter(loaded.shared.lost.iter().flatten());
             let skipped_before = loaded.programs.skipped_runs(&kinds);
-            let (slot, ring) = loaded.open_slot(filter, scope, _ring_memory.bytes())?;
+            // A ring counts twice in the agent's resident memory, and the recorder's are always there.
+            let is_small = matches!(self.purpose, Purpose::Recorder) && !filter.failed_only;
+            let ring_bytes = if is_small { 2 * SMALLEST_RING } else { _ring_memory.bytes() };
+            let (slot, ring) = loaded.open_slot(filter, scope, ring_bytes)?;
             let subscription = Subscription {
                 tracer: self.clone(),
                 shared: loaded.shared.clone(),
@@ -307,6 +319,22 @@ impl Subscription {
         self.with_programs(|loaded| loaded.change_and_wait(self.slot, |slot| change(&mut slot.scope)))
     }
 
+    /// Watches only these cgroups from now on, and waits for nothing. With none, its programs are detached.
+    pub fn watch_only(&self, cgroups: Vec<u64>) -> Result<()> {
+        self.with_programs(|loaded| {
+            let kinds = if cgroups.is_empty() { Vec::new() } else { self.kinds.clone() };
+            loaded.attach(&kinds);
+            let slot = loaded.slots.get_mut(&self.slot).ok_or(MapError::KeyNotFound)?;
+            (slot.filter.kinds, slot.scope.cgroups) = (kinds, cgroups);
+            loaded.publish()
+        })
+    }
+
+    /// What has been counted since the last time.
+    pub fn take_troubles(&self) -> Result<Vec<(TroubleKey, TroubleCount)>> {
+        self.with_programs(|loaded| Ok(take_entries(&mut loaded.troubles, |_| true)))
+    }
+
     /// Returns once the ring and the count of losses are final.
     ///
     /// The result is how often the kernel has skipped one of the programs meanwhile. It does not say for which process.
@@ -330,13 +358,19 @@ impl Subscription {
                 epoch = slot.summary_epoch;
                 slot.summary_epoch = !epoch;
             })?;
-            Ok(loaded.take_counts(|key| usize::from(key.slot) == self.slot && key.epoch == u16::from(epoch)))
+            Ok(take_entries(&mut loaded.summaries, |key: &SummaryKey| {
+                usize::from(key.slot) == self.slot && key.epoch == u16::from(epoch)
+            }))
         })
     }
 
     /// The path, from the node's root cgroup, of a cgroup that has had an event lately.
     pub fn cgroup_path(&self, id: u64) -> Option<String> {
         records::cgroup_path(&self.shared.cgroup_paths.get(&id, 0).ok()?)
+    }
+
+    pub fn has_drop_reasons(&self) -> bool {
+        self.shared.drop_reasons.is_some()
     }
 
     /// The kernel's name for the reason of a drop.

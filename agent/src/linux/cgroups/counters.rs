@@ -1,6 +1,10 @@
 //! Reads the counters and limits of pods and containers.
 
-use std::{collections::BTreeMap, fs, path::PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use super::{
     layout,
@@ -8,13 +12,15 @@ use super::{
     pod_ids::PodIds,
     tree,
 };
-use crate::{
-    linux::{host::Host, proc_text::numbers},
-    shortage::NoteShortage,
+use crate::linux::{
+    host::Host,
+    proc_text::{numbers, read_whole},
 };
 
 /// Those that are read on cgroup v1. The last has the pressure figures.
 const V1_CONTROLLERS: [&str; 7] = ["cpu", "cpuacct", "memory", "pids", "blkio", "freezer", UNIFIED];
+/// Those that have a pressure file.
+pub const RESOURCES: [&str; 3] = ["cpu", "memory", "io"];
 /// Cgroup v1 has no word for "unlimited", and gives nearly 2^63.
 pub const UNLIMITED: u64 = 1 << 62;
 
@@ -37,11 +43,25 @@ pub struct CgroupCounters {
     pub written_bytes: Option<u64>,
     /// CPU, memory and I/O.
     pub pressure: [Option<f64>; 3],
+    /// For each of those, all the time in which some task has waited.
+    pub waited_microseconds: [Option<u64>; 3],
 }
 
-/// The folders of one pod or container, by hierarchy. On cgroup v2 there is only `unified`.
-#[derive(Default)]
-struct Folders(BTreeMap<&'static str, PathBuf>);
+/// The root of each hierarchy that is read. On cgroup v2 there is only `unified`.
+struct Roots {
+    by_controller: BTreeMap<&'static str, PathBuf>,
+    is_v2: bool,
+}
+
+/// The cgroup of one pod or container, which has the same path in each hierarchy.
+#[derive(Clone)]
+pub struct Cgroup {
+    roots: Arc<Roots>,
+    path: PathBuf,
+}
+
+/// By thread, how long it has waited in a run queue, in nanoseconds.
+pub type RunQueueDelays = BTreeMap<u32, u64>;
 
 fn cores(quota: Option<u64>, period: Option<u64>) -> Option<f64> {
     Some(quota? as f64 / period.filter(|&period| period > 0)? as f64)
@@ -53,83 +73,151 @@ fn total(file: Option<&str>, key: &str) -> Option<u64> {
     Some(file?.lines().filter_map(on_line).fold(0, u64::saturating_add))
 }
 
-impl Folders {
-    fn read(&self, hierarchy: &str, file: &str) -> Option<String> {
-        fs::read_to_string(self.0.get(hierarchy)?.join(file)).note_shortage().ok()
+/// From a pressure file: the share of the last 10 seconds in which some task waited, and all such microseconds.
+pub fn pressure_in(file: &str) -> Option<(f64, u64)> {
+    Some((numbers(file, "some avg10=").next()?, total(file.lines().next(), " total=")?))
+}
+
+/// The microseconds that threads have waited between two readings. One that has ended meanwhile is left out.
+pub fn waited_between(earlier: &RunQueueDelays, now: &RunQueueDelays) -> u64 {
+    let waited = now.iter().map(|(thread, delay)| delay.saturating_sub(earlier.get(thread).copied().unwrap_or(0)));
+    waited.fold(0, u64::saturating_add) / 1000
+}
+
+impl Cgroup {
+    fn read(&self, controller: &str, file: &str) -> Option<String> {
+        let root = self.roots.by_controller.get(if self.roots.is_v2 { UNIFIED } else { controller })?;
+        read_whole(&PathBuf::from_iter([root, &self.path, Path::new(file)]))
     }
 
-    fn number(&self, hierarchy: &str, file: &str, key: &str) -> Option<u64> {
-        numbers(&self.read(hierarchy, file)?, key).next()
+    /// A file by its names on cgroup v1 and on v2.
+    fn either(&self, controller: &str, v1: &str, v2: &str) -> Option<String> {
+        self.read(controller, if self.roots.is_v2 { v2 } else { v1 })
     }
 
-    fn pressure(&self) -> [Option<f64>; 3] {
-        ["cpu", "memory", "io"]
-            .map(|kind| numbers(&self.read(UNIFIED, &format!("{kind}.pressure"))?, "some avg10=").next())
-    }
-
-    fn v2(&self) -> CgroupCounters {
-        let number = |file, key| self.number(UNIFIED, file, key);
-        let [cpu, quota, io] = ["cpu.stat", "cpu.max", "io.stat"].map(|file| self.read(UNIFIED, file));
-        let cpu = |key| numbers(cpu.as_deref()?, key).next();
-        let quota = |nth| quota.as_deref()?.split_whitespace().nth(nth)?.parse().ok();
-        let inactive = number("memory.stat", "inactive_file ").unwrap_or(0);
-        CgroupCounters {
-            cpu_microseconds: cpu("usage_usec "),
-            cpu_limit_cores: cores(quota(0), quota(1)),
-            periods: cpu("nr_periods "),
-            throttled_periods: cpu("nr_throttled "),
-            memory_bytes: number("memory.current", "").map(|bytes| bytes.saturating_sub(inactive)),
-            memory_limit_bytes: number("memory.max", ""),
-            oom_kills: number("memory.events", "oom_kill "),
-            limit_ooms: number("memory.events", "oom "),
-            refused_forks: number("pids.events", "max "),
-            frozen: number("cgroup.events", "frozen ") == Some(1),
-            pids: number("pids.current", ""),
-            pids_limit: number("pids.max", ""),
-            read_bytes: total(io.as_deref(), " rbytes="),
-            written_bytes: total(io.as_deref(), " wbytes="),
-            pressure: self.pressure(),
+    pub fn cpu_microseconds(&self) -> Option<u64> {
+        let file = self.either("cpuacct", "cpuacct.usage", "cpu.stat")?;
+        if self.roots.is_v2 {
+            numbers(&file, "usage_usec ").next()
+        } else {
+            Some(numbers::<u64>(&file, "").next()? / 1000)
         }
     }
 
-    fn v1(&self) -> CgroupCounters {
-        let memory = |file, key| self.number("memory", file, key);
-        let cpu = |file, key| self.number("cpu", file, key);
-        let io = self.read("blkio", "blkio.throttle.io_service_bytes_recursive");
-        let inactive = memory("memory.stat", "total_inactive_file ").unwrap_or(0);
+    pub fn cpu_limit_cores(&self) -> Option<f64> {
+        let quota = self.either("cpu", "cpu.cfs_quota_us", "cpu.max")?;
+        let mut words = quota.split_whitespace().map(|word| word.parse().ok());
+        let quota = words.next()??;
+        cores(Some(quota), words.next().unwrap_or_else(|| numbers(&self.read("cpu", "cpu.cfs_period_us")?, "").next()))
+    }
+
+    /// The scheduler's periods, and those of them in which the quota ran out.
+    pub fn periods(&self) -> [Option<u64>; 2] {
+        let file = self.read("cpu", "cpu.stat").unwrap_or_default();
+        ["nr_periods ", "nr_throttled "].map(|key| numbers(&file, key).next())
+    }
+
+    pub fn charged_bytes(&self) -> Option<u64> {
+        numbers(&self.either("memory", "memory.usage_in_bytes", "memory.current")?, "").next()
+    }
+
+    /// The part of those that the working set leaves out. This is the slowest figure to read.
+    pub fn inactive_file_bytes(&self) -> u64 {
+        let key = if self.roots.is_v2 { "inactive_file " } else { "total_inactive_file " };
+        numbers(&self.read("memory", "memory.stat").unwrap_or_default(), key).next().unwrap_or(0)
+    }
+
+    pub fn memory_limit_bytes(&self) -> Option<u64> {
+        numbers(&self.either("memory", "memory.limit_in_bytes", "memory.max")?, "").next().filter(|&it| it < UNLIMITED)
+    }
+
+    /// The processes that were killed for lack of memory, and on v2 how often its own limit called the OOM killer.
+    pub fn ooms(&self) -> [Option<u64>; 2] {
+        let file = self.either("memory", "memory.oom_control", "memory.events").unwrap_or_default();
+        ["oom_kill ", "oom "].map(|key| numbers(&file, key).next())
+    }
+
+    pub fn pids(&self) -> Option<u64> {
+        numbers(&self.read("pids", "pids.current")?, "").next()
+    }
+
+    pub fn pids_limit(&self) -> Option<u64> {
+        numbers(&self.read("pids", "pids.max")?, "").next()
+    }
+
+    /// The bytes read from block devices, and those written.
+    pub fn io_bytes(&self) -> [Option<u64>; 2] {
+        let file = self.either("blkio", "blkio.throttle.io_service_bytes_recursive", "io.stat");
+        let keys = if self.roots.is_v2 { [" rbytes=", " wbytes="] } else { [" Read ", " Write "] };
+        keys.map(|key| total(file.as_deref(), key))
+    }
+
+    /// Of `cpu`, `memory` or `io`. See [`pressure_in`].
+    pub fn pressure(&self, resource: &str) -> Option<(f64, u64)> {
+        pressure_in(&self.read(UNIFIED, &format!("{resource}.pressure"))?)
+    }
+
+    /// Stands in for CPU pressure where the kernel keeps none. `None` if it has more threads than `limit`.
+    pub fn run_queue_delays(&self, limit: usize) -> Option<RunQueueDelays> {
+        let threads =
+            self.either("cpu", "tasks", "cgroup.threads").filter(|threads| threads.lines().count() <= limit)?;
+        let delay = |thread: &str| {
+            let delay = numbers(&read_whole(Path::new(&format!("/proc/{thread}/schedstat")))?, "").nth(1)?;
+            Some((thread.parse().ok()?, delay))
+        };
+        Some(threads.lines().filter_map(delay).collect()).filter(|delays: &RunQueueDelays| !delays.is_empty())
+    }
+
+    pub fn counters(&self) -> CgroupCounters {
+        let [periods, throttled_periods] = self.periods();
+        let [oom_kills, limit_ooms] = self.ooms();
+        let [read_bytes, written_bytes] = self.io_bytes();
+        let pressure = RESOURCES.map(|resource| self.pressure(resource));
+        let freezer = self.either("freezer", "freezer.state", "cgroup.events").unwrap_or_default();
         CgroupCounters {
-            cpu_microseconds: self.number("cpuacct", "cpuacct.usage", "").map(|nanoseconds| nanoseconds / 1000),
-            cpu_limit_cores: cores(cpu("cpu.cfs_quota_us", ""), cpu("cpu.cfs_period_us", "")),
-            periods: cpu("cpu.stat", "nr_periods "),
-            throttled_periods: cpu("cpu.stat", "nr_throttled "),
-            memory_bytes: memory("memory.usage_in_bytes", "").map(|bytes| bytes.saturating_sub(inactive)),
-            memory_limit_bytes: memory("memory.limit_in_bytes", "").filter(|&limit| limit < UNLIMITED),
-            oom_kills: memory("memory.oom_control", "oom_kill "),
-            limit_ooms: None,
-            refused_forks: self.number("pids", "pids.events", "max "),
-            frozen: self.read("freezer", "freezer.state").is_some_and(|state| state.trim() == "FROZEN"),
-            pids: self.number("pids", "pids.current", ""),
-            pids_limit: self.number("pids", "pids.max", ""),
-            read_bytes: total(io.as_deref(), " Read "),
-            written_bytes: total(io.as_deref(), " Write "),
-            pressure: self.pressure(),
+            cpu_microseconds: self.cpu_microseconds(),
+            cpu_limit_cores: self.cpu_limit_cores(),
+            periods,
+            throttled_periods,
+            memory_bytes: self.charged_bytes().map(|bytes| bytes.saturating_sub(self.inactive_file_bytes())),
+            memory_limit_bytes: self.memory_limit_bytes(),
+            oom_kills,
+            limit_ooms,
+            refused_forks: self.read("pids", "pids.events").and_then(|file| numbers(&file, "max ").next()),
+            frozen: freezer.lines().any(|line| line == "FROZEN" || line == "frozen 1"),
+            pids: self.pids(),
+            pids_limit: self.pids_limit(),
+            read_bytes,
+            written_bytes,
+            pressure: pressure.map(|pressure| pressure.map(|(percent, _)| percent)),
+            waited_microseconds: pressure.map(|pressure| pressure.map(|(_, total)| total)),
         }
     }
 }
 
-/// The counters of each wanted pod and container. A pod comes just before its containers.
-pub fn read(host: &Host, wanted: impl Fn(&PodIds) -> bool) -> BTreeMap<PodIds, CgroupCounters> {
+/// The cgroup of each pod and container. A pod comes just before its containers.
+pub fn find(host: &Host) -> BTreeMap<PodIds, Cgroup> {
     let hierarchies = layout::hierarchies(host);
     let is_v2 = hierarchies.iter().any(Hierarchy::has_all_controllers);
     let controllers: &[&str] = if is_v2 { &[UNIFIED] } else { &V1_CONTROLLERS };
-    let mut all = BTreeMap::<_, Folders>::new();
-    for &controller in controllers {
-        let Some(hierarchy) = hierarchies.iter().find(|hierarchy| hierarchy.has(controller)) else { continue };
-        for (pod_ids, folder) in tree::pod_cgroups_in(hierarchy).into_iter().filter(|(pod_ids, _)| wanted(pod_ids)) {
-            all.entry(pod_ids).or_default().0.insert(controller, folder);
-        }
-    }
-    all.into_iter().map(|(pod_ids, folders)| (pod_ids, if is_v2 { folders.v2() } else { folders.v1() })).collect()
+    let with = |controller: &'static str| Some((controller, hierarchies.iter().find(|it| it.has(controller))?));
+    let by_controller =
+        controllers.iter().copied().filter_map(with).map(|(name, it)| (name, it.root.clone())).collect();
+    let roots = Arc::new(Roots { by_controller, is_v2 });
+    let Some((_, walked)) = controllers.iter().copied().find_map(with) else { return BTreeMap::new() };
+    let cgroup = |(pod_ids, folder): (PodIds, PathBuf)| {
+        Some((pod_ids, Cgroup { roots: roots.clone(), path: folder.strip_prefix(&walked.root).ok()?.into() }))
+    };
+    tree::pod_cgroups_in(walked).into_iter().filter_map(cgroup).collect()
+}
+
+/// The counters of each wanted pod and container, in the same order.
+pub fn read(host: &Host, wanted: impl Fn(&PodIds) -> bool) -> BTreeMap<PodIds, CgroupCounters> {
+    find(host)
+        .into_iter()
+        .filter(|(pod_ids, _)| wanted(pod_ids))
+        .map(|(ids, cgroup)| (ids, cgroup.counters()))
+        .collect()
 }
 
 #[cfg(test)]
@@ -145,11 +233,13 @@ mod tests {
         let names = "cpu.stat cpu.max io.stat memory.stat memory.current memory.events cpu.pressure cpu.cfs_quota_us \
                  cpu.cfs_period_us memory.usage_in_bytes blkio.throttle.io_service_bytes_recursive";
         names.split(' ').for_each(|name| std::os::unix::fs::symlink("all", folder.path().join(name)).unwrap());
-        let folders = Folders([UNIFIED, "cpu", "memory", "blkio"].map(|name| (name, folder.path().into())).into());
+        let by_controller = || [UNIFIED, "cpu", "memory", "blkio"].map(|name| (name, folder.path().into())).into();
+        let cgroups = [false, true]
+            .map(|is_v2| Cgroup { roots: Roots { by_controller: by_controller(), is_v2 }.into(), path: "".into() });
         let stat = "25000 100000\nusage_usec 9\ninactive_file 3\nsome avg10=0.25 avg60=0\n";
         fuzz([stat, "8:0 rbytes=1 wbytes=2\n8:1 rbytes=3\n8:0 Read 4\n8:1 Read 5\n"]).rounds(200).bytes(|file| {
-            fs::write(folder.path().join("all"), file).unwrap();
-            assert!([folders.v1(), folders.v2()].iter().all(|it| it.cpu_limit_cores.is_none_or(f64::is_finite)));
+            std::fs::write(folder.path().join("all"), file).unwrap();
+            assert!(cgroups.iter().all(|it| it.counters().cpu_limit_cores.is_none_or(f64::is_finite)));
         });
     }
 

@@ -211,7 +211,9 @@ impl<O: Operation> Driver<O> {
         }
         self.has_begun = true;
         // With no call, the duration would never start. So what would have been waited for is a failure.
-        if self.calls.is_idle() {
+        if self.calls.is_idle() && targets.waits {
+            self.client.notices().info("waiting for a pod");
+        } else if self.calls.is_idle() {
             for entry in std::mem::take(&mut self.entries).into_values() {
                 entry.wait_reason.into_iter().for_each(|reason| self.fail(entry.member.target.failure(reason)));
             }

@@ -94,6 +94,8 @@ pub struct TargetSet {
     later: mpsc::UnboundedReceiver<TargetChange>,
     watches: JoinSet<()>,
     is_open_ended: bool,
+    /// Whether it is no error that nothing exists yet.
+    pub(crate) waits: bool,
 }
 
 impl From<Resolved> for TargetSet {
@@ -106,6 +108,7 @@ impl From<Resolved> for TargetSet {
             later: mpsc::unbounded_channel().1,
             watches: JoinSet::new(),
             is_open_ended: false,
+            waits: false,
         }
     }
 }
@@ -177,7 +180,7 @@ impl TargetSet {
         }
         let has_workload = watched.iter().any(|name| matches!(name, TargetName::Workload(..)));
         let is_open_ended = selection.selector.is_some() || has_workload || watched.len() > 1;
-        Ok(Self { later, is_open_ended, ..set })
+        Ok(Self { later, is_open_ended, waits: require == Require::Nothing, ..set })
     }
 
     /// Adds the pods that match now, which it also returns, and watches for more.
@@ -381,6 +384,7 @@ impl TargetSet {
         (
             changes,
             Self {
+                waits: false,
                 initial: first.into_iter().map(TargetChange::Present).collect(),
                 later,
                 watches: JoinSet::new(),

@@ -2,6 +2,7 @@
 
 mod apply;
 mod contents;
+mod history;
 mod manifests;
 mod objects;
 mod revisions;

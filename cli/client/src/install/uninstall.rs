@@ -21,7 +21,7 @@ use nodescope_proto::{
 use serde::de::DeserializeOwned;
 
 use super::{
-    contents, manifests,
+    contents, history, manifests,
     objects::{api_for, helm_release, is_namespace, is_ours, kind_and_name},
     sessions::LiveSessions,
 };
@@ -43,6 +43,8 @@ pub enum Uninstalled {
     Removed,
     /// Nothing to remove.
     WasNotInstalled,
+    /// A Helm release, of which only the history is gone.
+    LeftToHelm,
 }
 
 fn labelled() -> ListParams {
@@ -166,17 +168,29 @@ async fn wait_until_gone(cluster: &Cluster, namespaces: &[&str], timeout: Durati
 
 /// Ends the live sessions, removes what `install` made, and waits up to `timeout` for the agents to stop.
 /// A namespace that holds anything else stays, with a warning.
-pub async fn uninstall(client: &Client, timeout: Duration) -> Result<Uninstalled> {
+///
+/// The recorded history stays on the nodes, unless `purge` is set. A node where it cannot be deleted makes this fail,
+/// once all else is done.
+pub async fn uninstall(client: &Client, timeout: Duration, purge: bool) -> Result<Uninstalled> {
     let notices = client.notices();
     let agents = client.agents().await?;
     let cluster = &agents.cluster;
     let installed = cluster.in_namespace::<DaemonSet>(NAMESPACE).get_opt(AGENT).await.context("cannot uninstall")?;
+    let folder = history::folder(installed.as_ref());
     if let Some(release) = installed.as_ref().and_then(helm_release) {
+        if purge {
+            history::purge(agents, notices, &folder).await?;
+            notices.info(format_args!(
+                "the history is deleted and no longer recorded; to remove the rest, run: helm uninstall {release}"
+            ));
+            return Ok(Uninstalled::LeftToHelm);
+        }
         return Err(Error::new("Helm manages this installation").hint(format!("run: helm uninstall {release}")));
     }
     // This comes first, so that a user who may not uninstall is refused before any session has ended.
     delete_group_bindings(cluster.all::<ClusterRoleBinding>()).await.context("cannot uninstall")?;
     end_sessions(agents, notices).await;
+    let purged = if purge { history::purge(agents, notices, &folder).await } else { Ok(()) };
     delete_group_bindings(cluster.in_namespace::<RoleBinding>(NAMESPACE)).await.context("cannot uninstall")?;
     let had_objects = delete_objects(cluster, notices).await?;
     delete_keys(cluster).await.context("cannot delete the keys")?;
@@ -190,5 +204,9 @@ pub async fn uninstall(client: &Client, timeout: Duration) -> Result<Uninstalled
         }
     }
     wait_until_gone(cluster, &deleted, timeout).await?;
+    if installed.is_some() && !purge {
+        notices.info(format_args!("the recorded history stays on each node, in {folder}; the next install goes on with it, and `uninstall --purge` deletes it"));
+    }
+    purged.context("nodescope is uninstalled")?;
     Ok(if had_objects || !deleted.is_empty() { Uninstalled::Removed } else { Uninstalled::WasNotInstalled })
 }

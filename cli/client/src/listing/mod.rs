@@ -58,6 +58,15 @@ pub struct Listing<T> {
 }
 
 impl<T: 'static> Listing<T> {
+    /// For rows that are in memory already.
+    pub(crate) fn from_rows(rows: Vec<T>, has_several_nodes: bool, failures: Vec<Failure>) -> Self
+    where
+        T: Clone + Send + Sync,
+    {
+        let len = rows.len();
+        Self { read: Box::new(move || Box::new(rows.clone().into_iter().map(Ok))), len, has_several_nodes, failures }
+    }
+
     /// Reads the rows from the start. This may be done any number of times.
     pub fn rows(&self) -> Rows<T> {
         (self.read)()

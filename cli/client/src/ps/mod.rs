@@ -3,8 +3,10 @@
 mod summary;
 mod tree;
 
-use std::{cmp::Ordering, sync::Arc};
+use std::{cmp::Ordering, collections::HashMap, sync::Arc};
 
+use jiff::Timestamp;
+use nodescope_history::PastProcess;
 use nodescope_proto::v1::{ListProcessesRequest, Owner, Process, ps_service_client::PsServiceClient};
 pub use summary::ProcessSummary;
 pub(crate) use summary::mask_for_old_agent;
@@ -13,6 +15,8 @@ use summary::{command_line, cpu_per_mille};
 use crate::{
     client::Client,
     error::Result,
+    history,
+    history::{Moment, Snapshot},
     listing,
     listing::{Listing, OnNode, Order},
     target::{Need, Selection, Target},
@@ -136,4 +140,59 @@ pub async fn list(client: &Client, selection: &Selection, options: Options) -> R
         depth: item.depth as usize,
         ..ProcessSummary::new(node, item.process)
     }))
+}
+
+/// The processes of a past moment.
+pub struct PastProcesses {
+    /// Those that were asked for. Their share of a CPU is that within the sample.
+    pub processes: Listing<ProcessSummary>,
+    /// The busiest others on their nodes, as far as the caller may inspect them.
+    pub neighbours: Listing<ProcessSummary>,
+    /// The samples that they are from.
+    pub snapshots: Vec<Snapshot>,
+}
+
+fn past_summaries(node: &str, past: Vec<PastProcess>, options: Options) -> Vec<ProcessSummary> {
+    let percents: HashMap<_, _> = past.iter().map(|it| (it.process.pid, it.cpu_percent)).collect();
+    let mut processes = Vec::from_iter(past.into_iter().map(|it| it.process));
+    processes.sort_by_key(|process| process.pid);
+    let mut order = options;
+    if options.sort == SortKey::Cpu {
+        processes.sort_by(|one, other| percents[&other.pid].total_cmp(&percents[&one.pid]));
+        order.sort = SortKey::Pid;
+    }
+    let summary = |Row { mut process, depth }| {
+        if options.arguments == Arguments::Omitted {
+            (process.arguments, process.arguments_truncated) = (vec![process.name.clone()], false);
+        }
+        ProcessSummary {
+            depth: depth as usize,
+            cpu_percent: percents[&process.pid],
+            ..ProcessSummary::new(node.into(), process)
+        }
+    };
+    arrange(processes, order).into_iter().map(summary).collect()
+}
+
+/// The processes that the recorders sampled at a past moment, node by node. Their arguments are always masked.
+pub async fn at(client: &Client, selection: &Selection, time: Timestamp, options: Options) -> Result<PastProcesses> {
+    const NEIGHBOURS_PER_NODE: usize = 5;
+    let Moment { mut snapshots, errors } = history::at(client, selection, time, true).await?;
+    let (mut processes, mut neighbours) = (Vec::new(), Vec::new());
+    for snapshot in &mut snapshots {
+        processes.extend(past_summaries(&snapshot.node, std::mem::take(&mut snapshot.processes), options));
+        let busy = snapshot.neighbour_processes.drain(..).take(NEIGHBOURS_PER_NODE).filter(|it| it.cpu_percent >= 1.0);
+        neighbours.extend(past_summaries(
+            &snapshot.node,
+            busy.collect(),
+            Options { sort: SortKey::Cpu, tree: false, ..options },
+        ));
+    }
+    let has_several_nodes = snapshots.len() > 1;
+    let processes = Listing::from_rows(processes, has_several_nodes, errors);
+    Ok(PastProcesses {
+        processes,
+        neighbours: Listing::from_rows(neighbours, has_several_nodes, Vec::new()),
+        snapshots,
+    })
 }

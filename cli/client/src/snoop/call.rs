@@ -110,14 +110,13 @@ impl Snoop {
         Err(connection_lost("it ended before the events did"))
     }
 
-    async fn call(&self, follower: &Follower<Batch>) -> Result<()> {
+    async fn call(&self, follower: &Follower<Batch>, progress: &Progress) -> Result<()> {
         let (client, target) = (follower.client(), follower.target());
         let channel = follower.connect().await?;
         let node = connect::node_name(target, &channel).await?;
         let (requests, queued) = mpsc::unbounded_channel();
         let _ = requests.send(self.request(follower));
         let replies = SnoopServiceClient::new(channel).snoop(UnboundedReceiverStream::new(queued)).await?.into_inner();
-        let progress = Progress::default();
         // Once it has started, the agent sees a pod end. Until then it would wait for ever for one that has ended.
         let named_pod_has_left = async {
             progress.waiting.cancelled().await;
@@ -138,7 +137,7 @@ impl Snoop {
             pending().await
         };
         let end = tokio::select! {
-            end = self.relay(follower, &node, replies, &progress) => end?,
+            end = self.relay(follower, &node, replies, progress) => end?,
             never = say_stop => never,
         };
         if progress.started.is_cancelled() {
@@ -176,6 +175,11 @@ impl Operation for Snoop {
     }
 
     async fn follow(&self, follower: &Follower<Batch>) -> Result<()> {
-        self.call(follower).await.context(self.error_context(follower.target()))
+        let (target, progress) = (follower.target(), Progress::default());
+        let outcome = self.call(follower, &progress).await;
+        match progress.started.is_cancelled() {
+            true => outcome.context(format_args!("cannot go on snooping on {target}")),
+            false => outcome.context(self.error_context(target)),
+        }
     }
 }

@@ -46,6 +46,8 @@ pub struct Options {
     pub numeric: bool,
     /// How long to watch. Every event from that time is still delivered.
     pub duration: Option<Duration>,
+    /// Whether to wait for pods and workloads that do not exist yet. The duration then counts from the first pod.
+    pub wait: bool,
 }
 
 /// Consecutive events of one target.
@@ -89,7 +91,8 @@ pub async fn watch(client: &Client, selection: &Selection, options: Options) -> 
         true => Some(peers::PeerNames::start(client.cluster().await?).into()),
         false => None,
     };
-    let targets = TargetSet::open(client, selection, Need::Files, Require::LivePod).await?;
+    let require = if options.wait { Require::Nothing } else { Require::LivePod };
+    let targets = TargetSet::open(client, selection, Need::Files, require).await?;
     let duration = options.duration;
     Ok(follow::run(client, targets, duration, call::Snoop { options, container: selection.container.clone(), peers }))
 }

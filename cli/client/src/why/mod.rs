@@ -14,14 +14,17 @@ mod related;
 mod subject;
 mod targets;
 
+use jiff::Timestamp;
 pub use nodescope_diagnose::{Cause, ContainerSummary, Diagnosis, Finding, MissingEvidence, ObjectState, Weight};
-use nodescope_diagnose::{Collected, Sample, short_list};
+use nodescope_diagnose::{Collected, Sample, rules::Past, short_list};
 
-use self::collector::Collector;
+use self::collector::{Collector, missing_evidence};
 pub use self::subject::{ObjectName, Objects, Subject};
 use crate::{
     Client,
     error::{Error, Kind, Result},
+    history,
+    target::Selection,
 };
 
 /// How to diagnose. The default runs nothing in a pod, and masks credentials.
@@ -52,6 +55,24 @@ pub async fn diagnose(client: &Client, subject: &Subject, options: &Options) -> 
         diagnosis.narrow_to(container);
     }
     Ok(diagnosis)
+}
+
+/// Judges a past moment by what the nodes have recorded, and by the Events that are left.
+///
+/// It fails if that moment was not recorded. With nothing selected, the subject is the namespace.
+pub async fn at(client: &Client, selection: &Selection, time: Timestamp) -> Result<Diagnosis> {
+    let (moment, history) = history::around(client, selection, time).await?;
+    let describe =
+        |snapshot: &history::Snapshot| Some((snapshot.node.clone(), history::describe_neighbours(snapshot)?));
+    let neighbours = Vec::from_iter(moment.snapshots.iter().filter_map(describe));
+    let of_nodes = moment.errors.iter().map(|failure| {
+        missing_evidence(format!("the history of {}", failure.node.as_ref().unwrap_or(&failure.target)), &failure.error)
+    });
+    let others =
+        history.warnings.iter().map(|warning| missing_evidence("part of the history".into(), &Error::new(warning)));
+    let past = Past { at: time, items: &history.timeline.items, neighbours: &neighbours };
+    let checked = vec!["recorded samples, deaths and network failures", "Kubernetes events that have not expired"];
+    Ok(Diagnosis::of_past(&past, checked, of_nodes.chain(others).collect()))
 }
 
 async fn collect(client: &Client, subject: &Subject, options: &Options) -> Result<Collected> {

@@ -47,6 +47,8 @@ pub struct ObjectName {
     pub(super) kind: KindName,
     pub(super) namespace: Option<String>,
     pub(super) name: String,
+    /// The same, if it is a node, a pod or a workload.
+    pub target: Option<TargetName>,
 }
 
 #[derive(Clone, Debug)]
@@ -58,7 +60,7 @@ pub(super) enum KindName {
 
 impl From<TargetName> for ObjectName {
     fn from(target: TargetName) -> Self {
-        let (resource, name) = match target {
+        let (resource, name) = match target.clone() {
             TargetName::Node(name) => (Resource::of::<Node>(), name),
             TargetName::Pod(name) => (Resource::of::<Pod>(), name),
             TargetName::Workload(Workload::Deployment, name) => (Resource::of::<Deployment>(), name),
@@ -68,7 +70,7 @@ impl From<TargetName> for ObjectName {
             TargetName::Workload(Workload::Job, name) => (Resource::of::<Job>(), name),
             TargetName::Workload(Workload::Service, name) => (Resource::of::<Service>(), name),
         };
-        Self { kind: KindName::BuiltIn(resource.into()), namespace: None, name }
+        Self { kind: KindName::BuiltIn(resource.into()), namespace: None, name, target: Some(target) }
     }
 }
 
@@ -82,7 +84,7 @@ impl FromStr for ObjectName {
         };
         match subject::parse(&[word.into()]).map_err(|error| error.message)?.pop() {
             Some(subject::ObjectSpec { kind, namespace, name: Some(name), .. }) => {
-                Ok(Self { kind: KindName::Typed(kind), namespace, name })
+                Ok(Self { kind: KindName::Typed(kind), namespace, name, target: None })
             }
             _ => Err(not_a_target),
         }

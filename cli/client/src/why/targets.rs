@@ -67,7 +67,7 @@ impl Collector {
         }
     }
 
-    async fn read_named(&self, ObjectName { kind, namespace, name }: &ObjectName) -> Result<Object> {
+    async fn read_named(&self, ObjectName { kind, namespace, name, .. }: &ObjectName) -> Result<Object> {
         let resource = self.resource_of(kind).await?;
         let namespace = namespace.as_deref().or(self.namespace());
         let query = Query { name: Some(name.clone()), ..Query::all(&resource, namespace) };

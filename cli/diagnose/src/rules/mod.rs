@@ -7,13 +7,14 @@ mod log_line;
 mod memory;
 mod node;
 mod node_limits;
+mod past;
 mod pod;
 mod probes;
 mod processes;
 mod service;
 mod workload;
 
-pub use self::probes::is_worth_replaying;
+pub use self::{past::Past, probes::is_worth_replaying};
 pub(crate) use self::{pod::lingering_container, service::declares_target_ports, workload::is_replaced_failure};
 use crate::{
     cause::Cause,

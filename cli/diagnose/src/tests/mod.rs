@@ -4,6 +4,7 @@ mod fuzz;
 mod manual;
 mod masking;
 mod nodes;
+mod past;
 mod pods;
 mod probes;
 mod unreadable;

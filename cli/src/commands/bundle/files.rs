@@ -6,8 +6,10 @@ use futures::StreamExt;
 use jiff::Timestamp;
 use nodescope_client::{
     Client, disk,
-    error::{Error, Result},
+    error::{Error, Kind, Result},
     follow::Event,
+    history,
+    history::Window,
     listing::Listing,
     logs,
     logs::Log,
@@ -20,7 +22,7 @@ use tokio::sync::OnceCell;
 
 use crate::{
     output,
-    output::{Format, list::write_reports, logs::LineWriter},
+    output::{Format, history::SAVED_IN_BUNDLE, list::write_reports, logs::LineWriter},
 };
 
 /// The longest tail that an agent gives. A log that fills it may have had more lines.
@@ -39,6 +41,10 @@ pub enum BundleFile {
     Network,
     Disk,
     Usage,
+    /// As `history --from` reads it.
+    SavedHistory,
+    /// The same as text.
+    History,
     /// The file of this name in `/proc/pressure`.
     Pressure(&'static str),
     KernelLog,
@@ -58,6 +64,8 @@ impl BundleFile {
             Self::Network,
             Self::Disk,
             Self::Usage,
+            Self::SavedHistory,
+            Self::History,
             Self::Pressure("cpu"),
             Self::Pressure("memory"),
             Self::Pressure("io"),
@@ -78,6 +86,8 @@ impl BundleFile {
             Self::Network => "network.txt".into(),
             Self::Disk => "disk.txt".into(),
             Self::Usage => "usage.txt".into(),
+            Self::SavedHistory => SAVED_IN_BUNDLE.into(),
+            Self::History => "history.txt".into(),
             Self::Pressure(resource) => format!("pressure-{resource}.txt"),
             Self::KernelLog => "kernel.log".into(),
             Self::KubeletLog => "kubelet.log".into(),
@@ -87,7 +97,7 @@ impl BundleFile {
 
     /// Whether a healthy node may lack it.
     pub fn is_optional(&self) -> bool {
-        matches!(self, Self::Pressure(_) | Self::KubeletLog)
+        matches!(self, Self::Pressure(_) | Self::KubeletLog | Self::SavedHistory | Self::History)
     }
 
     pub fn is_log(&self) -> bool {
@@ -126,6 +136,10 @@ impl Draft {
     }
 }
 
+fn read_saved(saved: &[u8]) -> Result<history::History> {
+    history::from_saved(saved, &Selection::default(), None, |window| history::Options { window, unfolded: false })
+}
+
 /// Collects the files about one node.
 pub struct Collector {
     /// `None` is this machine.
@@ -133,11 +147,13 @@ pub struct Collector {
     logs_since: Timestamp,
     /// Made once, so that its text and its JSON agree.
     diagnosis: OnceCell<Result<Diagnosis>>,
+    /// Likewise.
+    history: OnceCell<Result<Vec<u8>>>,
 }
 
 impl Collector {
     pub fn new(node: Option<String>, logs_since: Timestamp) -> Self {
-        Self { node, logs_since, diagnosis: OnceCell::new() }
+        Self { node, logs_since, diagnosis: OnceCell::new(), history: OnceCell::new() }
     }
 
     fn selection(&self) -> Selection {
@@ -156,6 +172,8 @@ impl Collector {
             BundleFile::Network => "net".into(),
             BundleFile::Disk => "disk".into(),
             BundleFile::Usage => "top --once".into(),
+            BundleFile::SavedHistory => format!("history -w - --since {:.0}", self.logs_since),
+            BundleFile::History => format!("history --since {:.0}", self.logs_since),
             BundleFile::Pressure(resource) => format!("logs --file /proc/pressure/{resource}"),
             BundleFile::KernelLog => format!("logs --kernel {recent}"),
             BundleFile::KubeletLog => format!("logs --unit kubelet {recent}"),
@@ -175,6 +193,20 @@ impl Collector {
         };
         let options = why::Options { replay_probes: false, reveal: false, container: None };
         why::diagnose(&client.without_on_demand_agents(), &subject, &options).await
+    }
+
+    /// A node that has recorded nothing of that time has no history to leave out.
+    async fn save_history(&self, client: &Client) -> Result<Vec<u8>> {
+        let window = Window { since: self.logs_since, until: Timestamp::now().max(self.logs_since) };
+        let (saved, mut failures) = history::save(client, &self.selection(), window).await?;
+        match failures.pop().map(|failure| failure.error) {
+            Some(error) if error.kind == Kind::NoAgent => Err(error.kind(Kind::NotFound)),
+            Some(error) => Err(error),
+            None if read_saved(&saved)?.timeline.coverage.is_empty() => {
+                Err(Error::new("none was recorded").kind(Kind::NotFound))
+            }
+            None => Ok(saved),
+        }
     }
 
     async fn read_log(&self, client: &Client, options: logs::Options, draft: &mut Draft) -> Result<()> {
@@ -243,10 +275,17 @@ impl Collector {
                 if let Some(failure) = sample.errors.pop() {
                     return Err(failure.error);
                 }
-                if sample.items.is_empty() {
-                    draft.why_empty = Some("no pod is running");
-                } else {
-                    draft.push(output::top::table(&output::top::sorted(sample.items, output::top::SortKey::Cpu)));
+                let frame = output::top::Frame::new(sample.items, output::top::SortKey::Cpu, []);
+                draft.why_empty = frame.items.is_empty().then_some("no pod is running");
+                draft.push(frame.text());
+                Ok(())
+            }
+            BundleFile::SavedHistory | BundleFile::History => {
+                let saved =
+                    self.history.get_or_init(|| self.save_history(client)).await.as_ref().map_err(Error::clone)?;
+                match file {
+                    BundleFile::History => draft.push(output::history::text(&read_saved(saved)?, None)),
+                    _ => draft.content.extend(saved),
                 }
                 Ok(())
             }

@@ -5,11 +5,10 @@ mod part;
 
 use std::{
     cell::Cell,
-    fs::File,
     future::pending,
     io,
     io::{IsTerminal, Write},
-    path::{Path, PathBuf},
+    path::PathBuf,
     sync::mpsc,
     time::Duration,
 };
@@ -53,7 +52,7 @@ pub struct Bundle {
     /// The archive, which must not exist yet, or `-` for standard output [default: nodescope-NODE-TIME.tar.gz]
     #[arg(short, long, value_name = "FILE")]
     write: Option<PathBuf>,
-    /// Where the logs start: 2h for two hours ago, or 2025-06-01T12:00:00Z. Each must have fewer than 100,000 lines
+    /// Where the logs and the history start: 2h for two hours ago, or 2025-06-01T12:00:00Z. Each log must have fewer than 100,000 lines
     #[arg(long, value_name = "TIME", default_value = "1h", value_parser = args::moment)]
     since: Timestamp,
     /// Also take this systemd unit's journal; may be repeated
@@ -91,7 +90,7 @@ struct Index {
 impl Index {
     fn write(&self, folder: &str, file: impl Write) -> io::Result<()> {
         let mut archive = tar::Builder::new(GzEncoder::new(file, Compression::default()));
-        let index = serde_json::to_string_pretty(self)? + "\n";
+        let index = (serde_json::to_string_pretty(self)? + "\n").into_bytes();
         let parts = self.parts.iter().filter(|part| part.is_in_archive());
         for (name, content) in
             [("index.json", &index)].into_iter().chain(parts.map(|part| (&*part.file, &part.content)))
@@ -100,7 +99,7 @@ impl Index {
             header.set_size(content.len() as u64);
             header.set_mode(0o600);
             header.set_mtime(self.time.as_second().unsigned_abs());
-            archive.append_data(&mut header, format!("{folder}/{name}"), content.as_bytes())?;
+            archive.append_data(&mut header, format!("{folder}/{name}"), &content[..])?;
         }
         archive.into_inner()?.finish()?.flush()
     }
@@ -138,7 +137,7 @@ impl Bundle {
         let mut part = Part::new(&file, collector.command(&file), draft, notices.try_iter().collect(), outcome);
         // Logs come exact, and an archive is passed around. The other operations mask for themselves.
         if file.is_log() {
-            Masker::unless(self.reveal).in_place(&mut part.content);
+            part.content = Masker::unless(self.reveal).text(&String::from_utf8_lossy(&part.content)).as_bytes().into();
         }
         part
     }
@@ -194,7 +193,7 @@ impl Bundle {
             let index = self.index(client, time).await?;
             return index.write(&name, io::stdout().lock()).map(|()| index.status).map_err(output::write_failed);
         }
-        let file = create(&path)?;
+        let file = output::create_private(&path)?;
         let written = self.index(client, time).await.and_then(|index| {
             index.write(&name, file).context(format_args!("cannot write {}", path.display())).map(|()| index)
         });
@@ -207,14 +206,4 @@ impl Bundle {
         }
         .map(|()| index.status)
     }
-}
-
-fn create(path: &Path) -> Result<File> {
-    output::open_private(File::options().write(true).create_new(true), path).map_err(|error| {
-        let message = match error.kind() {
-            io::ErrorKind::AlreadyExists => format!("{} already exists", path.display()),
-            _ => format!("cannot create {}: {error}", path.display()),
-        };
-        Error::new(message).hint("name another file with -w")
-    })
 }

@@ -31,7 +31,7 @@ pub struct Part {
     /// What `command` would print on standard error: why it failed, or what it left out.
     notices: Vec<String>,
     #[serde(skip)]
-    pub content: String,
+    pub content: Vec<u8>,
     #[serde(skip)]
     pub error: Option<Error>,
 }
@@ -48,9 +48,12 @@ impl Part {
         mut notices: Vec<Notice>,
         outcome: Result<()>,
     ) -> Self {
-        let content = without_colours(&String::from_utf8_lossy(&draft.content));
+        let content = match file {
+            BundleFile::SavedHistory => draft.content,
+            _ => without_colours(&String::from_utf8_lossy(&draft.content)).into(),
+        };
         let mut error = outcome.err();
-        if error.is_none() && file.is_log() && content.lines().count() >= MAX_LOG_LINES as usize {
+        if error.is_none() && file.is_log() && std::io::BufRead::lines(&content[..]).count() >= MAX_LOG_LINES as usize {
             let cause = format!("it has reached the limit of {MAX_LOG_LINES} lines, so a later --since is needed");
             error = Some(Error::new(cause));
         }

@@ -6,27 +6,30 @@ use std::{collections::BTreeMap, time::Duration};
 
 use clap::Args;
 use futures::StreamExt;
+use jiff::Timestamp;
 use live::LiveScreen;
 use nodescope_client::{
     Client, Notice, Notices,
     error::Result,
     follow::{CallId, Event, Events},
+    history::Moment,
     listing::List,
     target::Failure,
     top,
     top::Usage,
 };
+use nodescope_proto::v1::CgroupUsage;
 use tokio::{
     sync::watch,
     time::{Instant, sleep_until},
 };
 
 use crate::{
-    args::{Targets, duration},
+    args::{Targets, duration, moment},
     output,
     output::{
         Backlog, Format, Pump, WhenBehind,
-        top::{SortKey, sorted, table},
+        top::{Frame, SortKey, sorted, table},
     },
     signals::Stops,
     status::FAILED,
@@ -35,6 +38,9 @@ use crate::{
 const CONTROL_C: u8 = 3;
 /// How long the first table waits for slower targets, once one has answered.
 const FIRST_TABLE_DELAY: Duration = Duration::from_millis(200);
+/// More would push the table off the screen.
+const MAX_NODE_LINES: usize = 4;
+const NEIGHBOURS_PER_NODE: usize = 5;
 const KEYS: &str = "[c]pu [t]hrottled [m]emory [l]imit [o]om [p]ids [i]o [s]tall [n]ame, [q]uit";
 
 #[derive(Args)]
@@ -54,6 +60,9 @@ pub struct Top {
     /// The order of the table; amounts come largest first
     #[arg(long, value_name = "KEY", default_value = "cpu")]
     sort: SortKey,
+    /// Print the recorded sample of a past moment: 10m for ten minutes ago, or 2025-06-01T03:12:00Z
+    #[arg(long, value_name = "TIME", value_parser = moment, conflicts_with_all = ["interval", "duration"])]
+    at: Option<Timestamp>,
     #[command(flatten)]
     selection: Targets,
 }
@@ -90,8 +99,8 @@ impl Samples {
         }
     }
 
-    fn rows(&self, key: SortKey) -> Vec<Usage> {
-        sorted(self.latest.values().flatten().cloned().collect(), key)
+    fn frame(&self, key: SortKey) -> Frame<'_> {
+        Frame::new(self.latest.values().flatten().cloned().collect(), key, self.errors())
     }
 
     fn errors(&self) -> impl Iterator<Item = &Failure> {
@@ -113,13 +122,10 @@ fn with_notices_held(client: &Client) -> (Client, watch::Receiver<Option<String>
 impl Top {
     /// The table or the line of JSON for a pipe.
     fn frame(&self, samples: &Samples) -> Result<String> {
-        let rows = samples.rows(self.sort);
+        let frame = Frame { time: Some(Timestamp::now()), ..samples.frame(self.sort) };
         match self.output {
-            Format::Json => {
-                let errors = Vec::from_iter(samples.errors());
-                output::json_line(&serde_json::json!({"time": jiff::Timestamp::now(), "items": rows, "errors": errors}))
-            }
-            Format::Text => Ok(anstream::adapter::strip_str(&format!("{}\n", table(&rows))).to_string()),
+            Format::Json => output::json_line(&frame),
+            Format::Text => Ok(anstream::adapter::strip_str(&format!("{}\n", frame.text())).to_string()),
         }
     }
 
@@ -196,7 +202,9 @@ impl Top {
             let mut header = vec![format!("By {}. Keys: {KEYS}", key.name())];
             header.extend(notice.borrow().iter().map(output::harmless));
             header.extend(samples.errors().map(|failure| format!("error: {}", output::harmless(&failure.error))));
-            screen.draw(&header, &table(&samples.rows(key)))?;
+            let frame = samples.frame(key);
+            header.extend(frame.node_lines().take(MAX_NODE_LINES));
+            screen.draw(&header, &table(&frame.items))?;
         }
     }
 
@@ -234,12 +242,43 @@ impl Top {
         Ok(if samples.failures.is_empty() { 0 } else { FAILED })
     }
 
+    fn print_once(&self, frame: &Frame, if_empty: &str) -> Result<u8> {
+        match self.output {
+            Format::Json => output::print_json(frame)?,
+            Format::Text => output::print(frame.text())?,
+        }
+        if self.output == Format::Text && frame.items.is_empty() && frame.errors.is_empty() {
+            output::notice(if_empty);
+        }
+        frame.errors.iter().for_each(|failure| output::error(&failure.error));
+        Ok(if frame.errors.is_empty() { 0 } else { FAILED })
+    }
+
+    async fn print_past(&self, client: &Client, time: Timestamp) -> Result<u8> {
+        let Moment { snapshots, errors } = top::at(client, &self.selection, time).await?;
+        output::history::announce(&snapshots);
+        let (mut rows, mut neighbours) = (Vec::new(), Vec::new());
+        for snapshot in &snapshots {
+            let on_node = |item: &CgroupUsage| Usage { node: snapshot.node.clone(), item: item.clone() };
+            rows.extend(snapshot.usage.iter().chain(&snapshot.node_usage).map(on_node));
+            let others = sorted(snapshot.neighbours.iter().map(on_node).collect(), self.sort);
+            neighbours.extend(others.into_iter().take(NEIGHBOURS_PER_NODE));
+        }
+        let time = snapshots.iter().map(|snapshot| snapshot.until).max();
+        self.print_once(
+            &Frame { time, neighbours: Some(neighbours), ..Frame::new(rows, self.sort, &errors) },
+            "no pod was running",
+        )
+    }
+
     pub async fn run(self, client: &Client) -> Result<u8> {
+        if let Some(time) = self.at {
+            return self.print_past(client, time).await;
+        }
         if !self.once {
             return self.watch(client).await;
         }
         let List { items, errors } = top::sample(client, &self.selection, self.interval).await?;
-        let list = List { items: sorted(items, self.sort), errors };
-        output::list::print_list(&list, self.output, "no pod is running", table)
+        self.print_once(&Frame::new(items, self.sort, &errors), "no pod is running")
     }
 }
