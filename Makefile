@@ -71,10 +71,10 @@ test-kernels: build
 	@tests/scripts/install-tools vm
 	tests/scripts/kernels $(TARGET)/release $(TARGET)/kernels
 
-# The tests of inspection, limits and snoop, and what only cgroup v2 and systemd can show, on an emulated node.
+# The tests of inspection, limits, snoop and history, and what only cgroup v2 and systemd can show, on an emulated node.
 test-vm:
 	@tests/scripts/install-tools vm
-	tests/run --vm inspect:: limits:: snoop:: vm::
+	tests/run --vm inspect:: limits:: snoop:: history:: vm::
 
 # ONLY names the groups to run.
 bench:

@@ -5,9 +5,9 @@ use std::{io, thread, time::Duration};
 use nodescope_tests::{AGENT_PROCESS, BUSYBOX, Lab, Running, wait_until};
 use serde_json::json;
 
-use crate::measure::row;
+use crate::measure::{agent_with_maps_mib, row};
 
-const IDLE_TARGET_MIB: f64 = 20.0;
+const IDLE_TARGET_MIB: f64 = 32.0;
 /// The defaults of the agent and of its manifest.
 const SESSIONS: usize = 128;
 const LIMIT_MIB: f64 = 1024.0;
@@ -32,8 +32,8 @@ fn at_rest(lab: &Lab, when: &str) {
     let before = cpu_seconds();
     thread::sleep(WATCHED);
     let share = (cpu_seconds() - before).max(0.0) / WATCHED.as_secs_f64() * 100.0;
-    let mib = lab.agent_mib("VmRSS");
-    row(when, &format!("{mib:.1} MiB, {share:.3}% of a core"), "the target, 20 MiB", IDLE_TARGET_MIB / mib, Some(1.0));
+    let mib = agent_with_maps_mib(lab);
+    row(when, &format!("{mib:.1} MiB, {share:.3}% of a core"), "the target, 32 MiB", IDLE_TARGET_MIB / mib, Some(1.0));
 }
 
 /// Takes every session with clients that send all they can and read nothing. Two users, since one may not have all.

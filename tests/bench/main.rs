@@ -4,6 +4,7 @@
 
 mod agent;
 mod capture;
+mod history;
 mod inspect;
 mod measure;
 mod scale;
@@ -23,6 +24,9 @@ const GROUPS: &[Group] = &[
     ("capture-costs", capture::run_costs),
     ("snoop", snoop::run),
     ("snoop-memory", snoop::run_memory),
+    ("history", history::run),
+    ("history-bystanders", history::run_bystanders),
+    ("history-churn", history::run_churn),
     ("inspect", inspect::run),
     ("who-deleted", who_deleted::run),
     ("watch", watch::run),

@@ -8,10 +8,10 @@ use std::{
 };
 
 use nix::sys::signal::Signal;
-use nodescope_tests::{AGENT_PROCESS, Lab, Running, actor, number_from_env, wait_until};
+use nodescope_tests::{Lab, Running, actor, number_from_env, wait_until};
 use serde_json::json;
 
-use crate::measure::{median, milliseconds, row};
+use crate::measure::{act, agent_with_maps_mib, median, milliseconds, row};
 
 /// Each is a read and a write of one byte.
 const COPIES: u32 = 2_000_000;
@@ -19,11 +19,6 @@ const ROUNDS: usize = 7;
 const OPEN_SECONDS: u64 = 3;
 /// opensnoop sees the whole kernel, so it is limited to a user that only the target has.
 const USER: u32 = 61_234;
-
-/// Runs the actor in a pod, and returns the seconds that it took by its own clock.
-fn act(lab: &Lab, pod: &str, arguments: &str) -> f64 {
-    lab.kubectl(&format!("exec {pod} -- /actors/actor {arguments}")).ok().parse().unwrap()
-}
 
 fn nanoseconds_per_call(lab: &Lab, pod: &str) -> f64 {
     act(lab, pod, &format!("copy {COPIES}")) * 1e9 / f64::from(2 * COPIES)
@@ -45,9 +40,7 @@ fn start_opensnoop(lab: &Lab, file: &str) -> Running {
 fn stop(lab: &Lab, running: Running) {
     running.signal(Signal::SIGINT);
     running.finish().ok();
-    wait_until("the programs to go", || {
-        !lab.on_node(1, &format!("grep -q prog_id /proc/{AGENT_PROCESS}/fdinfo/*")).succeeds()
-    });
+    wait_until("the programs to go", || !lab.has_syscall_hooks(1));
 }
 
 /// A pod's time for each call with this snoop running, and its time just before, as medians.
@@ -175,17 +168,6 @@ fn first_event(lab: &Lab) {
     let seconds = median((0..ROUNDS).map(once));
     row("From the command to the first event", &milliseconds(seconds), "the target, 500 ms", 0.5 / seconds, Some(1.0));
     lab.kubectl("delete pod busy").ok();
-}
-
-/// Resident memory and all maps. The ring is a map, so it is taken out of the former, which has it twice.
-fn agent_with_maps_mib(lab: &Lab) -> f64 {
-    let maps = "awk '/^map_type/ {is_map = 1} /^memlock/ && is_map {sum += $2; is_map = 0} END {print sum}'";
-    let bytes = lab.on_node(1, &format!("cat /proc/{AGENT_PROCESS}/fdinfo/* | {maps}")).ok();
-    let ring = format!(
-        "awk '/bpf-map/ {{is_ring = 1}} /^Rss/ && is_ring {{sum += $2; is_ring = 0}} END {{print sum}}' /proc/{AGENT_PROCESS}/smaps"
-    );
-    let ring_kib: f64 = lab.on_node(1, &ring).ok().parse().unwrap();
-    lab.agent_mib("VmRSS") - ring_kib / 1024.0 + bytes.parse::<f64>().unwrap() / f64::from(1 << 20)
 }
 
 pub fn run_memory(lab: &Lab) {

@@ -51,7 +51,11 @@ fn install_is_repeatable_and_uninstall_leaves_nothing() {
         lab.kubectl(&format!("label {object} app.kubernetes.io/part-of=nodescope")).ok();
     }
     let session = open_shell(&lab, "node1");
-    lab.nodescope("uninstall").fails(0, "secret/own").fails(0, "role/own").fails(0, "on node1, ending session");
+    lab.nodescope("uninstall")
+        .fails(0, "secret/own")
+        .fails(0, "role/own")
+        .fails(0, "on node1, ending session")
+        .fails(0, "history stays on each node, in /var/lib/nodescope/history");
     session.finish().fails(125, "ended by admin: nodescope is being uninstalled");
     assert_eq!(lab.kubectl("-n nodescope get pods,rolebindings -o name").ok(), "");
     for object in own {

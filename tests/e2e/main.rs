@@ -10,6 +10,7 @@ mod cp;
 mod debug;
 mod fan_out;
 mod handshake;
+mod history;
 mod inspect;
 mod install;
 mod limits;

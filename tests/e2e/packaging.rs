@@ -31,8 +31,10 @@ fn objects(yaml: &str) -> Vec<Value> {
 fn the_chart_has_the_objects_that_install_applies() {
     let lab = Lab::shared();
     let template = |values: &str| helm(&lab, &format!("template --kube-version 1.30 {} {values}", source("deploy")));
-    let values = "image=a:1,imagePullSecrets={pull},allowGroups={oidc:On Call},disable={capture},limits.maxSessions=5";
-    let flags = "--image a:1 --image-pull-secret pull --allow-group 'oidc:On Call' --agent-flag=--disable=capture --agent-flag=--max-sessions=5";
+    let values = "image=a:1,imagePullSecrets={pull},allowGroups={oidc:On Call},disable={capture},limits.maxSessions=5,\
+        history.enabled=false,history.interval=10,history.size=1Gi";
+    let flags = "--image a:1 --image-pull-secret pull --allow-group 'oidc:On Call' --agent-flag=--disable=capture --agent-flag=--max-sessions=5 \
+        --agent-flag=--no-history --agent-flag=--history-interval=10 --agent-flag=--history-size=1Gi";
     let applied = nodescope(&format!("install {flags} --dry-run -o yaml")).ok();
     assert_eq!(objects(&template("--set").arg(values).ok()), objects(&applied));
 

@@ -17,7 +17,7 @@ use nodescope_tests::{
 use serde_json::json;
 
 /// The most that an idle agent may hold.
-const IDLE_MIB: f64 = 20.0;
+const IDLE_MIB: f64 = 32.0;
 
 /// A call, and whether its outcome is what a success must look like.
 type Call = (Run, fn(&Outcome) -> bool);
@@ -47,7 +47,7 @@ fn call(lab: &Lab, kind: u8) -> Call {
     let run = |arguments: &str| lab.nodescope(&format!("--no-fallback {arguments}"));
     // By `exec`, so that signals reach nodescope and not the shell.
     let with_noise = |arguments: &str| lab.script(&format!("exec nodescope --no-fallback {arguments} <noise"));
-    match kind % 14 {
+    match kind % 15 {
         0 => (run("shell node/node1 --no-stdin -- seq 20000"), printed_numbers),
         1 => (run("shell steady --no-stdin -- sh -c 'seq 20000 >&2'"), |it| it.stderr == *NUMBERS),
         2 => (run("shell doomed --no-stdin -- sh -c '(sleep 0.2; seq 20000) &'"), printed_numbers),
@@ -62,6 +62,7 @@ fn call(lab: &Lab, kind: u8) -> Call {
         // Each upload replaces the file that the next case downloads.
         11 => (with_noise("cp - steady:/tmp/noise"), |it| it.stderr.contains(&sha256(&NOISE))),
         12 => (run("cp steady:/tmp/noise -"), |it| it.stdout == *NOISE),
+        13 => (run("history steady"), |it| it.text().matches("started, from image").count() == 1),
         // A pod that is coming or going may have no interface but loopback.
         _ => (run("net doomed --window 0"), |it| it.text().contains("/doomed on node") && it.text().contains("\nlo ")),
     }
@@ -178,6 +179,7 @@ fn calls_among_faults_report_their_true_outcome_and_leak_nothing() {
     }
     lab.nodescope("cp noise steady:/tmp/").ok();
     wait_until("the log", || printed_numbers(&lab.nodescope("logs steady").run()));
+    wait_until("the history", || lab.nodescope("history steady").run().text().contains("cpu"));
     let before = resources_in_use(&lab, is_long);
 
     // The short form leaves the kubelet and the API server alone. In both forms the last quarter of the calls comes

@@ -1,4 +1,4 @@
-// Does exactly what the tests and benchmarks of snoop expect to see. The first argument picks what.
+// Does exactly what the tests and benchmarks of snoop and history expect to see. The first argument picks what.
 #define _GNU_SOURCE
 #include <arpa/inet.h>
 #include <fcntl.h>
@@ -121,6 +121,30 @@ static int copy_bytes(long count) {
     return printf("%f\n", now() - start) < 0;
 }
 
+// Forks children that exit at once. Prints the seconds that they took.
+static int fork_children(long count) {
+    double start = now();
+    for (long i = 0; i < count; i++) {
+        if (fork() == 0)
+            _exit(0);
+        wait(NULL);
+    }
+    return printf("%f\n", now() - start) < 0;
+}
+
+// Stands for a quiet service of `count` processes. Every other one wakes each second, works, and changes its size.
+static int serve(long count) {
+    long number = 0;
+    while (number + 1 < count && fork() != 0)
+        number++;
+    srand(getpid() ^ (long)(now() * 1e6));
+    for (char *memory = NULL; number % 2 == 0; sleep(1)) {
+        size_t size = (rand() % 64 + 64) << 12;
+        memory = memset(realloc(memory, size), 1, size);
+    }
+    return pause();
+}
+
 int main(int count, char **arguments) {
     const char *what = count > 1 ? arguments[1] : "";
     long number = count > 2 ? atol(arguments[2]) : 0;
@@ -134,6 +158,10 @@ int main(int count, char **arguments) {
         return open_numbered(number, count > 3 ? atol(arguments[3]) : 0);
     if (strcmp(what, "copy") == 0)
         return copy_bytes(number);
+    if (strcmp(what, "fork") == 0)
+        return fork_children(number);
+    if (strcmp(what, "serve") == 0)
+        return serve(number);
     if (strcmp(what, "fault") == 0)
         return *(volatile int *)number;
     while (strcmp(what, "grow") == 0)

@@ -253,6 +253,11 @@ impl Lab {
         kib.parse::<f64>().unwrap() / 1024.0
     }
 
+    /// Whether a worker's agent has a program attached to every system call.
+    pub fn has_syscall_hooks(&self, node: u8) -> bool {
+        self.on_node(node, &format!("grep -q '^tp_name:.sys_e' /proc/{AGENT_PROCESS}/fdinfo/*")).succeeds()
+    }
+
     /// The name of the agent's pod on a worker.
     pub fn agent_pod(&self, node: u8) -> String {
         let selectors =

@@ -108,6 +108,7 @@ fn death_item(time: i64, death: &Death) -> Item {
         let ignored = if signal.ignored { ", which it had no handler for and so ignored" } else { "" };
         Some(format!("{} before: {}{ignored}", words::duration(received.before_ms), signal_words(signal, true)))
     }));
+    evidence.extend((death.lifetime_ms.is_some() && !death.message.is_empty()).then(|| death.message.clone()));
     let last_calls = death.last_calls.as_ref().map(|recorded| {
         let call = |call: &nodescope_proto::v1::FailedCall| LastCall {
             time: timestamp(time.saturating_sub((call.before_microseconds / 1000) as i64)),

@@ -36,18 +36,19 @@ fn nothing_outlives_the_client_or_the_agent_and_doctor_names_a_lockdown() {
     let programs =
         || on_node(&format!("cat /proc/{AGENT_PROCESS}/fdinfo/* | awk '/^prog_id/ {{print $2}}'")).run().text();
     pod(&lab, "web", json!({}));
+    wait_until("the recorder's programs", || !programs().is_empty() && !lab.has_syscall_hooks(chosen_node()));
+    let of_recorder = programs();
     snoop(&lab, "web").signal(Signal::SIGKILL);
-    wait_until("the programs to go", || programs().is_empty());
+    wait_until("the programs to go", || programs() == of_recorder);
 
     // bpftool asks this machine's kernel, which every node but the virtual machine shares.
     let (running, other) = (snoop(&lab, "web"), snoop(&lab, "web -e exit"));
     stop(other);
     let loaded = programs();
-    let is_loaded =
-        |id: &str| lab.command("/usr/sbin/bpftool", &format!("prog show id {id}")).run().text().contains("snoop_");
+    let is_loaded = |id: &str| lab.command("/usr/sbin/bpftool", &format!("prog show id {id}")).succeeds();
     assert!(loaded.lines().count() > 10 && (chosen_node() == 9 || loaded.lines().all(is_loaded)), "{loaded}");
     on_node(&format!("kill -KILL {AGENT_PROCESS}")).ok();
-    running.finish().fails(2, "cannot snoop on pod");
+    running.finish().fails(2, "cannot go on snooping on pod");
     wait_until("the kernel to free them", || !loaded.lines().any(is_loaded));
 
     // A real lockdown cannot be lifted again.

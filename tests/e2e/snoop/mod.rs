@@ -8,7 +8,10 @@ mod processes;
 mod streams;
 
 use nix::sys::signal::Signal;
-use nodescope_tests::{Lab, Run, Running, actor, chosen_node};
+use nodescope_tests::{
+    Lab, Run, Running, actor, chosen_node,
+    json::{all, one},
+};
 use serde_json::{Value, json};
 
 fn node() -> String {
@@ -38,27 +41,6 @@ fn stop(running: Running) -> Vec<Value> {
     outcome.ok();
     assert!(!outcome.stderr.contains(" lost"), "{}", outcome.stderr);
     outcome.json_lines()
-}
-
-/// Whether `value` has all of these fields, at any depth.
-fn has(value: &Value, fields: &Value) -> bool {
-    match fields.as_object() {
-        Some(fields) => fields.iter().all(|(key, field)| has(&value[key], field)),
-        None => value == fields,
-    }
-}
-
-fn all(events: &[Value], fields: Value) -> Vec<&Value> {
-    events.iter().filter(|event| has(event, &fields)).collect()
-}
-
-/// The only event that has these fields.
-#[track_caller]
-fn one(events: &[Value], fields: Value) -> &Value {
-    let found = all(events, fields.clone());
-    let lines = Vec::from_iter(events.iter().map(Value::to_string)).join("\n");
-    assert!(found.len() == 1, "{} events have {fields}:\n{lines:.20000}", found.len());
-    found[0]
 }
 
 /// These fields of each event, as a list of lists.

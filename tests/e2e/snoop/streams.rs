@@ -78,3 +78,15 @@ fn a_pod_that_has_ended_or_never_starts_is_an_error_and_not_an_empty_answer() {
     lab.create_pod("nowhere", BUSYBOX, json!({}), json!({"nodeName": null, "nodeSelector": {"no": "such"}}));
     lab.nodescope("snoop nowhere").fails(2, "has no node yet");
 }
+
+#[test]
+fn a_pod_that_does_not_exist_yet_is_waited_for_and_the_runtime_says_why_it_cannot_start() {
+    let lab = Lab::shared();
+    lab.nodescope("snoop -l app=next").fails(2, "no running pod matches");
+    let running = lab.nodescope("snoop -l app=next --wait -o json").spawn().until("waiting for a pod");
+    let spec =
+        json!({"nodeName": node(), "initContainers": [{"name": "wait", "image": BUSYBOX, "command": ["sleep", "2"]}]});
+    lab.create_pod("next", BUSYBOX, json!({"command": ["nope"]}), spec);
+    let running = running.until("container app could not start: ").until("executable file not found");
+    assert!(all(&stop(running), json!({"kind": "signal", "container": "app"})).is_empty());
+}

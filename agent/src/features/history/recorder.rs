@@ -37,6 +37,9 @@ const MIN_TIME_BETWEEN_ROUNDS: Duration = Duration::from_millis(500);
 /// A sample this late would smear what happened over too long. Its time is left as a gap.
 const MAX_LATENESS_MS: i64 = 10_000;
 
+/// What a runtime reports for SIGKILL.
+const KILLED_STATUS: i32 = 137;
+
 /// All that lasts from round to round.
 struct Recorder {
     history: Arc<History>,
@@ -120,6 +123,13 @@ impl Recorder {
         let is_listing_whole = findings.runtime == Some(DaemonAnswer::Healthy);
         let mut notes =
             self.lifecycle.update(&self.pods, is_listing_whole, std::mem::take(&mut findings.statuses), exits);
+        // The runtime says OOMKilled of a container in which any process ever was.
+        for (ids, _, death) in ended(&mut notes).filter(|(_, _, death)| death.oom_killed && death.pid.is_none()) {
+            if death.status != Some(KILLED_STATUS) || self.sampler.has_survived_oom_kill(&ids) {
+                death.oom_killed = false;
+                death.message = "some process of it was OOM-killed in this run, perhaps long before".into();
+            }
+        }
         let Some(kernel) = &findings.kernel else { return Ok(notes) };
         self.tell_of_earlier_hooks(kernel);
         for (ids, time, death) in ended(&mut notes) {

@@ -95,6 +95,12 @@ impl Sampler {
         self.volumes.of_pod(pod_uid)
     }
 
+    /// Whether the last sample found a container alive after an OOM kill in it.
+    pub fn has_survived_oom_kill(&self, ids: &PodIds) -> bool {
+        let is_set = |row: &Row, metric| row.get(metric) > Some(0);
+        self.cgroups.get(ids).is_some_and(|it| is_set(&it.row, Metric::OomKills) && is_set(&it.row, Metric::Pids))
+    }
+
     fn search(&mut self, pods: &KnownPods) {
         let found = counters::find(&self.host);
         let seen_before = self.searched.replace((pods.generation, found.keys().cloned().collect())).map(|(_, ids)| ids);
