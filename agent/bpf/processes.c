@@ -235,21 +235,23 @@ int snoop_signal(struct tracepoint *tracepoint) {
     return 0;
 }
 
-// The limit, in pages, of the nearest of a task's memory cgroups that is full. 0 if none is.
-static __always_inline u64 exhausted_limit(struct task_struct *task) {
+// Finds the nearest of a task's memory cgroups that is full, if any is.
+static __always_inline void find_exhausted_limit(struct oom_record *record, struct task_struct *task) {
     enum { SLACK_PAGES = 256 };
     if (!bpf_core_enum_value_exists(enum cgroup_subsys_id, memory_cgrp_id))
-        return 0;
+        return;
     void *cgroup = controller_state(task, bpf_core_enum_value(enum cgroup_subsys_id, memory_cgrp_id));
     struct page_counter *counter = cgroup + FIELD_OFFSET(struct mem_cgroup, memory);
 #pragma nounroll
     for (u32 depth = 0; depth < MAX_CGROUP_DEPTH && counter; depth++) {
         u64 limit = BPF_CORE_READ(counter, max);
-        if (BPF_CORE_READ(counter, usage.counter) + SLACK_PAGES >= limit)
-            return limit;
+        if (BPF_CORE_READ(counter, usage.counter) + SLACK_PAGES >= limit) {
+            record->limit_pages = limit;
+            record->levels_up = depth;
+            return;
+        }
         counter = BPF_CORE_READ(counter, parent);
     }
-    return 0;
 }
 
 // The agent adds this record to the SIGKILL before it. A task that is dying anyway is marked with no such signal.
@@ -268,7 +270,7 @@ int snoop_oom(struct tracepoint *tracepoint) {
         return 0;
     u64 slots = open_since(kill->slots, kill->time);
     kill->time = 0;
-    record.limit_pages = exhausted_limit(victim);
+    find_exhausted_limit(&record, victim);
     if (!describe(&record.header.process, victim))
         return 0;
     FOR_EACH_SLOT(slot, slots) {

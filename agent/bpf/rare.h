@@ -41,8 +41,20 @@ static __always_inline bool add_to_known_trouble(struct trouble_key *key) {
     return known;
 }
 
+// Not static, so that the verifier checks its loop only once.
+__noinline int count_lost_trouble(void) {
+    u64 slots = settings.kinds[KIND_TROUBLE];
+    FOR_EACH_SLOT(slot, slots) {
+        count_loss(slot);
+    }
+    return 0;
+}
+
 static __always_inline void count_trouble(struct trouble_key *key) {
     struct trouble_count first = {bpf_ktime_get_ns(), 1};
-    if (!add_to_known_trouble(key) && bpf_map_update_elem(&troubles, key, &first, BPF_NOEXIST) == -EEXIST)
-        add_to_known_trouble(key);
+    if (add_to_known_trouble(key) || bpf_map_update_elem(&troubles, key, &first, BPF_NOEXIST) == 0)
+        return;
+    // Either another CPU was first, or the map is full.
+    if (!add_to_known_trouble(key))
+        count_lost_trouble();
 }

@@ -184,8 +184,9 @@ _Static_assert(sizeof(struct signal_record) == 144, "");
 struct oom_record {
     struct header header;
     u64 limit_pages;
+    u64 levels_up;
 };
-_Static_assert(sizeof(struct oom_record) == 64, "");
+_Static_assert(sizeof(struct oom_record) == 72, "");
 
 enum text { TEXT_PATH, TEXT_SECOND_PATH, TEXT_FOLDER, TEXT_SECOND_FOLDER, TEXTS };
 enum text_state { TEXT_ABSENT, TEXT_WHOLE, TEXT_CUT, TEXT_OUTSIDE_ROOT, TEXT_PIPE };

@@ -15,14 +15,14 @@ fn a_bundle_keeps_what_it_can_get_notes_the_rest_and_holds_no_secret() {
     let file = lab.nodescope("bundle node/node1").ok();
     lab.script(&format!("mkdir out && tar xzf {file} -C out --strip-components 1")).ok();
     let read = |name: &str| std::fs::read_to_string(lab.file("out").join(name)).unwrap();
-    for name in ["processes.txt", "sockets.txt", "network.txt", "disk.txt", "usage.txt"] {
+    for name in ["processes.txt", "sockets.txt", "network.txt", "disk.txt", "usage.txt", "history.txt"] {
         assert!(read(name).contains(&format!("{}/web", lab.namespace)), "{name}: {}", read(name));
     }
     assert!(read("why.json").contains("\"findings\"") && read("why.txt").contains("node1"));
     let has_pressure = lab.on_node(1, "cat /proc/pressure/cpu").succeeds();
     assert_eq!(has_pressure && read("pressure-cpu.txt").starts_with("some avg10="), has_pressure);
     assert!(lab.file("out/kernel.log").exists());
-    assert!(!lab.script(r"grep -r -e swordfish -e $'\e' out").succeeds());
+    assert!(!lab.script(r"grep -r swordfish out || grep -r --exclude history.bin $'\e' out").succeeds());
 
     let name = &lab.namespace;
     let _remove = Undo::by(lab.kubectl("delete clusterrolebinding").arg(name));

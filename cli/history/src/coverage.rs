@@ -39,6 +39,8 @@ pub(crate) struct Coverage {
     stretches: Vec<Stretch>,
     /// The spans of segments that cannot all be read, and why.
     damaged: Vec<(i64, i64, String)>,
+    /// Spans that have their samples, and may lack events.
+    incomplete: Vec<Item>,
     pub clock_steps: Vec<i64>,
 }
 
@@ -48,7 +50,16 @@ impl Coverage {
         let damage = segment.damage.clone().or(has_damaged_chunk.then(|| "its stored data is damaged".into()));
         let end = segment.start_ms.saturating_add(segment.length_ms.into());
         self.damaged.extend(damage.map(|why| (segment.start_ms, end, why)));
+        let lacking = |from, to, why| {
+            let summary = format!("some events may be missing: {why}");
+            Item { repeat_key: Some(summary.clone()), ..Item::new(Kind::Gap, from, to, summary) }
+        };
+        let damage = segment.damage.as_deref().filter(|_| !ticks.is_empty());
+        self.incomplete.extend(damage.map(|why| lacking(segment.start_ms, end, why)));
         for tick in ticks.iter().filter(|_| !has_damaged_chunk) {
+            if tick.has_lost_events {
+                self.incomplete.push(lacking(tick.start, tick.end, "the node had too many to keep"));
+            }
             match self.stretches.last_mut() {
                 Some(Stretch { time, run, .. })
                     if (time.end - tick.start).abs() < MIN_GAP_MS
@@ -66,6 +77,23 @@ impl Coverage {
         self.stretches.last().map(|stretch| stretch.time.end)
     }
 
+    /// Whether samples begin within `tolerance_ms` before this time, with none just before them.
+    pub fn begins_at(&self, time: i64, tolerance_ms: i64) -> bool {
+        let index = self.stretches.partition_point(|stretch| stretch.time.start <= time).saturating_sub(1);
+        self.stretches.get(index).is_some_and(|it| time - it.time.start <= tolerance_ms) && !self.adjoins_earlier(index)
+    }
+
+    /// Whether samples end at this time, with none just after them.
+    pub fn ends_at(&self, time: i64) -> bool {
+        let index = self.stretches.partition_point(|stretch| stretch.time.end < time);
+        self.stretches.get(index).is_some_and(|it| it.time.end == time) && !self.adjoins_earlier(index + 1)
+    }
+
+    fn adjoins_earlier(&self, index: usize) -> bool {
+        let pair = index.checked_sub(1).and_then(|earlier| self.stretches.get(earlier..=index));
+        matches!(pair, Some([earlier, next]) if next.time.start - earlier.time.end < MIN_GAP_MS)
+    }
+
     fn why_not(&self, from: i64, to: i64, around: [Option<&Stretch>; 2], source: &HistorySource) -> String {
         if let Some((_, _, why)) = self.damaged.iter().find(|(start, end, _)| *start < to && *end > from) {
             return why.clone();
@@ -78,7 +106,7 @@ impl Coverage {
             [Some(before), Some(after)] if before.boot_id != after.boot_id => "the node was down, and has booted again",
             [Some(before), Some(after)] if before.run != after.run => "the agent was not running",
             _ if was_stepped => "the node's clock jumped over it",
-            _ => "the recorder was held up",
+            _ => "the recorder was held up, or could not write to its disk",
         }
         .into()
     }
@@ -86,7 +114,8 @@ impl Coverage {
     /// The recorded spans within the window, and an item for each gap.
     pub fn finish(&self, window: Window, source: &HistorySource) -> (Vec<Covered>, Vec<Item>) {
         let (since, until) = (window.since.as_millisecond(), window.until.as_millisecond().min(source.now_ms));
-        let (mut covered, mut gaps) = (Vec::new(), Vec::new());
+        let mut covered = Vec::new();
+        let mut gaps = Vec::from_iter(self.incomplete.iter().filter(|it| window.overlaps(it.time, it.until)).cloned());
         let stretches = || self.stretches.iter().map(Some);
         for (before, after) in [None].into_iter().chain(stretches()).zip(stretches().chain([None])) {
             let from = before.map_or(since, |it| it.time.end.max(since));

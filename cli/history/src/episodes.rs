@@ -236,9 +236,10 @@ pub(crate) struct Watcher {
 }
 
 impl Watcher {
-    pub fn new(subject: Subject) -> Self {
+    /// `is_new` says that it is a container whose first sample is yet to come.
+    pub fn new(subject: Subject, is_new: bool) -> Self {
         let episodes = Condition::of(&subject).iter().map(|condition| (*condition, None)).collect();
-        Self { subject, episodes, growth: None, oom_kills: None, last_seen: 0 }
+        Self { subject, episodes, growth: None, oom_kills: is_new.then_some(0), last_seen: 0 }
     }
 
     fn observe_growth(&mut self, reading: Reading, items: &mut Vec<Item>) {

@@ -63,7 +63,7 @@ fn death_words(death: &Death, is_exact: bool) -> String {
             let asked = cause.map(|signal| format!(", on {}", signal_words(signal, is_exact))).unwrap_or_default();
             format!("exited with status {status}{after}{asked}")
         }
-        (None, None) => "had ended by now; how is not known".into(),
+        (None, None) => "ended; the runtime removed it before its status was read".into(),
     };
     who + &how
 }

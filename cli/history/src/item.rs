@@ -163,7 +163,7 @@ impl Item {
     }
 
     /// Whether it is something that went wrong.
-    pub fn is_trouble(&self) -> bool {
+    pub fn is_problem(&self) -> bool {
         match &self.details {
             Details::Death(death) => death.status != Some(0),
             Details::Object { warning, .. } => *warning,

@@ -50,6 +50,8 @@ pub struct TimelineReader {
     bursts: HashMap<(String, Option<String>), usize>,
     /// A recorder that starts notes again the containers that the runtime still has.
     noted_containers: HashSet<(String, bool)>,
+    /// By its id, when a container started.
+    starts: HashMap<String, i64>,
     watchers: BTreeMap<Key, (Owner, Watcher)>,
     series: BTreeMap<Key, (Owner, Vec<Thinned>)>,
     pods: BTreeMap<String, HistoryPod>,
@@ -67,14 +69,51 @@ fn concerns_pods(item: &Item) -> bool {
     }
 }
 
-/// A pod's throttling is shown only if no container's says the same.
-fn repeats_container(item: &Item, items: &[Item]) -> bool {
-    let says_same = |other: &Item| {
-        (other.kind, &other.owner.pod_uid) == (item.kind, &item.owner.pod_uid)
-            && !other.owner.container.is_empty()
-            && Window { since: item.time, until: item.until }.overlaps(other.time, other.until)
+/// By a pod's UID, the times in which any of its containers was throttled, in order and not overlapping.
+struct ThrottledContainers(HashMap<String, Vec<Window>>);
+
+impl ThrottledContainers {
+    fn among(items: &[Item]) -> Self {
+        let mut by_pod = HashMap::<_, Vec<_>>::new();
+        for item in items.iter().filter(|item| item.kind == Kind::Throttling && !item.owner.container.is_empty()) {
+            by_pod.entry(item.owner.pod_uid.clone()).or_default().push(Window { since: item.time, until: item.until });
+        }
+        for times in by_pod.values_mut() {
+            times.sort_by_key(|time| time.since);
+            times.dedup_by(|next, kept| {
+                let overlaps = next.since <= kept.until;
+                kept.until = if overlaps { kept.until.max(next.until) } else { kept.until };
+                overlaps
+            });
+        }
+        Self(by_pod)
+    }
+
+    /// A pod's throttling is shown only if no container's says the same.
+    fn is_repeated_by(&self, item: &Item) -> bool {
+        let overlaps = |times: &Vec<Window>| {
+            times.get(times.partition_point(|time| time.until < item.time)).is_some_and(|it| it.since <= item.until)
+        };
+        item.kind == Kind::Throttling
+            && item.owner.container.is_empty()
+            && self.0.get(&item.owner.pod_uid).is_some_and(overlaps)
+    }
+}
+
+/// Says so where an episode or a growth touches the edge of the samples that were read, and so may be longer.
+fn mark_if_cut(item: &mut Item, coverage: &Coverage, interval_ms: i64) {
+    let (tolerance_ms, is_ongoing) = match item.details {
+        Details::Episode { ongoing, .. } => (0, ongoing),
+        // It counts from the end of its first sample. That it may go on now needs no saying.
+        Details::Growth { .. } => (interval_ms + 1000, coverage.end() == Some(item.until.as_millisecond())),
+        _ => return,
     };
-    item.kind == Kind::Throttling && item.owner.container.is_empty() && items.iter().any(says_same)
+    if coverage.begins_at(item.time.as_millisecond(), tolerance_ms) {
+        item.evidence.push("it may have begun earlier: no sample from just before was read".into());
+    }
+    if !is_ongoing && coverage.ends_at(item.until.as_millisecond()) {
+        item.evidence.push("it may have lasted longer: no sample from just after was read".into());
+    }
 }
 
 impl TimelineReader {
@@ -88,6 +127,7 @@ impl TimelineReader {
             items: Vec::new(),
             bursts: HashMap::new(),
             noted_containers: HashSet::new(),
+            starts: HashMap::new(),
             watchers: BTreeMap::new(),
             series: BTreeMap::new(),
             pods: BTreeMap::new(),
@@ -101,7 +141,10 @@ impl TimelineReader {
         for (event, detail) in chunk.events.iter().filter_map(|event| Some((event, event.detail.as_ref()?))) {
             let time = timestamp(start_ms.saturating_add(event.at_ms)).as_millisecond();
             let of_container = match detail {
-                Detail::Start(_) => Some(true),
+                Detail::Start(_) => {
+                    self.starts.insert(event.container_id.clone(), time);
+                    Some(true)
+                }
                 Detail::Death(death) if death.is_container => Some(false),
                 Detail::ClockStepMs(_) => {
                     self.coverage.clock_steps.push(time);
@@ -153,9 +196,10 @@ impl TimelineReader {
                 () if pod.is_node() => Subject::Node,
                 () => Subject::Pod,
             };
+            let is_new = ticks.first().zip(self.starts.get(container_id)).is_some_and(|(it, start)| *start >= it.start);
             let watcher = self.watchers.entry((pod.uid.clone(), container_id.clone(), volume.clone()));
             let (owner, watcher) =
-                watcher.or_insert_with(|| (rows::owner(pod, container, container_id), Watcher::new(watched)));
+                watcher.or_insert_with(|| (rows::owner(pod, container, container_id), Watcher::new(watched, is_new)));
             let series = self.series.entry((pod.uid.clone(), container.clone(), volume.clone()));
             let (_, series) = series.or_insert_with(|| {
                 (rows::owner(pod, container, ""), (0..measures).map(|_| Thinned::default()).collect())
@@ -221,7 +265,8 @@ impl TimelineReader {
             watcher.finish(Some(watcher.last_seen) == newest, &mut found);
             self.items.extend(found.into_iter().map(|item| Item { owner: owner.clone(), ..item }));
         }
-        let throttling = Vec::from_iter(self.items.iter().filter(|item| item.kind == Kind::Throttling).cloned());
+        self.items.iter_mut().for_each(|item| mark_if_cut(item, &self.coverage, (*interval_ms).into()));
+        let throttled = ThrottledContainers::among(&self.items);
         let (coverage, gaps) = self.coverage.finish(self.window, &self.source);
         self.items.retain(|item| {
             let is_stray = matches!(item.kind, Kind::Reset | Kind::Drop) && item.count < MIN_BURST;
@@ -229,7 +274,7 @@ impl TimelineReader {
             self.window.overlaps(item.time, item.until)
                 && !is_stray
                 && !is_unwanted_context
-                && !repeats_container(item, &throttling)
+                && !throttled.is_repeated_by(item)
         });
         self.items.extend(gaps);
         self.items.iter_mut().for_each(|item| item.node = Some(node.clone()));

@@ -64,11 +64,11 @@ pub(crate) fn owner(pod: &HistoryPod, container: &str, container_id: &str) -> Ow
 }
 
 /// The rows of each series of a chunk, one for each of `ticks`. A pod's own get what follows from its containers'.
-pub(crate) fn of_chunk<'a>(
-    chunk: &'a HistoryChunk,
+pub(crate) fn of_chunk(
+    chunk: &HistoryChunk,
     ticks: std::ops::Range<usize>,
     with_processes: bool,
-) -> Vec<(&'a HistorySubject, Vec<Row>)> {
+) -> Vec<(&HistorySubject, Vec<Row>)> {
     let all = chunk.series.iter().filter_map(|series| Some((series.subject.as_ref()?, series)));
     let wanted = all.filter(|(subject, _)| with_processes || subject.process.is_none());
     let mut all = Vec::from_iter(

@@ -39,6 +39,8 @@ pub struct Snapshot {
     pub neighbour_processes: Vec<PastProcess>,
     /// Whether those are all of the node's.
     pub sees_node: bool,
+    /// What it lacks, and why.
+    pub warnings: Vec<String>,
 }
 
 /// No sample covers the moment.
@@ -112,6 +114,10 @@ fn process(reading: Reading, recorded: &HistoryProcess, owner: Option<Owner>, up
 impl Snapshot {
     fn add(&mut self, chunk: &HistoryChunk, (index, tick, uptime_ms): (usize, Tick, i64)) {
         let Some(pod) = &chunk.pod else { return };
+        if chunk.damaged {
+            let whose = if pod.is_node() { "the node".into() } else { format!("pod {}/{}", pod.namespace, pod.name) };
+            self.warnings.push(format!("{whose} is left out: its stored data is damaged"));
+        }
         let (mut total, mut listed) = (0u64, 0);
         for (subject, rows) in rows::of_chunk(chunk, index..index + 1, true) {
             let Some(row) = rows.first().filter(|row| !row.is_empty() && subject.volume.is_empty()) else { continue };

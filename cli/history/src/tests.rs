@@ -28,7 +28,9 @@ fn segment(
     events: Vec<(i64, Detail)>,
 ) -> ReadHistoryResponse {
     let count = metrics[0].1.len() as u32;
-    let ticks = (1..=count).map(|n| HistoryTick { at_ms: n * 5000, length_ms: 5000, kernel_events: true }).collect();
+    let ticks = (1..=count)
+        .map(|n| HistoryTick { at_ms: n * 5000, length_ms: 5000, kernel_events: true, lost_events: false })
+        .collect();
     let column = |(metric, values): &(Metric, Vec<i64>)| {
         let mut writer = ColumnWriter::new((*metric).into());
         (0..).zip(values).for_each(|(tick, value)| writer.set(tick, *value));
@@ -105,6 +107,18 @@ fn an_episode_spans_segments_and_its_waits_are_not_also_called_pressure() {
 }
 
 #[test]
+fn what_touches_the_edge_of_the_samples_or_lost_events_is_not_given_as_whole() {
+    let waiting = [(Metric::IoWaitMs, vec![4000; 4])];
+    let mut lossy = segment(100, 1, &idle(2), vec![]);
+    lossy.segment.as_mut().unwrap().ticks[1].lost_events = true;
+    let timeline = read(window(0, 110), &[source(110), segment(0, 1, &waiting, vec![]), lossy]);
+    assert!(
+        matches!(&timeline.items[0].evidence[..], [one, other] if one.contains("earlier") && other.contains("longer"))
+    );
+    assert_eq!(lines(&timeline)[2], (105, 1, "some events may be missing: the node had too many to keep"));
+}
+
+#[test]
 fn a_leak_is_growth_and_a_start_or_a_sawtooth_is_not() {
     let grows = |mib: Vec<i64>| {
         let limit = vec![512 * MIB; mib.len()];
@@ -149,7 +163,7 @@ fn each_gap_has_its_cause_and_a_quiet_stretch_is_none() {
         lines(&timeline),
         [
             (0, 1, "not recorded for 10s: the node's history does not go back so far"),
-            (20, 1, "not recorded for 20s: the recorder was held up"),
+            (20, 1, "not recorded for 20s: the recorder was held up, or could not write to its disk"),
             (50, 1, "not recorded for 20s: the agent was not running"),
             (80, 1, "not recorded for 20s: the node was down, and has booted again"),
             (110, 1, "not recorded for 10s: its stored data is damaged"),

@@ -26,6 +26,7 @@ pub(crate) struct Tick {
     pub start: i64,
     pub end: i64,
     pub has_kernel_events: bool,
+    pub has_lost_events: bool,
 }
 
 impl Tick {
@@ -33,7 +34,12 @@ impl Tick {
         let start = timestamp(segment.start_ms).as_millisecond();
         let tick = |tick: &nodescope_proto::v1::HistoryTick| {
             let end = start + i64::from(tick.at_ms);
-            Self { start: end - i64::from(tick.length_ms.max(1)), end, has_kernel_events: tick.kernel_events }
+            Self {
+                start: end - i64::from(tick.length_ms.max(1)),
+                end,
+                has_kernel_events: tick.kernel_events,
+                has_lost_events: tick.lost_events,
+            }
         };
         segment.ticks.iter().map(tick).collect()
     }

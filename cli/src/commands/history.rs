@@ -130,6 +130,9 @@ impl History {
                     && !history.errors.is_empty() => {}
             Format::Text => output::print(output::history::text(&history, output::terminal_width()))?,
         }
+        if history.lacks_node_items {
+            output::notice("what happened to the nodes themselves is left out, since you may not inspect them");
+        }
         history.warnings.iter().for_each(output::warning);
         history.errors.iter().for_each(|failure| output::error(&failure.error));
         Ok(if history.errors.is_empty() { 0 } else { FAILED })

@@ -1,5 +1,7 @@
 //! The small charts above a timeline: one line of bars for each figure.
 
+use std::collections::{BTreeSet, HashMap};
+
 use jiff::Timestamp;
 use nodescope_client::history::{Covered, Measure, Series, words};
 use nodescope_proto::units::bytes;
@@ -12,8 +14,8 @@ pub struct Axis {
     pub from: Timestamp,
     pub to: Timestamp,
     columns: usize,
-    /// For each column, whether some of it was recorded.
-    is_recorded: Vec<bool>,
+    /// By node and column, whether some of that time was recorded.
+    is_recorded: HashMap<String, Vec<bool>>,
 }
 
 struct Figure {
@@ -59,11 +61,10 @@ impl Axis {
         let spans = || series.iter().flat_map(|series| &series.points).map(span_of);
         let from = Timestamp::from_millisecond(spans().map(|(start, _)| start).min()?).ok()?;
         let to = Timestamp::from_millisecond(spans().map(|(_, end)| end).max()?).ok()?;
-        let mut axis = Self { from, to, columns, is_recorded: vec![false; columns] };
-        for covered in coverage.iter().filter(|covered| series.iter().any(|series| series.node == covered.node)) {
-            for column in axis.columns_of((covered.since.as_millisecond(), covered.until.as_millisecond())) {
-                axis.is_recorded[column] = true;
-            }
+        let mut axis = Self { from, to, columns, is_recorded: HashMap::new() };
+        for covered in coverage {
+            let recorded = axis.columns_of((covered.since.as_millisecond(), covered.until.as_millisecond()));
+            axis.is_recorded.entry(covered.node.clone()).or_insert_with(|| vec![false; columns])[recorded].fill(true);
         }
         Some(axis)
     }
@@ -100,18 +101,21 @@ impl Axis {
 
     /// A line for each figure that `series` have. A limit is shown only for one series, and is then the full bar.
     pub fn lines(&self, series: &[&Series]) -> Vec<String> {
+        let nodes = BTreeSet::from_iter(series.iter().map(|series| &series.node));
+        let is_recorded =
+            |column: usize| nodes.iter().all(|node| self.is_recorded.get(*node).is_some_and(|it| it[column]));
         let line = |figure: &Figure| {
             let own = Vec::from_iter(series.iter().copied().filter(|series| figure.measures.contains(&series.metric)));
             let values = self.values(&own);
             let peak = values.iter().flatten().copied().reduce(f64::max)?;
             let limit = if let [only] = own[..] { only.limit } else { None };
             let scale = limit.unwrap_or(figure.least_scale).max(peak).max(f64::MIN_POSITIVE);
-            let bar = |(value, is_recorded): (&Option<f64>, &bool)| match value {
+            let bar = |(column, value): (usize, &Option<f64>)| match value {
                 Some(value) => BARS[((value / scale * 7.0).round() as usize).min(7)],
-                None if *is_recorded => ' ',
+                None if is_recorded(column) => ' ',
                 None => NOT_RECORDED,
             };
-            let bars = String::from_iter(values.iter().zip(&self.is_recorded).map(bar));
+            let bars = String::from_iter(values.iter().enumerate().map(bar));
             let of = limit.map(|limit| format!(" of {}", (figure.amount)(limit))).unwrap_or_default();
             Some(format!("  {:9} {bars}  peak {}{of}", figure.title, (figure.amount)(peak)))
         };

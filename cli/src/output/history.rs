@@ -119,8 +119,8 @@ fn date(time: Timestamp) -> String {
 
 fn item_text(item: &Item, name: &str, widths: [usize; 2]) -> String {
     let style = match item.kind {
-        Kind::Exit | Kind::OomKill if item.is_trouble() => BAD,
-        _ if item.is_trouble() || item.kind == Kind::Gap => WARNING,
+        Kind::Exit | Kind::OomKill if item.is_problem() => BAD,
+        _ if item.is_problem() || item.kind == Kind::Gap => WARNING,
         _ => Style::new(),
     };
     let day = if date(item.until) == date(item.time) { String::new() } else { date(item.until) + " " };
@@ -148,6 +148,9 @@ pub fn text(history: &History, width: Option<usize>) -> String {
         [history.window.since, history.window.until].map(|time| time.strftime("%Y-%m-%d %H:%M:%S").to_string());
     let until = until.strip_prefix(&(date(history.window.since) + " ")).unwrap_or(&until);
     let mut text = heading(format_args!("History of {}, from {since} to {until} UTC", history.labels.join(", ")));
+    if !history.saved_for.is_empty() {
+        text += &format!("as far as the saved history of {} has it\n", escape(&history.saved_for.join(", ")));
+    }
     text += &charts_text(history, &naming, width);
     text.push('\n');
 
@@ -166,8 +169,12 @@ pub fn text(history: &History, width: Option<usize>) -> String {
         text += &item_text(item, name, widths);
     }
     if items.iter().all(|item| item.kind == Kind::Gap) && !history.timeline.coverage.is_empty() {
-        text +=
-            if items.is_empty() { "Nothing happened.\n" } else { "Nothing happened in the time that was recorded.\n" };
+        let is_whole = history.errors.is_empty() && history.warnings.is_empty() && history.saved_for.is_empty();
+        text += if is_whole && items.is_empty() {
+            "Nothing happened.\n"
+        } else {
+            "Nothing happened in what was recorded and read.\n"
+        };
     }
     text
 }
@@ -184,6 +191,7 @@ pub fn announce(snapshots: &[Snapshot]) {
             words::clock(until)
         ));
     }
+    snapshots.iter().flat_map(|snapshot| &snapshot.warnings).for_each(super::warning);
     if snapshots.iter().any(|snapshot| !snapshot.sees_node) {
         super::notice("of what else was on the node, only pods in namespaces that you may inspect are shown");
     }

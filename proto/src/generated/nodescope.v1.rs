@@ -4355,6 +4355,9 @@ pub struct HistoryTick {
     /// Whether the kernel programs ran, which see signals, the deaths of children, failed connects, resets and drops.
     #[prost(bool, tag = "3")]
     pub kernel_events: bool,
+    /// Whether some of those came too fast to be kept, and it is not known whose they were.
+    #[prost(bool, tag = "4")]
+    pub lost_events: bool,
 }
 /// A pod, or with no UID the node itself.
 #[derive(Clone, PartialEq, ::prost::Message)]
@@ -5327,8 +5330,8 @@ pub mod saved_history {
         Finished(bool),
     }
 }
-/// The time that a saved history was asked for.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+/// What a saved history was asked for.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct SavedWindow {
     /// In milliseconds since 1970.
     #[prost(int64, tag = "1")]
@@ -5336,6 +5339,9 @@ pub struct SavedWindow {
     /// The same.
     #[prost(int64, tag = "2")]
     pub until_ms: i64,
+    /// Its targets, as in "pod shop/web".
+    #[prost(string, repeated, tag = "3")]
+    pub labels: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
 }
 /// A Kubernetes Event, or a new revision of a workload.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]

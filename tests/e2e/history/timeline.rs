@@ -80,6 +80,7 @@ fn a_saved_history_and_a_bundle_give_the_same_answer_with_no_cluster() {
     for file in ["saved", "bundle.tgz"] {
         assert_eq!(one(items(&offline(file).json()), end.clone()), one(items(&live), end.clone()));
     }
+    lab.nodescope("history --from saved -n other").fails(2, "it was saved for namespace");
     let bytes = std::fs::read(lab.file("saved")).unwrap();
     offline("-").stdin(&bytes[..bytes.len() - 40]).fails(2, "it is cut short");
 }

@@ -5,13 +5,13 @@ use jiff::Timestamp;
 use crate::linux::bpf::tracer;
 
 /// Milliseconds on the monotonic clock.
-pub type Moment = i64;
+pub type MonotonicMs = i64;
 
-pub fn from_kernel(nanoseconds: u64) -> Moment {
-    (nanoseconds / 1_000_000) as Moment
+pub fn from_kernel(nanoseconds: u64) -> MonotonicMs {
+    (nanoseconds / 1_000_000) as MonotonicMs
 }
 
-pub fn now() -> Moment {
+pub fn now() -> MonotonicMs {
     from_kernel(tracer::now())
 }
 
@@ -21,6 +21,6 @@ pub fn wall_offset() -> i64 {
 }
 
 /// The moment of a time that the runtime gives in nanoseconds since 1970. None is in the future.
-pub fn from_wall(nanoseconds: i64) -> Moment {
+pub fn from_wall(nanoseconds: i64) -> MonotonicMs {
     (nanoseconds / 1_000_000 - wall_offset()).min(now())
 }

@@ -1,11 +1,11 @@
 //! The pods that the recorder knows by name, with their networks. Those that have gone are kept for their last events.
 
-use std::{collections::HashMap, net::IpAddr, os::unix::fs::MetadataExt, sync::Arc};
+use std::{collections::HashMap, net::IpAddr, os::unix::fs::MetadataExt, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use nodescope_proto::v1::{HistoryPod, Owner};
 
-use super::{clock, clock::Moment};
+use super::{clock, clock::MonotonicMs};
 use crate::{
     linux::{cgroups::pod_ids::PodIds, host::Host},
     pods::inventory::{Inventory, Pod, Sandbox},
@@ -15,11 +15,15 @@ const KEPT_AFTER_GOING_MS: i64 = 60_000;
 /// A pod's labels are stored again in each segment.
 const MAX_LABEL_BYTES: usize = 2048;
 pub const REQUESTS_AT_ONCE: usize = 4;
+/// In one round. A runtime that lists its pods and then hangs must not stop the samples.
+pub const TIME_FOR_REQUESTS: Duration = Duration::from_millis(1500);
+/// Some runtimes never tell a sandbox's network, so each attempt waits twice as long, up to this.
+const MAX_NETWORK_PAUSE_MS: i64 = 120_000;
 
 /// What a sandbox that is ready has had since it was made.
 struct PodNetwork {
     sandbox_id: String,
-    since: Moment,
+    since: MonotonicMs,
     /// `None` on the node's network.
     inode: Option<u32>,
     addresses: Vec<IpAddr>,
@@ -29,8 +33,10 @@ pub struct KnownPod {
     pub identity: Arc<HistoryPod>,
     /// As the runtime last listed it, without its labels.
     pub listed: Pod,
-    last_listed: Moment,
+    last_listed: MonotonicMs,
     network: Option<PodNetwork>,
+    /// The first and the last time that the runtime failed to tell its network.
+    network_failures: Option<(MonotonicMs, MonotonicMs)>,
 }
 
 #[derive(Default)]
@@ -38,7 +44,7 @@ pub struct KnownPods {
     by_uid: HashMap<String, KnownPod>,
     /// Raised whenever a pod or a container comes, goes or changes its state.
     pub generation: u64,
-    last_listing: Moment,
+    last_listing: MonotonicMs,
 }
 
 fn identity(pod: &mut Pod) -> HistoryPod {
@@ -101,11 +107,13 @@ impl KnownPods {
             listed.containers.sort_by(|one, other| one.id.cmp(&other.id));
             let earlier = self.by_uid.remove(&listed.uid);
             has_changed |= earlier.as_ref().is_none_or(|earlier| earlier.listed != listed);
+            let network_failures = earlier.as_ref().and_then(|earlier| earlier.network_failures);
             let (kept, network) = earlier.map_or((None, None), |earlier| (Some(earlier.identity), earlier.network));
             let identity = kept.filter(|kept| **kept == identity).unwrap_or_else(|| Arc::new(identity));
             let is_current = |it: &PodNetwork| listed.sandbox.iter().any(|now| now.is_ready && now.id == it.sandbox_id);
             let network = network.filter(is_current);
-            self.by_uid.insert(listed.uid.clone(), KnownPod { identity, listed, last_listed: now, network });
+            self.by_uid
+                .insert(listed.uid.clone(), KnownPod { identity, listed, last_listed: now, network, network_failures });
         }
         self.by_uid.retain(|_, pod| now - pod.last_listed < KEPT_AFTER_GOING_MS);
         self.last_listing = now;
@@ -114,7 +122,9 @@ impl KnownPods {
 
     /// Asks the runtime about each new sandbox.
     pub async fn find_networks(&mut self, host: &Host) {
-        let lacking = self.present().filter(|pod| pod.network.is_none());
+        let now = clock::now();
+        let is_due = |(first, last): (MonotonicMs, MonotonicMs)| now - last >= (last - first).min(MAX_NETWORK_PAUSE_MS);
+        let lacking = self.present().filter(|pod| pod.network.is_none() && pod.network_failures.is_none_or(is_due));
         let ready =
             |pod: &KnownPod| Some((pod.listed.uid.clone(), pod.listed.sandbox.clone().filter(|it| it.is_ready)?));
         let ask = |(uid, sandbox)| {
@@ -122,25 +132,28 @@ impl KnownPods {
             async move { (uid, network.await) }
         };
         let requests = Vec::from_iter(lacking.filter_map(ready).map(ask));
-        let mut answers = stream::iter(requests).buffer_unordered(REQUESTS_AT_ONCE);
-        while let Some((uid, network)) = answers.next().await {
-            self.by_uid.entry(uid).and_modify(|pod| pod.network = network);
+        let answers = stream::iter(requests).buffer_unordered(REQUESTS_AT_ONCE);
+        for (uid, network) in answers.take_until(tokio::time::sleep(TIME_FOR_REQUESTS)).collect::<Vec<_>>().await {
+            let Some(pod) = self.by_uid.get_mut(&uid) else { continue };
+            let first_failure = pod.network_failures.map_or(now, |(first, _)| first);
+            pod.network_failures = network.is_none().then_some((first_failure, now));
+            pod.network = network;
         }
     }
 
     /// A sandbox that is still ready has had its namespace and its addresses all along, so they were no other pod's.
-    fn with_network(&self, time: Moment, is_match: impl Fn(&PodNetwork) -> bool) -> Option<&KnownPod> {
+    fn with_network(&self, time: MonotonicMs, is_match: impl Fn(&PodNetwork) -> bool) -> Option<&KnownPod> {
         self.present()
             .find(|pod| pod.network.as_ref().is_some_and(|network| network.since <= time && is_match(network)))
     }
 
     /// The pod that surely had this network namespace at `time`.
-    pub fn in_network(&self, inode: u32, time: Moment) -> Option<&KnownPod> {
+    pub fn in_network(&self, inode: u32, time: MonotonicMs) -> Option<&KnownPod> {
         self.with_network(time, |network| network.inode == Some(inode))
     }
 
     /// The pod that surely had this address at `time`.
-    pub fn at_address(&self, address: IpAddr, time: Moment) -> Option<&KnownPod> {
+    pub fn at_address(&self, address: IpAddr, time: MonotonicMs) -> Option<&KnownPod> {
         self.with_network(time, |network| network.addresses.contains(&address))
     }
 }

@@ -9,12 +9,13 @@ use nodescope_proto::{
     mask,
     v1::{ContainerStart, Death, HistoryPod, history_event::Detail},
 };
+use tokio::time::sleep;
 
 use super::{
     clock,
-    clock::Moment,
+    clock::MonotonicMs,
     kernel::Exit,
-    known_pods::{KnownPods, REQUESTS_AT_ONCE},
+    known_pods::{KnownPods, REQUESTS_AT_ONCE, TIME_FOR_REQUESTS},
     note::Note,
 };
 use crate::{
@@ -24,6 +25,8 @@ use crate::{
 
 /// After this long, a runtime that answers has noticed that a container has ended.
 const RUNTIME_DELAY_MS: i64 = 3000;
+/// If it has not said so by then, the kernel's word is taken, where that can tell a container's main process.
+const MAX_RUNTIME_DELAY_MS: i64 = 8000;
 /// While the runtime does not answer, so many exits wait for it.
 const MAX_WAITING_EXITS: usize = 1024;
 const MAX_MESSAGE_CHARS: usize = 512;
@@ -31,7 +34,7 @@ const MAX_MESSAGE_CHARS: usize = 512;
 struct Container {
     pod: Arc<HistoryPod>,
     name: String,
-    started: Option<Moment>,
+    started: Option<MonotonicMs>,
     has_ended: bool,
 }
 
@@ -61,7 +64,11 @@ impl Lifecycle {
                 requests.extend(is_news.then_some(async move { Some((ids, sandbox?.container_status(&id).await?)) }));
             }
         }
-        let answers: Vec<_> = stream::iter(requests).buffer_unordered(REQUESTS_AT_ONCE).collect().await;
+        let answers: Vec<_> = stream::iter(requests)
+            .buffer_unordered(REQUESTS_AT_ONCE)
+            .take_until(sleep(TIME_FOR_REQUESTS))
+            .collect()
+            .await;
         answers.into_iter().flatten().collect()
     }
 
@@ -87,7 +94,8 @@ impl Lifecycle {
         if let Some(status) = status {
             death.status = Some(status.exit_code);
             // The runtime also says so if only a child was killed. The kernel knows better, if it saw the end.
-            death.oom_killed |= status.reason == "OOMKilled" && death.pid.is_none();
+            let is_unexplained = death.pid.is_none() || death.signal() == "SIGKILL" && death.signals.is_empty();
+            death.oom_killed |= status.reason == "OOMKilled" && is_unexplained;
             death.message = mask::text(&status.message).chars().take(MAX_MESSAGE_CHARS).collect();
         }
         let id = ids.container_id.as_deref()?;
@@ -99,7 +107,7 @@ impl Lifecycle {
         if !self.containers.contains_key(&ids) {
             // The runtime may note the start of a very short run after its end.
             let exit = self.waiting.iter().find(|exit| exit.is_first_process && exit.ids.as_ref() == Some(&ids));
-            let latest = exit.map_or(Moment::MAX, |exit| exit.time - 1);
+            let latest = exit.map_or(MonotonicMs::MAX, |exit| exit.time - 1);
             let started = (status.started_at > 0).then(|| clock::from_wall(status.started_at).min(latest));
             let start = ContainerStart { restarts: status.metadata.attempt, image: status.image.name.clone() };
             notes.extend(started.map(|time| Note::new(pod, time, Detail::Start(start)).in_container(name, id)));
@@ -114,12 +122,18 @@ impl Lifecycle {
     /// Notes the deaths of the processes that are surely no container's main one.
     fn settle_exits(&mut self, pods: &KnownPods, is_listing_whole: bool, notes: &mut Vec<Note>) {
         let (now, node) = (clock::now(), Arc::default());
+        let is_running = |ids: &&PodIds| self.containers.get(ids).is_some_and(|container| !container.has_ended);
+        let overdue = self.waiting.iter().filter(|it| it.is_first_process && now - it.time > MAX_RUNTIME_DELAY_MS);
+        for ids in Vec::from_iter(overdue.filter_map(|exit| exit.ids.as_ref().filter(is_running).cloned())) {
+            notes.extend(self.end(&ids, None));
+        }
         let excess = self.waiting.len().saturating_sub(MAX_WAITING_EXITS);
         for (index, exit) in std::mem::take(&mut self.waiting).into_iter().enumerate() {
             let named = exit.ids.as_ref().map_or(Some((&node, "")), |ids| pods.name_of(ids));
             let is_in_doubt =
                 exit.ids.is_some() && (exit.is_top_level || named.as_ref().is_none_or(|(_, name)| name.is_empty()));
-            if is_in_doubt && index >= excess && !(is_listing_whole && now - exit.time > RUNTIME_DELAY_MS) {
+            let patience = if exit.is_first_process { MAX_RUNTIME_DELAY_MS } else { RUNTIME_DELAY_MS };
+            if is_in_doubt && index >= excess && !(is_listing_whole && now - exit.time > patience) {
                 self.waiting.push(exit);
                 continue;
             }

@@ -7,18 +7,18 @@ mod daemons;
 mod kernel;
 mod known_pods;
 mod lifecycle;
+mod network_failures;
 mod note;
 pub mod read;
 mod recorder;
 mod sampler;
 mod segments;
-mod shared;
+mod state;
 mod store;
-mod troubles;
 
 use std::{future::pending, sync::Arc, time::Duration};
 
-pub use shared::{History, Settings};
+pub use state::{History, Settings};
 pub use store::Settings as StoreSettings;
 use tokio_util::task::AbortOnDropHandle;
 

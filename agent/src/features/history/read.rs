@@ -13,7 +13,7 @@ use nodescope_proto::{
 use prost::Message;
 
 use super::{
-    shared::History,
+    state::History,
     store::reader::{PodFilter, StoredSegment},
 };
 use crate::{
@@ -154,7 +154,7 @@ pub async fn run(
     }
     let now_ms = Timestamp::now().as_millisecond();
     let all = store.segments(now_ms);
-    let mut notices = history.notices();
+    let mut notices = history.notices(sees_node);
     if !store.is_loaded() {
         notices.push("what earlier agents recorded is left out: its folder has not been read".into());
     }

@@ -1,23 +1,26 @@
 //! The recorder's loop. Each round collects the events since the last, and at each interval it samples too.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use nodescope_proto::v1::{DaemonAnswer, Death, HistoryPod, Metric, history_event::Detail};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep_until};
 
 use super::{
     clock,
-    clock::Moment,
+    clock::MonotonicMs,
     daemons::KubeletWatch,
     kernel::{Counted, Kernel},
     known_pods::KnownPods,
     lifecycle::{Lifecycle, Statuses},
+    network_failures,
     note::Note,
     sampler::{NodeFacts, Sampler},
     segments::{Sample, Segments},
-    shared::History,
+    state::History,
     store::reader::PodFilter,
-    troubles,
 };
 use crate::{
     blocking::blocking,
@@ -49,8 +52,11 @@ struct Recorder {
     sampler: Sampler,
     segments: Segments,
     /// `None` before the first, which only sets the counters' starting points.
-    last_sample: Option<Moment>,
-    has_told_kernel_of_earlier_hooks: bool,
+    last_sample: Option<MonotonicMs>,
+    /// Since the last sample.
+    has_lost_events: bool,
+    /// The kernel programs that have been told of the time that was hooked before they started.
+    told_kernel: Weak<Kernel>,
 }
 
 /// What one round has learnt from the runtime, the kubelet and the kernel.
@@ -63,7 +69,7 @@ struct Findings {
 }
 
 /// The containers that have ended in these notes.
-fn ended(notes: &mut [Note]) -> impl Iterator<Item = (PodIds, Moment, &mut Death)> {
+fn ended(notes: &mut [Note]) -> impl Iterator<Item = (PodIds, MonotonicMs, &mut Death)> {
     notes.iter_mut().filter_map(|note| match &mut note.event.detail {
         Some(Detail::Death(death)) if death.is_container => {
             let ids = PodIds { pod_uid: note.pod.uid.clone(), container_id: Some(note.event.container_id.clone()) };
@@ -96,12 +102,12 @@ impl Recorder {
     }
 
     /// An agent that restarts must not get a new allowance of hooked time.
-    fn tell_of_earlier_hooks(&mut self, kernel: &Kernel) {
+    fn tell_of_earlier_hooks(&mut self, kernel: &Arc<Kernel>) {
         const HOUR_MS: i64 = 3_600_000;
-        if self.has_told_kernel_of_earlier_hooks || !self.history.store.is_loaded() {
+        if self.told_kernel.ptr_eq(&Arc::downgrade(kernel)) || !self.history.store.is_loaded() {
             return;
         }
-        self.has_told_kernel_of_earlier_hooks = true;
+        self.told_kernel = Arc::downgrade(kernel);
         let offset = clock::wall_offset();
         let now = clock::now() + offset;
         let of_node: PodFilter = Arc::new(HistoryPod::is_node);
@@ -139,8 +145,8 @@ impl Recorder {
             }
         }
         kernel.review_runs(&self.pods)?;
-        notes.extend(troubles::notes(&findings.counts, &self.pods, kernel.node_network));
-        notes.extend(kernel.take_lost()?.map(|lost| Note::of_node(clock::now(), Detail::UnlistedDeaths(lost))));
+        notes.extend(network_failures::notes(&findings.counts, &self.pods, kernel.node_network));
+        self.has_lost_events |= kernel.take_has_lost()?;
         Ok(notes)
     }
 
@@ -156,17 +162,16 @@ impl Recorder {
         };
         let length_ms = time - earlier;
         let has_kernel_events = kernel.is_some();
+        let has_lost_events = std::mem::take(&mut self.has_lost_events);
         let is_in_time = length_ms <= self.interval.as_millis() as i64 + MAX_LATENESS_MS;
-        is_in_time.then_some(Sample { time, length_ms: length_ms as u32, has_kernel_events, rows })
+        is_in_time.then_some(Sample { time, length_ms: length_ms as u32, has_kernel_events, has_lost_events, rows })
     }
 
     /// This may block.
     fn finish_round(&mut self, mut findings: Findings, is_sample_due: bool) -> Result<()> {
         let mut notes = self.events(&mut findings)?;
         let sample = is_sample_due.then(|| self.sample(&findings, &mut notes)).flatten();
-        if self.segments.append(clock::wall_offset(), sample, notes) {
-            self.sampler.start_segment();
-        }
+        self.segments.append(clock::wall_offset(), sample, notes);
         Ok(())
     }
 }
@@ -181,7 +186,8 @@ pub async fn record(history: Arc<History>) -> Result<()> {
         sampler: Sampler::new(history.node.host.clone()),
         segments: Segments::new(history.store.clone(), clock::now(), clock::wall_offset()),
         last_sample: None,
-        has_told_kernel_of_earlier_hooks: false,
+        has_lost_events: false,
+        told_kernel: Weak::new(),
     };
     let mut kubelet = KubeletWatch::default();
     let mut samples = interval_at(Instant::now() + FIRST_INTERVAL, interval);

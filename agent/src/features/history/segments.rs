@@ -8,7 +8,7 @@ use nodescope_proto::{
 };
 
 use super::{
-    clock::Moment,
+    clock::MonotonicMs,
     note::Note,
     store::{
         Store,
@@ -27,10 +27,11 @@ const MAX_SERIES: usize = 6000;
 
 /// One sample of everything.
 pub struct Sample {
-    pub time: Moment,
+    pub time: MonotonicMs,
     /// The time since the one before.
     pub length_ms: u32,
     pub has_kernel_events: bool,
+    pub has_lost_events: bool,
     pub rows: Vec<(Arc<Series>, Row)>,
 }
 
@@ -43,12 +44,12 @@ pub struct Segments {
     wall_offset: i64,
     /// What turns one into the time since the boot, which also counts time in suspend.
     uptime_offset: i64,
-    start: Moment,
-    last_sample: Moment,
+    start: MonotonicMs,
+    last_sample: MonotonicMs,
 }
 
 impl Segments {
-    pub fn new(store: Arc<Store>, now: Moment, wall_offset: i64) -> Self {
+    pub fn new(store: Arc<Store>, now: MonotonicMs, wall_offset: i64) -> Self {
         // An earlier run of the recorder in this process may have left one open.
         store.seal();
         let run = ring::rand::generate(&ring::rand::SystemRandom::new())
@@ -72,8 +73,8 @@ impl Segments {
         heap::release();
     }
 
-    /// `wall_offset` is the clock's at present. Returns whether a segment has ended.
-    pub fn append(&mut self, wall_offset: i64, sample: Option<Sample>, mut notes: Vec<Note>) -> bool {
+    /// `wall_offset` is the clock's at present.
+    pub fn append(&mut self, wall_offset: i64, sample: Option<Sample>, mut notes: Vec<Note>) {
         let step = wall_offset - self.wall_offset;
         if let Some(sample) = sample.as_ref().filter(|_| step.abs() > CLOCK_TOLERANCE_MS) {
             self.seal();
@@ -81,15 +82,13 @@ impl Segments {
             notes.push(Note::of_node(sample.time, Detail::ClockStepMs(step)));
         }
         if sample.is_none() && notes.is_empty() {
-            return false;
+            return;
         }
         let (ticks, rows) = sample.map_or(Default::default(), |sample| {
             self.last_sample = sample.time;
             let at_ms = (sample.time - self.start).try_into().unwrap_or(u32::MAX);
-            (
-                vec![HistoryTick { at_ms, length_ms: sample.length_ms, kernel_events: sample.has_kernel_events }],
-                sample.rows,
-            )
+            let Sample { length_ms, has_kernel_events: kernel_events, has_lost_events: lost_events, rows, .. } = sample;
+            (vec![HistoryTick { at_ms, length_ms, kernel_events, lost_events }], rows)
         });
         let segment = HistorySegment {
             start_ms: self.start + self.wall_offset,
@@ -110,11 +109,9 @@ impl Segments {
             || self.encoder.series_count() > MAX_SERIES.max(2 * rows.len())
             || self.store.is_journal_full();
         // A segment is known by its start, so one with no sample cannot end.
-        let has_ended = is_full && !rows.is_empty();
-        if has_ended {
+        if is_full && !rows.is_empty() {
             self.seal();
         }
-        has_ended
     }
 }
 
@@ -142,6 +139,7 @@ mod tests {
                 time: number * 5000,
                 length_ms: 5000,
                 has_kernel_events: true,
+                has_lost_events: false,
                 rows: vec![(series.clone(), row)],
             };
             segments.append(if number < 200 { 10 * HOUR } else { 9 * HOUR }, Some(sample), Vec::new());

@@ -188,7 +188,8 @@ impl Decoder {
             _ => None,
         });
         if let Some(kill) = kill {
-            kill.reason = Some(processes::oom_reason(mark.limit_pages));
+            let cgroup = self.subscription.cgroup_path(mark.header.process.cgroup).unwrap_or_default();
+            kill.reason = Some(processes::oom_reason(mark, &cgroup));
         }
     }
 

@@ -1,5 +1,7 @@
 //! Describes execs, exits and signals.
 
+use std::path::Path;
+
 use nix::{libc, sys::signal::Signal};
 use nodescope_proto::{
     json::from_bytes,
@@ -10,7 +12,8 @@ use nodescope_proto::{
 
 use crate::{
     features::ps::{READ_COMMAND_BYTES, drop_unsafe_tail, masked_and_cut},
-    linux::bpf::records::{Exec, ExitRecord, Parent, Process, SignalOrigin, SignalRecord, Text, c_string},
+    linux::bpf::records::{Exec, ExitRecord, OomRecord, Parent, Process, SignalOrigin, SignalRecord, Text, c_string},
+    linux::cgroups::pod_ids::PodIds,
 };
 
 pub fn bits(is_32_bit: bool) -> u32 {
@@ -89,9 +92,13 @@ pub fn signal(record: &SignalRecord, sender: SignalSender) -> SignalEvent {
     }
 }
 
-pub fn oom_reason(limit_pages: u64) -> String {
-    match limit_pages.saturating_mul(procfs::page_size()) {
-        0 => "OOM kill: out of memory".into(),
+/// `cgroup` is the path of the victim's.
+pub fn oom_reason(mark: &OomRecord, cgroup: &str) -> String {
+    let full = Path::new(cgroup).ancestors().nth(mark.levels_up as usize).unwrap_or(Path::new(""));
+    let is_above_pod = PodIds::of_path(cgroup).is_some() && PodIds::of_path(&full.to_string_lossy()).is_none();
+    match mark.limit_pages.saturating_mul(procfs::page_size()) {
+        0 => "OOM kill: the node was out of memory".into(),
+        limit if is_above_pod => format!("OOM kill: the node's pods together had used up their {}", bytes(limit)),
         limit => format!("OOM kill: out of memory at a cgroup's limit of {}", bytes(limit)),
     }
 }
@@ -120,4 +127,20 @@ fn kernel_reason(record: &SignalRecord) -> Option<String> {
         _ => return None,
     };
     Some(what.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_limit_above_the_pod_is_not_called_its_own() {
+        let cgroup = "/kubepods/burstable/pod0a1b2c3d-0000-4111-8222-333344445555/app";
+        let reason = |levels_up| {
+            let limit_pages = (32 << 20) / procfs::page_size();
+            oom_reason(&OomRecord { limit_pages, levels_up, ..bytemuck::Zeroable::zeroed() }, cgroup)
+        };
+        assert_eq!([0, 1].map(reason), ["OOM kill: out of memory at a cgroup's limit of 32Mi"; 2]);
+        assert_eq!(reason(3), "OOM kill: the node's pods together had used up their 32Mi");
+    }
 }

@@ -162,10 +162,12 @@ shared! {
     }
 
     /// Says that the SIGKILL just before it was the OOM killer's.
-    struct OomRecord: 64 {
+    struct OomRecord: 72 {
         header: Header,
         /// The limit of the victim's nearest cgroup that is full, or 0.
         limit_pages: u64,
+        /// How far that cgroup lies above the victim's own.
+        levels_up: u64,
     }
 
     /// Four texts follow it: two strings that the call names, and the folder of each. See [`Text`].

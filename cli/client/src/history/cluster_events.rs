@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use k8s_openapi::{
     api::{
         apps::v1::{ControllerRevision, ReplicaSet},
@@ -9,7 +10,7 @@ use k8s_openapi::{
     },
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
-use kube::api::ListParams;
+use kube::{ResourceExt, api::ListParams};
 use nodescope_proto::{mask, v1::ClusterEvent};
 
 use crate::{
@@ -58,10 +59,16 @@ pub async fn events(cluster: &Cluster, fields: &str) -> Result<Vec<ClusterEvent>
     Ok(events)
 }
 
-fn revision(metadata: ObjectMeta, number: String, spec: Option<PodSpec>) -> Option<ClusterEvent> {
+/// `what` is as in "revision 2 was made". With no `time`, it is when the object was made.
+fn revision(
+    metadata: ObjectMeta,
+    time: Option<Timestamp>,
+    what: String,
+    spec: Option<PodSpec>,
+) -> Option<ClusterEvent> {
     let owner = metadata.owner_references?.into_iter().find(|owner| owner.controller == Some(true))?;
     let images = spec.into_iter().flat_map(|spec| spec.containers).filter_map(|container| container.image);
-    let time = metadata.creation_timestamp?.0.as_millisecond();
+    let time = time.unwrap_or(metadata.creation_timestamp?.0).as_millisecond();
     Some(ClusterEvent {
         first_ms: time,
         last_ms: time,
@@ -69,7 +76,7 @@ fn revision(metadata: ObjectMeta, number: String, spec: Option<PodSpec>) -> Opti
         namespace: metadata.namespace?,
         name: owner.name,
         uid: owner.uid,
-        message: format!("revision {number} was made, with {}", mask::text(&Vec::from_iter(images).join(", "))),
+        message: format!("{what}, with {}", mask::text(&Vec::from_iter(images).join(", "))),
         ..Default::default()
     })
 }
@@ -79,8 +86,14 @@ pub async fn revisions(cluster: &Cluster, kind: Option<Workload>) -> Result<Vec<
     let mut found = Vec::new();
     if kind.is_none_or(|kind| kind == Workload::Deployment) {
         let of_set = |set: ReplicaSet| {
-            let number = set.metadata.annotations.as_ref()?.get("deployment.kubernetes.io/revision")?.clone();
-            revision(set.metadata, number, set.spec?.template?.spec)
+            let annotation = |name| set.annotations().get(&format!("deployment.kubernetes.io/{name}"));
+            // A rollback gives an old ReplicaSet a new number. Only its scaling Events tell when.
+            let number = annotation("revision")?;
+            let what = match annotation("revision-history").and_then(|numbers| numbers.split(',').next()) {
+                Some(first) => format!("revision {first} was made, and later rolled back to as revision {number}"),
+                None => format!("revision {number} was made"),
+            };
+            revision(set.metadata, None, what, set.spec?.template?.spec)
         };
         each_listed(&cluster.in_scope(), ListParams::default(), |set| found.extend(of_set(set))).await?;
     }
@@ -88,7 +101,14 @@ pub async fn revisions(cluster: &Cluster, kind: Option<Workload>) -> Result<Vec<
         let of_revision = |it: ControllerRevision| {
             let spec =
                 it.data.and_then(|data| serde_json::from_value(data.0.pointer("/spec/template/spec")?.clone()).ok());
-            revision(it.metadata, it.revision.to_string(), spec)
+            // Its only change is the new number that a rollback gives it.
+            let changes =
+                it.metadata.managed_fields.iter().flatten().filter_map(|fields| Some(fields.time.as_ref()?.0));
+            let created = it.metadata.creation_timestamp.as_ref()?.0;
+            let reused = changes.max().filter(|changed| changed.duration_since(created).as_secs() > 1);
+            let what =
+                format!("revision {} was made{}", it.revision, if reused.is_some() { " by a rollback" } else { "" });
+            revision(it.metadata, reused, what, spec)
         };
         each_listed(&cluster.in_scope(), ListParams::default(), |it| found.extend(of_revision(it))).await?;
     }

@@ -8,11 +8,13 @@ mod moment;
 mod peers;
 mod reading;
 mod saved;
+mod saved_file;
 mod search;
 mod timeline;
 
 pub use moment::{Moment, at};
 pub(crate) use moment::{around, describe_neighbours};
 pub use nodescope_history::{Covered, Details, Item, Kind, Measure, Point, Series, Snapshot, Timeline, Window, words};
-pub use saved::{MARK, from_saved, save};
+pub use saved::{from_saved, save};
+pub use saved_file::MARK;
 pub use timeline::{History, Options, read};

@@ -152,11 +152,11 @@ pub(crate) async fn around(client: &Client, selection: &Selection, at: Timestamp
     if !selection.local {
         peers::name(client.cluster().await?, &mut history.timeline.items).await;
     }
-    let has_earlier_trouble =
-        history.timeline.items.iter().any(|item| item.is_trouble() && item.time <= at && !item.owner.pod.is_empty());
+    let has_earlier_problem =
+        history.timeline.items.iter().any(|item| item.is_problem() && item.time <= at && !item.owner.pod.is_empty());
     match (&moment.snapshots[..], &moment.errors[..], &searches[..]) {
         ([], [first, ..], _) => Err(first.error.clone()),
-        ([], [], [search, ..]) if !has_earlier_trouble => Err(was_not_running(search, at)),
+        ([], [], [search, ..]) if !has_earlier_problem => Err(was_not_running(search, at)),
         _ => Ok((moment, history)),
     }
 }

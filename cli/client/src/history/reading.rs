@@ -192,7 +192,7 @@ pub fn check_container<R>(answers: &[Answer<R>], container: Option<&str>) -> Res
 }
 
 /// What the recorders that matter cannot do at present.
-pub fn troubles<'a, R>(search: &'a Search, answers: &'a [Answer<R>]) -> impl Iterator<Item = String> + 'a {
+pub fn notices<'a, R>(search: &'a Search, answers: &'a [Answer<R>]) -> impl Iterator<Item = String> + 'a {
     let concerned = answers.iter().filter(|it| it.has_pods() || search.nodes.contains(&it.location));
     concerned.flat_map(|it| it.source.notices.iter().map(|notice| format!("node {}: {notice}", it.source.node)))
 }

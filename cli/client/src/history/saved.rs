@@ -1,45 +1,36 @@
 //! Saves the agents' answers as they are, so that the same timeline can be made later with no cluster.
 
-use std::io::{BufRead, Read};
+use std::io::BufRead;
 
 use nodescope_history::{TimelineReader, Window, timestamp};
-use nodescope_proto::v1::{HistoryContext, ReadHistoryResponse, SavedHistory, SavedWindow, saved_history::Record};
-use prost::Message;
+use nodescope_proto::v1::{HistoryContext, ReadHistoryResponse, SavedWindow, saved_history::Record};
 
 use super::{
     matcher::Matcher,
     reading,
     reading::{Answer, Question, Reader},
+    saved_file,
+    saved_file::{Records, append, damaged, seal},
     search,
     search::Search,
     timeline::{History, Options},
 };
 use crate::{
     client::Client,
-    error::{Error, Result},
-    listing::{List, MAX_REPORT_BYTES},
+    error::{Error, Kind, Result},
+    listing::List,
     target::{Failure, Location, Selection, TargetName},
 };
 
-/// How a saved history starts. Its version and a newline follow.
-pub const MARK: &[u8] = b"nodescope history ";
-const VERSION: &[u8] = b"1\n";
+/// Keeps one agent's answer as records, and reads it too, to learn what it lacks.
+struct Saver(Vec<u8>, TimelineReader);
 
-fn append(bytes: &mut Vec<u8>, record: Record) {
-    bytes.extend(SavedHistory { record: Some(record) }.encode_length_delimited_to_vec());
-}
-
-/// The file ends with a checksum, since a changed byte would otherwise be read as another figure.
-fn seal(bytes: &mut Vec<u8>) {
-    let digest = ring::digest::digest(&ring::digest::SHA256, bytes);
-    bytes.extend(digest.as_ref());
-}
-
-impl Reader for Vec<u8> {
+impl Reader for Saver {
     fn add(&mut self, response: &ReadHistoryResponse) {
+        self.1.add(response);
         let mut response = response.clone();
         response.chunks.retain(|chunk| !chunk.is_context || chunk.pod.iter().all(|pod| pod.is_node()));
-        append(self, Record::Answer(response));
+        append(&mut self.0, Record::Answer(response));
     }
 }
 
@@ -47,82 +38,31 @@ impl Reader for Vec<u8> {
 pub async fn save(client: &Client, selection: &Selection, window: Window) -> Result<(Vec<u8>, Vec<Failure>)> {
     let question =
         Question { window, processes: false, context: HistoryContext::Node, container: selection.container.as_deref() };
-    let mut bytes = [MARK, VERSION].concat();
-    append(
-        &mut bytes,
-        Record::Window(SavedWindow {
-            since_ms: window.since.as_millisecond(),
-            until_ms: window.until.as_millisecond(),
-        }),
-    );
-    let mut failures = Vec::new();
-    for search in search::plan(client, selection, window, true).await? {
-        let answers = reading::ask_all(client, &search, question, Vec::new).await?;
-        let pods = Vec::from_iter(answers.items.iter().flat_map(|answer| answer.pods.values().cloned()));
-        let concerned = answers.items.into_iter().filter(|it| it.has_pods() || search.nodes.contains(&it.location));
-        concerned.for_each(|answer| bytes.extend(answer.reader));
+    let searches = search::plan(client, selection, window, true).await?;
+    let mut bytes = saved_file::start();
+    let labels = searches.iter().map(|search| search.label.clone()).collect();
+    let (since_ms, until_ms) = (window.since.as_millisecond(), window.until.as_millisecond());
+    append(&mut bytes, Record::Window(SavedWindow { since_ms, until_ms, labels }));
+    let mut history = History::new(window);
+    for search in searches {
+        let saver = || Saver(Vec::new(), TimelineReader::new(window, search.resolution));
+        let List { items, errors } = reading::ask_all(client, &search, question, saver).await?;
+        let pods = Vec::from_iter(items.iter().flat_map(|answer| answer.pods.values().cloned()));
+        let keep = |Answer { source, location, pods, containers, reader: Saver(records, reader) }| {
+            if !pods.is_empty() || search.nodes.contains(&location) {
+                bytes.extend(records);
+            }
+            Answer { source, location, pods, containers, reader }
+        };
+        history.add(&search, List { items: items.into_iter().map(keep).collect(), errors }, question.container)?;
         search.own_events(&pods).into_iter().for_each(|event| append(&mut bytes, Record::Event(event)));
-        let missing = search.missing.into_iter().chain(answers.errors.iter().map(|failure| failure.error.to_string()));
-        missing.for_each(|cause| append(&mut bytes, Record::Missing(nodescope_proto::mask::text(&cause).into())));
-        failures.extend(answers.errors);
+    }
+    for cause in history.warnings.into_iter().chain(history.errors.iter().map(|failure| failure.error.to_string())) {
+        append(&mut bytes, Record::Missing(nodescope_proto::mask::text(&cause).into()));
     }
     append(&mut bytes, Record::Finished(true));
     seal(&mut bytes);
-    Ok((bytes, failures))
-}
-
-fn damaged(how: &str) -> Error {
-    Error::new(format!("it is {how}")).hint("get it again, and copy it as a binary file")
-}
-
-/// Reads the records of a saved history, and checks at the end that they were whole.
-struct Records<R> {
-    input: R,
-    digest: ring::digest::Context,
-}
-
-impl<R: BufRead> Records<R> {
-    fn take(&mut self, length: usize) -> Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        self.input.by_ref().take(length as u64).read_to_end(&mut bytes)?;
-        self.digest.update(&bytes);
-        if bytes.len() < length { Err(damaged("cut short")) } else { Ok(bytes) }
-    }
-
-    fn open(input: R) -> Result<Self> {
-        let mut records = Self { input, digest: ring::digest::Context::new(&ring::digest::SHA256) };
-        if records.take(MARK.len()).ok().as_deref() != Some(MARK) {
-            let error = Error::new("it is neither a saved history nor a bundle");
-            return Err(error.hint("make one with `nodescope history -w FILE` or `nodescope bundle`; the output of -o json cannot be read back"));
-        }
-        match &records.take(VERSION.len())?[..] {
-            VERSION => Ok(records),
-            b"1\r" => Err(damaged("damaged: its line ends were converted")),
-            _ => Err(Error::new("it is from a newer nodescope").hint("upgrade nodescope")),
-        }
-    }
-
-    /// `None` after the last.
-    fn next(&mut self) -> Result<Option<Record>> {
-        loop {
-            let mut length = self.take(1)?;
-            while length.last().is_some_and(|byte| byte & 0x80 != 0) && length.len() < 5 {
-                length.extend(self.take(1)?);
-            }
-            let length = prost::decode_length_delimiter(&length[..]).ok().filter(|length| *length <= MAX_REPORT_BYTES);
-            let bytes = self.take(length.ok_or_else(|| damaged("damaged"))?)?;
-            match SavedHistory::decode(&bytes[..]).map_err(|_| damaged("damaged"))?.record {
-                Some(Record::Finished(_)) => {
-                    let digest = self.digest.clone().finish();
-                    let is_whole =
-                        self.take(digest.as_ref().len())? == digest.as_ref() && self.input.fill_buf()?.is_empty();
-                    return if is_whole { Ok(None) } else { Err(damaged("damaged: its checksum is wrong")) };
-                }
-                Some(record) => return Ok(Some(record)),
-                None => {}
-            }
-        }
-    }
+    Ok((bytes, history.errors))
 }
 
 /// The one search that a selection stands for with no cluster. A node's name filters the answers instead.
@@ -148,10 +88,13 @@ pub fn from_saved(
 ) -> Result<History> {
     let mut records = Records::open(input)?;
     let Some(Record::Window(saved)) = records.next()? else { return Err(damaged("damaged")) };
+    let labels = saved.labels;
+    let is_narrowed = namespace.is_some() || !selection.targets.is_empty() || selection.selector.is_some();
     let saved = Window { since: timestamp(saved.since_ms), until: timestamp(saved.until_ms) };
     let options = narrow(saved);
     let window = Window { since: options.window.since.max(saved.since), until: options.window.until.min(saved.until) };
     let mut search = offline_search(selection, namespace.unwrap_or_default())?;
+    search.exists = !is_narrowed || search.pods.is_none();
     let wanted_node = search.nodes.first().cloned();
     let container = selection.container.as_deref();
     let mut answers = Vec::<Answer<TimelineReader>>::new();
@@ -169,7 +112,7 @@ pub fn from_saved(
                             ..Search::of_node(location.clone())
                         };
                     }
-                    if is_wanted && search.pods.is_none() && !search.nodes.contains(&location) {
+                    if is_wanted && (search.pods.is_none() || !is_narrowed) && !search.nodes.contains(&location) {
                         search.nodes.push(location.clone());
                     }
                     answers.extend(
@@ -194,7 +137,13 @@ pub fn from_saved(
             .hint("name no target to see what it has"));
     }
     let mut history = History::new(window);
-    history.add(&search, List { items: answers, errors: Vec::new() }, container)?;
+    let added = history.add(&search, List { items: answers, errors: Vec::new() }, container);
+    if added.is_err() && container.is_none() {
+        let error = Error::new(format!("it has nothing of {} in that time", search.label)).kind(Kind::NotFound);
+        return Err(error.hint(format!("it was saved for {}", labels.join(", "))));
+    }
+    added?;
+    *(if is_narrowed { &mut history.saved_for } else { &mut history.labels }) = labels;
     history.arrange(options);
     Ok(history)
 }
@@ -212,8 +161,8 @@ mod tests {
     use super::*;
 
     fn sample() -> Vec<u8> {
-        let mut bytes = [MARK, VERSION].concat();
-        append(&mut bytes, Record::Window(SavedWindow { since_ms: 0, until_ms: 5000 }));
+        let mut bytes = saved_file::start();
+        append(&mut bytes, Record::Window(SavedWindow { since_ms: 0, until_ms: 5000, labels: Vec::new() }));
         let source = HistorySource { node: "n".into(), now_ms: 5000, is_whole_node: true, ..Default::default() };
         append(&mut bytes, Record::Answer(ReadHistoryResponse { source: Some(source), ..Default::default() }));
         append(&mut bytes, Record::Finished(true));

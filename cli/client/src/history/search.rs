@@ -59,7 +59,7 @@ impl Search {
 
     /// An empty namespace stands for all of them.
     pub fn of_pods(namespace: &str, matcher: Matcher) -> Self {
-        let qualified = |name| if namespace.is_empty() { format!("{name}") } else { format!("{namespace}/{name}") };
+        let qualified = |name: &String| if namespace.is_empty() { name.clone() } else { format!("{namespace}/{name}") };
         let scope = if namespace.is_empty() { "the cluster".into() } else { format!("namespace {namespace}") };
         let (label, name) = match &matcher {
             Matcher::All => (scope, None),
@@ -139,6 +139,11 @@ fn unless_forbidden<T>(outcome: Result<Option<T>>) -> Result<Option<T>> {
     outcome.or_else(|error| if error.kind == Kind::Forbidden { Ok(None) } else { Err(error) })
 }
 
+/// With some slack, since the default window is just as long as an Event lasts.
+fn events_reach_back_to(time: Timestamp) -> bool {
+    Timestamp::now().duration_since(time).unsigned_abs() <= EVENT_LIFETIME.mul_f32(1.02)
+}
+
 pub struct Planner<'a> {
     pub cluster: &'a Cluster,
     pub window: Window,
@@ -167,9 +172,7 @@ impl Planner<'_> {
         let (live, events) = tokio::join!(read_pod, cluster_events::events(self.cluster, &fields));
         let live = unless_forbidden(live)?;
         let mut search = Search::of_pods(self.namespace(), Matcher::Named(name.into()));
-        // Some slack, since the default window is just as long.
-        let events_tell_all = events.is_ok()
-            && Timestamp::now().duration_since(self.window.since).unsigned_abs() <= EVENT_LIFETIME.mul_f32(1.02);
+        let events_tell_all = events.is_ok() && events_reach_back_to(self.window.since);
         search.add_events("Kubernetes events", events);
         let own_node = live.as_ref().and_then(|pod| pod::target(pod, None).location.node().map(String::from));
         let named = search.events.iter().map(|event| event.node.clone()).filter(|node| !node.is_empty());
@@ -193,16 +196,18 @@ impl Planner<'_> {
         let (selector, revisions_of) = match &matcher {
             Matcher::Labelled(selector) => (Some(selector.clone()), None),
             Matcher::Workload(kind, _, selector) => (selector.clone(), Some(Some(*kind))),
-            Matcher::All | Matcher::Named(_) => (None, Some(None)),
+            Matcher::All | Matcher::Named(_) => (Some(Default::default()), Some(None)),
         };
         let mut search = Search::of_pods(if cluster.all_namespaces { "" } else { &cluster.namespace }, matcher);
         // A node that has one of its pods and no agent must not go unnoticed.
         let mut nodes = BTreeSet::new();
         let list = async {
-            let Some(selector) = selector else { return };
             let note = |pod: Pod| nodes.extend(pod.spec.and_then(|spec| spec.node_name));
-            let _ =
-                each_listed(&cluster.in_scope(), ListParams::default().labels_from(&selector).match_any(), note).await;
+            // The API server's cache is quick, and has no pages.
+            let query = ListParams::default().labels_from(&selector?);
+            each_listed(&cluster.in_scope(), if cluster.all_namespaces { query } else { query.match_any() }, note)
+                .await
+                .err()
         };
         let events =
             async { if self.wants_events { cluster_events::events(cluster, "").await } else { Ok(Vec::new()) } };
@@ -212,7 +217,9 @@ impl Planner<'_> {
                 None => Ok(Vec::new()),
             }
         };
-        let ((), events, revisions) = tokio::join!(list, events, revisions);
+        let (list_error, events, revisions) = tokio::join!(list, events, revisions);
+        let unlisted = |error| format!("pods on nodes with no agent may be left out: {}", Error::from(error));
+        search.missing.extend(list_error.map(unlisted));
         search.add_events("Kubernetes events", events);
         search.add_events("rollouts", revisions);
         search.exists |= !nodes.is_empty();
@@ -295,5 +302,9 @@ pub async fn plan(client: &Client, selection: &Selection, window: Window, wants_
     if selection.local {
         return Ok(vec![Search::of_node(Location::Local)]);
     }
-    Planner { cluster: client.cluster().await?, window, wants_events }.plan(selection).await
+    let mut searches = Planner { cluster: client.cluster().await?, window, wants_events }.plan(selection).await?;
+    if let Some(search) = searches.first_mut().filter(|_| wants_events && !events_reach_back_to(window.since)) {
+        search.missing.push("Kubernetes events from over an hour ago have probably expired".into());
+    }
+    Ok(searches)
 }

@@ -1,6 +1,6 @@
 //! One timeline of everything that was named.
 
-use nodescope_history::{Kind as ItemKind, Timeline, TimelineReader, Window};
+use nodescope_history::{Item, Kind as ItemKind, Timeline, TimelineReader, Window};
 use nodescope_proto::{
     units::count,
     v1::{HistoryContext, ReadHistoryResponse},
@@ -35,6 +35,12 @@ pub struct History {
     /// What it is of, as in "pod shop/web".
     #[serde(skip)]
     pub labels: Vec<String>,
+    /// If it is only a part of a saved history, what that was saved for.
+    #[serde(skip)]
+    pub saved_for: Vec<String>,
+    /// Whether the items of some node itself are left out, since the caller may not inspect it.
+    #[serde(skip)]
+    pub lacks_node_items: bool,
     /// The time that it is of.
     #[serde(skip)]
     pub window: Window,
@@ -55,7 +61,15 @@ impl Reader for TimelineReader {
 
 impl History {
     pub(super) fn new(window: Window) -> Self {
-        Self { labels: Vec::new(), window, timeline: Timeline::default(), errors: Vec::new(), warnings: Vec::new() }
+        Self {
+            labels: Vec::new(),
+            saved_for: Vec::new(),
+            lacks_node_items: false,
+            window,
+            timeline: Timeline::default(),
+            errors: Vec::new(),
+            warnings: Vec::new(),
+        }
     }
 
     /// Adds the answers to one search. It fails if they are whole, and what was named is nowhere.
@@ -66,30 +80,41 @@ impl History {
         container: Option<&str>,
     ) -> Result<()> {
         reading::check_container(&answers.items, container)?;
-        self.warnings.extend(search.missing.iter().cloned().chain(reading::troubles(search, &answers.items)));
+        self.warnings.extend(search.missing.iter().cloned().chain(reading::notices(search, &answers.items)));
         let (asked, mut found, mut other_nodes_with_gaps) = (answers.items.len(), Timeline::default(), 0);
-        let mut oldest = None;
+        let oldest = answers.items.iter().filter_map(|answer| answer.source.oldest_ms).min();
+        let from = self.window.since.max(oldest.map_or(self.window.since, nodescope_history::timestamp));
+        let mut nodes_with_later_gaps = 0;
         for answer in answers.items {
-            oldest = oldest.into_iter().chain(answer.source.oldest_ms).min();
             let mut timeline = answer.reader.finish();
+            let is_later_gap =
+                |item: &Item| item.kind == ItemKind::Gap && item.until.duration_since(from).as_secs() > 5;
+            nodes_with_later_gaps += usize::from(timeline.items.iter().any(is_later_gap));
             // What happened on a node that had none of the pods is of no interest, but its gaps could hide some.
             if timeline.pods.is_empty() && !search.nodes.contains(&answer.location) {
                 other_nodes_with_gaps += usize::from(timeline.items.iter().any(|item| item.kind == ItemKind::Gap));
                 timeline.items.clear();
             }
+            self.lacks_node_items |= !answer.source.sees_node && !timeline.pods.is_empty();
             found.extend(timeline);
         }
         let mut events = search.own_events(&found.pods);
         events.retain(|event| container.is_none_or(|name| event.container.is_empty() || event.container == name));
         found.add_cluster_events(&events, self.window);
         if !search.exists && found.pods.is_empty() && events.is_empty() && answers.errors.is_empty() {
-            let from = self.window.since.max(oldest.map_or(self.window.since, nodescope_history::timestamp));
             let message = format!(
                 "there is no {}, and the history of {} has none since {from:.0}",
                 search.label.trim_start_matches("the "),
                 count(asked, "node")
             );
-            return Err(Error::new(message)
+            let gaps = match nodes_with_later_gaps {
+                0 => String::new(),
+                nodes => format!(
+                    "; but it may have run in a gap, since {} did not record all that time",
+                    count(nodes, "node")
+                ),
+            };
+            return Err(Error::new(message + &gaps)
                 .kind(Kind::NotFound)
                 .hint("check the name and the namespace, or look further back with --since"));
         }

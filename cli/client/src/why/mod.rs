@@ -68,8 +68,11 @@ pub async fn at(client: &Client, selection: &Selection, time: Timestamp) -> Resu
     let of_nodes = moment.errors.iter().map(|failure| {
         missing_evidence(format!("the history of {}", failure.node.as_ref().unwrap_or(&failure.target)), &failure.error)
     });
-    let others =
-        history.warnings.iter().map(|warning| missing_evidence("part of the history".into(), &Error::new(warning)));
+    let others = history
+        .warnings
+        .iter()
+        .chain(moment.snapshots.iter().flat_map(|it| &it.warnings))
+        .map(|warning| missing_evidence("part of the history".into(), &Error::new(warning)));
     let past = Past { at: time, items: &history.timeline.items, neighbours: &neighbours };
     let checked = vec!["recorded samples, deaths and network failures", "Kubernetes events that have not expired"];
     Ok(Diagnosis::of_past(&past, checked, of_nodes.chain(others).collect()))

@@ -104,11 +104,13 @@ impl Past<'_> {
             .of_same_container(item)
             .rfind(|it| it.kind == Kind::MemoryGrowth && it.owner.container_id == item.owner.container_id);
         let finding = match death.and_then(|death| death.reason.as_deref()) {
-            Some(reason) if !reason.contains("limit") => {
+            None => finding(Cause::Unknown, item, "compare its memory with its limit: nodescope history")
+                .with_evidence("whether its own limit or the node's memory ran out was not recorded"),
+            Some(reason) if !reason.contains("a cgroup's limit") => {
                 finding(Cause::NodeOom, item, "set memory requests that match what the node's pods use")
                     .with_evidence_from(self.neighbours_of(item))
             }
-            _ => finding(Cause::OwnLimitOom, item, "raise its memory limit, or find what makes its memory grow"),
+            Some(_) => finding(Cause::OwnLimitOom, item, "raise its memory limit, or find what makes its memory grow"),
         };
         finding.with_evidence_from(growth.map(|growth| &growth.summary))
     }
@@ -218,7 +220,7 @@ impl Past<'_> {
             (Kind::ConnectFailed | Kind::Drop, _) if item.count >= MANY_FAILURES && !is_of_node => {
                 finding(Cause::NetworkFailures, item, "test that path with: nodescope reach").weight(Weight::Likely)
             }
-            (Kind::Event, _) if item.is_trouble() && reason(item) != Some("BackOff") => Self::of_event(item),
+            (Kind::Event, _) if item.is_problem() && reason(item) != Some("BackOff") => Self::of_event(item),
             (Kind::Start | Kind::NewPod | Kind::Event, _) => return None,
             _ => note(item),
         })

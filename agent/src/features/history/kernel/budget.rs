@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::features::history::clock::Moment;
+use crate::features::history::clock::MonotonicMs;
 
 const HOUR_MS: i64 = 3_600_000;
 /// A little is kept back for the time that detaching takes.
@@ -15,19 +15,19 @@ const START_MS: i64 = 2000;
 #[derive(Default)]
 pub struct Budget {
     /// When each stretch ended, and how long it was.
-    spent: VecDeque<(Moment, i64)>,
+    spent: VecDeque<(MonotonicMs, i64)>,
     /// While the hooks are attached, since when that has not been added to `spent`.
-    hooked_since: Option<Moment>,
+    hooked_since: Option<MonotonicMs>,
     unreported_ms: u64,
 }
 
 impl Budget {
     /// Adds time that an earlier agent has spent.
-    pub fn add_earlier(&mut self, end: Moment, length_ms: u64) {
+    pub fn add_earlier(&mut self, end: MonotonicMs, length_ms: u64) {
         self.spent.push_back((end, length_ms.min(HOUR_MS as u64) as i64));
     }
 
-    fn settle(&mut self, now: Moment) {
+    fn settle(&mut self, now: MonotonicMs) {
         if let Some(since) = self.hooked_since.as_mut() {
             let length = now - std::mem::replace(since, now);
             self.spent.push_back((now, length));
@@ -36,13 +36,13 @@ impl Budget {
         self.spent.retain(|(end, length)| now - end < HOUR_MS && *length > 0);
     }
 
-    pub fn set_hooked(&mut self, is_hooked: bool, now: Moment) {
+    pub fn set_hooked(&mut self, is_hooked: bool, now: MonotonicMs) {
         self.settle(now);
         self.hooked_since = is_hooked.then_some(now);
     }
 
     /// The hooked time since the last call.
-    pub fn take_hooked_ms(&mut self, now: Moment) -> u64 {
+    pub fn take_hooked_ms(&mut self, now: MonotonicMs) -> u64 {
         self.settle(now);
         std::mem::take(&mut self.unreported_ms)
     }
@@ -51,7 +51,7 @@ impl Budget {
     ///
     /// A run gets at most a third of what is left beyond its need, so that containers which recover do not use it all.
     /// One whose calls have been recorded before gets only its need, and only from the first half of the allowance.
-    pub fn window_ms(&mut self, now: Moment, lifetime_ms: i64, is_repeat: bool) -> Option<i64> {
+    pub fn window_ms(&mut self, now: MonotonicMs, lifetime_ms: i64, is_repeat: bool) -> Option<i64> {
         self.settle(now);
         let left = ALLOWED_MS - self.spent.iter().map(|(_, length)| length).sum::<i64>();
         let longest = EARLY_CRASH_MS + START_MS;

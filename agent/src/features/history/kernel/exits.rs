@@ -7,7 +7,7 @@ use nodescope_proto::v1::{Death, Owner, ReceivedSignal, SenderKind, SignalEvent,
 
 use crate::{
     features::{
-        history::{clock, clock::Moment},
+        history::{clock, clock::MonotonicMs},
         snoop::{owners::service_in, processes},
     },
     linux::{
@@ -27,7 +27,7 @@ const MAX_SIGNAL_AGE_MS: i64 = 10 * 60 * 1000;
 const OOM_REASON: &str = "OOM kill";
 
 pub struct Exit {
-    pub time: Moment,
+    pub time: MonotonicMs,
     /// `None` for a process of the node.
     pub ids: Option<PodIds>,
     /// Whether its parent is outside its cgroup, as that of a container's main process is.
@@ -38,7 +38,7 @@ pub struct Exit {
 }
 
 /// By cgroup and pid.
-pub struct Signals(LruCache<(u64, u32), Vec<(Moment, SignalEvent)>>);
+pub struct Signals(LruCache<(u64, u32), Vec<(MonotonicMs, SignalEvent)>>);
 
 fn sender(record: &SignalRecord, subscription: &Subscription) -> SignalSender {
     if record.origin() != SignalOrigin::Process {
@@ -78,10 +78,11 @@ impl Signals {
         }
     }
 
-    pub fn mark_oom_kill(&mut self, mark: &OomRecord) {
+    pub fn mark_oom_kill(&mut self, mark: &OomRecord, subscription: &Subscription) {
         let process = &mark.header.process;
         if let Some((_, kill)) = self.0.get_mut(&(process.cgroup, process.pid)).and_then(|signals| signals.last_mut()) {
-            kill.reason = Some(processes::oom_reason(mark.limit_pages));
+            kill.reason =
+                Some(processes::oom_reason(mark, &subscription.cgroup_path(process.cgroup).unwrap_or_default()));
         }
     }
 
@@ -92,7 +93,7 @@ impl Signals {
         let ids = PodIds::of_path(&subscription.cgroup_path(process.cgroup)?);
         // An earlier process may have had the pid.
         let earliest = clock::from_kernel(record.start).max(time - MAX_SIGNAL_AGE_MS);
-        let received = |(sent, signal): (Moment, _)| ReceivedSignal {
+        let received = |(sent, signal): (MonotonicMs, _)| ReceivedSignal {
             before_ms: (time - sent).max(0) as u64,
             signal: Some(signal),
         };

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     error::Result,
-    features::history::{clock, clock::Moment, known_pods::KnownPods},
+    features::history::{clock, clock::MonotonicMs, known_pods::KnownPods},
     linux::{
         bpf::{
             records,
@@ -35,7 +35,7 @@ const MAX_RECORDS_AT_ONCE: usize = 8192;
 struct Suspect {
     folder: PathBuf,
     watch: WatchDescriptor,
-    last_crash: Moment,
+    last_crash: MonotonicMs,
     lifetime_ms: i64,
     has_recorded_calls: bool,
     /// The names of the containers that have crashed, as far as they are known yet.
@@ -44,9 +44,9 @@ struct Suspect {
 
 struct Run {
     cgroup: u64,
-    began: Moment,
+    began: MonotonicMs,
     /// Until when its calls are hooked. `None` once they are not.
-    deadline: Option<Moment>,
+    deadline: Option<MonotonicMs>,
     failures: Failures,
     lost_before: u64,
     incomplete: Option<String>,
@@ -81,7 +81,7 @@ impl Suspects {
     }
 
     /// Watches for the next run in a pod. `container` is the name of the one that crashed, if that is known.
-    pub fn suspect(&mut self, pod_uid: &str, container: Option<&str>, time: Moment, lifetime_ms: u64) {
+    pub fn suspect(&mut self, pod_uid: &str, container: Option<&str>, time: MonotonicMs, lifetime_ms: u64) {
         if clock::now() - time > SUSPECTED_FOR_MS {
             return;
         }
@@ -105,7 +105,7 @@ impl Suspects {
         self.pods.insert(pod_uid.into(), suspect);
     }
 
-    fn begin_runs(&mut self, now: Moment) -> Result<()> {
+    fn begin_runs(&mut self, now: MonotonicMs) -> Result<()> {
         for event in self.inotify.read_events().unwrap_or_default() {
             let Some(suspect) = self.pods.values().find(|suspect| suspect.watch == event.wd) else { continue };
             let folder = suspect.folder.join(event.name.unwrap_or_default());

@@ -23,7 +23,7 @@ use super::{
 use crate::{
     error::{Context, Error, Result},
     features::{
-        history::{clock, clock::Moment, known_pods::KnownPods},
+        history::{clock, clock::MonotonicMs, known_pods::KnownPods},
         snoop::calls::error_name,
     },
     heap,
@@ -54,7 +54,7 @@ pub struct Counted {
     pub reason: String,
     /// The container, for deaths.
     pub ids: Option<PodIds>,
-    pub first: Moment,
+    pub first: MonotonicMs,
     pub count: u64,
 }
 
@@ -116,7 +116,7 @@ impl Kernel {
         {
             match records::parse(&bytes).map(|(_, record)| record) {
                 Some(Record::Signal(signal)) => signals.add(&signal, &self.subscription),
-                Some(Record::OomVictim(mark)) => signals.mark_oom_kill(&mark),
+                Some(Record::OomVictim(mark)) => signals.mark_oom_kill(&mark, &self.subscription),
                 Some(Record::Exit(exit)) => match signals.exit(&exit, &self.subscription) {
                     Some(exit) if exit.ids.is_some() || exit.death.signal.is_some() => exits.push(exit),
                     Some(_) => {}
@@ -165,10 +165,10 @@ impl Kernel {
         std::mem::take(&mut self.exits.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
-    /// How many exits and signals have been lost since the last time, if any.
-    pub fn take_lost(&self) -> Result<Option<u64>> {
+    /// Whether any event has been lost since the last time.
+    pub fn take_has_lost(&self) -> Result<bool> {
         let lost = self.subscription.lost()? + self.dropped.load(Relaxed);
-        Ok(Some(lost - self.reported_lost.swap(lost, Relaxed)).filter(|new| *new > 0))
+        Ok(self.reported_lost.swap(lost, Relaxed) < lost)
     }
 
     pub fn take_counts(&self) -> Result<Vec<Counted>> {
@@ -190,7 +190,7 @@ impl Kernel {
     pub fn container_ended(
         &self,
         ids: &PodIds,
-        time: Moment,
+        time: MonotonicMs,
         death: &Death,
         pods: &KnownPods,
     ) -> Result<Option<LastCalls>> {
@@ -220,7 +220,7 @@ impl Kernel {
         self.suspects().budget.take_hooked_ms(clock::now())
     }
 
-    pub fn count_earlier_hooks(&self, end: Moment, length_ms: u64) {
+    pub fn count_earlier_hooks(&self, end: MonotonicMs, length_ms: u64) {
         self.suspects().budget.add_earlier(end, length_ms);
     }
 }

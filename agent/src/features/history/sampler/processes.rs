@@ -37,8 +37,9 @@ const OF_NODE: usize = 32;
 /// An idle process's memory changes only by reclaim.
 const TICKS_BETWEEN_REFRESHES: u64 = 24;
 const MAX_ARGUMENT_CHARS: usize = 256;
-/// In one segment. A pod that keeps starting processes with long arguments gets only their names after that.
+/// A pod that keeps starting processes with long arguments gets only their names, until its allowance is renewed.
 const ARGUMENT_BYTES_PER_POD: usize = 8 << 10;
+const TICKS_BETWEEN_ALLOWANCES: u64 = 120;
 /// Masking a command line reads several files, so only this many new ones are read at each tick.
 const NEW_ARGUMENTS_PER_TICK: usize = 100;
 /// The first tick meets every process at once.
@@ -169,10 +170,6 @@ fn describe(pid: u32, known: &Known, reader: Option<&mut ProcessReader>) -> Opti
 }
 
 impl Processes {
-    pub fn start_segment(&mut self) {
-        self.argument_bytes.clear();
-    }
-
     /// For each of these names, when the node's own oldest process of that name started, in milliseconds since the boot.
     pub fn daemons<'a>(&self, names: &[&'a str]) -> BTreeMap<&'a str, u64> {
         let mut oldest = BTreeMap::new();
@@ -193,6 +190,9 @@ impl Processes {
         tick: u64,
         rows: &mut Vec<(Arc<Series>, Row)>,
     ) -> BTreeMap<Option<PodIds>, Group> {
+        if tick.is_multiple_of(TICKS_BETWEEN_ALLOWANCES) {
+            self.argument_bytes.clear();
+        }
         let mut earlier = std::mem::take(&mut self.known);
         let pids = process::pids().unwrap_or_default().into_iter().map(i32::unsigned_abs);
         self.known = pids.filter_map(|pid| Some((pid, Known::read(pid, earlier.remove(&pid), tick)?))).collect();

@@ -41,7 +41,7 @@ const TICKS_BETWEEN_WALKS: u64 = 6;
 const WALK_TIME_PER_TICK: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Sort {
+enum VolumeKind {
     Mount,
     Folder,
 }
@@ -50,7 +50,7 @@ struct Volume {
     series: Arc<Series>,
     /// By the agent's path.
     path: PathBuf,
-    sort: Sort,
+    kind: VolumeKind,
     row: Row,
     next_walk: u64,
 }
@@ -69,7 +69,7 @@ fn volume_at(path: &str) -> Option<Key> {
     (!is_fixed).then(|| (uid.into(), name.into()))
 }
 
-fn mounted(host: &Host) -> BTreeMap<Key, (PathBuf, Sort)> {
+fn mounted(host: &Host) -> BTreeMap<Key, (PathBuf, VolumeKind)> {
     let mut found = BTreeMap::new();
     let mut devices = Vec::new();
     for mount in ProcHandle::open(host.pid().unsigned_abs()).iter().flat_map(mounts::of) {
@@ -82,30 +82,30 @@ fn mounted(host: &Host) -> BTreeMap<Key, (PathBuf, Sort)> {
         let key = volume_at(&path).or_else(|| of_node.then(|| (String::new(), path.to_string())));
         if let Some(key) = key.filter(|_| mount.options.starts_with("rw")) {
             devices.extend(key.0.is_empty().then(|| mount.device.clone()));
-            found.insert(key, (host.root().join(path.trim_start_matches('/')), Sort::Mount));
+            found.insert(key, (host.root().join(path.trim_start_matches('/')), VolumeKind::Mount));
         }
     }
     found
 }
 
-fn empty_dirs(host: &Host, uids: &[String]) -> BTreeMap<Key, (PathBuf, Sort)> {
+fn empty_dirs(host: &Host, uids: &[String]) -> BTreeMap<Key, (PathBuf, VolumeKind)> {
     let roots = KUBELET_ROOTS.map(|root| host.path(root).join("pods"));
     let mut found = BTreeMap::new();
     for (root, uid) in
         roots.iter().filter(|root| root.is_dir()).flat_map(|root| uids.iter().map(move |uid| (root, uid)))
     {
         for entry in fs::read_dir(root.join(uid).join("volumes").join(EMPTY_DIR)).into_iter().flatten().flatten() {
-            found.insert((uid.clone(), entry.file_name().to_string_lossy().into()), (entry.path(), Sort::Folder));
+            found.insert((uid.clone(), entry.file_name().to_string_lossy().into()), (entry.path(), VolumeKind::Folder));
         }
     }
     found
 }
 
 /// An empty row if it has gone, or was too large to walk by `deadline`.
-fn measure(path: &Path, sort: Sort, deadline: Instant) -> Option<Row> {
+fn measure(path: &Path, kind: VolumeKind, deadline: Instant) -> Option<Row> {
     let mut row = Row::default();
     let handle = File::options().read(true).custom_flags(O_PATH | O_DIRECTORY | O_NOFOLLOW).open(path).ok()?;
-    if sort == Sort::Folder {
+    if kind == VolumeKind::Folder {
         let scan = Scan::of(handle.as_fd(), 0, deadline, CancellationToken::new());
         row.set(Metric::UsedKib, scan.complete.then_some(scan.bytes / 1024));
         return Some(row);
@@ -130,8 +130,8 @@ fn measure(path: &Path, sort: Sort, deadline: Instant) -> Option<Row> {
 fn measure_all<'a>(volumes: impl Iterator<Item = &'a mut Volume>) {
     let mut volumes = Vec::from_iter(volumes);
     let job = |volume: &&mut Volume| {
-        let (path, sort) = (volume.path.clone(), volume.sort);
-        (format!("the volume at {}", path.display()), move || measure(&path, sort, Instant::now() + WALK_TIME_PER_TICK))
+        let (path, kind) = (volume.path.clone(), volume.kind);
+        (format!("the volume at {}", path.display()), move || measure(&path, kind, Instant::now() + WALK_TIME_PER_TICK))
     };
     let answers = detached_io::run_all(detached_io::TIMEOUT, Vec::from_iter(volumes.iter().map(job)));
     for (volume, answer) in volumes.iter_mut().zip(answers) {
@@ -149,22 +149,23 @@ impl Volumes {
             detached_io::run("the kubelet's folder".into(), move || empty_dirs(&on_host, &uids)).unwrap_or_default();
         found.extend(mounted(host));
         let mut earlier = std::mem::take(&mut self.0);
-        for (key, (path, sort)) in found {
+        for (key, (path, kind)) in found {
             let Some(pod) = pods.get(&key.0).map(|pod| pod.identity.clone()).or(key.0.is_empty().then(Arc::default))
             else {
                 continue;
             };
-            let volume = earlier.remove(&key).filter(|volume| volume.sort == sort).unwrap_or_else(|| {
+            let volume = earlier.remove(&key).filter(|volume| volume.kind == kind).unwrap_or_else(|| {
                 let subject = HistorySubject { volume: key.1.clone(), ..Default::default() };
-                Volume { series: Arc::new(Series { pod, subject }), path, sort, row: Row::default(), next_walk: 0 }
+                Volume { series: Arc::new(Series { pod, subject }), path, kind, row: Row::default(), next_walk: 0 }
             });
             self.0.insert(key, volume);
         }
     }
 
     pub fn sample(&mut self, tick: u64, rows: &mut Vec<(Arc<Series>, Row)>) {
-        measure_all(self.0.values_mut().filter(|volume| volume.sort == Sort::Mount));
-        let mut due = Vec::from_iter(self.0.values_mut().filter(|it| it.sort == Sort::Folder && it.next_walk <= tick));
+        measure_all(self.0.values_mut().filter(|volume| volume.kind == VolumeKind::Mount));
+        let mut due =
+            Vec::from_iter(self.0.values_mut().filter(|it| it.kind == VolumeKind::Folder && it.next_walk <= tick));
         due.sort_by_key(|volume| volume.next_walk);
         let began = Instant::now();
         for volume in due.into_iter().take_while(|_| began.elapsed() < WALK_TIME_PER_TICK) {

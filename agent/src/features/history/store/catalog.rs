@@ -39,7 +39,7 @@ pub struct Catalog {
     /// When the writer began what it is doing.
     pub busy_since: Option<Instant>,
     /// Why its last attempt failed.
-    pub trouble: Option<String>,
+    pub write_error: Option<String>,
     pub is_closed: bool,
 }
 

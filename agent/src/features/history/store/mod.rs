@@ -10,12 +10,12 @@ pub mod journal;
 pub mod order;
 pub mod reader;
 mod segment;
-mod shared;
+mod state;
 #[cfg(test)]
 mod tests;
 mod writer;
 
-pub use shared::{Settings, Store};
+pub use state::{Settings, Store};
 use writer::Writer;
 
 /// Writes to the disk until the store is closed.

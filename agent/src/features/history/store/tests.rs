@@ -39,7 +39,7 @@ fn record(store: &Store, ticks: std::ops::Range<u32>) {
         let segment = HistorySegment {
             start_ms: START_MS + i64::from(ticks.start * TICK_MS),
             length_ms: at_ms,
-            ticks: vec![HistoryTick { at_ms, length_ms: TICK_MS, kernel_events: true }],
+            ticks: vec![HistoryTick { at_ms, length_ms: TICK_MS, ..Default::default() }],
             ..Default::default()
         };
         let mut row = Row::default();
@@ -83,7 +83,7 @@ fn written_folder() -> tempfile::TempDir {
     store.seal();
     record(&store, 4..10);
     Writer::new(&store).catch_up();
-    assert_eq!((store.trouble(), read(&store, "a")), (None, (Vec::from_iter(0..10), false)));
+    assert_eq!((store.write_error(), read(&store, "a")), (None, (Vec::from_iter(0..10), false)));
     folder
 }
 
@@ -164,7 +164,7 @@ fn with_no_room_or_no_folder_it_goes_on_in_memory_and_catches_up_later() {
     let full = store_in(top.path(), 1 << 20, 100);
     record(&full, 0..2);
     Writer::new(&full).catch_up();
-    assert_eq!(full.trouble().unwrap(), "less than 100% of its disk is free");
+    assert_eq!(full.write_error().unwrap(), "less than 100% of its disk is free");
     assert_eq!((read(&full, "a").0, fs::read_dir(top.path()).unwrap().count()), (vec![0, 1], 0));
 
     let folder = top.path().join("history");
@@ -175,10 +175,10 @@ fn with_no_room_or_no_folder_it_goes_on_in_memory_and_catches_up_later() {
     store.seal();
     record(&store, 2..4);
     writer.catch_up();
-    assert!(store.trouble().is_some() && read(&store, "a").0 == [0, 1, 2, 3]);
+    assert!(store.write_error().is_some() && read(&store, "a").0 == [0, 1, 2, 3]);
     fs::remove_file(&folder).unwrap();
     writer.catch_up();
-    assert_eq!((store.trouble(), read_afresh(&folder, "a").0), (None, vec![0, 1, 2, 3]));
+    assert_eq!((store.write_error(), read_afresh(&folder, "a").0), (None, vec![0, 1, 2, 3]));
 }
 
 #[test]

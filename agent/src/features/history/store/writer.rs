@@ -7,7 +7,7 @@ use super::{
     folder,
     folder::{Folder, SegmentFile, size_on_disk},
     order::Span,
-    shared::Store,
+    state::Store,
 };
 
 struct Journal {
@@ -99,13 +99,13 @@ impl<'a> Writer<'a> {
             catalog if catalog.is_closed => return,
             catalog => catalog.busy_since = Some(Instant::now()),
         }
-        let trouble = self.write().err().map(|error| error.to_string());
+        let write_error = self.write().err().map(|error| error.to_string());
         let mut catalog = self.store.catalog();
-        match &trouble {
-            _ if trouble == catalog.trouble => {}
+        match &write_error {
+            _ if write_error == catalog.write_error => {}
             Some(error) => tracing::warn!(error, "history cannot be written, and is kept in memory"),
             None => tracing::info!("history is written to the disk again"),
         }
-        (catalog.trouble, catalog.busy_since) = (trouble, None);
+        (catalog.write_error, catalog.busy_since) = (write_error, None);
     }
 }

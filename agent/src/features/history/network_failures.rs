@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use nodescope_proto::v1::{HistoryPod, NetworkTrouble, TroubleKind, history_event::Detail};
 
-use super::{clock, clock::Moment, kernel::Counted, known_pods::KnownPods, note::Note};
+use super::{clock, clock::MonotonicMs, kernel::Counted, known_pods::KnownPods, note::Note};
 use crate::{features::snoop::flows, linux::bpf::records::Trouble};
 
 /// For one pod in one round. The smaller counts are added up, so a pod with many peers takes no more room than others.
@@ -44,8 +44,8 @@ fn attribute(counted: &Counted, pods: &KnownPods, node_network: u32) -> Option<(
 }
 
 /// Adds up those that differ only in their counts, and then all but the largest.
-fn condense(all: Vec<(Moment, NetworkTrouble)>) -> Vec<(Moment, NetworkTrouble)> {
-    fn add(sums: &mut Vec<(Moment, NetworkTrouble)>, (time, trouble): (Moment, NetworkTrouble)) {
+fn condense(all: Vec<(MonotonicMs, NetworkTrouble)>) -> Vec<(MonotonicMs, NetworkTrouble)> {
+    fn add(sums: &mut Vec<(MonotonicMs, NetworkTrouble)>, (time, trouble): (MonotonicMs, NetworkTrouble)) {
         match sums.iter_mut().find(|(_, sum)| *sum == NetworkTrouble { count: sum.count, ..trouble.clone() }) {
             Some((first, sum)) => (*first, sum.count) = (time.min(*first), sum.count + trouble.count),
             None => sums.push((time, trouble)),
@@ -100,7 +100,7 @@ mod tests {
     fn many_peers_take_few_entries_and_lose_no_count() {
         let trouble =
             |n: u64| NetworkTrouble { peer: format!("192.0.2.{n}"), port: 80, count: n, ..Default::default() };
-        let sums = condense((1..=100).map(|n| (n as Moment, trouble(n))).collect());
+        let sums = condense((1..=100).map(|n| (n as MonotonicMs, trouble(n))).collect());
         assert_eq!((sums.len(), &sums[0].1), (MAX_PEERS + 1, &trouble(100)));
         assert_eq!(sums.iter().map(|(_, sum)| sum.count).sum::<u64>(), 5050);
     }

@@ -97,21 +97,23 @@ impl History {
         }
     }
 
-    /// What the recorder cannot do at present.
-    pub(super) fn notices(&self) -> Vec<String> {
+    /// What the recorder cannot do at present. Why the disk fails is the node's business.
+    pub(super) fn notices(&self, sees_node: bool) -> Vec<String> {
         if !self.is_recording() {
             return Vec::new();
         }
         let folder = self.store.settings.folder.display();
-        let in_memory =
-            |cause| format!("new history is kept only in memory, since {folder} cannot be written: {cause}");
+        let in_memory = |cause| match sees_node {
+            true => format!("new history is kept only in memory, since {folder} cannot be written: {cause}"),
+            false => "new history is kept only in memory".into(),
+        };
         let no_events =
             |cause| format!("signals, deaths of children, network failures and last calls are not recorded: {cause}");
         let kernel = self.kernel_state().into_iter().flat_map(|state| match state {
             Ok(kernel) => kernel.notices.clone(),
             Err(cause) => vec![no_events(cause)],
         });
-        self.store.trouble().map(in_memory).into_iter().chain(kernel).collect()
+        self.store.write_error().map(in_memory).into_iter().chain(kernel).collect()
     }
 
     /// Stops the recorder, and deletes what it has stored.

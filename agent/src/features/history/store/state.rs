@@ -125,10 +125,10 @@ impl Store {
     }
 
     /// Why the newest history is only in memory.
-    pub fn trouble(&self) -> Option<String> {
+    pub fn write_error(&self) -> Option<String> {
         let catalog = self.catalog();
         let is_hung = catalog.busy_since.is_some_and(|since| since.elapsed() > HUNG_AFTER);
-        is_hung.then(|| DISK_HANGS.into()).or_else(|| catalog.trouble.clone())
+        is_hung.then(|| DISK_HANGS.into()).or_else(|| catalog.write_error.clone())
     }
 
     /// Ends the writer, and takes no more entries.

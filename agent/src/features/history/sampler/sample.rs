@@ -87,10 +87,6 @@ impl Sampler {
         }
     }
 
-    pub fn start_segment(&mut self) {
-        self.processes.start_segment();
-    }
-
     pub fn volumes_of(&mut self, pod_uid: &str) -> Vec<VolumeState> {
         self.volumes.of_pod(pod_uid)
     }
