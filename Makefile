@@ -1,12 +1,12 @@
 TARGET := $(or $(CARGO_TARGET_DIR),$(CURDIR)/target)
 SCRIPTS := .ci/run $(wildcard tests/scripts/*) deploy/dist deploy/third-party-licenses deploy/build-image deploy/pack-image deploy/stage-root \
-	deploy/kubectl_complete-nodescope cli/audit/tests/fixtures/record tests/run tests/lab/lab tests/release/record tests/release/make-files $(wildcard tests/lab/*.sh) \
+	deploy/kubectl_complete-nodescope cli/audit/tests/fixtures/record cli/diagnose/src/tests/recorded/record tests/run tests/faults/run $(wildcard tests/faults/*/after.sh) tests/lab/lab tests/release/record tests/release/make-files $(wildcard tests/lab/*.sh) \
 	$(wildcard cli/client/src/debug/scripts/*.sh)
 C_SOURCES := $(wildcard agent/bpf/*.[ch] tests/programs/*.c)
 export PATH := $(or $(LAB_TOOLS),/opt/nodescope-lab$(LAB_KUBERNETES:%=-%))/checks/bin:$(PATH)
 LAB := tests/scripts/as-root tests/lab/lab
 
-.PHONY: build dist demo soak fuzz test test-quick test-oldest test-release test-kernels test-vm lint bench lab lab-down generate
+.PHONY: build dist demo soak fuzz test test-quick test-oldest test-release test-kernels test-vm test-faults lint bench lab lab-down generate
 
 build:
 	@tests/scripts/install-tools build
@@ -75,6 +75,12 @@ test-kernels: build
 test-vm:
 	@tests/scripts/install-tools vm
 	tests/run --vm inspect:: limits:: snoop:: history:: vm::
+
+# `why` on each round of staged faults, in a lab of its own. ONLY names rounds, and VM=--vm runs them on the emulated node.
+test-faults:
+	@tests/scripts/install-tools $(if $(VM),vm,lab)
+	@status=0; for round in $(or $(ONLY),$(notdir $(patsubst %/,%,$(wildcard tests/faults/*/)))); do \
+		tests/run --faults $(VM) $$round || status=1; done; exit $$status
 
 # ONLY names the groups to run.
 bench:

@@ -36,8 +36,10 @@ MAP(troubles, BPF_MAP_TYPE_HASH, struct trouble_key, struct trouble_count, 2048)
 
 static __always_inline bool add_to_known_trouble(struct trouble_key *key) {
     struct trouble_count *known = bpf_map_lookup_elem(&troubles, key);
-    if (known)
+    if (known) {
+        known->last = bpf_ktime_get_ns();
         __sync_fetch_and_add(&known->count, 1);
+    }
     return known;
 }
 
@@ -51,7 +53,8 @@ __noinline int count_lost_trouble(void) {
 }
 
 static __always_inline void count_trouble(struct trouble_key *key) {
-    struct trouble_count first = {bpf_ktime_get_ns(), 1};
+    u64 now = bpf_ktime_get_ns();
+    struct trouble_count first = {.first = now, .last = now, .count = 1};
     if (add_to_known_trouble(key) || bpf_map_update_elem(&troubles, key, &first, BPF_NOEXIST) == 0)
         return;
     // Either another CPU was first, or the map is full.

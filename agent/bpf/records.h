@@ -108,6 +108,7 @@ _Static_assert(sizeof(struct trouble_key) == 56, "");
 
 struct trouble_count {
     u64 first;
+    u64 last;
     u64 count;
 };
 

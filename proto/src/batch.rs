@@ -54,6 +54,7 @@ batches! {
     WatchUsageResponse.items: CgroupUsage,
     DescribeDiskResponse.items: DiskReport,
     ExaminePodResponse.items: PodEvidence,
+    ExamineFilesResponse.items: PathEvidence,
     ExamineNodeResponse.items: NodeEvidence,
     ReadNodeLogResponse.items: LogLine with incomplete,
     ReadPodLogResponse.items: LogLine with incomplete,

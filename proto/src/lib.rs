@@ -11,6 +11,7 @@ pub mod names;
 pub mod probe;
 pub mod quote;
 pub mod right;
+pub mod similar;
 mod target;
 pub mod units;
 

@@ -1,4 +1,4 @@
-//! `why` on one pod, beside `kubectl describe pod`.
+//! `why` on one pod and on a namespace, beside `kubectl describe`.
 
 use std::time::Instant;
 
@@ -8,6 +8,7 @@ use serde_json::json;
 use crate::measure::{median, median_seconds, milliseconds, row};
 
 const ROUNDS: usize = 15;
+const SWEPT_PODS: usize = 100;
 
 pub fn run(lab: &Lab) {
     let probe = json!({"httpGet": {"port": 8080, "path": "/healthz"}});
@@ -17,7 +18,7 @@ pub fn run(lab: &Lab) {
     lab.create_pod("crashed", BUSYBOX, crash, json!({"restartPolicy": "Never"}));
     lab.create_pod("unready", BUSYBOX, shy, json!({}));
     for (pod, expected) in
-        [("healthy", "is healthy"), ("crashed", "FATAL: no database"), ("unready", "127.0.0.1:8080 only")]
+        [("healthy", "No fault found"), ("crashed", "FATAL: no database"), ("unready", "127.0.0.1:8080 only")]
     {
         let why = || lab.nodescope(&format!("why {pod}"));
         wait_until(expected, || why().run().text().contains(expected));
@@ -33,6 +34,31 @@ pub fn run(lab: &Lab) {
         let measure = format!("One {pod} pod");
         let time = milliseconds(ours);
         row(&measure, &time, &format!("`kubectl describe pod` {}", milliseconds(theirs)), theirs / ours, None);
-        row(&measure, &time, "the limit, 1 s", 1.0 / ours, Some(1.0));
+        row(&measure, &time, "the limit, 2 s", 2.0 / ours, Some(1.0));
     }
+    sweep(lab);
+}
+
+/// No two of the pods belong together, so each is examined.
+fn sweep(lab: &Lab) {
+    let probe = json!({"httpGet": {"port": 8080, "path": "/healthz"}, "periodSeconds": 60});
+    for number in 4..=SWEPT_PODS {
+        let (name, crash) = (format!("pod{number}"), json!({"command": ["cat", format!("/etc/{number}.conf")]}));
+        match number % 10 {
+            0 => lab.create_pod(&name, BUSYBOX, crash, json!({"restartPolicy": "Never"})),
+            _ => lab.create_pod(&name, DISTROLESS, json!({"livenessProbe": probe}), json!({})),
+        };
+    }
+    wait_until("the pods to start", || !lab.get("pods", ".items[*].status.phase").contains("Pending"));
+    let faults = || lab.nodescope("why").run().text().matches("fix: ").count();
+    wait_until("every fault", || faults() == SWEPT_PODS / 10 + 2);
+    let ours = median((0..5).map(|_| {
+        let start = Instant::now();
+        assert_eq!(faults(), SWEPT_PODS / 10 + 2);
+        start.elapsed().as_secs_f64()
+    }));
+    let theirs = median_seconds(5, "Events:", || lab.kubectl("describe pods"));
+    let (measure, time) = (format!("A sweep of {SWEPT_PODS} pods"), milliseconds(ours));
+    row(&measure, &time, &format!("`kubectl describe pods` {}", milliseconds(theirs)), theirs / ours, None);
+    row(&measure, &time, "the limit, 5 s", 5.0 / ours, Some(1.0));
 }

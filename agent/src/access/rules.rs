@@ -105,6 +105,7 @@ const RULES: &[(&str, Rule)] = &[
     ),
     ("/nodescope.v1.DiskService/DescribeDisk", needs(Right::Inspect, Targets::Any, "disk", None)),
     ("/nodescope.v1.WhyService/ExaminePod", needs(Right::Inspect, Targets::WholePod, "why", None)),
+    ("/nodescope.v1.WhyService/ExamineFiles", needs(Right::Inspect, Targets::Container, "why", None)),
     ("/nodescope.v1.WhyService/ExamineNode", needs(Right::Inspect, Targets::Node, "why", None)),
     // For the environment, this asks for `exec` too.
     ("/nodescope.v1.InspectService/InspectProcess", needs(Right::Inspect, Targets::Any, "inspect", None)),

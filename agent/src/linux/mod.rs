@@ -11,7 +11,7 @@ pub mod namespace;
 #[allow(unsafe_code)]
 pub mod namespace_relations;
 pub mod netlink;
-mod path_walk;
+pub mod path_walk;
 pub mod proc_handle;
 pub mod proc_text;
 pub mod process;

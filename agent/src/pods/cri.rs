@@ -93,6 +93,8 @@ struct CriContainer {
     /// 1 is running, and 2 exited.
     #[prost(int32, tag = "6")]
     state: i32,
+    #[prost(int64, tag = "7")]
+    created_at: i64,
 }
 
 #[derive(Message)]
@@ -127,10 +129,18 @@ pub async fn call<T: Message + Default + 'static>(
     method: &'static str,
     request: impl Message + 'static,
 ) -> Option<T> {
+    send(channel, method, Request::new(request)).await
+}
+
+/// As [`call`], for a request that has metadata.
+pub async fn send<T: Message + Default + 'static>(
+    channel: &Channel,
+    method: &'static str,
+    request: Request<impl Message + 'static>,
+) -> Option<T> {
     let mut grpc = Grpc::new(channel.clone()).max_decoding_message_size(MAX_ANSWER_BYTES);
     grpc.ready().await.ok()?;
-    let answer =
-        grpc.unary(Request::new(request), PathAndQuery::from_static(method), tonic_prost::ProstCodec::default());
+    let answer = grpc.unary(request, PathAndQuery::from_static(method), tonic_prost::ProstCodec::default());
     Some(answer.await.ok()?.into_inner())
 }
 
@@ -160,7 +170,8 @@ async fn ask(socket: &Path) -> Option<Inventory> {
         call::<Containers>(&channel, "/runtime.v1.RuntimeService/ListContainers", ()),
     );
     let mut inventory = Inventory::default();
-    let containers = containers?.items;
+    let mut containers = containers?.items;
+    containers.sort_by_key(|container| container.created_at);
     for CriSandbox { id, metadata, state, created_at, labels, runtime_handler } in sandboxes?.items {
         let own = containers.iter().filter(|container| container.sandbox_id == id);
         let own = own.map(|container| Container {
@@ -307,6 +318,7 @@ pub mod mock {
                 containers.items.extend(pod.containers.into_iter().map(|Container { id, name, .. }| CriContainer {
                     id,
                     state: 1,
+                    created_at: 0,
                     sandbox_id: sandbox.id.clone(),
                     metadata: ContainerMetadata { name },
                 }));

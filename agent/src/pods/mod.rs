@@ -1,6 +1,7 @@
 //! Names the node's pods and containers, living and dead, and limits a call to its own pod.
 //! Nothing here knows of callers or of the API server.
 
+pub mod container_config;
 pub mod container_status;
 pub mod cri;
 pub mod environments;

@@ -39,7 +39,7 @@ fn paths(info: &str) -> Vec<(String, String)> {
 
 impl Sandbox {
     /// The runtime's own details of a sandbox or a container, as JSON.
-    async fn details(&self, method: &'static str, id: &str) -> Option<String> {
+    pub(super) async fn details(&self, method: &'static str, id: &str) -> Option<String> {
         let request = StatusRequest { id: id.into(), verbose: true };
         let ask = async { cri::call::<StatusDetails>(&cri::connect(&self.socket).await?, method, request).await };
         timeout(DEADLINE, ask).await.ok()??.info.remove("info")

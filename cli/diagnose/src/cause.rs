@@ -95,7 +95,7 @@ causes! {
         HostPort = "host-port",
         /// A claim is missing or has no volume, with the claim's own reason
         ClaimUnbound = "claim-unbound",
-        /// Its volume is in another zone, or the nodes can attach no more
+        /// Its volume is in another zone or is for one pod only, or the nodes can attach no more
         VolumePlacement = "volume-placement",
         /// Any other reason that the scheduler gives
         Unschedulable = "unschedulable",
@@ -155,6 +155,50 @@ causes! {
         ContainerLost = "container-lost",
     }
 
+    FilesAndRights {
+        /// A path that it needs does not exist, or a volume hides it. Near misses and the volume's source are shown
+        MissingFile = "missing-file" needs_agent,
+        /// Its user may not read, write or enter a path
+        FilePermission = "file-permission" needs_agent,
+        /// It writes to a read-only root or volume
+        ReadOnly = "read-only" needs_agent,
+        /// A lock or pid file of an earlier run is still in a volume
+        StaleFile = "stale-file" needs_agent,
+        /// It lacks a capability, or the right to a port below 1024
+        NotPermitted = "not-permitted" needs_agent,
+        /// The API server refuses its ServiceAccount, or it has no token
+        ApiForbidden = "api-forbidden",
+    }
+
+    Configuration {
+        /// A variable that it needs is not set
+        MissingVariable = "missing-variable" needs_agent,
+        /// It rejects a value, or ★ a value has a stray line end, quotes or an unexpanded reference. The source is named
+        BadValue = "bad-value",
+        /// A ConfigMap or a Secret has changed since it got its variables or a `subPath` from there, or a Service
+        /// has a new address
+        StaleConfig = "stale-config",
+        /// What it calls refuses its credentials. Their sources on both sides are named
+        LoginRefused = "login-refused",
+    }
+
+    Network {
+        /// It dials a port that its Service lacks, a name that no Service has, or an address where nothing is
+        WrongAddress = "wrong-address",
+        /// A name that exists does not resolve
+        Dns = "dns",
+        /// A NetworkPolicy does not allow a connection that fails
+        NetworkPolicy = "network-policy",
+        /// Its connects fail, or its packets are dropped, and nothing in the cluster explains that
+        NetworkFailures = "network-failures",
+        /// Another container of the pod listens on its port
+        PortTaken = "port-taken" needs_agent,
+        /// Its connections to one peer hold every local port
+        PortsExhausted = "ports-exhausted" needs_agent,
+        /// It holds 20 connections that their peers have closed
+        ConnectionLeak = "connection-leak" needs_agent,
+    }
+
     Killed {
         /// The kernel's record or the pod's cgroup blames its own memory limit. Without the agent: `OOMKilled`, and
         /// it has a limit
@@ -162,6 +206,8 @@ causes! {
         /// The kernel's record or the pod's cgroup blames the node, or the share of all pods. Without the agent: a
         /// `SystemOOM` event at that time, or no limit
         NodeOom = "node-oom",
+        /// Another process signals it. That process is named, with its pod or its service
+        KilledByProcess = "killed-by-process" needs_agent,
         /// It was told to stop, and ran for its whole grace period
         GracePeriod = "grace-period",
         /// No evidence shows a cause, of this or of any other fault
@@ -218,13 +264,13 @@ causes! {
     NotWorking {
         /// The containers are ready, and a gate is not
         ReadinessGate = "readiness-gate",
-        /// One container has finished, and another that declares a port or listens keeps the pod from completing. One
-        /// that does neither may be a second worker, and is a note
+        /// One container has finished, and another that serves or loops for ever keeps the pod from completing. Any
+        /// other may be a second worker, and is a note
         SidecarLingers = "sidecar-lingers",
         /// The cgroup is frozen, or the container's first process or a listener is stopped. Any other stopped process
         /// is a note while the container is ready
         ProcessStopped = "process-stopped" needs_agent,
-        /// A thread stays in uninterruptible sleep for 700 ms
+        /// For 700 ms a thread stays in uninterruptible sleep, or waits for a lock or a pipe. The holder is named
         ProcessBlocked = "process-blocked" needs_agent,
         /// A mount does not answer
         MountHung = "mount-hung" needs_agent,
@@ -234,7 +280,13 @@ causes! {
         CpuThrottled = "cpu-throttled" needs_agent,
         /// It is at its memory limit, and waits for memory a fifth of the time. A child's OOM kill is `own-limit-oom`
         MemoryThrashing = "memory-thrashing" needs_agent,
-        /// A volume, `/dev/shm` or the root has no space or no inodes
+        /// Its memory has grown for a minute, and will reach its limit within half an hour
+        MemoryLeak = "memory-leak" needs_agent,
+        /// It is ready and declares a port, and nothing in the pod listens
+        NotServing = "not-serving" needs_agent,
+        /// It is ready, and keeps logging a lack of some resource, or answers with server errors
+        LogsErrors = "logs-errors",
+        /// A volume, `/dev/shm` or the root has no space or no inodes, or an emptyDir is near its `sizeLimit`
         VolumeFull = "volume-full" needs_agent,
         /// A process has used up its file descriptors
         FileLimit = "file-limit" needs_agent,
@@ -301,6 +353,18 @@ causes! {
         /// No pod declares that name, or ★ nothing listens there, or only on loopback. An unused port of a headless
         /// Service is a note
         TargetPort = "target-port",
+        /// Some replicas log errors and the others do not. What differs between them is shown
+        BadReplica = "bad-replica",
+        /// `internalTrafficPolicy: Local` leaves some nodes with no endpoint
+        TrafficPolicy = "traffic-policy",
+        /// An HPA has no target, no requests to compare with or no metrics, competes with another, or is at its maximum
+        Autoscaler = "autoscaler",
+        /// A PodDisruptionBudget selects nothing, overlaps another, or can never allow an eviction
+        DisruptionBudget = "disruption-budget",
+        /// An Ingress names a class, a Service, a port or a Secret that does not exist
+        IngressRoute = "ingress-route",
+        /// An object refers to another that does not exist
+        BrokenReference = "broken-reference",
         /// The load balancer has no address
         NoLoadBalancer = "no-load-balancer",
     }
@@ -341,7 +405,5 @@ causes! {
         CpuStarved = "cpu-starved" needs_agent,
         /// Its tasks waited for a disk 30% of the time
         DiskWait = "disk-wait" needs_agent,
-        /// Its connects failed, or its packets were dropped
-        NetworkFailures = "network-failures" needs_agent,
     }
 }

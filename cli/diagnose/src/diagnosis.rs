@@ -57,6 +57,9 @@ pub struct Diagnosis {
     pub related: Vec<ObjectState>,
     pub checked: Vec<&'static str>,
     pub missing: Vec<MissingEvidence>,
+    /// Whether it is of a whole namespace or cluster.
+    #[serde(skip)]
+    pub is_sweep: bool,
     /// How many objects were judged.
     #[serde(skip)]
     pub judged: usize,
@@ -107,6 +110,7 @@ impl Diagnosis {
             related: related.into_iter().map(|object| ObjectState::of(&facts, object)).collect(),
             checked: checked.into_iter().collect(),
             missing,
+            is_sweep,
             judged: targets.len(),
         }
     }
@@ -126,6 +130,7 @@ impl Diagnosis {
             related: Vec::new(),
             checked,
             missing,
+            is_sweep: false,
             judged: 0,
         }
     }

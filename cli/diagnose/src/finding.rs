@@ -8,7 +8,11 @@ use std::{
 use nodescope_proto::identity::Identity;
 use serde::Serialize;
 
-use crate::{cause::Cause, facts::Facts, object::Object};
+use crate::{
+    cause::Cause,
+    facts::Facts,
+    object::{Kind, Object},
+};
 
 /// How much a finding explains. Findings are shown in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,11 +40,40 @@ pub struct Finding {
     pub container: Option<String>,
     /// The objects that suffer from it.
     pub objects: Vec<Identity>,
+    /// The workload of the first of those, or that object itself.
+    pub workload: Option<Identity>,
+    /// What follows from it for other objects, step by step.
+    pub chain: Vec<String>,
+    /// Other objects whose own fault would explain it.
+    #[serde(skip)]
+    pub(crate) suspects: Vec<Suspect>,
     #[serde(skip)]
     pub weight: Weight,
     /// The UID of the workload that those objects belong to. Only findings with the same one are grouped.
     #[serde(skip)]
     pub(crate) workload_uid: String,
+}
+
+/// What speaks for a suspect, the strongest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Clue {
+    /// Calls to it fail, or it is all that the other object leads to.
+    Fails,
+    /// Something that fails has it in its configuration or its log.
+    Named,
+    /// Something that looks well uses it. That counts only if a third object fails on the one that looks well.
+    OnlyUsed,
+}
+
+/// An object that another depends on.
+#[derive(Clone, Debug)]
+pub(crate) struct Suspect {
+    pub kind: Kind,
+    pub namespace: String,
+    pub name: String,
+    /// How they are connected, as in "its connects to Service db are refused".
+    pub link: String,
+    pub clue: Clue,
 }
 
 /// Equal for findings that are shown as one.
@@ -64,6 +97,9 @@ impl Finding {
             fix: String::new(),
             container: None,
             objects: Vec::new(),
+            workload: None,
+            chain: Vec::new(),
+            suspects: Vec::new(),
             weight: Weight::Certain,
             workload_uid: String::new(),
         }
@@ -114,7 +150,7 @@ impl Finding {
 
     /// Names the object that suffers from it. Otherwise that is the object that was judged.
     pub(crate) fn about(self, object: &Object) -> Self {
-        Self { objects: vec![object.identity()], ..self }
+        Self { objects: vec![object.identity()], workload: self.workload.or(Some(object.identity())), ..self }
     }
 
     /// For a finding of `other` that explains the object being judged. `link` says how the two are connected.
@@ -122,6 +158,18 @@ impl Finding {
     pub(crate) fn reached_through(self, other: &Object, link: &str) -> Self {
         let finding = if self.objects.is_empty() { self.about(other) } else { self };
         finding.with_evidence(link)
+    }
+
+    /// Says that a fault of `other`, if it has one, is the cause of this.
+    pub(crate) fn suspecting(mut self, other: &Object, clue: Clue, link: String) -> Self {
+        self.suspects.push(Suspect {
+            kind: other.kind,
+            namespace: other.namespace().into(),
+            name: other.name().into(),
+            link,
+            clue,
+        });
+        self
     }
 
     /// Takes a symptom that this finding explains as evidence.
@@ -162,6 +210,7 @@ pub(crate) fn attribute(mut findings: Vec<Finding>, facts: &Facts, object: &Obje
         let top = facts.controller(object).and_then(|controller| facts.controller(controller));
         finding.workload_uid = top.map(Object::uid).or(object.owners().next()).unwrap_or(object.uid()).into();
         finding.objects.push(object.identity());
+        finding.workload = Some(facts.workload_of(object).identity());
     }
     findings
 }
@@ -195,7 +244,12 @@ pub(crate) fn group(findings: impl IntoIterator<Item = Finding>) -> Vec<Finding>
     for finding in findings {
         let place = *places.entry(finding.group_key()).or_insert(groups.len());
         match groups.get_mut(place) {
-            Some(group) => group.objects.extend(finding.objects),
+            Some(group) => {
+                group.objects.extend(finding.objects);
+                group.suspects.extend(finding.suspects);
+                let new_steps = Vec::from_iter(finding.chain.into_iter().filter(|step| !group.chain.contains(step)));
+                group.chain.extend(new_steps);
+            }
             None => groups.push(finding),
         }
     }
@@ -203,6 +257,6 @@ pub(crate) fn group(findings: impl IntoIterator<Item = Finding>) -> Vec<Finding>
         let mut seen = BTreeSet::new();
         group.objects.retain(|object| seen.insert(object.clone()));
     }
-    groups.sort_by_key(|group| (group.weight, Reverse(group.objects.len())));
+    groups.sort_by_key(|group| (group.weight, Reverse(group.objects.len() + group.chain.len())));
     groups
 }

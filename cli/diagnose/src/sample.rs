@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use nodescope_history::{Details, Item, Kind as ItemKind};
+
 use crate::{
     cause::Cause,
     facts::{Facts, Pod},
@@ -24,6 +26,8 @@ pub struct Sample {
     pub represented_by: HashMap<String, String>,
     /// How many failing pods are neither examined nor represented, because of [`Sample::MAX_PODS`].
     pub left_out: usize,
+    /// How many pods that look well are not examined.
+    pub unexamined: usize,
 }
 
 /// Whether the pod's trouble may be its node's: nothing happens, and nothing says why.
@@ -36,17 +40,27 @@ fn implicates_node(pod: Pod, findings: &[Finding]) -> bool {
     is_stopping || findings.first().is_some_and(is_vague)
 }
 
+fn is_silence(item: &Item) -> bool {
+    matches!(
+        (item.kind, &item.details),
+        (ItemKind::Kubelet | ItemKind::Runtime, Details::Episode { ongoing: true, .. })
+    )
+}
+
 impl Sample {
-    pub const MAX_PODS: usize = 40;
+    pub const MAX_PODS: usize = 120;
 
     pub fn choose(facts: &Facts, targets: &[Object], is_sweep: bool) -> Self {
         let mut sample = Self::default();
         let mut groups = BTreeMap::<_, Vec<&Object>>::new();
         let mut seen = BTreeSet::new();
         let faults = |object| rules::judge(facts, object).into_iter().filter(Finding::is_fault).collect::<Vec<_>>();
+        let has_few_nodes = facts.all(Kind::Node, "").count() <= MAX_NODES;
         for target in targets {
-            if target.kind == Kind::Node && (!is_sweep || sample.nodes.len() < MAX_NODES && !faults(target).is_empty())
-            {
+            let has_recorded_problem =
+                || facts.recorded_of_nodes.get(target.name()).is_some_and(|it| it.items.iter().any(Item::is_problem));
+            let is_due = || has_few_nodes || has_recorded_problem() || !faults(target).is_empty();
+            if target.kind == Kind::Node && (!is_sweep || sample.nodes.len() < MAX_NODES && is_due()) {
                 sample.nodes.insert(target.name().into());
             }
             for object in rules::pods_of(facts, target) {
@@ -58,19 +72,22 @@ impl Sample {
                 // Only the pod's listeners tell whether either of these is a fault.
                 let is_in_doubt =
                     !rules::declares_target_ports(pod, target) || rules::lingering_container(pod).is_some();
-                let is_wanted = !findings.is_empty() || !pod.has_ended() && (!is_sweep || is_in_doubt);
+                let is_in_doubt = is_in_doubt || rules::is_suspicious(pod);
+                let is_wanted = (!findings.is_empty() || !pod.has_ended()) && !facts.pods.contains_key(object.uid());
                 if !is_wanted || !pod.is_scheduled() || !seen.insert(object.uid()) {
                     continue;
                 }
                 // A pod that its node may be holding up cannot stand for one on another node.
-                let suspect_node = implicates_node(pod, &findings).then(|| pod.node());
+                let is_node_silent =
+                    facts.recorded_of_nodes.get(pod.node()).is_some_and(|it| it.items.iter().any(is_silence));
+                let suspect_node = (is_node_silent || implicates_node(pod, &findings)).then(|| pod.node());
                 if sample.nodes.len() < MAX_NODES {
                     sample.nodes.extend(suspect_node.map(String::from));
                 }
                 let owner = object.owners().next().unwrap_or(object.uid());
                 let keys: Vec<_> = findings.iter().map(Finding::group_key).collect();
                 // Failing pods sort first, so they get the places if there are too few.
-                groups.entry((findings.is_empty(), owner, suspect_node, keys)).or_default().push(object);
+                groups.entry((findings.is_empty(), !is_in_doubt, owner, suspect_node, keys)).or_default().push(object);
             }
         }
         for ((is_healthy, ..), pods) in groups {
@@ -78,7 +95,7 @@ impl Sample {
             let (examined, rest) = pods.split_at(room.min(pods.len()));
             sample.pods.extend(examined.iter().copied().cloned());
             match examined.first() {
-                _ if is_healthy => {}
+                _ if is_healthy => sample.unexamined += rest.len(),
                 Some(first) => {
                     sample.represented_by.extend(rest.iter().map(|pod| (pod.uid().into(), first.name().into())))
                 }

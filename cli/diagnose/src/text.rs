@@ -34,6 +34,19 @@ pub fn short_list(items: impl IntoIterator<Item = impl ToString>) -> String {
     }
 }
 
+/// Those of `names` that may be what was meant.
+pub fn near_misses<'a>(wanted: &str, names: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
+    names.into_iter().filter(|name| nodescope_proto::similar::is_near_miss(wanted, name)).collect()
+}
+
+/// A quantity such as `500m` or `2Gi`, in cores, bytes or pieces.
+pub fn quantity(text: &str) -> Option<f64> {
+    match text.strip_suffix('m') {
+        Some(thousandths) => Some(thousandths.parse::<f64>().ok()? / 1000.0),
+        None => text.parse().ok().or(parse_size::parse_size(text).ok().map(|size| size as f64)),
+    }
+}
+
 /// Labels or resource requests, as `a=1,b=2`.
 pub fn key_values(map: &BTreeMap<String, String>) -> String {
     map.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(",")

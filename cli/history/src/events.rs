@@ -175,7 +175,7 @@ fn trouble_item(time: i64, trouble: &NetworkTrouble) -> Option<Item> {
         count: trouble.count,
         details,
         repeat_key: Some(summary.clone()),
-        ..Item::new(kind, time, time, summary)
+        ..Item::new(kind, time, time.saturating_add(trouble.length_ms.into()), summary)
     })
 }
 

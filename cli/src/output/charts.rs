@@ -61,6 +61,9 @@ impl Axis {
         let spans = || series.iter().flat_map(|series| &series.points).map(span_of);
         let from = Timestamp::from_millisecond(spans().map(|(start, _)| start).min()?).ok()?;
         let to = Timestamp::from_millisecond(spans().map(|(_, end)| end).max()?).ok()?;
+        // The first and the last sample reach out of the time that was asked for.
+        let from = from.max(coverage.iter().map(|covered| covered.since).min()?);
+        let to = to.min(coverage.iter().map(|covered| covered.until).max()?);
         let mut axis = Self { from, to, columns, is_recorded: HashMap::new() };
         for covered in coverage {
             let recorded = axis.columns_of((covered.since.as_millisecond(), covered.until.as_millisecond()));

@@ -84,6 +84,9 @@ pub fn write_table(
 pub fn print_past(past: &PastProcesses, format: Format, wide: bool, width: Option<usize>) -> Result<u8> {
     let unlisted: u64 = past.snapshots.iter().map(|snapshot| snapshot.unlisted_processes).sum();
     history::announce(&past.snapshots);
+    if past.processes.is_empty() {
+        super::notice("none of its processes was running then");
+    }
     if format == Format::Json {
         let [items, neighbours] =
             [&past.processes, &past.neighbours].map(|listing| listing.rows().collect::<Result<Vec<_>>>());

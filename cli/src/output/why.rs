@@ -3,7 +3,7 @@
 use anstyle::Style;
 use nodescope_client::why::{ContainerSummary, Diagnosis, Finding, MissingEvidence, ObjectState};
 use nodescope_diagnose::short_list;
-use nodescope_proto::{json::word, units::count};
+use nodescope_proto::{identity::Identity, json::word, units::count};
 
 use super::{BAD, Cell, GOOD, Table, WARNING, layout::heading, text::escape};
 
@@ -70,14 +70,23 @@ fn related(states: &[ObjectState]) -> String {
     text
 }
 
-fn finding(number: usize, finding: &Finding, target: Option<&ObjectState>) -> String {
+fn finding(number: usize, finding: &Finding, diagnosis: &Diagnosis) -> String {
+    let target = diagnosis.state.as_ref();
+    // The reader knows whose finding it is only if that is the one target, or the summary says so.
+    let is_news = |workload: &&Identity| {
+        (diagnosis.is_sweep || !finding.chain.is_empty())
+            && !finding.summary.contains(&format!("{} {}", workload.kind, workload.name))
+            && workload.kind != "Node"
+    };
+    let whose = finding.workload.as_ref().filter(is_news).map(|workload| format!("{workload}: ")).unwrap_or_default();
     let style = if number == 1 { BAD } else { WARNING };
     let bold = Style::new().bold();
-    let mut text = format!("{style}{number}.{style:#} {bold}{}{bold:#}\n", escape(&finding.summary));
+    let mut text = format!("{style}{number}.{style:#} {bold}{}{bold:#}\n", escape(&(whose + &finding.summary)));
     if !finding.objects.iter().all(|object| target.is_some_and(|target| target.identity == *object)) {
         text += &format!("   in: {}\n", escape(&short_list(&finding.objects)));
     }
     text.extend(finding.evidence.iter().map(|line| format!("   - {}\n", escape(line))));
+    text.extend(finding.chain.iter().map(|step| format!("   so: {}\n", escape(step))));
     text + &format!("   fix: {}\n", escape(&finding.fix))
 }
 
@@ -90,13 +99,13 @@ fn not_checked(missing: &MissingEvidence) -> String {
     text
 }
 
-/// The verdict if all is healthy, the notes, and what was and was not checked.
+/// The verdict if nothing was found, the notes, and what was and was not checked.
 fn footer(diagnosis: &Diagnosis) -> String {
     let mut text = match &diagnosis.state {
         _ if !diagnosis.healthy => String::new(),
         _ if diagnosis.at.is_some() => format!("{GOOD}Nothing wrong was recorded then.{GOOD:#}\n"),
-        Some(state) => format!("{GOOD}{} is healthy.{GOOD:#}\n", escape(&state.identity.to_string())),
-        None => format!("{GOOD}Everything is healthy{GOOD:#}, of {}.\n", count(diagnosis.judged, "object")),
+        Some(state) => format!("{GOOD}No fault found{GOOD:#} in {}.\n", escape(&state.identity.to_string())),
+        None => format!("{GOOD}No fault found{GOOD:#} in {}.\n", count(diagnosis.judged, "object")),
     };
     text.extend(diagnosis.notes.iter().map(|note| format!("Note: {}\n", escape(note))));
     text += &format!("Checked: {}\n", diagnosis.checked.join("; "));
@@ -112,7 +121,7 @@ pub fn text(diagnosis: &Diagnosis) -> String {
         sections.push(related(&diagnosis.related));
     }
     for (number, found) in (1..).zip(&diagnosis.findings) {
-        sections.push(finding(number, found, diagnosis.state.as_ref()));
+        sections.push(finding(number, found, diagnosis));
     }
     sections.push(footer(diagnosis));
     sections.join("\n")

@@ -4610,7 +4610,7 @@ pub struct VolumeState {
     #[prost(uint64, optional, tag = "3")]
     pub capacity_bytes: ::core::option::Option<u64>,
 }
-/// The troubles of one kind with one peer, from the event's time until the next sample.
+/// The troubles of one kind with one peer, between two samples. The event's time is that of the first.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct NetworkTrouble {
     /// Which.
@@ -4631,6 +4631,9 @@ pub struct NetworkTrouble {
     /// How many.
     #[prost(uint64, tag = "6")]
     pub count: u64,
+    /// The time from the first to the last.
+    #[prost(uint32, tag = "7")]
+    pub length_ms: u32,
 }
 /// Asks for the history to be deleted.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -10963,6 +10966,126 @@ pub struct ExaminePodResponse {
     #[prost(string, repeated, tag = "2")]
     pub notices: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
 }
+/// Which paths to look up.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ExamineFilesRequest {
+    /// One container. Its latest run is meant.
+    #[prost(message, optional, tag = "1")]
+    pub target: ::core::option::Option<Target>,
+    /// At most 16. A relative one starts in the container's working folder.
+    #[prost(string, repeated, tag = "2")]
+    pub paths: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    /// Names or paths of programs, which are looked for as a shell would. An empty one is the container's command.
+    #[prost(string, repeated, tag = "3")]
+    pub programs: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
+/// One batch of the answer.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct ExamineFilesResponse {
+    /// One for each path and program that can be looked up, and one for each interpreter that a program needs.
+    #[prost(message, repeated, tag = "1")]
+    pub items: ::prost::alloc::vec::Vec<PathEvidence>,
+    /// What the answer leaves out, and why.
+    #[prost(string, repeated, tag = "2")]
+    pub notices: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
+/// What a container finds at a path. All names are masked.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct PathEvidence {
+    /// As it was asked for.
+    #[prost(string, tag = "1")]
+    pub path: ::prost::alloc::string::String,
+    /// Why.
+    #[prost(enumeration = "PathRole", tag = "2")]
+    pub role: i32,
+    /// The file, or if that is missing the last one on the way.
+    #[prost(message, optional, tag = "3")]
+    pub found: ::core::option::Option<FileFacts>,
+    /// The first name on the way that does not exist. Empty if the path does.
+    #[prost(string, tag = "4")]
+    pub missing: ::prost::alloc::string::String,
+    /// Existing paths that may have been meant.
+    #[prost(string, repeated, tag = "5")]
+    pub similar: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    /// If it is missing, up to 8 of the names in the folder that lacks it.
+    #[prost(string, repeated, tag = "6")]
+    pub neighbours: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    /// The first folder on the way that the container's user may not enter.
+    #[prost(message, optional, tag = "7")]
+    pub closed_folder: ::core::option::Option<FileFacts>,
+    /// The last symbolic link on the way, as "LINK -> TARGET", if the path is missing.
+    #[prost(string, tag = "8")]
+    pub link: ::prost::alloc::string::String,
+    /// Where the volume is mounted that holds `found`. Empty for the container's own root.
+    #[prost(string, tag = "9")]
+    pub mount: ::prost::alloc::string::String,
+    /// Whether that cannot be written.
+    #[prost(bool, tag = "10")]
+    pub read_only: bool,
+    /// Whether programs cannot be run from it.
+    #[prost(bool, tag = "11")]
+    pub no_exec: bool,
+    /// Whether it has no space or no inodes left.
+    #[prost(bool, tag = "12")]
+    pub full: bool,
+    /// Whether the image, or a volume further up, has a file at this path that a volume hides.
+    #[prost(bool, tag = "13")]
+    pub hidden_by_mount: bool,
+    /// For a program, what it is.
+    #[prost(enumeration = "ProgramFormat", tag = "14")]
+    pub format: i32,
+}
+/// One file or folder.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct FileFacts {
+    /// With symbolic links resolved, but for those with which the kubelet swaps a volume's files.
+    #[prost(string, tag = "1")]
+    pub path: ::prost::alloc::string::String,
+    /// Its type and permissions, as stat gives them.
+    #[prost(uint32, tag = "2")]
+    pub mode: u32,
+    /// Its owner.
+    #[prost(uint32, tag = "3")]
+    pub uid: u32,
+    /// Its group.
+    #[prost(uint32, tag = "4")]
+    pub gid: u32,
+    /// Whether it is a file with nothing in it.
+    #[prost(bool, tag = "5")]
+    pub is_empty: bool,
+    /// What its mode allows the container's user: 4 to read, 2 to write and 1 to run. Absent under a user namespace.
+    #[prost(uint32, optional, tag = "6")]
+    pub allowed: ::core::option::Option<u32>,
+}
+/// What the runtime gave the latest run of a container.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct ContainerSetup {
+    /// Its name.
+    #[prost(string, tag = "1")]
+    pub container: ::prost::alloc::string::String,
+    /// The user that it starts as.
+    #[prost(uint32, tag = "2")]
+    pub uid: u32,
+    /// That user's groups, the main one first.
+    #[prost(uint32, repeated, tag = "3")]
+    pub groups: ::prost::alloc::vec::Vec<u32>,
+    /// Its environment, without the values.
+    #[prost(message, repeated, tag = "4")]
+    pub variables: ::prost::alloc::vec::Vec<VariableFacts>,
+    /// Such as CAP_NET_BIND_SERVICE.
+    #[prost(string, repeated, tag = "5")]
+    pub capabilities: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
+/// One environment variable.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct VariableFacts {
+    /// Its name.
+    #[prost(string, tag = "1")]
+    pub name: ::prost::alloc::string::String,
+    /// What is odd about its value.
+    #[prost(enumeration = "ValueFlaw", tag = "2")]
+    pub flaw: i32,
+}
 /// Which node to examine.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct ExamineNodeRequest {
@@ -10986,7 +11109,7 @@ pub struct PodEvidence {
     /// The pod's cgroup, which outlives restarts, and those of its running containers.
     #[prost(message, repeated, tag = "1")]
     pub cgroups: ::prost::alloc::vec::Vec<CgroupHealth>,
-    /// The first process of each container, and up to 100 that are halted, short of descriptors or have zombies.
+    /// The first process of each container, and up to 100 that are halted, wait for something, are short of descriptors or have zombies.
     #[prost(message, repeated, tag = "2")]
     pub processes: ::prost::alloc::vec::Vec<ProcessHealth>,
     /// Its sockets. Absent if its network cannot be seen.
@@ -11001,6 +11124,9 @@ pub struct PodEvidence {
     /// Its latest OOM kills that are still in the kernel's log, oldest first.
     #[prost(message, repeated, tag = "6")]
     pub oom_kills: ::prost::alloc::vec::Vec<OomKill>,
+    /// One for each container that the runtime has.
+    #[prost(message, repeated, tag = "7")]
+    pub setups: ::prost::alloc::vec::Vec<ContainerSetup>,
 }
 /// The counters of a pod or a container. An absent limit is unlimited, and an absent figure is not kept by the node.
 #[derive(Clone, PartialEq, ::prost::Message)]
@@ -11081,6 +11207,75 @@ pub struct ProcessHealth {
     /// Its children that have ended and were not waited for.
     #[prost(uint32, tag = "10")]
     pub zombies: u32,
+    /// Its parent.
+    #[prost(uint32, tag = "11")]
+    pub parent_pid: u32,
+    /// The process that traces it, as a debugger does.
+    #[prost(message, optional, tag = "12")]
+    pub tracer: ::core::option::Option<OtherProcess>,
+    /// What one of its threads waits for, the most telling first.
+    #[prost(message, optional, tag = "13")]
+    pub wait: ::core::option::Option<Wait>,
+}
+/// A process that another depends on.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct OtherProcess {
+    /// Its id on the node. 0 if it is outside the pod.
+    #[prost(uint32, tag = "1")]
+    pub pid: u32,
+    /// Its short name. Empty if it is outside the pod.
+    #[prost(string, tag = "2")]
+    pub name: ::prost::alloc::string::String,
+    /// Its container.
+    #[prost(string, tag = "3")]
+    pub container: ::prost::alloc::string::String,
+    /// The nodescope session that started it, if one did.
+    #[prost(string, tag = "4")]
+    pub session: ::prost::alloc::string::String,
+}
+/// What a thread waits for.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct Wait {
+    /// What sort of thing.
+    #[prost(enumeration = "WaitKind", tag = "1")]
+    pub kind: i32,
+    /// The file, masked, if it has a path.
+    #[prost(string, tag = "2")]
+    pub path: ::prost::alloc::string::String,
+    /// Who holds the lock, or has the other end of the pipe.
+    #[prost(message, optional, tag = "3")]
+    pub holder: ::core::option::Option<OtherProcess>,
+    /// The descriptor, if the call has one.
+    #[prost(uint32, optional, tag = "4")]
+    pub descriptor: ::core::option::Option<u32>,
+    /// For a named pipe, whether it is being opened for writing.
+    #[prost(bool, tag = "5")]
+    pub is_writing: bool,
+}
+/// The TCP connections of one container that have the same state, and the same peer or listener.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ConnectionGroup {
+    /// Their state.
+    #[prost(enumeration = "SocketState", tag = "1")]
+    pub state: i32,
+    /// The address that they were made to. Empty for those that came in.
+    #[prost(string, tag = "2")]
+    pub peer_address: ::prost::alloc::string::String,
+    /// The port that they were made to, here or there.
+    #[prost(uint32, tag = "3")]
+    pub port: u32,
+    /// How many there are.
+    #[prost(uint32, tag = "4")]
+    pub count: u32,
+    /// How many of them have data that has not been read.
+    #[prost(uint32, tag = "5")]
+    pub unread: u32,
+    /// Empty if no process holds them.
+    #[prost(string, tag = "6")]
+    pub container: ::prost::alloc::string::String,
+    /// The short name of a process that holds one.
+    #[prost(string, tag = "7")]
+    pub command: ::prost::alloc::string::String,
 }
 /// The sockets that tell whether a pod serves.
 #[derive(Clone, PartialEq, ::prost::Message)]
@@ -11091,6 +11286,9 @@ pub struct NetworkHealth {
     /// Up to 20 TCP connections that got no answer while the agent watched.
     #[prost(message, repeated, tag = "2")]
     pub connecting: ::prost::alloc::vec::Vec<Socket>,
+    /// The 50 largest groups of its other TCP connections.
+    #[prost(message, repeated, tag = "3")]
+    pub connections: ::prost::alloc::vec::Vec<ConnectionGroup>,
 }
 /// A process that the kernel killed for lack of memory.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -11186,6 +11384,182 @@ pub struct KernelAlarm {
     /// The line.
     #[prost(string, tag = "3")]
     pub message: ::prost::alloc::string::String,
+}
+/// Why a path was looked up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum PathRole {
+    /// It is among the request's paths.
+    Unspecified = 0,
+    /// It is among its programs.
+    Program = 1,
+    /// The program before it names it, in its #! line or as its dynamic loader.
+    Interpreter = 2,
+}
+impl PathRole {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "PATH_ROLE_UNSPECIFIED",
+            Self::Program => "PATH_ROLE_PROGRAM",
+            Self::Interpreter => "PATH_ROLE_INTERPRETER",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "PATH_ROLE_UNSPECIFIED" => Some(Self::Unspecified),
+            "PATH_ROLE_PROGRAM" => Some(Self::Program),
+            "PATH_ROLE_INTERPRETER" => Some(Self::Interpreter),
+            _ => None,
+        }
+    }
+}
+/// What the first bytes of a program say.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum ProgramFormat {
+    /// It was not read.
+    Unspecified = 0,
+    /// A script with a #! line, or a program for this node's CPU.
+    Runnable = 1,
+    /// A program for another CPU.
+    OtherCpu = 2,
+    /// A script with a byte-order mark before its #! line.
+    ByteOrderMark = 3,
+    /// Anything else.
+    Other = 4,
+}
+impl ProgramFormat {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "PROGRAM_FORMAT_UNSPECIFIED",
+            Self::Runnable => "PROGRAM_FORMAT_RUNNABLE",
+            Self::OtherCpu => "PROGRAM_FORMAT_OTHER_CPU",
+            Self::ByteOrderMark => "PROGRAM_FORMAT_BYTE_ORDER_MARK",
+            Self::Other => "PROGRAM_FORMAT_OTHER",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "PROGRAM_FORMAT_UNSPECIFIED" => Some(Self::Unspecified),
+            "PROGRAM_FORMAT_RUNNABLE" => Some(Self::Runnable),
+            "PROGRAM_FORMAT_OTHER_CPU" => Some(Self::OtherCpu),
+            "PROGRAM_FORMAT_BYTE_ORDER_MARK" => Some(Self::ByteOrderMark),
+            "PROGRAM_FORMAT_OTHER" => Some(Self::Other),
+            _ => None,
+        }
+    }
+}
+/// A sign that a value is not what its author meant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum ValueFlaw {
+    /// There is none.
+    Unspecified = 0,
+    /// It is empty.
+    Empty = 1,
+    /// It is one line, with a line end after it.
+    LineEnd = 2,
+    /// It starts or ends with a space.
+    Space = 3,
+    /// It stands in quotes.
+    Quotes = 4,
+    /// It has a reference such as $(NAME) or ${NAME}, which nothing has expanded.
+    Reference = 5,
+    /// It is base64 of plain text.
+    Base64 = 6,
+    /// It is a Service's address as Kubernetes gives it: tcp://ADDRESS:PORT.
+    ServiceLink = 7,
+}
+impl ValueFlaw {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "VALUE_FLAW_UNSPECIFIED",
+            Self::Empty => "VALUE_FLAW_EMPTY",
+            Self::LineEnd => "VALUE_FLAW_LINE_END",
+            Self::Space => "VALUE_FLAW_SPACE",
+            Self::Quotes => "VALUE_FLAW_QUOTES",
+            Self::Reference => "VALUE_FLAW_REFERENCE",
+            Self::Base64 => "VALUE_FLAW_BASE64",
+            Self::ServiceLink => "VALUE_FLAW_SERVICE_LINK",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "VALUE_FLAW_UNSPECIFIED" => Some(Self::Unspecified),
+            "VALUE_FLAW_EMPTY" => Some(Self::Empty),
+            "VALUE_FLAW_LINE_END" => Some(Self::LineEnd),
+            "VALUE_FLAW_SPACE" => Some(Self::Space),
+            "VALUE_FLAW_QUOTES" => Some(Self::Quotes),
+            "VALUE_FLAW_REFERENCE" => Some(Self::Reference),
+            "VALUE_FLAW_BASE64" => Some(Self::Base64),
+            "VALUE_FLAW_SERVICE_LINK" => Some(Self::ServiceLink),
+            _ => None,
+        }
+    }
+}
+/// For the first three, the thread did not run while the agent watched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum WaitKind {
+    /// Not known to this version.
+    Unspecified = 0,
+    /// A lock on a file.
+    FileLock = 1,
+    /// Someone to open the other end of a named pipe.
+    Fifo = 2,
+    /// Room in a pipe.
+    FullPipe = 3,
+    /// Input from a terminal, or from the container's standard input.
+    Input = 4,
+    /// A lock in its own memory, with no time limit, as do all its other threads.
+    AllThreadsLocked = 5,
+    /// Time to pass.
+    Sleep = 6,
+}
+impl WaitKind {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "WAIT_KIND_UNSPECIFIED",
+            Self::FileLock => "WAIT_KIND_FILE_LOCK",
+            Self::Fifo => "WAIT_KIND_FIFO",
+            Self::FullPipe => "WAIT_KIND_FULL_PIPE",
+            Self::Input => "WAIT_KIND_INPUT",
+            Self::AllThreadsLocked => "WAIT_KIND_ALL_THREADS_LOCKED",
+            Self::Sleep => "WAIT_KIND_SLEEP",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "WAIT_KIND_UNSPECIFIED" => Some(Self::Unspecified),
+            "WAIT_KIND_FILE_LOCK" => Some(Self::FileLock),
+            "WAIT_KIND_FIFO" => Some(Self::Fifo),
+            "WAIT_KIND_FULL_PIPE" => Some(Self::FullPipe),
+            "WAIT_KIND_INPUT" => Some(Self::Input),
+            "WAIT_KIND_ALL_THREADS_LOCKED" => Some(Self::AllThreadsLocked),
+            "WAIT_KIND_SLEEP" => Some(Self::Sleep),
+            _ => None,
+        }
+    }
 }
 /// Why a thread did not run at all while the agent watched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
@@ -11413,6 +11787,31 @@ pub mod why_service_client {
                 .insert(GrpcMethod::new("nodescope.v1.WhyService", "ExaminePod"));
             self.inner.server_streaming(req, path, codec).await
         }
+        /// Looks paths up as a container sees them, also one that has exited. It sends no content. Needs `inspect` on the pod.
+        pub async fn examine_files(
+            &mut self,
+            request: impl tonic::IntoRequest<super::ExamineFilesRequest>,
+        ) -> std::result::Result<
+            tonic::Response<tonic::codec::Streaming<super::ExamineFilesResponse>>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/nodescope.v1.WhyService/ExamineFiles",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("nodescope.v1.WhyService", "ExamineFiles"));
+            self.inner.server_streaming(req, path, codec).await
+        }
         /// Examines the node, and tries its kubelet and its runtime. Needs `inspect` on the node.
         pub async fn examine_node(
             &mut self,
@@ -11465,6 +11864,20 @@ pub mod why_service_server {
             &self,
             request: tonic::Request<super::ExaminePodRequest>,
         ) -> std::result::Result<tonic::Response<Self::ExaminePodStream>, tonic::Status>;
+        /// Server streaming response type for the ExamineFiles method.
+        type ExamineFilesStream: tonic::codegen::tokio_stream::Stream<
+                Item = std::result::Result<super::ExamineFilesResponse, tonic::Status>,
+            >
+            + std::marker::Send
+            + 'static;
+        /// Looks paths up as a container sees them, also one that has exited. It sends no content. Needs `inspect` on the pod.
+        async fn examine_files(
+            &self,
+            request: tonic::Request<super::ExamineFilesRequest>,
+        ) -> std::result::Result<
+            tonic::Response<Self::ExamineFilesStream>,
+            tonic::Status,
+        >;
         /// Server streaming response type for the ExamineNode method.
         type ExamineNodeStream: tonic::codegen::tokio_stream::Stream<
                 Item = std::result::Result<super::ExamineNodeResponse, tonic::Status>,
@@ -11588,6 +12001,52 @@ pub mod why_service_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = ExaminePodSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.server_streaming(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/nodescope.v1.WhyService/ExamineFiles" => {
+                    #[allow(non_camel_case_types)]
+                    struct ExamineFilesSvc<T: WhyService>(pub Arc<T>);
+                    impl<
+                        T: WhyService,
+                    > tonic::server::ServerStreamingService<super::ExamineFilesRequest>
+                    for ExamineFilesSvc<T> {
+                        type Response = super::ExamineFilesResponse;
+                        type ResponseStream = T::ExamineFilesStream;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::ResponseStream>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::ExamineFilesRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as WhyService>::examine_files(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = ExamineFilesSvc(inner);
                         let codec = tonic_prost::ProstCodec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(

@@ -2,6 +2,7 @@
 
 mod access;
 mod deletions;
+mod inside;
 mod nodes;
 mod pods;
 mod probes;

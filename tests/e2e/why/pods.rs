@@ -364,5 +364,5 @@ fn pods_that_are_ready_and_do_not_work() {
     // Its probes failed while it started, as those of most pods do.
     let well = expect_healthy(&lab, "well");
     assert!(well["notes"] == json!([]) && well["missing"] == json!([]), "{well:#}");
-    assert!(lab.nodescope("why well").ok().contains("/well is healthy."));
+    assert!(lab.nodescope("why well").ok().contains("No fault found in Pod"));
 }

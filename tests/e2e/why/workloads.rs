@@ -11,7 +11,7 @@ use super::{
     why,
 };
 
-fn workload(kind: &str, name: &str, replicas: u32, app: Value, spec: Value) -> Value {
+pub fn workload(kind: &str, name: &str, replicas: u32, app: Value, spec: Value) -> Value {
     let labels = json!({"app": name});
     let template = json!({"metadata": {"labels": labels}, "spec": pod_spec(app, spec)});
     let mut spec = json!({"replicas": replicas, "selector": {"matchLabels": labels}, "template": template});
@@ -22,7 +22,7 @@ fn workload(kind: &str, name: &str, replicas: u32, app: Value, spec: Value) -> V
     object("apps/v1", kind, name, json!({"spec": spec}))
 }
 
-fn service(name: &str, app: &str, target: Value) -> Value {
+pub fn service(name: &str, app: &str, target: Value) -> Value {
     object(
         "v1",
         "Service",
@@ -120,7 +120,7 @@ fn workloads_and_services() {
 #[test]
 fn a_sweep_makes_no_requests_for_each_pod() {
     let lab = Lab::shared();
-    assert!(lab.nodescope("why").ok().contains("Everything is healthy"));
+    assert!(lab.nodescope("why").ok().contains("No fault found"));
     let unplaceable = json!({"nodeName": null, "nodeSelector": {"disk": "ssd"}});
     create(&lab, [workload("Deployment", "many", 30, json!({}), unplaceable)]);
     wait_until("30 pods to be unschedulable", || {

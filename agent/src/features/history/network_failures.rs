@@ -39,6 +39,7 @@ fn attribute(counted: &Counted, pods: &KnownPods, node_network: u32) -> Option<(
         port: key.port.into(),
         protocol: flows::protocol(key.protocol),
         count: counted.count,
+        length_ms: (counted.last - first).try_into().unwrap_or(0),
     };
     Some((pod.map(|pod| pod.identity.clone()).unwrap_or_default(), trouble))
 }
@@ -46,8 +47,15 @@ fn attribute(counted: &Counted, pods: &KnownPods, node_network: u32) -> Option<(
 /// Adds up those that differ only in their counts, and then all but the largest.
 fn condense(all: Vec<(MonotonicMs, NetworkTrouble)>) -> Vec<(MonotonicMs, NetworkTrouble)> {
     fn add(sums: &mut Vec<(MonotonicMs, NetworkTrouble)>, (time, trouble): (MonotonicMs, NetworkTrouble)) {
-        match sums.iter_mut().find(|(_, sum)| *sum == NetworkTrouble { count: sum.count, ..trouble.clone() }) {
-            Some((first, sum)) => (*first, sum.count) = (time.min(*first), sum.count + trouble.count),
+        match sums
+            .iter_mut()
+            .find(|(_, sum)| *sum == NetworkTrouble { count: sum.count, length_ms: sum.length_ms, ..trouble.clone() })
+        {
+            Some((first, sum)) => {
+                let last = (*first + i64::from(sum.length_ms)).max(time + i64::from(trouble.length_ms));
+                *first = time.min(*first);
+                (sum.count, sum.length_ms) = (sum.count + trouble.count, (last - *first) as u32);
+            }
             None => sums.push((time, trouble)),
         }
     }

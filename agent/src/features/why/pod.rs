@@ -6,15 +6,12 @@ use std::{
     time::Duration,
 };
 
-use nodescope_proto::v1::{
-    CgroupHealth, Halt, ListSocketsRequest, MountUse, NetworkHealth, OomKill, PodEvidence, Socket, SocketProtocol,
-    SocketState,
-};
+use nodescope_proto::v1::{CgroupHealth, ContainerSetup, Halt, MountUse, NetworkHealth, OomKill, PodEvidence};
 
-use super::{kernel, processes};
+use super::{kernel, network, processes, waits, waits::WaitingThread};
 use crate::{
     error::{Error, Result},
-    features::{disk, sink::Sink, sockets},
+    features::{disk, sink::Sink},
     linux::{
         cgroups::{counters, counters::CgroupCounters, pod_ids::PodIds},
         mounts::Mount,
@@ -27,57 +24,12 @@ use crate::{
 const SECOND_SAMPLE_DELAY: Duration = Duration::from_millis(300);
 /// A busy disk blocks a thread for a moment too, so one that stays blocked is watched this much longer.
 const THIRD_SAMPLE_DELAY: Duration = Duration::from_millis(400);
-const MAX_LISTENERS: usize = 2000;
-const MAX_CONNECTING: usize = 20;
-
-/// Collects a pod's listeners and pending connections, and notes whether any are missing.
-#[derive(Default)]
-struct SocketCollector {
-    found: NetworkHealth,
-    incomplete: bool,
-}
-
-impl Sink<Socket> for SocketCollector {
-    fn item(&mut self, socket: Socket) -> Result<()> {
-        let NetworkHealth { listeners, connecting } = &mut self.found;
-        match socket.state() {
-            SocketState::SynSent if connecting.len() < MAX_CONNECTING => connecting.push(socket),
-            SocketState::SynSent => {}
-            SocketState::Unconnected if socket.protocol() == SocketProtocol::Tcp => {}
-            _ if listeners.len() < MAX_LISTENERS => listeners.push(socket),
-            _ => self.incomplete = true,
-        }
-        Ok(())
-    }
-
-    fn notice(&mut self, _: String) {}
-
-    fn gap(&mut self, _: String) {
-        self.incomplete = true;
-    }
-
-    fn flush(&mut self) -> Result<()> {
-        Ok(())
-    }
-}
-
-/// `None` unless every listener is known, since a rule may conclude from one that is absent.
-fn network_health(view: &TargetView, network: &Network) -> Option<NetworkHealth> {
-    let filter = ListSocketsRequest {
-        protocols: [SocketProtocol::Tcp, SocketProtocol::Udp].map(Into::into).into(),
-        states: [SocketState::Listen, SocketState::Unconnected, SocketState::SynSent].map(Into::into).into(),
-        ..Default::default()
-    };
-    let network = Network { file: network.file.try_clone().ok()?, inode: network.inode, pod: network.pod.clone() };
-    let mut sockets = SocketCollector::default();
-    sockets::list(view, Some(network), &filter, &mut sockets).ok()?;
-    (!sockets.incomplete).then_some(sockets.found)
-}
 
 /// The states that may last only a moment, and so count only if two samples show them.
 struct PodSample {
     counters: BTreeMap<PodIds, CgroupCounters>,
     halted: HashSet<processes::HaltedThread>,
+    waiting: HashSet<WaitingThread>,
     network: Option<NetworkHealth>,
 }
 
@@ -87,7 +39,8 @@ impl PodSample {
         Self {
             counters: counters::read(&view.host, |pod_ids| pod_ids.pod_uid == uid),
             halted: halted.collect(),
-            network: network.and_then(|network| network_health(view, network)),
+            waiting: processes::reopened(view, pids).filter_map(|process| waits::of_process(&process)).collect(),
+            network: network.and_then(|network| network::health(view, network)),
         }
     }
 
@@ -96,12 +49,16 @@ impl PodSample {
         let waiting = |it: &NetworkHealth| {
             !it.connecting.is_empty() || it.listeners.iter().any(|it| it.backlog.is_some() && it.receive_queue > 0)
         };
-        !self.halted.is_empty() || self.counters.values().any(throttled) || self.network.as_ref().is_some_and(waiting)
+        !self.halted.is_empty()
+            || self.waiting.iter().any(WaitingThread::is_suspect)
+            || self.counters.values().any(throttled)
+            || self.network.as_ref().is_some_and(waiting)
     }
 
     /// Keeps only the symptoms that are in both samples.
     fn confirmed_by(mut self, earlier: &Self) -> Self {
         self.halted.retain(|thread| earlier.halted.contains(thread));
+        self.waiting.retain(|thread| earlier.waiting.contains(thread));
         if let Some((now, before)) = self.network.as_mut().zip(earlier.network.as_ref()) {
             now.connecting.retain(|socket| before.connecting.iter().any(|it| it.inode == socket.inode));
             for listener in &mut now.listeners {
@@ -151,6 +108,7 @@ pub fn examine(
     view: &TargetView,
     main_processes: &[ProcHandle],
     network: Option<Network>,
+    setups: Vec<ContainerSetup>,
     sink: &mut dyn Sink<PodEvidence>,
 ) -> Result<()> {
     let [pod] = view.pods()?[..] else {
@@ -166,7 +124,9 @@ pub fn examine(
         thread::sleep(SECOND_SAMPLE_DELAY);
         latest = sample().confirmed_by(&latest);
     }
-    if latest.halted.iter().any(|thread| thread.halt == Halt::Blocked) {
+    if latest.halted.iter().any(|thread| thread.halt == Halt::Blocked)
+        || latest.waiting.iter().any(WaitingThread::is_suspect)
+    {
         thread::sleep(THIRD_SAMPLE_DELAY);
         latest = sample().confirmed_by(&latest);
     }
@@ -175,10 +135,11 @@ pub fn examine(
     let (mounts, volumes) = mounts(view, &pod.uid, main_processes)?;
     sink.item(PodEvidence {
         cgroups: latest.counters.iter().map(|(ids, now)| cgroup_health(view, ids, now, first.get(ids))).collect(),
-        processes: processes::notable(view, &pids, main_processes, &latest.halted),
+        processes: processes::notable(view, &pids, main_processes, &latest.halted, &latest.waiting),
         network: latest.network,
         mounts,
         volumes,
         oom_kills: oom_kills.into(),
+        setups,
     })
 }

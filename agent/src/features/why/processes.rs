@@ -2,10 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 
-use nodescope_proto::v1::{Halt, ProcessHealth};
+use nodescope_proto::v1::{Halt, OtherProcess, ProcessHealth};
 
+use super::{waits, waits::WaitingThread};
 use crate::{
     linux::{
+        cgroups::layout::SESSION_CGROUP_PREFIX,
         proc_handle::{ProcHandle, Stat},
         proc_text::{mask, numbers},
     },
@@ -44,15 +46,33 @@ fn ignores_sigterm(status: &str, waits_in: &str) -> bool {
     has("SigIgn:") || is_init && !has("SigCgt:") && !has("SigBlk:") && !waits_in.contains("sigtimedwait")
 }
 
+/// The id of the nodescope session that it belongs to. A session's keeper or launcher is in a cgroup named after it.
+fn session_of(process: &ProcHandle) -> Option<String> {
+    const MAX_ANCESTORS: usize = 16;
+    let parent = |child: &ProcHandle| ProcHandle::open(child.stat()?.parent_pid);
+    std::iter::successors(ProcHandle::open(process.pid), parent).take(MAX_ANCESTORS).find_map(|ancestor| {
+        let cgroups = ancestor.text("cgroup")?;
+        let name = cgroups.split_once(SESSION_CGROUP_PREFIX)?.1.split(['/', '\n']).next()?;
+        Some(name.split_once('-')?.1.into())
+    })
+}
+
 pub fn describe(view: &TargetView, process: &ProcHandle, halted: Option<&HaltedThread>) -> Option<ProcessHealth> {
     let channel = process.text(&format!("task/{}/wchan", halted.map_or(process.pid, |thread| thread.tid)));
     let waits_in = channel.filter(|function| function != "0").unwrap_or_default();
+    let status = process.text("status")?;
+    let tracer = numbers::<u32>(&status, "TracerPid:").next().filter(|pid| *pid != 0).and_then(ProcHandle::open);
     Some(ProcessHealth {
+        parent_pid: numbers(&status, "PPid:").next().unwrap_or(0),
+        tracer: tracer.map(|tracer| OtherProcess {
+            session: session_of(&tracer).unwrap_or_default(),
+            ..waits::other_process(view, &tracer)
+        }),
         pid: process.pid,
         name: process.name()?,
         owner: view.owner(process),
         halt: halted.map_or(Halt::Unspecified, |thread| thread.halt).into(),
-        ignores_sigterm: ignores_sigterm(&process.text("status")?, &waits_in),
+        ignores_sigterm: ignores_sigterm(&status, &waits_in),
         waits_in,
         open_files: process.entries("fd").count() as u64,
         open_files_limit: numbers(&process.text("limits")?, "Max open files").next(),
@@ -60,13 +80,19 @@ pub fn describe(view: &TargetView, process: &ProcHandle, halted: Option<&HaltedT
     })
 }
 
-/// The `main_processes`, and any others that are halted, have zombies or are running out of descriptors.
+/// The `main_processes`, and any others that are halted, wait for something, have zombies or are running out of descriptors.
 pub fn notable(
     view: &TargetView,
     all: &[u32],
     main_processes: &[ProcHandle],
     halted: &HashSet<HaltedThread>,
+    waiting: &HashSet<WaitingThread>,
 ) -> Vec<ProcessHealth> {
+    // Finding a holder reads the descriptors of every process.
+    const MAX_WAITS_DESCRIBED: usize = 16;
+    let mut waiting = Vec::from_iter(waiting);
+    waiting.sort_by_key(|thread| (thread.kind, thread.pid));
+    waiting.truncate(MAX_WAITS_DESCRIBED);
     let mut zombies = HashMap::<u32, u32>::new();
     let mut living = Vec::new();
     for process in reopened(view, all) {
@@ -74,7 +100,9 @@ pub fn notable(
             Some(Stat { state: 'Z', parent_pid, .. }) => *zombies.entry(parent_pid).or_default() += 1,
             _ => {
                 let thread = halted.iter().filter(|thread| thread.pid == process.pid).min_by_key(|thread| thread.tid);
-                living.extend(describe(view, &process, thread));
+                let waiter = waiting.iter().find(|thread| thread.pid == process.pid);
+                let wait = waiter.map(|thread| waits::describe(view, &process, thread, reopened(view, all)));
+                living.extend(describe(view, &process, thread).map(|health| ProcessHealth { wait, ..health }));
             }
         }
     }
@@ -84,7 +112,7 @@ pub fn notable(
     }
     living.retain(|it| {
         let short_of_files = it.open_files_limit.is_some_and(|limit| it.open_files >= limit - limit / 10);
-        it.first || it.halt() != Halt::Unspecified || it.zombies > 0 || short_of_files
+        it.first || it.halt() != Halt::Unspecified || it.zombies > 0 || short_of_files || it.wait.is_some()
     });
     living.sort_by_key(|process| !process.first);
     living.truncate(main_processes.len() + MAX_UNHEALTHY);

@@ -95,9 +95,10 @@ shared! {
         protocol: u32,
     }
 
-    struct TroubleCount: 16 {
+    struct TroubleCount: 24 {
         /// When the first happened.
         first: u64,
+        last: u64,
         count: u64,
     }
 

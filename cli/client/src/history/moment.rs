@@ -21,8 +21,6 @@ use crate::{
     target::{Failure, Location, Selection},
 };
 
-/// Clocks differ, so a moment may lie this far ahead.
-const FUTURE_TOLERANCE: SignedDuration = SignedDuration::from_secs(30);
 /// For the cause of what was wrong at a moment, this much before it is read, and this much after.
 const LOOK_BACK: SignedDuration = SignedDuration::from_mins(10);
 const LOOK_AHEAD: SignedDuration = SignedDuration::from_secs(30);
@@ -92,14 +90,6 @@ impl Moment {
     }
 }
 
-fn check_past(at: Timestamp) -> Result<()> {
-    if at.duration_since(Timestamp::now()) > FUTURE_TOLERANCE {
-        let error = Error::new(format!("{at:.0} is in the future"));
-        return Err(error.hint("a time such as 2h is that long ago, and any other is in UTC unless it has an offset"));
-    }
-    Ok(())
-}
-
 fn was_not_running(search: &Search, at: Timestamp) -> Error {
     Error::new(format!("nothing of {} was running at {at:.0}", search.label))
         .kind(Kind::NotFound)
@@ -108,7 +98,6 @@ fn was_not_running(search: &Search, at: Timestamp) -> Error {
 
 /// What is selected as it was at a moment, with its neighbours. It fails if nothing of it was running then.
 pub async fn at(client: &Client, selection: &Selection, at: Timestamp, with_processes: bool) -> Result<Moment> {
-    check_past(at)?;
     let (window, container) = (Window { since: at, until: at }, selection.container.as_deref());
     let question = Question { window, processes: with_processes, context: HistoryContext::Neighbours, container };
     let mut moment = Moment::default();
@@ -133,7 +122,7 @@ pub async fn at(client: &Client, selection: &Selection, at: Timestamp, with_proc
 
 /// The same, and what happened in the minutes before. It fails if nothing is known of that moment.
 pub(crate) async fn around(client: &Client, selection: &Selection, at: Timestamp) -> Result<(Moment, History)> {
-    check_past(at)?;
+    search::check_past(at)?;
     let window = Window {
         since: at.saturating_sub(LOOK_BACK).unwrap_or(at),
         until: at.saturating_add(LOOK_AHEAD).unwrap_or(at),
@@ -148,6 +137,8 @@ pub(crate) async fn around(client: &Client, selection: &Selection, at: Timestamp
         let answers = reading::ask_all(client, search, question, readers).await?;
         history.add(search, moment.add(search, at, answers), container)?;
     }
+    // A node that had not recorded the moment itself is among its errors.
+    history.gaps_elsewhere.clear();
     history.arrange(Options { window, unfolded: true });
     if !selection.local {
         peers::name(client.cluster().await?, &mut history.timeline.items).await;
@@ -191,8 +182,9 @@ pub(crate) fn describe_neighbours(snapshot: &Snapshot) -> Option<String> {
         ))
     };
     let busiest = Vec::from_iter(pods.iter().take(3).filter_map(describe));
+    let other = if snapshot.neighbours.is_empty() { "" } else { "other " };
     let whose = if snapshot.sees_node { "" } else { " that you may inspect" };
-    let busiest = (!busiest.is_empty()).then(|| format!("the busiest pods{whose} were {}", busiest.join(", ")));
+    let busiest = (!busiest.is_empty()).then(|| format!("the busiest {other}pods{whose} were {}", busiest.join(", ")));
     let parts = Vec::from_iter(node.into_iter().chain(busiest));
     (!parts.is_empty()).then(|| format!("node {}: {}", snapshot.node, parts.join("; ")))
 }

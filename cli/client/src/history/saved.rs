@@ -57,7 +57,12 @@ pub async fn save(client: &Client, selection: &Selection, window: Window) -> Res
         history.add(&search, List { items: items.into_iter().map(keep).collect(), errors }, question.container)?;
         search.own_events(&pods).into_iter().for_each(|event| append(&mut bytes, Record::Event(event)));
     }
-    for cause in history.warnings.into_iter().chain(history.errors.iter().map(|failure| failure.error.to_string())) {
+    for cause in history
+        .warnings
+        .into_iter()
+        .chain(history.gaps_elsewhere)
+        .chain(history.errors.iter().map(|failure| failure.error.to_string()))
+    {
         append(&mut bytes, Record::Missing(nodescope_proto::mask::text(&cause).into()));
     }
     append(&mut bytes, Record::Finished(true));

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{ResourceExt, api::ListParams};
 use nodescope_history::{Resolution, Window};
@@ -15,6 +15,9 @@ use crate::{
     error::{Context, Error, Kind, Result},
     target::{Location, Need, Selection, Target, TargetName, Workload, find_workload, pod},
 };
+
+/// Clocks differ, so a moment may lie this far ahead.
+const FUTURE_TOLERANCE: SignedDuration = SignedDuration::from_secs(30);
 
 /// When every agent is asked, and not only those of [`Search::nodes`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -291,7 +294,16 @@ pub fn parse_selector(text: &str) -> Result<kube::core::Selector> {
     })
 }
 
+pub fn check_past(at: Timestamp) -> Result<()> {
+    if at.duration_since(Timestamp::now()) > FUTURE_TOLERANCE {
+        let error = Error::new(format!("{at:.0} is in the future"));
+        return Err(error.hint("a time such as 2h is that long ago, and any other is in UTC unless it has an offset"));
+    }
+    Ok(())
+}
+
 pub async fn plan(client: &Client, selection: &Selection, window: Window, wants_events: bool) -> Result<Vec<Search>> {
+    check_past(window.since)?;
     if window.since > window.until {
         return Err(Error::new(format!(
             "the time asked for ends at {:.0}, before it begins at {:.0}",

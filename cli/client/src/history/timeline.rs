@@ -51,6 +51,9 @@ pub struct History {
     pub errors: Vec<Failure>,
     /// What else it lacks, or is at risk, and why.
     pub warnings: Vec<String>,
+    /// Warnings of gaps on the nodes that had none of the pods.
+    #[serde(skip)]
+    pub(super) gaps_elsewhere: Vec<String>,
 }
 
 impl Reader for TimelineReader {
@@ -69,6 +72,7 @@ impl History {
             timeline: Timeline::default(),
             errors: Vec::new(),
             warnings: Vec::new(),
+            gaps_elsewhere: Vec::new(),
         }
     }
 
@@ -103,8 +107,8 @@ impl History {
         found.add_cluster_events(&events, self.window);
         if !search.exists && found.pods.is_empty() && events.is_empty() && answers.errors.is_empty() {
             let message = format!(
-                "there is no {}, and the history of {} has none since {from:.0}",
-                search.label.trim_start_matches("the "),
+                "cannot find {}: the cluster has none now, and the history of {} has none since {from:.0}",
+                search.label,
                 count(asked, "node")
             );
             let gaps = match nodes_with_later_gaps {
@@ -120,7 +124,7 @@ impl History {
         }
         if other_nodes_with_gaps > 0 {
             let nodes = count(other_nodes_with_gaps, "other node");
-            self.warnings.push(format!(
+            self.gaps_elsewhere.push(format!(
                 "part of this time was not recorded on {nodes}, where {} may have run too",
                 search.label
             ));
@@ -133,6 +137,7 @@ impl History {
 
     pub(super) fn arrange(&mut self, options: Options) {
         self.timeline.arrange(!options.unfolded);
+        self.warnings.append(&mut self.gaps_elsewhere);
         self.warnings.sort();
         self.warnings.dedup();
     }

@@ -9,7 +9,7 @@ use tonic::{Response, Status, Streaming};
 
 use crate::error::{Error, Result};
 
-const DEADLINE: Duration = Duration::from_secs(15);
+pub const DEADLINE: Duration = Duration::from_secs(15);
 
 /// The whole answer to a call.
 pub struct Answer<T> {

@@ -109,16 +109,21 @@ impl Collector {
 
     /// Adds the objects to the facts, and shows each to `each`.
     async fn read_each(&self, query: &Query, mut each: impl FnMut(&Object)) -> Result<()> {
-        let mut params = query.list_params();
+        let (mut params, namespace) = (query.list_params(), query.namespace.as_deref().unwrap_or_default());
         // A get needs fewer rights than a list, but cannot search all namespaces for a name.
         let name = query.name.as_ref().filter(|_| query.namespace.is_some() || !query.resource.namespaced);
         loop {
             let request = match name {
+                Some(name) if query.metadata_only => query.request().get_metadata(name, &GetParams::default()),
                 Some(name) => query.request().get(name, &GetParams::default()),
                 None if query.metadata_only => query.request().list_metadata(&params),
                 None => query.request().list(&params),
             };
-            let page = self.read_page(query, request.map_err(|error| Error::new(error.to_string()))?).await?;
+            let page = self.read_page(query, request.map_err(|error| Error::new(error.to_string()))?).await;
+            if let Some(name) = name.filter(|_| page.as_ref().is_err_and(|error| error.kind == Kind::NotFound)) {
+                self.facts_mut().set_absent(kind_of(query), namespace, name);
+            }
+            let page = page?;
             let token = page["metadata"]["continue"].as_str().filter(|token| !token.is_empty());
             params.continue_token = token.map(Into::into);
             for row in rows(page) {
@@ -128,6 +133,9 @@ impl Collector {
                 self.add(object, json, row.columns);
             }
             if params.continue_token.is_none() {
+                if (&query.name, &query.labels, &query.fields) == (&None, &None, &None) {
+                    self.facts_mut().set_whole_list(kind_of(query), namespace);
+                }
                 return Ok(());
             }
         }
@@ -146,6 +154,25 @@ impl Collector {
         Ok(objects)
     }
 
+    /// Leaves out the lists that have been read whole.
+    fn unread(&self, queries: impl IntoIterator<Item = Query>) -> BTreeSet<Query> {
+        let is_read =
+            |query: &Query| self.facts().has_whole_list(kind_of(query), query.namespace.as_deref().unwrap_or_default());
+        queries.into_iter().filter(|query| kind_of(query) == object::Kind::Other || !is_read(query)).collect()
+    }
+
+    /// Reads objects that most users may not, and of which no rule concludes anything unless they were read.
+    pub(super) async fn read_if_allowed(&self, queries: impl IntoIterator<Item = Query>) {
+        let read = async |query: Query| match self.read(&query).await {
+            Ok(()) if kind_of(&query) == object::Kind::ConfigMap => self.record_checked("ConfigMaps"),
+            Err(error) if !matches!(error.kind, Kind::NotFound | Kind::Forbidden) && query.fields.is_none() => {
+                self.record_missing(query.resource.plural, error);
+            }
+            _ => {}
+        };
+        stream::iter(self.unread(queries)).for_each_concurrent(QUERIES_AT_ONCE, read).await;
+    }
+
     /// Reads objects that a diagnosis can do without. A failure is recorded as missing evidence.
     pub(super) async fn read_optional(&self, queries: impl IntoIterator<Item = Query>) {
         let read = async |query: Query| match self.read(&query).await {
@@ -154,6 +181,6 @@ impl Collector {
             Err(error) if error.kind != Kind::NotFound => self.record_missing(query.resource.plural, error),
             _ => {}
         };
-        stream::iter(BTreeSet::from_iter(queries)).for_each_concurrent(QUERIES_AT_ONCE, read).await;
+        stream::iter(self.unread(queries)).for_each_concurrent(QUERIES_AT_ONCE, read).await;
     }
 }

@@ -7,11 +7,14 @@ use nodescope_diagnose::{
     Collected, Sample,
     facts::{Pod, PodExamination},
     object::Object,
+    rules,
 };
 use nodescope_link::http2::Channel;
 use nodescope_proto::{
     units::count,
-    v1::{ExamineNodeRequest, ExaminePodRequest, NodeEvidence, why_service_client::WhyServiceClient},
+    v1::{
+        ExamineFilesRequest, ExamineNodeRequest, ExaminePodRequest, NodeEvidence, why_service_client::WhyServiceClient,
+    },
 };
 use serde_json::json;
 
@@ -25,8 +28,8 @@ use crate::{
     target::Target,
 };
 
-/// On one node. This is fewer than the sessions that an agent allows one user.
-const PODS_AT_ONCE: usize = 4;
+/// On one node. Each takes up to three of the 32 calls that a connection may have.
+const PODS_AT_ONCE: usize = 8;
 /// For more nodes than this, one list of all agents is cheaper than looking each up.
 const MAX_AGENT_LOOKUPS: usize = 3;
 const POD_EVIDENCE: &str = "what the node shows of the pod: its cgroup, processes, listeners and volumes";
@@ -76,7 +79,14 @@ impl Collector {
     async fn examine_pod(&self, pod: &Object, channel: &Result<Channel>) {
         let request = ExaminePodRequest { target: Some(pod_target(pod, "")) };
         let ask = async { receive(WhyServiceClient::new(channel.clone()?).examine_pod(request)).await };
-        let (answer, logs) = tokio::join!(ask, self.read_logs(pod, channel.as_ref().ok()));
+        let recorded = async {
+            let (target, node) = (pod_target(pod, ""), Pod::new(&self.facts(), pod).node().to_owned());
+            let target = target.as_pod().filter(|target| !self.facts().recorded.contains_key(&target.uid));
+            if let Some((target, channel)) = target.zip(channel.as_ref().ok()) {
+                self.read_recorded(&node, Ok(channel.clone()), target.clone()).await;
+            }
+        };
+        let (answer, logs, ()) = tokio::join!(ask, self.read_logs(pod, channel.as_ref().ok()), recorded);
         // Probes run afterwards, or the agent would measure their load as the pod's.
         let replays = match channel {
             Ok(channel) => self.run_suspect_probes(pod, channel).await,
@@ -88,8 +98,45 @@ impl Collector {
         if evidence.is_some() {
             self.record_checked("cgroups, processes, listeners and volumes");
         }
-        let examination = PodExamination { evidence, last_logs: logs.last_run, logs: logs.current_run, replays };
+        let has_evidence = evidence.is_some();
+        let examination = PodExamination {
+            evidence,
+            last_logs: logs.last_run,
+            logs: logs.current_run,
+            replays,
+            ..Default::default()
+        };
         self.facts_mut().pods.insert(pod.uid().into(), examination);
+        if let Some(channel) = channel.as_ref().ok().filter(|_| has_evidence) {
+            self.examine_files(pod, channel).await;
+        }
+    }
+
+    /// Looks up the paths that the pod's logs and failed calls name.
+    async fn examine_files(&self, pod: &Object, channel: &Channel) {
+        let wanted = Vec::from_iter(
+            Pod::new(&self.facts(), pod).containers().map(|it| (it.name.to_owned(), rules::wanted_files(it))),
+        );
+        for (name, (paths, programs)) in
+            wanted.into_iter().filter(|(_, (paths, programs))| paths.len() + programs.len() > 0)
+        {
+            let request = ExamineFilesRequest { target: Some(pod_target(pod, &name)), paths, programs };
+            match receive(WhyServiceClient::new(channel.clone()).examine_files(request)).await {
+                Ok(Answer { items, .. }) => {
+                    self.facts_mut().pods.entry(pod.uid().into()).or_default().files.insert(name, items);
+                    self.record_checked("the files that it fails on");
+                }
+                Err(error) => self.record_missing("the container's files", error),
+            }
+        }
+    }
+
+    /// Prepares for connections to this many nodes.
+    pub(super) async fn find_agents(&self, nodes: usize) {
+        if nodes > MAX_AGENT_LOOKUPS {
+            // If this fails, so does each node's own look-up, which reports it.
+            let _ = self.agents.installed.all().await;
+        }
     }
 
     /// Examines the sample's pods and nodes, with one connection to each node.
@@ -99,10 +146,7 @@ impl Collector {
         for pod in &sample.pods {
             by_node.entry(Pod::new(&self.facts(), pod).node().into()).or_default().push(pod);
         }
-        if by_node.len() > MAX_AGENT_LOOKUPS {
-            // If this fails, so does each node's own look-up, which reports it.
-            let _ = self.agents.installed.all().await;
-        }
+        self.find_agents(by_node.len()).await;
         let visit = async |(node, pods): (String, Vec<&Object>)| {
             let channel = self.client.connect(&Target::node(&node)).await;
             let of_node = async {
@@ -119,6 +163,14 @@ impl Collector {
             let error = Error::new(format!("at most {} pods are examined at once", Sample::MAX_PODS));
             self.record_missing(evidence, error.hint("name a pod or a workload"));
         }
-        self.facts_mut().represented_by = sample.represented_by;
+        if sample.unexamined > 0 {
+            let evidence =
+                format!("the logs, processes and sockets of {} that look well", count(sample.unexamined, "more pod"));
+            self.record_missing(
+                evidence,
+                Error::new("a few of each workload's pods stand for the rest").hint("name a pod to examine it"),
+            );
+        }
+        self.facts_mut().represented_by.extend(sample.represented_by);
     }
 }

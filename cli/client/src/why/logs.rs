@@ -27,6 +27,7 @@ use crate::{
 /// Enough lines to get past the stack traces after a panic.
 const TAIL: u32 = 400;
 const MAX_BYTES: usize = 4 << 20;
+const RECENT: Seconds = 120;
 const KUBELET_DEADLINE: Duration = Duration::from_secs(3);
 
 struct Line {
@@ -39,7 +40,7 @@ struct Line {
 pub struct PodLogs {
     /// Of the containers whose last run failed.
     pub last_run: HashMap<String, Vec<String>>,
-    /// Of the containers that are running and not ready.
+    /// Of the containers that are running.
     pub current_run: HashMap<String, Vec<String>>,
 }
 
@@ -132,11 +133,15 @@ impl Collector {
             {
                 logs.last_run.insert(container.name.into(), text);
             }
-            if container.is_running()
-                && !container.is_ready()
-                && let Some(text) = self.text_of(self.read_log(container, false, agent).await)
-            {
-                logs.current_run.insert(container.name.into(), text);
+            if container.is_running() {
+                // What a ready container logged earlier is over.
+                let is_recent =
+                    |line: &Line| !container.is_ready() || line.time.is_none_or(|time| clock.now - time <= RECENT);
+                let log = self
+                    .read_log(container, false, agent)
+                    .await
+                    .map(|lines| lines.into_iter().filter(is_recent).collect());
+                logs.current_run.extend(self.text_of(log).map(|text| (container.name.into(), text)));
             }
         }
         logs

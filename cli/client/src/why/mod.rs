@@ -7,16 +7,18 @@ mod agent;
 mod api;
 mod collector;
 mod deletions;
+mod dependencies;
 mod examine;
 mod logs;
 mod probes;
+mod recorded;
 mod related;
 mod subject;
 mod targets;
 
 use jiff::Timestamp;
 pub use nodescope_diagnose::{Cause, ContainerSummary, Diagnosis, Finding, MissingEvidence, ObjectState, Weight};
-use nodescope_diagnose::{Collected, Sample, rules::Past, short_list};
+use nodescope_diagnose::{Collected, rules::Past, short_list};
 
 use self::collector::{Collector, missing_evidence};
 pub use self::subject::{ObjectName, Objects, Subject};
@@ -83,8 +85,6 @@ async fn collect(client: &Client, subject: &Subject, options: &Options) -> Resul
     let collector = Collector::new(client, options.replay_probes).await?;
     let targets = collector.read_targets(objects).await?;
     collector.read_awaited_objects(&targets.objects).await;
-    collector.read_for_troubled_pods(&targets.objects).await;
-    let sample = Sample::choose(&collector.facts(), &targets.objects, targets.is_sweep);
-    collector.examine(sample).await;
+    collector.examine_with_dependencies(&targets.objects, targets.is_sweep).await;
     Ok(collector.finish(targets.objects, targets.is_sweep))
 }

@@ -5,14 +5,18 @@ use std::collections::BTreeSet;
 use futures::future::try_join_all;
 use k8s_openapi::api::{
     apps::v1::{DaemonSet, Deployment, ReplicaSet, StatefulSet},
+    autoscaling::v2::HorizontalPodAutoscaler,
     batch::v1::Job,
-    core::v1::{Event, Node, PersistentVolumeClaim, Pod as ApiPod},
+    core::v1::{Event, Node, PersistentVolume, PersistentVolumeClaim, Pod as ApiPod, Secret, Service},
     discovery::v1::EndpointSlice,
+    networking::v1::IngressClass,
+    policy::v1::PodDisruptionBudget,
+    rbac::v1::Role,
 };
 use kube::core::Selector;
 use nodescope_diagnose::{
     facts::{Facts, Pod},
-    object::{Kind, Object, PodPhase, SIGKILL},
+    object::{Condition, Kind, Object, PodPhase, SIGKILL},
     rules,
 };
 
@@ -70,12 +74,23 @@ fn related_to(target: &Object, is_only_target: bool) -> Related {
     let pods = query::<ApiPod>(namespace);
     let events = query::<Event>(namespace);
     match target.kind {
-        Kind::Deployment => {
-            Related { required: Some(selected(pods)), optional: vec![selected(query::<ReplicaSet>(namespace)), events] }
+        Kind::Deployment | Kind::ReplicaSet | Kind::StatefulSet | Kind::DaemonSet => {
+            let sets = (target.kind == Kind::Deployment).then(|| selected(query::<ReplicaSet>(namespace)));
+            let around = [query::<Service>, query::<HorizontalPodAutoscaler>, query::<PodDisruptionBudget>];
+            let optional = sets.into_iter().chain([events]).chain(around.map(|query| query(namespace))).collect();
+            Related { required: Some(selected(pods)), optional }
         }
-        Kind::ReplicaSet | Kind::StatefulSet | Kind::DaemonSet | Kind::Job => {
-            Related { required: Some(selected(pods)), optional: vec![events] }
+        Kind::Job => Related { required: Some(selected(pods)), optional: vec![events] },
+        Kind::HorizontalPodAutoscaler => {
+            let optional = [query::<HorizontalPodAutoscaler>(namespace)].into_iter().chain(workloads(namespace));
+            Related { required: None, optional: optional.collect() }
         }
+        Kind::PodDisruptionBudget => {
+            Related { required: Some(pods), optional: vec![query::<PodDisruptionBudget>(namespace), events] }
+        }
+        Kind::NetworkPolicy => Related { required: Some(pods), optional: Vec::new() },
+        Kind::Ingress => Related { required: None, optional: vec![query::<Service>(namespace)] },
+        Kind::RoleBinding => Related { required: None, optional: vec![query::<Role>(namespace)] },
         Kind::CronJob => Related {
             required: Some(Query { labels: Some(JOB_NAME.into()), from_cache: true, ..pods }),
             optional: vec![query::<Job>(namespace), events],
@@ -101,6 +116,29 @@ fn related_to(target: &Object, is_only_target: bool) -> Related {
     }
 }
 
+/// What an object refers to, and the user may well not be allowed to read.
+pub fn referenced_by(object: &Object) -> Vec<Query> {
+    let secret = |name: &str| Query {
+        name: Some(name.into()),
+        metadata_only: true,
+        ..query::<Secret>(Some(object.namespace()))
+    };
+    let alias = object.as_service().and_then(|service| service.aliased_service());
+    let alias = alias.map(|(name, namespace)| Query { name: Some(name.into()), ..query::<Service>(Some(namespace)) });
+    let classes = (object.kind == Kind::Ingress).then(|| query::<IngressClass>(None));
+    rules::tls_secrets(object).into_iter().map(secret).chain(alias).chain(classes).collect()
+}
+
+/// The pods that a workload or a Service selects.
+fn pods_selected_by(object: &Object) -> Option<Query> {
+    let selector = Selector::try_from(object.pod_selector()?).ok().filter(|selector| !selector.selects_all());
+    Some(Query {
+        labels: selector.map(|it| it.to_string()),
+        from_cache: true,
+        ..query::<ApiPod>(Some(object.namespace()))
+    })
+}
+
 /// What more to read for a target, now that its pods are known.
 fn follow_ups(facts: &Facts, target: &Object) -> Vec<Query> {
     match target.kind {
@@ -114,6 +152,22 @@ fn follow_ups(facts: &Facts, target: &Object) -> Vec<Query> {
         // The other pods show what a selector that matches nothing was meant for.
         Kind::Service if target.pod_selector().is_some() && rules::pods_of(facts, target).is_empty() => {
             vec![query::<ApiPod>(Some(target.namespace()))]
+        }
+        Kind::HorizontalPodAutoscaler => {
+            let scaled = rules::scale_target(target)
+                .and_then(|it| facts.get(Kind::named(&it.kind), target.namespace(), &it.name));
+            Vec::from_iter(scaled.and_then(pods_selected_by))
+        }
+        Kind::DaemonSet if rules::matches_no_node(target) => vec![query::<Node>(None)],
+        // A Service of the same name is meant for it, and may select none of its pods.
+        Kind::Deployment | Kind::StatefulSet | Kind::DaemonSet => {
+            let service = facts.get(Kind::Service, target.namespace(), target.name());
+            let unmatched = service.filter(|service| rules::pods_of(facts, service).is_empty());
+            let namespace = Some(target.namespace());
+            unmatched
+                .into_iter()
+                .flat_map(|_| [query::<ApiPod>(namespace), query::<EndpointSlice>(namespace)])
+                .collect()
         }
         _ => Vec::new(),
     }
@@ -154,6 +208,25 @@ fn for_troubled_pods(facts: &Facts, targets: &[Object]) -> Vec<Query> {
     queries
 }
 
+/// The pods and volumes that may be in the way of pods with no node, or of unbound claims. Few users may read all.
+fn for_comparison(facts: &Facts, targets: &[Object]) -> Vec<Query> {
+    let mut queries = Vec::new();
+    for pod in targets.iter().flat_map(|target| rules::pods_of(facts, target)) {
+        let reasons = pod.condition("PodScheduled").filter(|it| it.is_false()).map_or("", Condition::message);
+        let is_small_cluster = || facts.all(Kind::Node, "").count() <= MAX_NODES_BY_NAME;
+        if ["free ports", "pod affinity", "ReadWriteOncePod"].iter().any(|reason| reasons.contains(reason)) {
+            queries.push(Query { from_cache: true, ..query::<ApiPod>(Some(pod.namespace())) });
+        }
+        if reasons.contains("free ports") && is_small_cluster() {
+            queries.push(Query { from_cache: true, ..query::<ApiPod>(None) });
+        }
+    }
+    if facts.all(Kind::PersistentVolumeClaim, "").any(|claim| claim.phase.as_deref() == Some("Pending")) {
+        queries.push(Query { from_cache: true, ..query::<PersistentVolume>(None) });
+    }
+    queries
+}
+
 impl Collector {
     /// Reads the targets' pods, their events, and the objects between a workload or a Service and its pods.
     pub(super) async fn read_related(&self, targets: &[Object]) -> Result<()> {
@@ -163,12 +236,14 @@ impl Collector {
         let (required, ()) = tokio::join!(try_join_all(required), self.read_optional(optional));
         required?;
         let follow_ups: Vec<_> = targets.iter().flat_map(|target| follow_ups(&self.facts(), target)).collect();
-        self.read_optional(follow_ups).await;
+        tokio::join!(self.read_optional(follow_ups), self.read_if_allowed(targets.iter().flat_map(referenced_by)));
         Ok(())
     }
 
     pub(super) async fn read_for_troubled_pods(&self, targets: &[Object]) {
         let queries = for_troubled_pods(&self.facts(), targets);
         self.read_optional(queries).await;
+        let queries = for_comparison(&self.facts(), targets);
+        self.read_if_allowed(queries).await;
     }
 }

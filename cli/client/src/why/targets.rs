@@ -2,9 +2,12 @@
 
 use futures::future::try_join_all;
 use k8s_openapi::api::{
+    autoscaling::v2::HorizontalPodAutoscaler,
     batch::v1::{CronJob, Job},
     core::v1::{Namespace, Node, PersistentVolume, PersistentVolumeClaim, Pod, Service},
     discovery::v1::EndpointSlice,
+    networking::v1::Ingress,
+    policy::v1::PodDisruptionBudget,
     storage::v1::StorageClass,
 };
 use nodescope_diagnose::{object, object::Object, rules};
@@ -12,7 +15,7 @@ use nodescope_diagnose::{object, object::Object, rules};
 use super::{
     api::query,
     collector::Collector,
-    related::{events_of_many, workloads},
+    related::{events_of_many, referenced_by, workloads},
     subject::{KindName, ObjectName, Objects},
 };
 use crate::{
@@ -52,7 +55,7 @@ impl Collector {
     }
 
     /// The client's namespace. `None` if it looks in all.
-    fn namespace(&self) -> Option<&str> {
+    pub(super) fn namespace(&self) -> Option<&str> {
         let cluster = &self.agents.cluster;
         (!cluster.all_namespaces).then_some(&cluster.namespace)
     }
@@ -119,6 +122,9 @@ impl Collector {
             query::<Service>(namespace),
             query::<EndpointSlice>(namespace),
             query::<PersistentVolumeClaim>(namespace),
+            query::<HorizontalPodAutoscaler>(namespace),
+            query::<PodDisruptionBudget>(namespace),
+            query::<Ingress>(namespace),
         ];
         optional.extend(workloads(namespace));
         optional.extend(events_of_many(namespace));
@@ -128,8 +134,18 @@ impl Collector {
         let pods = query::<Pod>(namespace);
         let (pods, ()) = tokio::join!(self.read(&pods), self.read_optional(optional));
         pods.context("cannot list the pods")?;
-        let facts = self.facts();
-        let objects = facts.everything().filter(|object| rules::is_sweep_target(&facts, object)).cloned().collect();
+        let objects: Vec<_> = {
+            let facts = self.facts();
+            facts.everything().filter(|object| rules::is_sweep_target(&facts, object)).cloned().collect()
+        };
+        if let Some(namespace) = namespace.filter(|_| objects.is_empty()) {
+            let notice = format!(
+                "namespace {namespace} has no pods, workloads or Services; -n names another, and -A looks in all"
+            );
+            self.client.notices().info(notice);
+        }
+        let referenced = objects.iter().flat_map(referenced_by);
+        tokio::join!(self.read_all_recorded(namespace.unwrap_or_default()), self.read_if_allowed(referenced));
         Ok(Targets { objects, is_sweep: true })
     }
 }

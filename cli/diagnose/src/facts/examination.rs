@@ -5,7 +5,7 @@ use std::{collections::HashMap, time::Duration};
 use nodescope_proto::{
     mask::Masker,
     probe::ProbeKind,
-    v1::{PodEvidence, ProbeOutcome},
+    v1::{PathEvidence, PodEvidence, ProbeOutcome},
 };
 
 use crate::mask::mask_output;
@@ -30,9 +30,11 @@ pub struct PodExamination {
     pub evidence: Option<PodEvidence>,
     /// By container, the end of the log of the run that ended last.
     pub last_logs: HashMap<String, Vec<String>>,
-    /// By container, the end of the log of the current run.
+    /// By container, the end of the log of the current run. For one that is ready, that is its last two minutes.
     pub logs: HashMap<String, Vec<String>>,
     pub replays: Vec<ProbeReplay>,
+    /// By container, what it finds at the paths that rules have asked for. The agent has masked them.
+    pub files: HashMap<String, Vec<PathEvidence>>,
 }
 
 impl PodExamination {

@@ -1,21 +1,23 @@
 //! A pod and its containers, each with all that is known of it.
 
-use std::{fmt, sync::LazyLock};
+use std::{fmt, net::IpAddr, sync::LazyLock};
 
+use nodescope_history::Item;
 use nodescope_proto::{
     probe::ProbeKind,
+    quote::command_line,
     units::count,
     v1::{CgroupHealth, Owner, PodEvidence, ProcessHealth, Socket},
 };
 
-use super::{event::Event, examination::PodExamination, store::Facts};
+use super::{event::Event, examination::PodExamination, recorded::Recorded, store::Facts};
 use crate::{
     object::{
         ContainerSpec, ContainerStatus, KindFields, Object, PodFields, PodPhase, PodSpec, PodStatus, ProbeSpec,
         RestartPolicy, Termination,
     },
     text::reason_and_message,
-    time::{HOUR, MINUTE, Seconds, Time, duration_text, unix_seconds},
+    time::{HOUR, MINUTE, SETTLING_TIME, Seconds, Time, duration_text, unix_seconds},
 };
 
 #[derive(Clone, Copy)]
@@ -142,6 +144,24 @@ impl<'a> Pod<'a> {
         self.examination()?.evidence.as_ref()
     }
 
+    /// The UID that its node knows it by.
+    pub fn uid_on_node(&self) -> &'a str {
+        self.object.metadata.annotations.mirror_of.as_deref().unwrap_or(self.object.uid())
+    }
+
+    pub fn recorded(&self) -> Option<&'a Recorded> {
+        self.facts.recorded.get(self.uid_on_node())
+    }
+
+    /// What was recorded of it in the last minutes, oldest first.
+    pub fn history(&self) -> &'a [Item] {
+        self.recorded().map_or(&[], |recorded| &recorded.items)
+    }
+
+    pub fn has_address(&self, address: IpAddr) -> bool {
+        self.status.pod_ips.iter().map(|it| &it.ip).chain(&self.status.pod_ip).any(|it| it.parse() == Ok(address))
+    }
+
     /// The pod's own cgroup, which outlives its containers.
     pub fn cgroup(&self) -> Option<&'a CgroupHealth> {
         let is_of_pod = |owner: &Owner| owner.container_id.is_empty();
@@ -151,6 +171,12 @@ impl<'a> Pod<'a> {
     /// `None` if they are not known, which is not to say that there are none.
     pub fn listeners(&self) -> Option<&'a [Socket]> {
         Some(&self.evidence()?.network.as_ref()?.listeners)
+    }
+
+    /// That a LimitRange has set some of this resource for it, as evidence.
+    pub fn limit_range_default(&self, resource: &str) -> Option<String> {
+        let text = self.object.metadata.annotations.limit_ranger.as_ref().filter(|text| text.contains(resource))?;
+        Some(format!("the namespace's LimitRange has given it a default: {text}"))
     }
 
     /// `-n shop cart`, for the command that a fix suggests.
@@ -220,6 +246,33 @@ impl<'a> Container<'a> {
         bounds.is_some_and(|(start, finish)| (start..=finish + 1).contains(&at))
     }
 
+    /// From Kubernetes 1.35, a container's own policy overrides the pod's.
+    pub fn always_restarts(&self) -> bool {
+        match self.spec.restart_policy {
+            RestartPolicy::Other => self.pod.spec.restart_policy == RestartPolicy::Always,
+            own => own == RestartPolicy::Always,
+        }
+    }
+
+    /// Whether it gave up a few times as it started, as when a dependency came up later, and now serves.
+    fn has_got_over_its_start(&self) -> bool {
+        let gave_up =
+            self.last_termination().is_some_and(|end| (1..128).contains(&end.exit_code) && !end.is_oom_killed());
+        let has_outlasted = |run| run < SETTLING_TIME && self.uptime() > SETTLING_TIME + 3 * run;
+        self.is_ready() && gave_up && self.restarts() <= 3 && self.last_run_duration().is_some_and(has_outlasted)
+    }
+
+    /// What was recorded of it in the last minutes, oldest first.
+    pub fn history(&self) -> impl DoubleEndedIterator<Item = &'a Item> + use<'a> {
+        let name = self.name;
+        self.pod.history().iter().filter(move |item| item.owner.container == name)
+    }
+
+    /// What was recorded of the run that has this `containerID`.
+    pub fn history_of_run(&self, id: &'a str) -> impl DoubleEndedIterator<Item = &'a Item> + use<'a> {
+        self.history().filter(move |item| id.rsplit('/').next() == Some(&item.owner.container_id))
+    }
+
     /// Whether the end of its last run is a current fault, and neither old history nor a normal finish.
     pub fn exit_is_a_fault(&self) -> bool {
         let Some(end) = self.last_termination() else { return false };
@@ -227,10 +280,10 @@ impl<'a> Container<'a> {
         if self.is_running() {
             // The kubelet forgets its back-off after ten minutes. A slow leak strikes again after as long as before.
             let is_due_again = self.restarts() >= 2 && self.last_run_duration().is_some_and(|run| uptime < 2 * run);
-            return uptime < 10 * MINUTE || is_due_again && uptime < 24 * HOUR && !end.is_lost();
+            return uptime < 10 * MINUTE && !self.has_got_over_its_start()
+                || is_due_again && uptime < 24 * HOUR && !end.is_lost();
         }
-        let may_finish =
-            self.role == Role::Init || self.role == Role::App && self.pod.spec.restart_policy != RestartPolicy::Always;
+        let may_finish = self.role == Role::Init || self.role == Role::App && !self.always_restarts();
         let has_finished = may_finish && end.exit_code == 0 && self.waiting_reason() != "CrashLoopBackOff";
         // A sidecar is stopped once the others have ended.
         let was_stopped = self.role == Role::Sidecar && self.pod.has_ended();
@@ -271,6 +324,17 @@ impl<'a> Container<'a> {
             ProbeKind::Readiness => self.spec.readiness_probe.as_ref(),
             ProbeKind::Liveness => self.spec.liveness_probe.as_ref(),
         }
+    }
+
+    /// `None` if its image's own command runs.
+    pub fn command_line(&self) -> Option<String> {
+        let words = Vec::from_iter(self.command_words());
+        (!words.is_empty()).then(|| command_line(&words).replace('\n', "; "))
+    }
+
+    /// The words of its command and its arguments.
+    pub fn command_words(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.spec.command.iter().flatten().chain(&self.spec.args).map(String::as_str)
     }
 
     /// The number of a port that it declares under this name.

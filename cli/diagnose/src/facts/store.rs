@@ -1,10 +1,13 @@
 //! The store of facts, with its indexes.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    net::IpAddr,
+};
 
 use nodescope_proto::{identity::Identity, mask::Masker, v1::NodeEvidence};
 
-use super::{event::Event, examination::PodExamination};
+use super::{event::Event, examination::PodExamination, recorded::Recorded};
 use crate::{
     mask::mask_output,
     object::{Kind, KindFields, Object},
@@ -24,6 +27,18 @@ pub struct Facts {
     /// By the UID of the object that they are about, the latest first.
     events: HashMap<String, Vec<Event>>,
     listed_kinds: HashSet<Kind>,
+    /// The kinds of which all objects were read, each in a namespace, or with an empty one in all.
+    whole_lists: HashSet<(Kind, String)>,
+    /// What was asked for by name, and does not exist.
+    absent: HashSet<(Kind, String, String)>,
+    /// The UIDs of the objects that were reached from another, and whose own pods and events were then read.
+    pub followed: HashSet<String>,
+    /// The addresses that were looked for among all the cluster's pods and Services.
+    pub searched_addresses: HashSet<IpAddr>,
+    /// By the UID that the pod has on its node, or for a Job's deleted pods by the Job's.
+    pub recorded: HashMap<String, Recorded>,
+    /// By the node's name, its own recorded items.
+    pub recorded_of_nodes: HashMap<String, Recorded>,
     /// By UID, the headings and cells that `kubectl get` would show.
     pub columns: HashMap<String, Vec<(String, String)>>,
     /// By UID.
@@ -63,6 +78,37 @@ impl Facts {
     /// Only for a listed kind does the absence of an object prove that there is none.
     pub fn is_listed(&self, kind: Kind) -> bool {
         self.listed_kinds.contains(&kind)
+    }
+
+    /// Records that every object of this kind in a namespace, or with an empty one in all, has been added.
+    pub fn set_whole_list(&mut self, kind: Kind, namespace: &str) {
+        self.whole_lists.insert((kind, namespace.into()));
+    }
+
+    pub fn has_whole_list(&self, kind: Kind, namespace: &str) -> bool {
+        [namespace, ""].into_iter().any(|namespace| self.whole_lists.contains(&(kind, namespace.into())))
+    }
+
+    pub fn set_absent(&mut self, kind: Kind, namespace: &str, name: &str) {
+        self.absent.insert((kind, namespace.into(), name.into()));
+    }
+
+    /// Whether the object is known not to exist.
+    pub fn lacks(&self, kind: Kind, namespace: &str, name: &str) -> bool {
+        self.get(kind, namespace, name).is_none()
+            && (self.has_whole_list(kind, namespace) || self.absent.contains(&(kind, namespace.into(), name.into())))
+    }
+
+    /// Whether an object's pods and endpoints have been read, so that it can be judged.
+    pub fn can_judge(&self, object: &Object) -> bool {
+        self.followed.contains(object.uid())
+            || [Kind::Pod, Kind::EndpointSlice].iter().all(|kind| self.has_whole_list(*kind, object.namespace()))
+    }
+
+    /// The topmost of the object's controllers that was collected, or else the object.
+    pub fn workload_of<'a>(&'a self, object: &'a Object) -> &'a Object {
+        const MAX_LEVELS: usize = 4;
+        std::iter::successors(Some(object), |object| self.controller(object)).take(MAX_LEVELS).last().unwrap_or(object)
     }
 
     pub fn get(&self, kind: Kind, namespace: &str, name: &str) -> Option<&Object> {

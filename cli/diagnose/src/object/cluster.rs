@@ -1,8 +1,11 @@
 //! Nodes, storage, namespaces, CustomResourceDefinitions and Events.
 
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::Deserialize;
 
-use super::{metadata::Reference, view::views};
+use super::{container::Resources, metadata::Reference, view::views};
 use crate::time::Time;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -38,6 +41,7 @@ views! {
     }
 
     pub struct NodeStatus {
+        pub allocatable: BTreeMap<String, String>,
         pub node_info: NodeInfo,
         pub volumes_in_use: Vec<String>,
         pub volumes_attached: Vec<Reference>,
@@ -55,6 +59,10 @@ views! {
     pub struct ClaimSpec {
         pub storage_class_name: String,
         pub volume_name: String,
+        pub access_modes: Vec<String>,
+        pub volume_mode: String,
+        pub selector: Option<LabelSelector>,
+        pub resources: Resources,
     }
 
     pub struct ClaimStatus {
@@ -67,6 +75,10 @@ views! {
 
     pub struct PersistentVolumeSpec {
         pub claim_ref: Option<Reference>,
+        pub storage_class_name: String,
+        pub access_modes: Vec<String>,
+        pub volume_mode: String,
+        pub capacity: BTreeMap<String, String>,
     }
 
     pub struct NamespaceFields {

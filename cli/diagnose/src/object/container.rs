@@ -6,7 +6,7 @@ use nodescope_proto::mask::Masker;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::view::views;
+use super::{around::ConfigReference, view::views};
 use crate::{mask::mask_output, time::Time};
 
 /// The exit status of a process that SIGKILL ended.
@@ -17,6 +17,9 @@ pub const SIGTERM: i64 = 128 + 15;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub enum RestartPolicy {
     Always,
+    OnFailure,
+    Never,
+    /// It is not set.
     #[default]
     #[serde(other)]
     Other,
@@ -46,9 +49,16 @@ impl fmt::Display for Port {
     }
 }
 
-/// A lifecycle hook. Rules quote it whole, and do not look inside.
+/// A lifecycle hook. Rules quote it whole.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Hook(Value);
+
+impl Hook {
+    /// `None` unless it runs a command.
+    pub fn program(&self) -> Option<&str> {
+        self.0["exec"]["command"][0].as_str()
+    }
+}
 
 impl fmt::Display for Hook {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -66,6 +76,7 @@ views! {
         pub command: Option<Vec<String>>,
         pub args: Vec<String>,
         pub env: Vec<Variable>,
+        pub env_from: Vec<VariablesSource>,
         pub ports: Vec<ContainerPort>,
         pub resources: Resources,
         pub volume_mounts: Vec<VolumeMount>,
@@ -76,11 +87,26 @@ views! {
         pub liveness_probe: Option<ProbeSpec>,
     }
 
-    /// An environment variable. Its value is not kept.
     #[derive(Serialize)]
     pub struct Variable {
         pub name: String,
-        pub value_from: Option<Present>,
+        /// Rules search it, and never quote it.
+        pub value: String,
+        pub value_from: Option<VariableSource>,
+    }
+
+    #[derive(Serialize)]
+    pub struct VariableSource {
+        pub config_map_key_ref: Option<ConfigReference>,
+        pub secret_key_ref: Option<ConfigReference>,
+    }
+
+    /// An entry of `envFrom`.
+    #[derive(Serialize)]
+    pub struct VariablesSource {
+        pub prefix: String,
+        pub config_map_ref: Option<ConfigReference>,
+        pub secret_ref: Option<ConfigReference>,
     }
 
     /// A part of an object of which rules only ask whether it is there.
@@ -92,6 +118,7 @@ views! {
         pub name: Option<String>,
         pub container_port: u32,
         pub host_port: Option<u32>,
+        pub protocol: Option<String>,
     }
 
     #[derive(Serialize)]
@@ -110,6 +137,8 @@ views! {
     pub struct VolumeMount {
         pub name: String,
         pub mount_path: String,
+        pub sub_path: String,
+        pub read_only: bool,
     }
 
     #[derive(Serialize)]

@@ -35,18 +35,27 @@ macro_rules! kinds {
 const CUSTOM_RESOURCE_DEFINITION: &str = "CustomResourceDefinition.apiextensions.k8s.io";
 
 kinds!(
+    ConfigMap,
     CronJob,
     DaemonSet,
     Deployment,
     EndpointSlice,
     Event,
+    HorizontalPodAutoscaler,
+    Ingress,
+    IngressClass,
     Job,
     Namespace,
+    NetworkPolicy,
     Node,
     PersistentVolume,
     PersistentVolumeClaim,
     Pod,
+    PodDisruptionBudget,
     ReplicaSet,
+    Role,
+    RoleBinding,
+    Secret,
     Service,
     StatefulSet,
     StorageClass
@@ -56,6 +65,7 @@ kinds!(
 pub fn qualified_kind(group: &str, kind: &str) -> String {
     match group {
         "" | "apps" | "batch" | "discovery.k8s.io" | "storage.k8s.io" => kind.into(),
+        "autoscaling" | "policy" | "networking.k8s.io" | "rbac.authorization.k8s.io" => kind.into(),
         _ => format!("{kind}.{group}"),
     }
 }

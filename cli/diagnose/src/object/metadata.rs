@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, fmt};
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 use serde::{Serialize, de::IgnoredAny};
 
 use super::view::views;
@@ -12,6 +13,21 @@ pub type Labels = BTreeMap<String, String>;
 /// How many of the labels in `selector` are absent from `labels`, or have another value there.
 pub(crate) fn labels_missing(selector: &Labels, labels: &Labels) -> usize {
     selector.iter().filter(|(name, value)| labels.get(*name) != Some(*value)).count()
+}
+
+/// Whether a selector matches these labels. One that is not valid matches nothing.
+pub(crate) fn selects(selector: &LabelSelector, labels: &Labels) -> bool {
+    let meets = |term: &LabelSelectorRequirement| {
+        let is_among = labels.get(&term.key).is_some_and(|value| term.values.iter().flatten().any(|it| it == value));
+        match &*term.operator {
+            "In" => is_among,
+            "NotIn" => !is_among,
+            "Exists" => labels.contains_key(&term.key),
+            operator => operator == "DoesNotExist" && !labels.contains_key(&term.key),
+        }
+    };
+    selector.match_labels.iter().all(|wanted| labels_missing(wanted, labels) == 0)
+        && selector.match_expressions.iter().flatten().all(meets)
 }
 
 views! {
@@ -36,6 +52,11 @@ views! {
         pub mirror_of: Option<String>,
         #[serde(rename = "traffic.sidecar.istio.io/excludeInboundPorts")]
         pub istio_excluded_ports: String,
+        /// What a LimitRange has added to a pod.
+        #[serde(rename = "kubernetes.io/limit-ranger")]
+        pub limit_ranger: Option<String>,
+        #[serde(rename = "kubernetes.io/ingress.class")]
+        pub ingress_class: Option<String>,
     }
 
     pub struct OwnerReference {
@@ -56,6 +77,9 @@ views! {
     pub struct ManagedFields {
         #[serde(rename = "f:metadata")]
         pub metadata: ManagedMetadata,
+        /// Of a ConfigMap or a Secret. Each key is `f:KEY`.
+        #[serde(rename = "f:data")]
+        pub data: BTreeMap<String, IgnoredAny>,
     }
 
     pub struct ManagedMetadata {

@@ -1,5 +1,6 @@
 //! API objects, as typed views of the fields that the rules read. To read another field, add it to its view.
 
+mod around;
 mod cluster;
 mod container;
 pub mod finalizer;
@@ -15,7 +16,7 @@ use nodescope_proto::{identity::Identity, mask::Masker};
 use serde::Deserialize;
 use serde_json::Value;
 
-pub use self::{cluster::*, container::*, kind::*, metadata::*, pod::*, service::*, workload::*};
+pub use self::{around::*, cluster::*, container::*, kind::*, metadata::*, pod::*, service::*, workload::*};
 use crate::mask::mask_output;
 
 #[derive(Clone)]
@@ -46,6 +47,13 @@ pub enum KindFields {
     Namespace(NamespaceFields),
     Crd(CrdFields),
     Event(Box<EventFields>),
+    ConfigMap(ConfigMapFields),
+    Autoscaler(AutoscalerFields),
+    Budget(Box<BudgetFields>),
+    Ingress(Box<IngressFields>),
+    NetworkPolicy(Box<NetworkPolicyFields>),
+    Role(RoleFields),
+    RoleBinding(RoleBindingFields),
     /// Rules read nothing more of this kind.
     None,
     /// The object does not have the shape of its kind. This holds the parser's message.
@@ -124,7 +132,14 @@ impl Object {
             Kind::Namespace => KindFields::Namespace(Deserialize::deserialize(json)?),
             Kind::CustomResourceDefinition => KindFields::Crd(Deserialize::deserialize(json)?),
             Kind::Event => KindFields::Event(Deserialize::deserialize(json)?),
-            Kind::StorageClass | Kind::Other => KindFields::None,
+            Kind::ConfigMap => KindFields::ConfigMap(Deserialize::deserialize(json)?),
+            Kind::HorizontalPodAutoscaler => KindFields::Autoscaler(Deserialize::deserialize(json)?),
+            Kind::PodDisruptionBudget => KindFields::Budget(Deserialize::deserialize(json)?),
+            Kind::Ingress => KindFields::Ingress(Deserialize::deserialize(json)?),
+            Kind::NetworkPolicy => KindFields::NetworkPolicy(Deserialize::deserialize(json)?),
+            Kind::Role => KindFields::Role(Deserialize::deserialize(json)?),
+            Kind::RoleBinding => KindFields::RoleBinding(Deserialize::deserialize(json)?),
+            Kind::IngressClass | Kind::Secret | Kind::StorageClass | Kind::Other => KindFields::None,
         };
         Ok(())
     }
@@ -206,6 +221,25 @@ impl Object {
                 match_labels: Some(service.spec.pod_selector()?.clone()),
                 match_expressions: None,
             }),
+            _ => None,
+        }
+    }
+
+    /// As in `Deployment web`.
+    pub fn kind_and_name(&self) -> String {
+        format!("{} {}", self.kind_name, self.name())
+    }
+
+    pub fn as_service(&self) -> Option<&ServiceSpec> {
+        match &self.fields {
+            KindFields::Service(service) => Some(&service.spec),
+            _ => None,
+        }
+    }
+
+    pub fn as_config_map(&self) -> Option<&ConfigMapFields> {
+        match &self.fields {
+            KindFields::ConfigMap(fields) => Some(fields),
             _ => None,
         }
     }

@@ -1,9 +1,11 @@
 //! A pod's spec and status.
 
+use k8s_openapi::api::core::v1::{NodeAffinity, PodAffinity};
 use nodescope_proto::mask::Masker;
 use serde::Deserialize;
 
 use super::{
+    around::ConfigReference,
     container::{ContainerSpec, ContainerStatus, Present, Resources, RestartPolicy},
     metadata::{Labels, Reference},
     view::views,
@@ -38,6 +40,12 @@ views! {
         pub termination_grace_period_seconds: i64,
         pub active_deadline_seconds: i64,
         pub host_network: bool,
+        pub dns_policy: String,
+        pub host_aliases: Vec<HostAlias>,
+        pub enable_service_links: Option<bool>,
+        pub service_account_name: String,
+        pub automount_service_account_token: Option<bool>,
+        pub security_context: PodSecurityContext,
         pub volumes: Vec<Volume>,
         pub image_pull_secrets: Vec<Reference>,
         pub readiness_gates: Vec<ReadinessGate>,
@@ -46,12 +54,47 @@ views! {
         pub node_selector: Labels,
         pub affinity: Affinity,
         pub tolerations: Vec<Toleration>,
+        pub topology_spread_constraints: Vec<SpreadConstraint>,
+    }
+
+    pub struct SpreadConstraint {
+        pub topology_key: String,
+        pub when_unsatisfiable: String,
+        pub min_domains: usize,
     }
 
     pub struct Volume {
         pub name: String,
         pub persistent_volume_claim: Option<ClaimSource>,
         pub ephemeral: Option<Present>,
+        pub config_map: Option<ConfigReference>,
+        pub secret: Option<ConfigReference>,
+        pub empty_dir: Option<EmptyDir>,
+        pub host_path: Option<HostPath>,
+    }
+
+    pub struct EmptyDir {
+        pub medium: String,
+        pub size_limit: Option<String>,
+    }
+
+    pub struct HostPath {
+        pub path: String,
+    }
+
+    pub struct PodSecurityContext {
+        pub fs_group: Option<i64>,
+        pub sysctls: Vec<Sysctl>,
+    }
+
+    pub struct Sysctl {
+        pub name: String,
+        pub value: String,
+    }
+
+    pub struct HostAlias {
+        pub ip: String,
+        pub hostnames: Vec<String>,
     }
 
     pub struct ClaimSource {
@@ -63,7 +106,10 @@ views! {
     }
 
     pub struct Affinity {
-        pub node_affinity: Option<Present>,
+        pub node_affinity: Option<Box<NodeAffinity>>,
+        pub pod_affinity: Option<Box<PodAffinity>>,
+        /// It has the same fields.
+        pub pod_anti_affinity: Option<Box<PodAffinity>>,
     }
 
     pub struct Toleration {

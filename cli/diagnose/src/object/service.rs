@@ -50,9 +50,12 @@ views! {
         pub external_ips: Vec<String>,
         pub ip_families: Vec<IpFamily>,
         pub publish_not_ready_addresses: bool,
+        pub internal_traffic_policy: String,
+        pub external_name: String,
     }
 
     pub struct ServicePort {
+        pub name: String,
         pub port: i64,
         pub target_port: Option<Port>,
         pub protocol: Protocol,
@@ -68,9 +71,16 @@ views! {
 
     pub struct EndpointSliceFields {
         pub endpoints: Vec<Endpoint>,
+        pub ports: Vec<EndpointPort>,
+    }
+
+    pub struct EndpointPort {
+        pub name: String,
+        pub port: i64,
     }
 
     pub struct Endpoint {
+        pub addresses: Vec<String>,
         pub conditions: EndpointConditions,
     }
 
@@ -85,6 +95,11 @@ impl ServiceSpec {
     pub fn pod_selector(&self) -> Option<&Labels> {
         let selects = !self.selector.is_empty() && self.service_type != ServiceType::ExternalName;
         selects.then_some(&self.selector)
+    }
+
+    /// The name and the namespace of the Service that its `externalName` means, if it means one.
+    pub fn aliased_service(&self) -> Option<(&str, &str)> {
+        self.external_name.split_once(".svc")?.0.split_once('.').filter(|(_, namespace)| !namespace.contains('.'))
     }
 
     pub fn is_headless(&self) -> bool {

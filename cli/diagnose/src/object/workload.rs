@@ -43,10 +43,23 @@ views! {
         pub active_deadline_seconds: i64,
         pub pod_management_policy: PodManagementPolicy,
         pub update_strategy: UpdateStrategy,
+        /// Of a StatefulSet.
+        pub service_name: String,
     }
 
     pub struct PodTemplate {
         pub metadata: TemplateMetadata,
+        pub spec: TemplateSpec,
+    }
+
+    pub struct TemplateSpec {
+        pub node_selector: Labels,
+        pub init_containers: Vec<TemplateContainer>,
+        pub containers: Vec<TemplateContainer>,
+    }
+
+    pub struct TemplateContainer {
+        pub image: String,
     }
 
     pub struct TemplateMetadata {

@@ -1,5 +1,6 @@
 //! PersistentVolumeClaims that have no volume.
 
+use super::volume_match;
 use crate::{
     cause::Cause,
     facts::{Facts, Pod},
@@ -25,6 +26,15 @@ pub fn for_pod(pod: Pod) -> Option<Finding> {
     })
 }
 
+/// For a pod that no node has a volume for, what is wrong with the nearest one.
+pub fn misfit_for_pod(pod: Pod) -> Option<String> {
+    pod.claim_names().find_map(|name| {
+        let claim = pod.facts.get(Kind::PersistentVolumeClaim, pod.object.namespace(), &name)?;
+        let KindFields::Claim(ClaimFields { spec, status }) = &claim.fields else { return None };
+        volume_match::nearest_misfit(pod.facts, claim, spec).filter(|_| status.phase == ClaimPhase::Pending)
+    })
+}
+
 pub fn judge(facts: &Facts, claim: &Object) -> Option<Finding> {
     let KindFields::Claim(ClaimFields { spec, status }) = &claim.fields else { return None };
     let name = claim.name();
@@ -38,11 +48,23 @@ pub fn judge(facts: &Facts, claim: &Object) -> Option<Finding> {
     let unbound = |reason: String| {
         Finding::new(Cause::ClaimUnbound, format!("PersistentVolumeClaim {name} is not bound: {reason}"))
     };
-    let finding = match (status.phase, event.map_or("", |event| &event.reason)) {
+    // A class that has a provisioner at work needs no volume to be there.
+    let reason = event.map_or("", |event| &event.reason);
+    let is_static = is_class_missing
+        || class.is_empty()
+        || !spec.volume_name.is_empty()
+        || spec.selector.is_some()
+        || message.contains("no-provisioner")
+        || message.contains("no volume plugin");
+    let misfit = volume_match::nearest_misfit(facts, claim, spec);
+    let finding = match (status.phase, reason) {
         (ClaimPhase::Bound, _) => return None,
         (ClaimPhase::Lost, _) => {
             unbound(format!("its volume {} is gone", spec.volume_name)).fix("restore the volume, or replace the claim")
         }
+        _ if is_static && misfit.is_some() => unbound(misfit.unwrap_or_default())
+            .with_evidence_from(is_class_missing.then(|| format!("there is no StorageClass {class} to make another")))
+            .fix("make the claim and the volume agree, or create another volume; a Released one is free once its claimRef is removed"),
         _ if is_class_missing => unbound(format!("its StorageClass {class} does not exist"))
             .with_evidence_from((!classes.is_empty()).then(|| format!("the cluster has: {}", short_list(&classes))))
             .fix("create the class, or create the claim again with another"),

@@ -7,7 +7,7 @@ const LAST_LINES: usize = 30;
 const MAX_QUOTED_CHARS: usize = 240;
 
 /// Stack frames, and other lines that only follow the one that matters.
-fn is_trace_line(line: &str) -> bool {
+pub fn is_trace_line(line: &str) -> bool {
     let text = line.trim_start();
     let starts = [
         "at ",
@@ -36,6 +36,8 @@ fn is_trace_line(line: &str) -> bool {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Severity {
     Harmless,
+    /// A warning that something fails.
+    Warning,
     Error,
     Fatal,
 }
@@ -44,7 +46,26 @@ enum Severity {
 const LEVEL_WITHIN_WORDS: usize = 14;
 const ERROR_WORDS: [&str; 10] =
     ["error", "err", "exception", "failed", "cannot", "unable", "invalid", "missing", "required", "unknown"];
-const ERROR_PHRASES: [&str; 6] = ["can't", "could not", "couldn't", "not set", "segmentation fault", "assertion"];
+const WARNING_PHRASES: [&str; 10] =
+    ["fail", "drop", "skipp", "reject", "retry", "timeout", "lost", "abort", "giving up", "unavailable"];
+const ERROR_PHRASES: [&str; 16] = [
+    "can't",
+    "could not",
+    "couldn't",
+    "not set",
+    "must be",
+    "undefined",
+    "segmentation fault",
+    "assertion",
+    "not found",
+    "unauthorized",
+    "forbidden",
+    "denied",
+    "unreachable",
+    "timed out",
+    "refus",
+    "is a directory",
+];
 
 /// The level of a line in klog's format, which starts with a letter and the date, as in `E0102`.
 fn klog_severity(line: &str) -> Option<Severity> {
@@ -76,19 +97,32 @@ fn severity(line: &str) -> Severity {
         .split([' ', ':'])
         .any(|word| word.len() > 9 && word.ends_with("Exception") || word.len() > 5 && word.ends_with("Error"));
     let denies_error = contains_any(line, &["0 errors", "no errors", "error=nil", "error=<nil>", "\"error\":null"]);
-    if level.is_some_and(|level| !matches!(*level, "error" | "fatal")) {
+    let says_fault =
+        || !denies_error && (remedy(line).is_some() || has_word(&ERROR_WORDS) || contains_any(line, &ERROR_PHRASES));
+    if level.is_some_and(|level| level.starts_with("warn")) && (says_fault() || contains_any(line, &WARNING_PHRASES)) {
+        Severity::Warning
+    } else if level.is_some_and(|level| !matches!(*level, "error" | "fatal")) {
         Severity::Harmless
     } else if has_word(&["fatal", "panic", "panicked", "emerg", "critical"])
         || lower.starts_with("caused by")
         || names_exception
     {
         Severity::Fatal
-    } else if !denies_error && (remedy(line).is_some() || has_word(&ERROR_WORDS) || contains_any(line, &ERROR_PHRASES))
-    {
+    } else if says_fault() {
         Severity::Error
     } else {
         Severity::Harmless
     }
+}
+
+/// Whether a line reports a fault, and not at the level of a warning or below.
+pub fn is_error(line: &str) -> bool {
+    !is_trace_line(line) && severity(line) > Severity::Warning
+}
+
+/// The same, or a warning that something fails.
+pub fn is_complaint(line: &str) -> bool {
+    !is_trace_line(line) && severity(line) > Severity::Harmless
 }
 
 /// The line that most likely says why the program ended. `None` if no line reports a fault.
@@ -96,7 +130,7 @@ pub fn explaining(log: &[String]) -> Option<&str> {
     let lines = log.iter().enumerate().rev().filter(|(_, line)| !is_trace_line(line)).take(LAST_LINES);
     // Of equally severe lines, one that names a known fault beats a later "exiting due to errors".
     let score = |(place, line): &(usize, &String)| (severity(line), remedy(line).is_some(), *place);
-    let (place, line) = lines.max_by_key(score).filter(|(_, line)| severity(line) > Severity::Harmless)?;
+    let (place, line) = lines.max_by_key(score).filter(|(_, line)| severity(line) > Severity::Warning)?;
     // Rust puts a panic's message on the next line.
     let continued = log.get(place + 1).filter(|_| line.contains("panicked at") && line.ends_with(':'));
     Some(continued.unwrap_or(line))
@@ -104,7 +138,7 @@ pub fn explaining(log: &[String]) -> Option<&str> {
 
 /// What to do about a well-known error that this line reports.
 pub fn remedy(line: &str) -> Option<&'static str> {
-    let remedies: [(&[&str], &str); 10] = [
+    let remedies: [(&[&str], &str); 12] = [
         (
             &[
                 "no such host",
@@ -124,6 +158,11 @@ pub fn remedy(line: &str) -> Option<&'static str> {
             &["address already in use", "address in use", "eaddrinuse"],
             "its port is taken, by another container of the pod or, with hostNetwork, on the node",
         ),
+        (
+            &["assign requested address", "eaddrnotavail"],
+            "it has no local port left, or binds an address that is not its own",
+        ),
+        (&["can't fork", "cannot fork", "cannot allocate memory"], "check its limits on memory and processes"),
         (&["read-only file system"], "mount an emptyDir where it writes"),
         (&["permission denied", "operation not permitted", "eacces"], "check its runAsUser, fsGroup and capabilities"),
         (&["no space left"], "free or enlarge the volume"),

@@ -1,5 +1,6 @@
 //! Tells a container's own memory limit from the node's, and both from a kill that only looks like one.
 
+use nodescope_history::{Item, Kind};
 use nodescope_proto::{
     units::{bytes, count},
     v1::OomKill,
@@ -10,7 +11,7 @@ use crate::{
     facts::Container,
     finding::{Finding, Weight},
     object::{SIGKILL, SIGTERM, Termination},
-    time::{HOUR, MINUTE, duration_text},
+    time::{HOUR, MINUTE, Seconds, duration_text},
 };
 
 /// The kernel's latest record of a kill in the run that has this `containerID`.
@@ -35,6 +36,41 @@ fn node_ran_out(container: Container, kill: Option<&OomKill>) -> bool {
     kill.map(|kill| !kill.own_limit).or(by_cgroup).unwrap_or(by_event || container.memory_limit().is_none())
 }
 
+/// How its memory came to its limit: words for the summary, the evidence, and the fix.
+fn what_took_it(container: Container) -> (String, Option<String>, &'static str) {
+    const STEADY: Seconds = 20;
+    let pod = container.pod;
+    let limit = container.memory_limit().and_then(|limit| parse_size::parse_size(limit).ok()).unwrap_or(u64::MAX);
+    let in_memory = container.spec.volume_mounts.iter().filter(|mount| {
+        container.volume_of(mount).and_then(|volume| volume.empty_dir.as_ref()).is_some_and(|it| it.medium == "Memory")
+    });
+    let mut sizes = in_memory.filter_map(|mount| Some((mount, *pod.recorded()?.volume_bytes.get(&mount.name)?)));
+    if let Some((mount, used)) = sizes.find(|(_, used)| *used >= limit / 3) {
+        let how = format!(", against which its files in the memory-backed emptyDir {} count", mount.name);
+        return (
+            how,
+            Some(format!("that volume holds {}", bytes(used))),
+            "keep fewer files there, or take `medium: Memory` off that volume",
+        );
+    }
+    let kill = container.history().rfind(|item| item.kind == Kind::OomKill);
+    let leads_up =
+        |item: &&Item| kill.is_some_and(|kill| kill.time.duration_since(item.until).abs().as_secs() <= STEADY);
+    match container.history().filter(|item| item.kind == Kind::MemoryGrowth).rfind(leads_up) {
+        Some(growth) if growth.until.duration_since(growth.time).as_secs() >= STEADY => (
+            ", after growing steadily as a leak does".into(),
+            Some(growth.summary.clone()),
+            "find what it keeps; a higher limit only delays the kill",
+        ),
+        _ if container.exit_is_a_fault() && container.last_run_duration().is_some_and(|run| run < STEADY) => (
+            String::new(),
+            Some("it gets there as it starts, so this is no slow leak".into()),
+            "raise resources.limits.memory, or make it use less",
+        ),
+        _ => (String::new(), None, "raise resources.limits.memory, or make it use less"),
+    }
+}
+
 fn out_of_memory(container: Container, victim: &str, kill: Option<&OomKill>) -> Finding {
     let pod = container.pod;
     let limit = container.memory_limit();
@@ -52,8 +88,11 @@ fn out_of_memory(container: Container, victim: &str, kill: Option<&OomKill>) -> 
             ))
     } else {
         let limit = limit.map(|limit| format!(" of {limit}")).unwrap_or_default();
-        Finding::new(Cause::OwnLimitOom, format!("{victim} was OOM-killed at its memory limit{limit}"))
-            .fix("raise resources.limits.memory, or make it use less; files in a memory-backed emptyDir count too")
+        let (how, evidence, fix) = what_took_it(container);
+        Finding::new(Cause::OwnLimitOom, format!("{victim} was OOM-killed at its memory limit{limit}{how}"))
+            .with_evidence_from(evidence)
+            .with_evidence_from(pod.limit_range_default("memory"))
+            .fix(fix)
     };
     let counted = pod.cgroup().and_then(|cgroup| cgroup.oom_kills).filter(|kills| *kills > 0);
     finding

@@ -1,35 +1,92 @@
 //! From facts to findings. A rule is a pure function, listed at the top of its file in the order of its precedence.
 
+mod around;
+mod autoscaler;
+mod budget;
+mod chain;
 mod claim;
 mod finalizers;
+mod gone_pods;
+mod ingress;
+mod inside;
 mod listeners;
 mod log_line;
 mod memory;
+mod network_policy;
 mod node;
 mod node_limits;
 mod past;
+mod placement;
 mod pod;
 mod probes;
 mod processes;
+mod recent;
+mod replicas;
+mod selection;
 mod service;
+mod volume_match;
 mod workload;
 
-pub use self::{past::Past, probes::is_worth_replaying};
-pub(crate) use self::{pod::lingering_container, service::declares_target_ports, workload::is_replaced_failure};
+pub use self::{
+    autoscaler::target as scale_target,
+    ingress::secrets as tls_secrets,
+    inside::{WantedPeers, wanted_files, wanted_peers},
+    past::Past,
+    probes::is_worth_replaying,
+    workload::{failed_job_without_pods, matches_no_node},
+};
+pub(crate) use self::{
+    pod::lingering_container, recent::is_suspicious, service::declares_target_ports, workload::is_replaced_failure,
+};
 use crate::{
     cause::Cause,
     facts::{Facts, Node, Pod},
     finding::{Finding, Weight, attribute, group},
-    object::{Condition, Kind, KindFields, Object},
+    object::{Condition, Kind, KindFields, Object, TypedReference},
 };
 
-/// What is wrong with an object, the likeliest cause first.
+/// What is wrong with an object, the likeliest cause first. That may be a fault of something that it depends on.
 pub fn judge(facts: &Facts, object: &Object) -> Vec<Finding> {
+    chain::follow(facts, judge_alone, object)
+}
+
+/// The objects whose faults, if they have any, would explain those of this one. If it is a suspect itself, that is also
+/// whatever it only uses.
+pub fn suspects<'a>(facts: &'a Facts, object: &Object, is_suspect: bool) -> Vec<&'a Object> {
+    chain::suspects(facts, &judge_alone(facts, object), is_suspect)
+}
+
+fn judge_workload(facts: &Facts, object: &Object) -> Vec<Finding> {
+    let mut findings = workload::judge(facts, object);
+    let pods = workload::pods(facts, object).into_iter().map(|pod| Pod::new(facts, pod));
+    replicas::compare(facts, &Vec::from_iter(pods.filter(Pod::is_ready)), &mut findings);
+    let mut others = around::judge(facts, object);
+    // A pod that does not serve also fails its Service.
+    others.retain(|other| other.cause != Cause::TargetPort || findings.iter().all(|own| own.weight > Weight::Likely));
+    findings.extend(others);
+    findings
+}
+
+fn role_binding(facts: &Facts, object: &Object, role: &TypedReference) -> Option<Finding> {
+    let summary = format!("{} names Role {}, which does not exist", object.kind_and_name(), role.name);
+    (role.kind == "Role" && facts.lacks(Kind::Role, object.namespace(), &role.name)).then(|| {
+        Finding::new(Cause::BrokenReference, summary)
+            .with_evidence("so it grants nothing")
+            .fix("create the Role, or the binding again with another")
+    })
+}
+
+fn judge_alone(facts: &Facts, object: &Object) -> Vec<Finding> {
     let findings = match &object.fields {
         KindFields::Unreadable(_) => vec![Finding::unreadable(object)],
         KindFields::Pod(_) => pod::judge(Pod::new(facts, object)),
         _ if object.is_deleting() => finalizers::judge(facts, object, pod::judge),
-        KindFields::Workload(_) => workload::judge(facts, object),
+        KindFields::Workload(_) => judge_workload(facts, object),
+        KindFields::Autoscaler(_) => Vec::from_iter(autoscaler::judge(facts, object)),
+        KindFields::Budget(_) => Vec::from_iter(budget::judge(facts, object)),
+        KindFields::Ingress(_) => ingress::judge(facts, object),
+        KindFields::NetworkPolicy(_) => Vec::from_iter(network_policy::judge(facts, object)),
+        KindFields::RoleBinding(binding) => Vec::from_iter(role_binding(facts, object, &binding.role_ref)),
         KindFields::Service(_) => service::judge(facts, object),
         KindFields::Node(_) => node::judge(Node::named(facts, object.name())),
         KindFields::Claim(_) => Vec::from_iter(claim::judge(facts, object)),
@@ -47,7 +104,8 @@ pub fn judge_all<'a>(facts: &Facts, objects: impl IntoIterator<Item = &'a Object
 pub fn pods_of<'a>(facts: &'a Facts, object: &'a Object) -> Vec<&'a Object> {
     match object.kind {
         Kind::Pod => vec![object],
-        Kind::Service => service::pods(facts, object),
+        Kind::Service => selection::pods(facts, object),
+        Kind::PodDisruptionBudget => budget::pods(facts, object),
         Kind::Namespace => facts.all(Kind::Pod, object.name()).collect(),
         _ => workload::pods(facts, object),
     }
@@ -56,7 +114,7 @@ pub fn pods_of<'a>(facts: &'a Facts, object: &'a Object) -> Vec<&'a Object> {
 /// Whether a sweep judges this object by itself. It does not if the findings of another object cover it.
 pub fn is_sweep_target(facts: &Facts, object: &Object) -> bool {
     match object.kind {
-        Kind::EndpointSlice | Kind::StorageClass | Kind::Event => false,
+        Kind::EndpointSlice | Kind::StorageClass | Kind::IngressClass | Kind::Event | Kind::NetworkPolicy => false,
         Kind::Pod | Kind::ReplicaSet | Kind::Job => object.is_deleting() || facts.controller(object).is_none(),
         Kind::Namespace | Kind::PersistentVolume => object.is_deleting(),
         Kind::PersistentVolumeClaim => !is_reported_by_a_pod(facts, object),
@@ -77,7 +135,13 @@ fn by_conditions(object: &Object) -> Option<Finding> {
     let is_bad = |condition: &&Condition| match &*condition.name {
         "Failed" | "Stalled" | "Degraded" => condition.is_true(),
         "Ready" | "Available" | "Established" | "Succeeded" | "Programmed" | "Healthy" => condition.is_false(),
-        _ => false,
+        name if ["Failed", "Failure", "Error"].iter().any(|ending| name.ends_with(ending)) => condition.is_true(),
+        name => {
+            ["Ready", "Healthy", "Accepted", "ResolvedRefs", "Synced", "Reconciled", "Valid"]
+                .iter()
+                .any(|ending| name.ends_with(ending))
+                && condition.is_false()
+        }
     };
     let kind = &object.kind_name;
     let Some(condition) = object.conditions.iter().find(is_bad) else {

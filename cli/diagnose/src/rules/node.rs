@@ -204,9 +204,15 @@ fn sandboxes(node: Node) -> Option<Finding> {
 /// The conditions of node-problem-detector, which are True when something is wrong.
 fn other_condition(node: Node) -> Option<Finding> {
     let words = ["deadlock", "readonly", "corrupt", "frequent", "unhealthy", "problem"];
-    let is_bad = |condition: &&Condition| condition.is_true() && contains_any(&condition.name, &words);
+    // Those of EKS's node monitor, such as KernelReady, are False then.
+    let is_part_unready =
+        |condition: &Condition| condition.is_false() && condition.name.ends_with("Ready") && condition.name != "Ready";
+    let is_bad = |condition: &&Condition| {
+        condition.is_true() && contains_any(&condition.name, &words) || is_part_unready(condition)
+    };
     let condition = node.object?.conditions.iter().find(is_bad)?;
-    let finding = Finding::new(Cause::Condition, format!("node {} reports {}", node.name, condition.name));
+    let finding =
+        Finding::new(Cause::Condition, format!("node {} reports {}={}", node.name, condition.name, condition.status));
     Some(finding.with_evidence(condition).fix("drain the node, then mend or replace it").weight(Weight::Likely))
 }
 

@@ -32,7 +32,7 @@ fn subject(item: &Item) -> String {
         ("", _, Some(node)) if item.kind != Kind::Event || item.owner.namespace.is_empty() => format!("node {node}: "),
         ("", ..) => String::new(),
         (pod, "", _) => format!("pod {pod}: "),
-        (_, container, _) => format!("container {container}: "),
+        (pod, container, _) => format!("container {container} of pod {pod}: "),
     }
 }
 
@@ -64,7 +64,7 @@ fn finding(cause: Cause, item: &Item, fix: &str) -> Finding {
 }
 
 fn note(item: &Item) -> Finding {
-    Finding::note(format!("{}{}, {}", subject(item), item.summary, when(item)))
+    Finding::note(format!("{}{}, {}", subject(item), item.summary.trim_end_matches('.'), when(item)))
 }
 
 fn reason(item: &Item) -> Option<&str> {
@@ -126,7 +126,7 @@ impl Past<'_> {
         let is_just_before =
             |other: &&Item| other.kind == Kind::OomKill && item.time.duration_since(other.time).abs() <= SLACK;
         let logs = format!(
-            "read its log: nodescope logs -n {} {} -c {} --previous",
+            "read its log: nodescope logs -n {} {} -c {}, with --previous if it has restarted since",
             item.owner.namespace, item.owner.pod, item.owner.container
         );
         match stopping.filter(|_| may_be_kubelet) {
@@ -169,13 +169,15 @@ impl Past<'_> {
 
     fn judge_item(&self, item: &Item) -> Option<Finding> {
         if let Some(death) = item.death().filter(|death| death.main_process) {
-            return self.is_last_death(item).then(|| self.container_death(item, death));
+            let finding = self.is_last_death(item).then(|| self.container_death(item, death));
+            return finding.filter(|finding| finding.is_fault() || self.is_during(item, RECOVERY));
         }
         let is_instant = matches!(item.details, Details::Death(_) | Details::Network { .. } | Details::Object { .. });
         if !self.is_during(item, if is_instant { LINGERING } else { SLACK }) {
             return None;
         }
         let is_of_node = item.owner.pod.is_empty();
+        let has_peer = matches!(item.details, Details::Network { peer_address: Some(_), .. });
         let crowded =
             |cause, fix| finding(cause, item, fix).with_evidence_from(self.neighbours_of(item)).weight(Weight::Likely);
         let (resource, peak) = match item.details {
@@ -187,8 +189,12 @@ impl Past<'_> {
             (Kind::Kill, _) if item.death().is_some_and(|death| death.reason.is_some()) => {
                 finding(Cause::Signal, item, "read its container's log").weight(Weight::Likely)
             }
-            (Kind::Throttling, _) if peak >= 25.0 => {
+            // Many containers are throttled for one sample as they start.
+            (Kind::Throttling, _) if peak >= 25.0 && item.until.duration_since(item.time) > SLACK => {
                 finding(Cause::CpuThrottled, item, "raise its CPU limit, or remove it").weight(Weight::Likely)
+            }
+            (Kind::Pressure, Some(Resource::Cpu)) if is_of_node => {
+                crowded(Cause::CpuStarved, "limit or move what was busiest")
             }
             (Kind::Pressure, Some(Resource::Cpu)) => {
                 crowded(Cause::CpuStarved, "raise its CPU request, or move what else was busy")
@@ -217,7 +223,7 @@ impl Past<'_> {
             }
             // That is how a connect is refused, which is a finding for the pod that made it.
             (Kind::Drop, _) if reason(item) == Some("NO_SOCKET") => note(item),
-            (Kind::ConnectFailed | Kind::Drop, _) if item.count >= MANY_FAILURES && !is_of_node => {
+            (Kind::ConnectFailed | Kind::Drop, _) if item.count >= MANY_FAILURES && !is_of_node && has_peer => {
                 finding(Cause::NetworkFailures, item, "test that path with: nodescope reach").weight(Weight::Likely)
             }
             (Kind::Event, _) if item.is_problem() && reason(item) != Some("BackOff") => Self::of_event(item),

@@ -5,7 +5,7 @@ use nodescope_proto::{
     v1::{CgroupHealth, Halt, MountUse, ProcessHealth},
 };
 
-use super::{listeners, log_line, memory, node_limits::shortage};
+use super::{listeners, log_line, memory, node_limits::shortage, recent};
 use crate::{
     cause::Cause,
     facts::{Container, Pod},
@@ -18,7 +18,16 @@ type Rule = fn(Container) -> Option<Finding>;
 
 /// Only the first that is found is reported, since it would make the later ones find something too.
 const NOT_RUNNING: [Rule; 7] = [frozen, stopped, hung_mount, blocked, out_of_files, throttled, not_accepting];
-const OTHERS: [Rule; 5] = [stopped_child, full_mount, memory::child_killed, memory::nearly_full, zombies];
+const OTHERS: [Rule; 8] = [
+    stopped_child,
+    full_mount,
+    memory::child_killed,
+    recent::leak,
+    memory::nearly_full,
+    recent::crashing_children,
+    recent::unclosed_connections,
+    zombies,
+];
 
 pub fn of_container(container: Container) -> Vec<Finding> {
     if !container.is_running() {
@@ -99,7 +108,27 @@ fn is_essential(container: Container, process: &ProcessHealth) -> bool {
 }
 
 fn stopped_process(container: Container, process: &ProcessHealth) -> Finding {
-    let summary = format!("process {} of {container} is stopped, by SIGSTOP or a debugger", process.name);
+    if let Some(tracer) = &process.tracer {
+        let name = if tracer.pid == 0 {
+            "a debugger outside the pod".into()
+        } else {
+            format!("{} (pid {} on the node)", tracer.name, tracer.pid)
+        };
+        let (session, fix) = match &*tracer.session {
+            "" => {
+                (String::new(), "have that debugger go on or detach; SIGCONT does not resume a traced process".into())
+            }
+            id => (
+                format!(", in nodescope session {id}"),
+                format!("ask its user to go on, or end it: nodescope sessions end {id}"),
+            ),
+        };
+        let summary = format!("process {} of {container} is stopped by {name}{session}", process.name);
+        return Finding::new(Cause::ProcessStopped, summary)
+            .with_evidence(format!("{} is traced", name_and_pid(process)))
+            .fix(fix);
+    }
+    let summary = format!("process {} of {container} is stopped, by SIGSTOP", process.name);
     let fix = format!("resume it: nodescope shell node/{} -- kill -CONT {}", container.pod.node(), process.pid);
     Finding::new(Cause::ProcessStopped, summary)
         .with_evidence(format!("{} is in state T", name_and_pid(process)))
@@ -205,8 +234,9 @@ fn throttling_above(container: Container, min_periods: u64, min_percent: u64) ->
     let cgroups = container.cgroup().into_iter().chain(container.pod.cgroup());
     cgroups.filter(|cgroup| cgroup.periods >= min_periods).find_map(|cgroup| {
         let share = 100 * cgroup.throttled_periods / cgroup.periods;
-        (share >= min_percent && (cgroup.throttled_now || !container.is_running()))
-            .then(|| format!("its CPU limit of {limit} ran out in {share}% of {} scheduler periods", cgroup.periods))
+        (share >= min_percent
+            && (cgroup.throttled_now || !container.is_running() || recent::was_just_throttled(container)))
+        .then(|| format!("its CPU limit of {limit} ran out in {share}% of {} scheduler periods", cgroup.periods))
     })
 }
 
@@ -220,6 +250,7 @@ fn throttled(container: Container) -> Option<Finding> {
     let evidence = throttling_above(container, 20, 50)?;
     let summary = format!("{container} is throttled most of the time by its CPU limit of {}", container.cpu_limit()?);
     let finding = Finding::new(Cause::CpuThrottled, summary).with_evidence(evidence);
+    let finding = finding.with_evidence_from(container.pod.limit_range_default("cpu"));
     Some(finding.fix("raise or remove resources.limits.cpu").weight(Weight::Likely))
 }
 

@@ -4,14 +4,20 @@ use std::net::{IpAddr, SocketAddr};
 
 use nodescope_proto::{units::count, v1::SocketProtocol};
 
-use super::{listeners, listeners::Mismatch, pod, workload};
+use super::{
+    listeners,
+    listeners::Mismatch,
+    pod, replicas,
+    selection::{pods, ready_pods, target_number},
+    workload,
+};
 use crate::{
     cause::Cause,
     facts::{Event, Facts, Pod},
     finding::{Finding, Weight, group},
     object::{
-        Endpoint, IpFamily, Kind, KindFields, Labels, Object, Port, Protocol, ServicePort, ServiceSpec, ServiceStatus,
-        ServiceType, labels_missing,
+        Endpoint, EndpointSliceFields, IpFamily, Kind, KindFields, Labels, Object, Protocol, ServicePort, ServiceSpec,
+        ServiceStatus, ServiceType, labels_missing,
     },
     text::{key_values, short_list},
     time::{MINUTE, Seconds},
@@ -37,17 +43,21 @@ impl<'a> Service<'a> {
 
     /// `None` if they are not known, which is not to say that there are none.
     fn endpoints(&self) -> Option<Vec<&'a Endpoint>> {
+        Some(self.slices()?.into_iter().flat_map(|slice| &slice.endpoints).collect())
+    }
+
+    fn slices(&self) -> Option<Vec<&'a EndpointSliceFields>> {
         if !self.facts.is_listed(Kind::EndpointSlice) {
             return None;
         }
-        let mut endpoints = Vec::new();
+        let mut slices = Vec::new();
         for slice in self.facts.all(Kind::EndpointSlice, self.object.namespace()) {
             if slice.label(SERVICE_NAME_LABEL) == Some(self.name) {
                 let KindFields::EndpointSlice(fields) = &slice.fields else { return None };
-                endpoints.extend(&fields.endpoints);
+                slices.push(fields);
             }
         }
-        Some(endpoints)
+        Some(slices)
     }
 
     fn latest_warning(&self) -> Option<&'a Event> {
@@ -57,16 +67,6 @@ impl<'a> Service<'a> {
     fn age(&self) -> Seconds {
         self.facts.age(self.object.metadata.creation_timestamp)
     }
-}
-
-/// The pods that a Service selects, but for those that have ended.
-pub fn pods<'a>(facts: &'a Facts, object: &'a Object) -> Vec<&'a Object> {
-    let Some(selector) = Service::new(facts, object).and_then(|service| service.spec.pod_selector()) else {
-        return Vec::new();
-    };
-    let selected =
-        facts.all(Kind::Pod, object.namespace()).filter(|pod| labels_missing(selector, &pod.metadata.labels) == 0);
-    selected.filter(|pod| !Pod::new(facts, pod).has_ended()).collect()
 }
 
 /// Whether the pod declares every port that this object, if it is a Service, sends to it.
@@ -79,12 +79,12 @@ pub fn declares_target_ports(pod: Pod, object: &Object) -> bool {
 pub fn judge(facts: &Facts, object: &Object) -> Vec<Finding> {
     let Some(service) = Service::new(facts, object) else { return Vec::new() };
     let pods = pods(facts, object);
-    let is_serving = |pod: &Pod| pod.is_ready() && !pod.object.is_deleting();
-    let ready: Vec<_> = pods.iter().map(|pod| Pod::new(facts, pod)).filter(is_serving).collect();
+    let ready = ready_pods(facts, object);
     let none_is_ready = ready.is_empty() && pods.iter().all(|pod| pod.is_readable());
     let mut findings = pod::judge_all(facts, pods.iter().copied());
     match service.spec.pod_selector() {
-        None => findings.extend(no_endpoints(service)),
+        None => findings
+            .extend(no_endpoints(service).or_else(|| wrong_endpoints(service)).or_else(|| dangling_alias(service))),
         Some(selector) if pods.is_empty() => findings.push(selects_nothing(service, selector)),
         Some(_) if none_is_ready && !service.spec.publish_not_ready_addresses => {
             let symptom = format!(
@@ -100,13 +100,64 @@ pub fn judge(facts: &Facts, object: &Object) -> Vec<Finding> {
         }
         Some(_) => findings.extend(unpublished(service, &ready)),
     }
-    let ports = &service.spec.ports;
-    findings.extend(group(
-        ready.iter().flat_map(|pod| ports.iter().filter_map(|port| target_port(service, port, *pod, &ready))),
-    ));
+    replicas::compare(facts, &ready, &mut findings);
+    let unserved = unserved_ports(facts, object, &ready);
+    // It says the same, and less of it.
+    findings.retain(|finding| finding.cause != Cause::NotServing || !unserved.iter().any(Finding::is_fault));
+    findings.extend(unserved);
+    findings.extend(local_only(service, &ready));
     findings.extend(no_address(service));
     findings.sort_by_key(|finding| finding.weight);
     findings
+}
+
+/// The ports of a Service at which these ready pods take no connection.
+pub fn unserved_ports(facts: &Facts, object: &Object, ready: &[Pod]) -> Vec<Finding> {
+    let Some(service) = Service::new(facts, object) else { return Vec::new() };
+    let ports = &service.spec.ports;
+    group(ready.iter().flat_map(|pod| ports.iter().filter_map(|port| target_port(service, port, *pod, ready))))
+}
+
+fn local_only(service: Service, ready: &[Pod]) -> Option<Finding> {
+    let is_on_every_node =
+        |pod: &Pod| pod.object.metadata.owner_references.iter().any(|owner| owner.kind == "DaemonSet");
+    let nodes = std::collections::BTreeSet::from_iter(ready.iter().map(Pod::node));
+    let summary = format!(
+        "Service {} has internalTrafficPolicy Local, so only clients on {} reach it",
+        service.name,
+        short_list(&nodes)
+    );
+    (service.spec.internal_traffic_policy == "Local" && !ready.is_empty() && !ready.iter().any(is_on_every_node)).then(
+        || {
+            Finding::new(Cause::TrafficPolicy, summary)
+                .with_evidence("its pods are not those of a DaemonSet")
+                .fix("set that policy to Cluster, or run its pods on every node")
+                .weight(Weight::Latent)
+        },
+    )
+}
+
+/// Endpoints that were written by hand, and that kube-proxy cannot match with the Service's ports.
+fn wrong_endpoints(service: Service) -> Option<Finding> {
+    let names = Vec::from_iter(service.slices()?.into_iter().flat_map(|slice| &slice.ports).map(|port| &*port.name));
+    let port = service.spec.ports.iter().find(|port| !names.is_empty() && !names.contains(&&*port.name))?;
+    let summary = format!(
+        "port {} of Service {} is named {:?}, and no port of its EndpointSlices is",
+        port.port, service.name, port.name
+    );
+    let finding = Finding::new(Cause::NoEndpoints, summary).with_evidence(format!("their names: {names:?}"));
+    Some(finding.fix("give the EndpointSlice's port the same name"))
+}
+
+/// An ExternalName that means another Service of the cluster, which does not exist.
+fn dangling_alias(service: Service) -> Option<Finding> {
+    let (name, namespace) = service.spec.aliased_service()?;
+    let summary = format!("Service {} is an alias of Service {namespace}/{name}, which does not exist", service.name);
+    service.facts.lacks(Kind::Service, namespace, name).then(|| {
+        Finding::new(Cause::BrokenReference, summary)
+            .with_evidence(format!("its externalName is {}", service.spec.external_name))
+            .fix("correct its externalName")
+    })
 }
 
 /// For a Service with no selector.
@@ -149,7 +200,14 @@ fn selects_nothing(service: Service, selector: &Labels) -> Finding {
         format!("the selector {} of Service {} matches no pod", key_values(selector), service.name),
     );
     if let Some(source) = source {
-        let fix = format!("give {} some pods", source.identity());
+        let fix = match source.kind {
+            Kind::DaemonSet => format!("let {} match some nodes", source.kind_and_name()),
+            _ => format!(
+                "if it is meant to run: kubectl -n {namespace} scale {}/{} --replicas 1",
+                source.kind_name.to_lowercase(),
+                source.name()
+            ),
+        };
         return match workload::judge(facts, source).into_iter().next() {
             Some(reason) if reason.is_fault() => reason.about(source).with_evidence(finding.summary),
             Some(idle) => {
@@ -186,16 +244,9 @@ fn similarity(one: &str, other: &str) -> usize {
     if ours == theirs { ours.len() } else { one.chars().zip(other.chars()).take_while(|(a, b)| a == b).count() }
 }
 
-/// The number of a `targetPort` in this pod. `None` for a name that the pod does not declare.
-fn target_number(port: &ServicePort, pod: Pod) -> Option<u16> {
-    match port.target() {
-        Port::Name(name) => pod.containers().find_map(|container| container.port_named(&name))?.try_into().ok(),
-        Port::Number(number) => number.try_into().ok(),
-    }
-}
-
 fn target_port(service: Service, port: &ServicePort, pod: Pod, ready: &[Pod]) -> Option<Finding> {
-    let sends = format!("Service {} sends port {} to targetPort {}", service.name, port.port, port.target());
+    let udp = if port.protocol == Protocol::Udp { "UDP " } else { "" };
+    let sends = format!("Service {} sends {udp}port {} to targetPort {}", service.name, port.port, port.target());
     let Some(number) = target_number(port, pod) else {
         // A name may be meant for only some of the pods.
         if ready.iter().any(|other| target_number(port, *other).is_some()) {
@@ -233,14 +284,53 @@ fn target_port(service: Service, port: &ServicePort, pod: Pod, ready: &[Pod]) ->
                 service.name
             )));
         }
-        Mismatch::NoSuchPort(others) => (
-            format!("nothing listens there: {}", listeners::describe(&others)),
-            "set targetPort and protocol to what the application listens on",
+        Mismatch::NoSuchPort(_) if sockets.iter().any(|socket| socket.local_port() == u32::from(number)) => (
+            format!("its pods listen there only for {}", if protocol == SocketProtocol::Udp { "TCP" } else { "UDP" }),
+            "correct the protocol of the Service's port",
         ),
+        Mismatch::NoSuchPort(others) => {
+            let others = if others.is_empty() { Vec::from_iter(sockets) } else { others };
+            let fix = match others.is_empty() {
+                true => "find out why its server does not run, and add a readiness probe",
+                false => "set targetPort to what the application listens on",
+            };
+            (format!("nothing listens there: {}", listeners::describe(&others)), fix)
+        }
         Mismatch::Loopback(socket) | Mismatch::OtherAddress(socket) => {
             (listeners::describe(&[socket]) + " only", "make the application listen on 0.0.0.0 or ::")
         }
     };
+    // A new targetPort would break the endpoints that work.
+    let serves = |other: &&Pod| {
+        other.listeners().is_some_and(|all| {
+            all.iter().any(|it| it.local_port() == u32::from(number) && !it.local_address().starts_with("127."))
+        })
+    };
+    if let Some(good) = ready.iter().filter(|other| other.object.uid() != pod.object.uid()).find(serves) {
+        let [own, other] = [pod, *good].map(|pod| service.facts.workload_of(pod.object));
+        let (cause, whose, fix) = match own.uid() == other.uid() {
+            true => (
+                Cause::TargetPort,
+                "some of its pods".into(),
+                "mend or replace those pods; the others work with this targetPort",
+            ),
+            false => (
+                Cause::Selector,
+                format!(
+                    "{}, which its selector {} matches too",
+                    own.kind_and_name(),
+                    key_values(&service.spec.selector)
+                ),
+                "narrow the selector, or change those pods' labels; the others work with this targetPort",
+            ),
+        };
+        let finding = Finding::new(cause, format!("{sends}, but in {whose}, {found}")).with_evidence(format!(
+            "pod {} gets a share of the traffic, and pod {} serves it",
+            pod.object.name(),
+            good.object.name()
+        ));
+        return Some(finding.with_evidence_from(replicas::differences(pod, *good)).fix(fix));
+    }
     let finding = Finding::new(Cause::TargetPort, format!("{sends}, but {found}"))
         .with_evidence(format!("pod {} is ready, and gets this traffic at {dialled}", pod.object.name()));
     Some(finding.fix(fix))

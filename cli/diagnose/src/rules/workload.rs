@@ -1,13 +1,13 @@
 //! Workloads: why pods are not created, or a rollout does not go on. Otherwise their pods have the answer.
 
-use super::pod;
+use super::{gone_pods, log_line, placement, pod};
 use crate::{
     cause::Cause,
-    facts::{Facts, Pod},
+    facts::{Container, Facts, Pod},
     finding::{Finding, Weight, rank},
     object::{Condition, Kind, KindFields, Object, PodManagementPolicy, PodPhase, WorkloadSpec, WorkloadStatus},
-    text::{between, innermost_error},
-    time::{HOUR, MINUTE, SETTLING_TIME},
+    text::{between, innermost_error, key_values},
+    time::{HOUR, MINUTE, SETTLING_TIME, duration_text},
 };
 
 #[derive(Clone, Copy)]
@@ -58,6 +58,18 @@ pub fn is_replaced_failure(facts: &Facts, pod: &Object) -> bool {
     }
     let last_change = pod.conditions.iter().map(|condition| facts.age(condition.last_transition_time)).min();
     last_change.unwrap_or(facts.age(pod.metadata.creation_timestamp)) > HOUR
+}
+
+/// Whether it is a DaemonSet that wants no pod.
+pub fn matches_no_node(object: &Object) -> bool {
+    matches!(&object.fields, KindFields::Workload(it) if object.kind == Kind::DaemonSet && it.status.desired_number_scheduled == 0)
+}
+
+/// Its Job, if that has failed and left no pod, as it does with `restartPolicy: OnFailure`.
+pub fn failed_job_without_pods<'a>(facts: &'a Facts, object: &'a Object) -> Option<&'a Object> {
+    let job = creators(facts, object).pop().filter(|job| job.kind == Kind::Job)?;
+    let failure = job.true_condition("Failed").filter(|it| it.reason() == "BackoffLimitExceeded")?;
+    (pods(facts, job).is_empty() && facts.age(failure.last_transition_time) < HOUR).then_some(job)
 }
 
 pub fn judge(facts: &Facts, object: &Object) -> Vec<Finding> {
@@ -144,10 +156,19 @@ fn creation_refused(workload: Workload) -> Option<Finding> {
     let (message, evidence) = creators.find_map(|creator| Workload::new(workload.facts, creator)?.refusal())?;
     let name = |prefix| between(message, prefix, "\"");
     let (reason, fix) = if let Some(quota) = between(message, "exceeded quota: ", ",") {
-        (
-            format!("ResourceQuota {quota} is used up"),
-            "raise the quota, or free some of it; a rollout needs room for its surge",
-        )
+        let figures = |label| between(message, label, ", ").unwrap_or_default();
+        let (requested, used, limited) = (figures("requested: "), figures("used: "), figures("limited: "));
+        if used.split(',').all(|amount| amount.ends_with("=0")) {
+            (
+                format!("one asks for {requested}, and ResourceQuota {quota} allows {limited}"),
+                "ask for less, or raise the quota",
+            )
+        } else {
+            (
+                format!("ResourceQuota {quota} is used up: {used} of {limited} is taken"),
+                "raise the quota, or free some of it; a rollout needs room for its surge",
+            )
+        }
     } else if let Some(detail) = between(message, "failed quota: ", "\n") {
         (format!("ResourceQuota {detail}"), "give every container those requests and limits")
     } else if let Some(level) = name("violates PodSecurity \"") {
@@ -167,7 +188,7 @@ fn creation_refused(workload: Workload) -> Option<Finding> {
     } else {
         (
             between(message, "forbidden: ", "\n").unwrap_or(innermost_error(message)).into(),
-            "change the template as the message asks",
+            "create what is lacking, or change the template as the message asks",
         )
     };
     Some(
@@ -224,9 +245,16 @@ fn job_failed(workload: Workload) -> Option<Finding> {
         )
         .with_evidence(failure)
         .fix("raise activeDeadlineSeconds, or find out why the work takes longer"),
-        _ => Finding::new(Cause::JobFailed, format!("Job {} has failed: {}", job.name(), failure.reason_and_message()))
-            .fix("run it again with restartPolicy Never, which keeps the failed pods and their logs")
-            .weight(Weight::Symptom),
+        _ => gone_pods::last_death(workload.facts, job).map(|finding| finding.with_evidence(failure)).unwrap_or_else(
+            || {
+                Finding::new(
+                    Cause::JobFailed,
+                    format!("Job {} has failed: {}", job.name(), failure.reason_and_message()),
+                )
+                .fix(gone_pods::RUN_AGAIN)
+                .weight(Weight::Symptom)
+            },
+        ),
     })
 }
 
@@ -242,13 +270,37 @@ fn missed_schedule(workload: Workload) -> Option<Finding> {
     ];
     let event = facts.event(object, &reasons).filter(|_| object.kind == Kind::CronJob)?;
     let success = facts.event(object, &["SuccessfulCreate", "SawCompletedJob"]);
-    let is_overtaken = success.is_some_and(|success| success.last_seen >= event.last_seen);
-    (!is_overtaken).then(|| {
-        Finding::new(Cause::ScheduleMissed, format!("{} did not start its Job: {}", workload.name(), event.message))
-            .with_evidence(event)
-            .fix("check its schedule, startingDeadlineSeconds and concurrencyPolicy")
-            .weight(Weight::Likely)
-    })
+    if success.is_some_and(|success| success.last_seen >= event.last_seen) {
+        return None;
+    }
+    let job = creators(facts, object).pop().filter(|_| event.reason == "JobAlreadyActive");
+    let finding = match job {
+        // Whatever is wrong with that Job's pod comes first.
+        Some(job) => {
+            let age = duration_text(facts.age(job.metadata.creation_timestamp));
+            let summary = format!(
+                "{} skips its runs: Job {} is still active after {age}, and concurrencyPolicy is Forbid",
+                workload.name(),
+                job.name()
+            );
+            let containers = pods(facts, object).into_iter().flat_map(|pod| Pod::new(facts, pod).containers());
+            let activity = containers.filter(Container::is_running).flat_map(|container| {
+                let command =
+                    container.command_line().map(|command| format!("{container} runs: {}", log_line::cut(&command)));
+                log_line::latest(container.log()).into_iter().chain(command)
+            });
+            Finding::new(Cause::ScheduleMissed, summary)
+                .with_evidence_from(activity.take(4))
+                .fix("find out why that Job takes so long, give it activeDeadlineSeconds, or run it less often")
+                .weight(Weight::Symptom)
+        }
+        None => {
+            Finding::new(Cause::ScheduleMissed, format!("{} did not start its Job: {}", workload.name(), event.message))
+                .fix("check its schedule, startingDeadlineSeconds and concurrencyPolicy")
+                .weight(Weight::Likely)
+        }
+    };
+    Some(finding.with_evidence(event))
 }
 
 fn short_of_pods(workload: Workload) -> Option<Finding> {
@@ -291,6 +343,15 @@ fn short_of_pods(workload: Workload) -> Option<Finding> {
 }
 
 fn idle(workload: Workload) -> Option<Finding> {
+    let selector = &workload.spec.template.spec.node_selector;
+    if let Some(key) = placement::misspelt_label(workload.facts, selector).filter(|_| matches_no_node(workload.object))
+    {
+        let summary =
+            format!("{} has no pods: no node matches its nodeSelector {}", workload.name(), key_values(selector));
+        let finding =
+            Finding::new(Cause::Placement, summary).with_evidence_from(placement::node_labels(workload.facts, key));
+        return Some(finding.fix("correct the selector").weight(Weight::Likely));
+    }
     let state = match workload.counts().map(|counts| counts.wanted) {
         _ if workload.spec.suspend => "is suspended",
         Some(0) if workload.object.kind == Kind::DaemonSet => {

@@ -1,6 +1,9 @@
-//! The rules, on what the lab cannot produce or takes minutes to. The messages are in upstream's wording.
+//! The rules, on what the lab cannot produce or takes minutes to.
+//!
+//! Each case changes an object that was recorded from a cluster. The messages in those changes are in upstream's wording.
 
 mod fuzz;
+mod inside;
 mod manual;
 mod masking;
 mod nodes;
@@ -36,11 +39,21 @@ fn merge(base: &mut Value, changes: Value) {
     }
 }
 
+/// A file of `recorded/`, with each of its times moved to a day ago.
+fn recorded(file: &str) -> Option<Value> {
+    let path = format!("{}/src/tests/recorded/{file}.json", env!("CARGO_MANIFEST_DIR"));
+    let times = regex::Regex::new(r"\d{4}-\d\d-\d\dT[\d:.]+Z").unwrap();
+    Some(serde_json::from_str(&times.replace_all(&std::fs::read_to_string(path).ok()?, ago(86_400))).unwrap())
+}
+
+/// A kind that was not recorded has only its metadata.
 fn object(kind: &str, name: &str, changes: Value) -> Value {
     let namespace = (!matches!(kind, "Node" | "Namespace")).then_some("shop");
     let metadata =
         json!({"name": name, "namespace": namespace, "uid": format!("uid-{name}"), "creationTimestamp": ago(90_000)});
-    let mut object = json!({"apiVersion": "v1", "kind": kind, "metadata": metadata});
+    let file = if kind == "Pod" { "pod-running".into() } else { kind.to_lowercase() };
+    let mut object = recorded(&file).unwrap_or(json!({"apiVersion": "v1", "kind": kind}));
+    object["metadata"] = metadata;
     merge(&mut object, changes);
     object
 }
@@ -66,14 +79,15 @@ impl Case {
 
     /// A pod whose one container has been running and ready for a day.
     fn pod() -> Self {
-        let status = json!({"name": "app", "ready": true, "started": true, "containerID": "containerd://new",
-            "state": {"running": {"startedAt": ago(86_400)}}});
-        let conditions =
-            ["Ready", "ContainersReady", "PodReadyToStartContainers"].map(|name| condition(name, "True", "", ""));
-        let spec = json!({"nodeName": "n1", "restartPolicy": "Always", "containers": [{"name": "app", "image": "shop/cart:1"}]});
-        let status =
-            json!({"phase": "Running", "podIP": "10.1.2.3", "conditions": conditions, "containerStatuses": [status]});
-        Self::of(object("Pod", "cart", json!({"spec": spec, "status": status})))
+        let status = json!({"podIP": "10.1.2.3", "podIPs": [{"ip": "10.1.2.3"}]});
+        let pod = Self::of(object("Pod", "cart", json!({"spec": {"nodeName": "n1"}, "status": status})));
+        pod.container(json!({"image": "shop/cart:1"})).status(json!({"containerID": "containerd://new"}))
+    }
+
+    /// Gives it the status of another recorded pod.
+    fn in_state(mut self, state: &str) -> Self {
+        self.object["status"] = recorded(&format!("pod-{state}")).unwrap()["status"].take();
+        self
     }
 
     fn with(mut self, changes: Value) -> Self {
@@ -92,8 +106,7 @@ impl Case {
     }
 
     fn unready(mut self) -> Self {
-        self.object["status"]["conditions"] =
-            json!(["Ready", "ContainersReady"].map(|name| condition(name, "False", "", "")));
+        self.object["status"]["conditions"] = recorded("pod-crashing").unwrap()["status"]["conditions"].take();
         self.status(json!({"ready": false}))
     }
 
@@ -104,7 +117,7 @@ impl Case {
     }
 
     fn creating(self) -> Self {
-        self.waiting("ContainerCreating", "").with(json!({"status": {"phase": "Pending", "podIP": null}}))
+        self.in_state("creating")
     }
 
     /// Its last run lasted `run`, and the present one began `since` ago.
@@ -171,7 +184,7 @@ impl Case {
     }
 }
 
-/// All Rust source below a folder of the repository.
+/// All text below a folder of the repository.
 fn source(folder: &std::path::Path) -> String {
     let read =
         |path: std::path::PathBuf| if path.is_dir() { source(&path) } else { std::fs::read_to_string(path).unwrap() };

@@ -69,8 +69,13 @@ fn the_kubelets_kill_is_a_fault_only_for_a_failed_probe() {
 fn only_repeated_network_failures_and_known_warnings_are_faults() {
     let failed = |count| {
         let reason = Some("ECONNREFUSED".into());
-        let details =
-            Details::Network { peer_address: None, peer_port: None, peer_name: None, protocol: "tcp".into(), reason };
+        let details = Details::Network {
+            peer_address: Some("192.0.2.1".into()),
+            peer_port: None,
+            peer_name: None,
+            protocol: "tcp".into(),
+            reason,
+        };
         let mut burst = item(Kind::ConnectFailed, 100, 110, details);
         burst.count = count;
         causes(&[burst, event(105, "MissingClusterDNS", "no address")], 105)

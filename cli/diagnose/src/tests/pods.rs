@@ -10,7 +10,7 @@ fn unscheduled(reasons: &str) -> Case {
     let message =
         format!("0/3 nodes are available: {reasons}. preemption: 0/3 nodes are available: 3 Insufficient nothing.");
     let status = json!({"conditions": [condition("PodScheduled", "False", "Unschedulable", &message)]});
-    Case::pod().creating().with(json!({"spec": {"nodeName": null}, "status": status}))
+    Case::pod().in_state("unscheduled").with(json!({"spec": {"nodeName": null}, "status": status}))
 }
 
 #[test]
@@ -62,7 +62,7 @@ fn only_events_of_this_pod_and_this_stage_count() {
         .with(mirror)
         .event_of("hash", ("FailedAttachVolume", attach), 5)
         .is("volume-attach", "pvc-1");
-    let pulling = json!({"reason": "Pulling", "lastTimestamp": ago(300), "involvedObject": {"uid": "uid-cart", "fieldPath": "spec.containers{app}"}});
+    let pulling = json!({"reason": "Pulling", "count": 1, "lastTimestamp": ago(300), "involvedObject": {"uid": "uid-cart", "fieldPath": "spec.containers{app}"}});
     Case::pod().creating().beside(object("Event", "pull", pulling)).is("image-slow", "after 5m0s");
 }
 
@@ -287,7 +287,7 @@ fn a_container_that_misses_its_neighbour_comes_after_that_neighbour() {
         })
     };
     both("dial tcp 127.0.0.1:5432: connection refused").is("crash", "container db");
-    both("dial tcp 10.0.0.1:5432: connection refused").is("crash", "container app");
+    both("dial tcp 10.0.0.1:5432: connection refused").is("network-failures", "container app");
 }
 
 #[test]

@@ -27,17 +27,17 @@ fn an_object_that_cannot_be_parsed_is_missing_evidence_and_not_healthy() {
 #[test]
 fn nor_is_its_workload_or_its_service() {
     let pod =
-        malformed_pod().with(json!({"metadata": {"labels": {"a": "b"}, "ownerReferences": [{"uid": "uid-web"}]}}));
+        malformed_pod().with(json!({"metadata": {"labels": {"app": "web"}, "ownerReferences": [{"uid": "uid-web"}]}}));
     let set = object("ReplicaSet", "web", json!({"status": {"replicas": 1, "availableReplicas": 1}}));
     assert_is_not_judged(Case::of(set).beside(pod.object.clone()).diagnosis(false));
-    let service = object("Service", "web", json!({"spec": {"selector": {"a": "b"}}}));
+    let service = object("Service", "web", json!({"spec": {"selector": {"app": "web"}}}));
     assert_is_not_judged(Case::of(service).beside(pod.object).diagnosis(false));
 }
 
 #[test]
 fn unreadable_evidence_is_shown_and_proves_nothing() {
     let slice = json!({"metadata": {"labels": {"kubernetes.io/service-name": "web"}}, "endpoints": "none"});
-    let mut case = Case::of(object("Service", "web", json!({})))
+    let mut case = Case::of(object("Service", "web", json!({"spec": {"selector": null}})))
         .beside(object("EndpointSlice", "a", slice))
         .beside(object("Event", "b", json!({"count": []})));
     case.facts.set_listed(Kind::EndpointSlice);

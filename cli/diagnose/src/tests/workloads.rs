@@ -78,7 +78,8 @@ fn jobs_are_judged_by_how_they_ended() {
 #[test]
 fn services_that_pods_do_not_explain() {
     let service = |spec| {
-        let mut case = Case::of(object("Service", "web", json!({"spec": spec})));
+        let mut case =
+            Case::of(object("Service", "web", json!({"spec": {"selector": null}}))).with(json!({"spec": spec}));
         case.facts.set_listed(Kind::EndpointSlice);
         case
     };

@@ -55,6 +55,7 @@ pub struct Counted {
     /// The container, for deaths.
     pub ids: Option<PodIds>,
     pub first: MonotonicMs,
+    pub last: MonotonicMs,
     pub count: u64,
 }
 
@@ -181,6 +182,7 @@ impl Kernel {
             ids: (key.cgroup != 0).then(|| PodIds::of_path(&self.subscription.cgroup_path(key.cgroup)?)).flatten(),
             key,
             first: clock::from_kernel(counted.first),
+            last: clock::from_kernel(counted.last),
             count: counted.count,
         };
         Ok(self.subscription.take_troubles()?.into_iter().map(counted).collect())

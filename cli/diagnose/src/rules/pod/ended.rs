@@ -21,7 +21,17 @@ pub fn from_outside(pod: Pod) -> Option<Finding> {
 fn rejected(pod: Pod) -> Option<Finding> {
     let reason = &*pod.status.reason;
     let detail = pod.status.message.strip_prefix("Pod was rejected: ")?;
+    // The node turns every pod down while it is under pressure, or shutting down.
+    let of_node = |cause, what| {
+        let fix = format!("the pod is not at fault; see: nodescope why node/{}", pod.node());
+        Some(
+            Finding::new(cause, format!("node {} turned the pod down because it {what}: {detail}", pod.node()))
+                .fix(fix),
+        )
+    };
     let fix = match reason {
+        "Evicted" => return of_node(Cause::Evicted, "is under pressure"),
+        "NodeShutdown" => return of_node(Cause::NodeShutdown, "is shutting down"),
         "SysctlForbidden" => "drop the sysctl, or allow it with the kubelet's allowedUnsafeSysctls",
         "UnexpectedAdmissionError" => "check the node's device plugins and topology policy, then delete the pod",
         _ if reason.starts_with("OutOf") => {

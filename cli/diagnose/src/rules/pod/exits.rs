@@ -1,6 +1,7 @@
 //! Why a container's last run ended. In a crash loop its state keeps changing, so this goes by how runs end.
 
-use nodescope_proto::units::count;
+use nodescope_history::words;
+use nodescope_proto::{units::count, v1::SenderKind};
 
 use super::stopping;
 use crate::{
@@ -14,13 +15,14 @@ use crate::{
 };
 
 /// The first that finds something is the answer.
-const RULES: [fn(Container, &Termination) -> Option<Finding>; 10] = [
+const RULES: [fn(Container, &Termination) -> Option<Finding>; 11] = [
     cannot_start,
     post_start,
     lost,
     memory::killed,
     probes::killed,
     replaced,
+    killed_by_process,
     wrong_architecture,
     processes::died_of_limit,
     finished,
@@ -35,6 +37,11 @@ pub fn judge(container: Container) -> Option<Finding> {
         let text =
             format!("{container} has had {restarts}, and has run for {uptime} since exit status {}", end.exit_code);
         return container.is_running().then(|| Finding::note(text));
+    }
+    if end.reason == "RestartingAllContainers" {
+        return Some(Finding::note(format!(
+            "{container} was restarted with the rest of the pod, by a restartPolicyRule"
+        )));
     }
     let finding = RULES.iter().find_map(|rule| rule(container, end)).unwrap_or_else(|| failed(container, end));
     let child = (end.is_oom_killed() && !finding.cause.is_out_of_memory())
@@ -81,10 +88,18 @@ fn post_start(container: Container, _: &Termination) -> Option<Finding> {
         .next()
         .filter(|event| container.during_last_run(event.last_seen) || event.count > 1);
     (event.is_some() || container.waiting_reason() == "PostStartHookError").then(|| {
-        Finding::new(Cause::PostStartHook, format!("{container} is killed because its postStart hook fails"))
+        let absent =
+            container.files().iter().find(|file| Some(&*file.path) == hook.program() && !file.missing.is_empty());
+        let (why, fix) = match absent {
+            Some(file) => {
+                (format!(": {} is not in the image", file.path), "use a program that the image has, or remove the hook")
+            }
+            None => (String::new(), "mend the hook; it runs at once, perhaps before the application is up"),
+        };
+        Finding::new(Cause::PostStartHook, format!("{container} is killed because its postStart hook fails{why}"))
             .with_evidence(format!("the hook: {hook}"))
             .with_evidence_from(event)
-            .fix("mend the hook; it runs at once, perhaps before the application is up")
+            .fix(fix)
     })
 }
 
@@ -119,6 +134,46 @@ fn replaced(container: Container, end: &Termination) -> Option<Finding> {
     })
 }
 
+/// A run that a signal from another process has ended, also if it then exited by itself.
+fn killed_by_process(container: Container, end: &Termination) -> Option<Finding> {
+    let id = end.container_id.rsplit('/').next()?;
+    let item = container
+        .history()
+        .rfind(|item| item.owner.container_id == id && item.death().is_some_and(|it| it.main_process))?;
+    let (death, pod) = (item.death()?, container.pod);
+    // abort() is a signal to oneself.
+    let sender = death
+        .sender
+        .as_ref()
+        .filter(|it| it.kind() != SenderKind::Kernel && it.kind() != SenderKind::Unknown && it.pid != death.pid)?;
+    let signal = death.signal.as_deref().unwrap_or("a signal");
+    let is_own = sender.owner.as_ref().is_some_and(|owner| owner.pod_uid == pod.uid_on_node());
+    let (who, fix) = match sender.owner.as_ref() {
+        _ if words::is_runtime(sender) => (
+            "the container runtime".into(),
+            format!("no event says why; see the kubelet's log: nodescope logs node/{} --unit kubelet", pod.node()),
+        ),
+        _ if sender.kind() == SenderKind::Outside => {
+            ("a process outside the pod".into(), "have someone who may inspect the node run this again".into())
+        }
+        Some(owner) if is_own => (
+            format!("{} in container {} of the same pod", sender.command(), owner.container),
+            "find out why that process sends it".into(),
+        ),
+        _ => (words::sender(sender), "find out why that process sends it".into()),
+    };
+    let summary = format!("{container} is ended by {signal} from {who}");
+    let is_kubelets = words::is_runtime(sender) || sender.kind() == SenderKind::Outside;
+    let finding =
+        Finding::new(Cause::KilledByProcess, summary).with_evidence(format!("the kernel saw that it {}", item.summary));
+    let not_memory = (end.exit_code == SIGKILL).then_some("it was no OOM kill");
+    Some(finding.with_evidence_from(not_memory).fix(fix).weight(if is_kubelets {
+        Weight::Likely
+    } else {
+        Weight::Certain
+    }))
+}
+
 fn exec_format_error(container: Container) -> Finding {
     let node = Node::named(container.pod.facts, container.pod.node());
     let architecture = node.fields().and_then(|fields| fields.status.node_info.architecture.as_ref());
@@ -136,32 +191,46 @@ fn wrong_architecture(container: Container, _: &Termination) -> Option<Finding> 
 }
 
 fn finished(container: Container, end: &Termination) -> Option<Finding> {
+    let log = container.last_log().unwrap_or_default();
+    let has_probe = container.spec.readiness_probe.is_some() || container.spec.liveness_probe.is_some();
+    let is_server = has_probe || !container.declared_ports().is_empty();
+    let (guess, fix) = match (is_server, container.last_run_duration()) {
+        (true, Some(..=2)) => (
+            ": it ends at once, as when its server goes into the background",
+            "keep the server in the foreground, as the container's first process, and check the command",
+        ),
+        (true, _) => ("", "find out what makes it stop; a server has to keep running"),
+        (false, _) => ("", "if it is to keep running, check its command; if its work is done then, run it as a Job"),
+    };
+    let summary = format!("{container} finishes with exit status 0, and restartPolicy Always starts it again{guess}");
     (end.exit_code == 0).then(|| {
-        Finding::new(
-            Cause::ExitsNormally,
-            format!("{container} finishes with exit status 0, and restartPolicy Always starts it again"),
-        )
-        .with_evidence_from(log_line::latest(container.last_log().unwrap_or_default()))
-        .fix("keep the program in the foreground, or run it as a Job")
-        .weight(Weight::Likely)
+        Finding::new(Cause::ExitsNormally, summary)
+            .with_evidence_from(log_line::explaining(log).map(log_line::quote).or(log_line::latest(log)))
+            .with_evidence_from(container.command_line().map(|command| format!("it runs: {}", log_line::cut(&command))))
+            .fix(fix)
+            .weight(Weight::Likely)
     })
 }
 
 fn signalled(container: Container, end: &Termination) -> Option<Finding> {
     let log = container.last_log().unwrap_or_default();
+    let watch_signals = format!(
+        "wait for the next one, and its sender: nodescope snoop {} -e signal",
+        container.pod.command_arguments()
+    );
     let finding = match end.exit_code {
         SIGKILL => Finding::new(
             Cause::Unknown,
             format!("{container} was killed by SIGKILL (exit status 137), and the sender is unknown"),
         )
         .with_evidence("nothing shows a memory limit, a node out of memory, a failed probe or a grace period")
-        .fix(format!("look for the sender: nodescope logs node/{} --kernel", container.pod.node()))
+        .fix(watch_signals)
         .weight(Weight::Symptom),
         SIGTERM => Finding::new(
             Cause::Signal,
             format!("{container} was stopped by SIGTERM (exit status 143), and no event says by whom"),
         )
-        .fix("look for a script, a supervisor or a user that signals it")
+        .fix(watch_signals)
         .weight(Weight::Symptom),
         status => {
             const BUG: &str = "this is a fault in the program or a library";
@@ -211,7 +280,13 @@ fn failed(container: Container, end: &Termination) -> Finding {
             log.and_then(log_line::latest).filter(|last| line.is_none_or(|line| !last.ends_with(&log_line::cut(line)))),
         )
         .with_evidence_from(log.filter(|log| log.is_empty()).map(|_| "it logged nothing"))
-        .fix(format!("{remedy}read the whole log: {}", log_command(container)))
+        .fix(match log {
+            Some([]) => format!(
+                "see which calls fail in its next run: nodescope snoop {} --failed",
+                container.pod.command_arguments()
+            ),
+            _ => format!("{remedy}read the whole log: {}", log_command(container)),
+        })
         .weight(if line.is_some() && neighbour.is_none() { Weight::Likely } else { Weight::Symptom })
 }
 

@@ -7,14 +7,15 @@ mod setup;
 mod stopping;
 mod waiting;
 
-use nodescope_proto::{quote::command_line, v1::Socket};
+use nodescope_proto::v1::Socket;
 
-use super::{listeners, log_line, node, probes, processes};
+use super::{inside, listeners, log_line, node, probes, processes, recent};
 use crate::{
     cause::Cause,
     facts::{Container, Facts, Pod, Role},
     finding::{Finding, Weight, attribute, group, rank},
-    object::{Kind, Object, PodPhase, RestartPolicy},
+    object::{Kind, Object, PodPhase},
+    text::contains_any,
     time::{MINUTE, SETTLING_TIME, duration_text},
 };
 
@@ -45,6 +46,9 @@ pub fn judge(pod: Pod) -> Vec<Finding> {
         return Vec::new();
     }
     let mut findings: Vec<_> = pod.containers().flat_map(judge_container).chain(processes::of_pod(pod)).collect();
+    let is_full = findings.iter().any(|finding| finding.cause == Cause::VolumeFull);
+    findings.extend(recent::empty_dir_filling(pod).filter(|_| !is_full && !pod.has_ended()));
+    findings.extend(recent::notes(pod));
     let unready = readiness_gate(pod).or_else(|| lingering_container(pod));
     let is_explained =
         unready.is_some() || findings.iter().any(|finding| !matches!(finding.weight, Weight::Latent | Weight::Note));
@@ -65,6 +69,7 @@ fn judge_container(container: Container) -> Vec<Finding> {
         findings.extend(probes::judge(container));
     }
     findings.extend(slow_init(container));
+    inside::explain(container, &mut findings);
     findings.into_iter().map(|finding| finding.in_container(container.name)).collect()
 }
 
@@ -74,12 +79,10 @@ fn slow_init(container: Container) -> Option<Finding> {
         return None;
     }
     let summary = format!("{container} has not finished after {}, and the others wait for it", duration_text(uptime));
-    let words: Vec<_> = container.spec.command.iter().flatten().chain(&container.spec.args).collect();
-    let command = command_line(&words);
     let finding = Finding::new(Cause::InitHangs, summary)
         .with_evidence_from(log_line::latest(container.log()))
         .with_evidence_from(listeners::pending_connection(container))
-        .with_evidence_from((!command.is_empty()).then(|| format!("it runs: {}", log_line::cut(&command))))
+        .with_evidence_from(container.command_line().map(|command| format!("it runs: {}", log_line::cut(&command))))
         .fix(format!(
             "see what it waits for: nodescope logs {} -c {}",
             container.pod.command_arguments(),
@@ -100,23 +103,28 @@ fn readiness_gate(pod: Pod) -> Option<Finding> {
     Some(finding.fix("check the controller that sets this condition, which is often a load balancer's"))
 }
 
-/// Whether it waits for requests, and so will not finish by itself. Any other container may be a second worker.
-fn serves(container: Container) -> bool {
+/// Whether it will not finish by itself, by its ports, its command or its name. Any other may be a second worker.
+fn never_finishes(container: Container) -> bool {
     let is_own_tcp = |socket: &Socket| socket.backlog.is_some() && container.owns(&socket.owner);
-    !container.declared_ports().is_empty() || container.pod.listeners().into_iter().flatten().any(is_own_tcp)
+    let command = Vec::from_iter(container.command_words()).join(" ");
+    let loops_for_ever = contains_any(&command, &["while true", "while :", "while sleep"])
+        && !contains_any(&command, &["break", "exit"]);
+    !container.declared_ports().is_empty()
+        || container.pod.listeners().into_iter().flatten().any(is_own_tcp)
+        || loops_for_ever
+        || contains_any(&command, &["tail -f", "tail -n+1 -f", "tail -n +1 -f", "sleep inf"])
+        || contains_any(container.name, &["sidecar", "proxy", "shipper", "exporter", "fluent"])
 }
 
 /// A container that keeps running after another has finished. A Job's pod completes only when all have.
 pub fn lingering_container(pod: Pod) -> Option<Finding> {
-    if pod.spec.restart_policy == RestartPolicy::Always {
-        return None;
-    }
     let apps = || pod.containers().filter(|container| container.role == Role::App);
-    let has_succeeded =
-        |container: &Container| container.status.state.terminated.as_ref().is_some_and(|end| end.exit_code == 0);
+    let has_succeeded = |container: &Container| {
+        !container.always_restarts() && container.status.state.terminated.as_ref().is_some_and(|end| end.exit_code == 0)
+    };
     let done = apps().find(has_succeeded)?;
     let running = || apps().filter(|container| container.is_running() && container.is_ready());
-    let Some(other) = running().find(|container| serves(*container)) else {
+    let Some(other) = running().find(|container| never_finishes(*container)) else {
         let other = running().next()?;
         let all_are_well = apps().all(|container| container.is_ready() || has_succeeded(&container));
         let text =
@@ -125,7 +133,7 @@ pub fn lingering_container(pod: Pod) -> Option<Finding> {
     };
     let summary = format!("{done} has finished, but {other} keeps running, so the pod is neither ready nor complete");
     let finding =
-        Finding::new(Cause::SidecarLingers, summary).with_evidence_from(done.exit_summary()).weight(Weight::Symptom);
+        Finding::new(Cause::SidecarLingers, summary).with_evidence_from(done.exit_summary()).weight(Weight::Likely);
     Some(finding.fix("if that is a sidecar, make it an init container with restartPolicy Always"))
 }
 

@@ -5,7 +5,7 @@ use crate::{
     facts::Pod,
     finding::{Finding, Weight},
     object::{Condition, Kind, Object, labels_missing},
-    rules::claim,
+    rules::{claim, placement},
     text::{between, key_values, short_list},
     time::{SETTLING_TIME, duration_text},
 };
@@ -13,7 +13,7 @@ use crate::{
 /// The scheduler names only the first filter that each node fails. So the latest filter that it names is what keeps the
 /// pod off the nodes that would otherwise do. This list is therefore in the reverse of the scheduler's order.
 const OBSTACLES: [fn(Pod, &str) -> Option<Finding>; 7] =
-    [among_pods, volume, room, host_port, placement, taint, cordon];
+    [among_pods, volume, room, host_port, node_selection, taint, cordon];
 
 pub fn judge(pod: Pod) -> Option<Finding> {
     if pod.is_scheduled() {
@@ -78,7 +78,9 @@ fn unbound_claim(pod: Pod, reasons: &str) -> Option<Finding> {
     // While a volume is provisioned for a chosen node, the scheduler says nothing.
     (blamed || reasons.is_empty()).then(|| claim::for_pod(pod)).flatten().or_else(|| {
         let name = between(reasons, "persistentvolumeclaim \"", "\"").map(|name| format!(" {name}"));
-        let summary = format!("the pod's PersistentVolumeClaim{} is missing or not bound", name.unwrap_or_default());
+        let why = claim::misfit_for_pod(pod).map(|why| format!(": {why}")).unwrap_or_default();
+        let summary =
+            format!("the pod's PersistentVolumeClaim{} is missing or not bound{why}", name.unwrap_or_default());
         blamed.then(|| {
             Finding::new(Cause::ClaimUnbound, summary)
                 .fix(format!("see: kubectl -n {} describe pvc", pod.object.namespace()))
@@ -86,22 +88,40 @@ fn unbound_claim(pod: Pod, reasons: &str) -> Option<Finding> {
     })
 }
 
-fn among_pods(_: Pod, reasons: &str) -> Option<Finding> {
+fn among_pods(pod: Pod, reasons: &str) -> Option<Finding> {
     let rules = [
         ("existing pods anti-affinity", "the anti-affinity of pods that run there"),
         ("pod anti-affinity", "its pod anti-affinity"),
         ("pod affinity", "its pod affinity"),
         ("topology spread", "its topology spread constraints"),
     ];
-    let (_, rule) = rules.iter().find(|(phrase, _)| reasons.contains(phrase))?;
-    let finding = Finding::new(
-        Cause::Placement,
-        format!("the pod cannot be scheduled: every node that would do is ruled out by {rule}"),
-    );
-    Some(finding.fix("add nodes, or make the rule a preference; a rollout may need maxSurge 0 to fit"))
+    let (phrase, rule) = rules.iter().find(|(phrase, _)| reasons.contains(phrase))?;
+    let (detail, fix) = match *phrase {
+        "pod affinity" => {
+            (placement::unmet_pod_affinity(pod), "correct the rule's selector, or start the pods that it names")
+        }
+        "pod anti-affinity" if placement::is_blocked_by_older_pods(pod) => (
+            Some("the rollout keeps the old pods until this one is ready".into()),
+            "set the strategy's maxSurge to 0 and its maxUnavailable to 1, or add a node",
+        ),
+        "topology spread" => (placement::unmet_spread(pod), "correct the constraint, add nodes, or use ScheduleAnyway"),
+        _ => (None, "add nodes, or make the rule a preference"),
+    };
+    let detail = detail.map(|detail| format!(": {detail}")).unwrap_or_default();
+    let summary = format!("the pod cannot be scheduled: every node that would do is ruled out by {rule}{detail}");
+    Some(Finding::new(Cause::Placement, summary).fix(fix))
 }
 
-fn volume(_: Pod, reasons: &str) -> Option<Finding> {
+fn volume(pod: Pod, reasons: &str) -> Option<Finding> {
+    if reasons.contains("ReadWriteOncePod") {
+        let user = placement::other_user_of_claims(pod)
+            .map_or("another pod".into(), |other| format!("pod {}", other.object.name()));
+        let summary = format!("the pod cannot be scheduled: its claim is ReadWriteOncePod, and {user} uses it");
+        return Some(
+            Finding::new(Cause::VolumePlacement, summary)
+                .fix("stop that pod; a Deployment with such a claim needs one replica and the Recreate strategy"),
+        );
+    }
     if reasons.contains("max volume count") {
         let finding =
             Finding::new(Cause::VolumePlacement, "the pod cannot be scheduled: the nodes can attach no more volumes");
@@ -134,6 +154,7 @@ fn room(pod: Pod, reasons: &str) -> Option<Finding> {
     Some(
         Finding::new(Cause::NoRoom, summary)
             .with_evidence_from(requests)
+            .with_evidence_from(short.iter().filter_map(|resource| placement::largest_node(pod.facts, resource)))
             .fix("lower the requests, free some room, or add a node that is large enough"),
     )
 }
@@ -142,16 +163,17 @@ fn host_port(pod: Pod, reasons: &str) -> Option<Finding> {
     if !reasons.contains("free ports") {
         return None;
     }
-    let ports = pod.containers().flat_map(|container| &container.spec.ports).filter_map(|port| port.host_port);
-    let summary =
-        format!("the pod cannot be scheduled: its hostPort {} is taken on every node that would do", short_list(ports));
+    let holders = Some(placement::host_port_holders(pod)).filter(|holders| !holders.is_empty());
+    let by = holders.map(|holders| format!(", by {}", short_list(holders))).unwrap_or_default();
+    let ports = short_list(placement::host_ports(pod));
+    let summary = format!("the pod cannot be scheduled: its hostPort {ports} is taken on every node that would do{by}");
     Some(
         Finding::new(Cause::HostPort, summary)
             .fix("use a Service in place of hostPort, or run one such pod for each node"),
     )
 }
 
-fn placement(pod: Pod, reasons: &str) -> Option<Finding> {
+fn node_selection(pod: Pod, reasons: &str) -> Option<Finding> {
     if !reasons.contains("node affinity/selector") {
         return None;
     }
@@ -162,10 +184,11 @@ fn placement(pod: Pod, reasons: &str) -> Option<Finding> {
     if !has_affinity && pod.facts.all(Kind::Node, "").any(matches) {
         return None;
     }
-    let rule = if has_affinity { "node affinity".into() } else { format!("nodeSelector {}", key_values(selector)) };
+    let (rule, keys) = placement::node_rule(pod);
     let finding =
         Finding::new(Cause::Placement, format!("the pod cannot be scheduled: no usable node matches its {rule}"));
-    Some(finding.fix("correct it, or label a node; see: kubectl get nodes --show-labels"))
+    let labels = keys.into_iter().filter_map(|key| placement::node_labels(pod.facts, key));
+    Some(finding.with_evidence_from(labels).fix("correct it, or label a node; see: kubectl get nodes --show-labels"))
 }
 
 fn taint(pod: Pod, reasons: &str) -> Option<Finding> {

@@ -1,9 +1,12 @@
 //! Containers that cannot be created.
 
+use nodescope_proto::similar::is_near_miss;
+
 use crate::{
     cause::Cause,
     facts::{Container, Event, Pod},
     finding::{Finding, Weight},
+    object::KindFields,
     text::{between, contains_any, innermost_error, reason_and_message, short_list},
     time::{SETTLING_TIME, duration_text},
 };
@@ -56,7 +59,32 @@ fn image(container: Container, message: &str) -> Option<Finding> {
         | "SignatureValidationFailed" => failed_pull(container, message, failure),
         _ => return None,
     };
-    Some(finding.with_evidence_from(failure.filter(|event| !message.contains(innermost_error(&event.message)))))
+    let summary = match similar_image(container) {
+        Some(other) => format!("{}; its workload also has, or had, {other}", finding.summary),
+        None => finding.summary.clone(),
+    };
+    Some(
+        Finding { summary, ..finding }
+            .with_evidence_from(failure.filter(|event| !message.contains(innermost_error(&event.message)))),
+    )
+}
+
+/// An image of its workload's templates that differs from its own only by the tag or by a slip.
+fn similar_image(container: Container<'_>) -> Option<&str> {
+    let (facts, image) = (container.pod.facts, &*container.spec.image);
+    let top = facts.workload_of(container.pod.object);
+    let templates = facts.owned_by(top).chain([top]).filter_map(|object| match &object.fields {
+        KindFields::Workload(fields) => Some(&fields.spec.template.spec),
+        _ => None,
+    });
+    // What follows a dot would be taken for a file's ending, and ignored.
+    let whole = |image: &str| image.replace('.', "/");
+    let repository = |image: &str| image.rsplit_once(':').map_or(image, |(repository, _)| repository).to_owned();
+    let mut images =
+        templates.flat_map(|spec| spec.init_containers.iter().chain(&spec.containers)).map(|it| &*it.image);
+    images.find(|other| {
+        *other != image && (repository(other) == repository(image) || is_near_miss(&whole(image), &whole(other)))
+    })
 }
 
 /// `failure` is the event of the last pull. During a back-off, it has the error that the status leaves out.
@@ -68,7 +96,10 @@ fn failed_pull(container: Container, message: &str, failure: Option<&Event>) -> 
     let detail = format!("{message} {}", failure.map_or("", |event| &event.message)).replace(image, "");
     let says = |phrases: &[&str]| contains_any(&detail, phrases);
     let cannot = |cause, reason: &str| Finding::new(cause, format!("image {image} cannot be pulled: {reason}"));
-    if says(&["no match for platform", "no matching manifest", "no image found in"]) {
+    if says(&["short name mode is enforcing", "short-name"]) {
+        cannot(Cause::ImageMissing, "the runtime refuses a name with no registry")
+            .fix("give the full name, such as docker.io/library/NAME")
+    } else if says(&["no match for platform", "no matching manifest", "no image found in"]) {
         cannot(Cause::WrongArchitecture, "it is not built for the node's CPU architecture")
             .fix("build it for that platform too, or select nodes by kubernetes.io/arch")
     } else if says(&["too many requests", "toomanyrequests", "qps exceeded"]) {
@@ -108,8 +139,11 @@ fn missing_reference(container: Container, message: &str) -> Option<Finding> {
     let key = between(message, "couldn't find key ", "\n").and_then(|rest| rest.split_once(" in "));
     let key = key.map(|(key, object)| format!("{object} has no key {key}"));
     let reason = key.or(absent("configmap \"", "ConfigMap")).or(absent("secret \"", "Secret"))?;
+    let wanted = between(message, "couldn't find key ", " in ");
+    let source = container.sources().into_iter().find(|source| wanted == Some(&source.reference.key));
+    let keys = source.and_then(|source| Some(format!("{source} has the keys {}", short_list(source.keys()?))));
     let finding = Finding::new(Cause::EnvReference, format!("{container} cannot get its environment: {reason}"));
-    Some(finding.fix("create it, correct the reference, or mark that optional"))
+    Some(finding.with_evidence_from(keys).fix("create it, correct the reference, or mark that optional"))
 }
 
 fn non_root(container: Container, message: &str) -> Option<Finding> {
@@ -131,6 +165,19 @@ fn not_created(container: Container, message: &str) -> Option<Finding> {
     Some(if message.contains("no command specified") {
         Finding::new(Cause::CannotStart, format!("{container} has no command, and neither has its image"))
             .fix("set its command")
+    } else if let Some(program) = between(message, "executable file `", "`") {
+        // CRI-O looks for the command as it creates the container, and these are crun's words.
+        Finding::new(
+            Cause::CannotStart,
+            format!("{container} cannot start: its command {program:?} is not in the image, or not executable"),
+        )
+        .fix("correct the command or the image, and check that no volume hides it")
+    } else if let Some(program) = between(message, "exec: \"", "\": ") {
+        Finding::new(
+            Cause::CannotStart,
+            format!("{container} cannot start: its command {program:?}: {}", innermost_error(message)),
+        )
+        .fix("correct the command or the image, and check that no volume hides it")
     } else {
         Finding::new(Cause::CannotCreate, format!("{container} cannot be created: {}", innermost_error(message)))
             .fix("correct the mount or the security setting that the message names")

@@ -1,0 +1,100 @@
+//! Follows a finding to the objects that it depends on, and from those on, to the cause at the root.
+
+use std::collections::HashSet;
+
+use crate::{
+    cause::Cause,
+    facts::Facts,
+    finding::{Clue, Finding, Suspect, Weight},
+    object::{Kind, Object},
+};
+
+/// What is wrong with one object by itself.
+pub type Judge = fn(&Facts, &Object) -> Vec<Finding>;
+
+/// The objects that these findings suspect, as far as they were read. `is_suspect` is whether their own object is one.
+pub fn suspects<'a>(facts: &'a Facts, findings: &[Finding], is_suspect: bool) -> Vec<&'a Object> {
+    let all = findings.iter().flat_map(|finding| &finding.suspects);
+    let worth_following = all.filter(|it| is_suspect || it.clue != Clue::OnlyUsed);
+    worth_following.filter_map(|it| facts.get(it.kind, &it.namespace, &it.name)).collect()
+}
+
+/// Whether a fault of the suspect `of` could lead to `effect`.
+fn may_explain(root: &Finding, of: &Object, effect: &Finding) -> bool {
+    use Cause::*;
+    match of.kind {
+        Kind::Node => matches!(root.cause, ProxyStopped | NetworkNotReady | ConntrackFull | NeighboursFull),
+        // A server that has an old password looks well, and one that is down refuses no login.
+        _ if effect.cause == LoginRefused => root.cause == StaleConfig,
+        _ => root.weight <= Weight::Symptom || root.cause == StaleConfig,
+    }
+}
+
+/// One step of a chain, as in "Deployment web: container app is not ready; it cannot reach Service db".
+fn step(finding: &Finding, suspect: &Suspect) -> String {
+    let whose = String::from_iter(finding.workload.iter().map(|it| format!("{} {}: ", it.kind, it.name)));
+    // The part after "because" is what this step replaces.
+    let effect = finding.summary.split(" because ").next().unwrap_or_default().trim_end_matches(", probably");
+    let effect = effect.split(", but it cannot connect").next().unwrap_or_default();
+    let effect = if effect.is_empty() { String::new() } else { format!("{effect}; ") };
+    format!("{whose}{effect}{}", suspect.link)
+}
+
+/// That a Service was examined and has no fault, with what is noted of its pods, as evidence.
+fn dead_end(other: &Object, findings: &[Finding]) -> Vec<String> {
+    let note = findings.iter().find(|it| !it.summary.is_empty()).map(|it| format!(", though {}", it.summary));
+    let line = format!("it calls {}, in which no fault was found{}", other.kind_and_name(), note.unwrap_or_default());
+    let further = findings.iter().flat_map(|it| &it.evidence).filter_map(|line| line.strip_prefix("it calls "));
+    let further = further.map(|rest| format!("that calls {rest}"));
+    [line].into_iter().chain(further).filter(|_| other.kind == Kind::Service).collect()
+}
+
+/// A search from one finding. It judges each object once.
+struct Search<'a> {
+    facts: &'a Facts,
+    judge: Judge,
+    visited: HashSet<&'a str>,
+}
+
+impl<'a> Search<'a> {
+    /// The fault that explains the finding, or else the finding.
+    fn root_of(&mut self, finding: Finding, is_of_suspect: bool) -> Finding {
+        let facts = self.facts;
+        let is_new = |suspect: &'_ Suspect| {
+            let other = facts.get(suspect.kind, &suspect.namespace, &suspect.name)?;
+            let is_due = is_of_suspect || suspect.clue != Clue::OnlyUsed;
+            (is_due && facts.can_judge(other) && self.visited.insert(other.uid())).then_some(other)
+        };
+        // All are marked first, so that each is reached by the shortest way.
+        let others = Vec::from_iter(finding.suspects.iter().map(is_new));
+        let (mut roots, mut dead_ends) = (Vec::new(), Vec::new());
+        for (suspect, other) in finding.suspects.iter().zip(others) {
+            let Some(other) = other else { continue };
+            let theirs = Vec::from_iter((self.judge)(facts, other).into_iter().map(|it| self.root_of(it, true)));
+            dead_ends.extend(dead_end(other, &theirs));
+            // A peer that fails because of this very object is no cause.
+            let is_cause = |root: &Finding| {
+                may_explain(root, other, &finding) && !root.objects.iter().any(|it| finding.objects.contains(it))
+            };
+            roots
+                .extend(theirs.into_iter().filter(is_cause).min_by_key(|root| root.weight).map(|root| (suspect, root)));
+        }
+        match roots.into_iter().min_by_key(|(suspect, root)| (suspect.clue, root.chain.len(), root.weight)) {
+            Some((suspect, mut root)) => {
+                root.chain.push(step(&finding, suspect));
+                root
+            }
+            None => finding.with_evidence_from(dead_ends),
+        }
+    }
+}
+
+/// The object's findings, with each that a fault of another object explains replaced by that fault.
+pub fn follow(facts: &Facts, judge: Judge, object: &Object) -> Vec<Finding> {
+    let root_of = |finding| Search { facts, judge, visited: [object.uid()].into() }.root_of(finding, false);
+    let mut followed = Vec::from_iter(judge(facts, object).into_iter().map(root_of));
+    // These only carry suspects.
+    followed.retain(|finding| !finding.summary.is_empty());
+    followed.sort_by_key(|finding| finding.weight);
+    followed
+}

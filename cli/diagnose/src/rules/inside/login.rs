@@ -1,0 +1,53 @@
+//! A container whose credentials another service refuses.
+
+use super::{
+    config, services,
+    symptom::{Phase, Symptom},
+    working,
+};
+use crate::{
+    cause::Cause,
+    facts::{Container, Declared},
+    finding::{Finding, Weight},
+    object::Kind,
+    rules::{log_line, selection},
+    text::short_list,
+};
+
+const SAYS_REFUSED: [&str; 7] =
+    [" 401", "=401", "unauthorized", "authentication failed", "access denied for", "wrongpass", "invalid credentials"];
+
+/// Where its credentials come from.
+fn credentials(container: Container) -> Vec<String> {
+    let variables = config::effective(container).into_iter().filter(Declared::is_credential);
+    let files = container.mounted_sources().filter(|(_, source)| source.kind == Kind::Secret);
+    let variables = variables.map(|it| format!("variable {} from {}", it.name, it.origin()));
+    variables.chain(files.map(|(mount, _)| container.describe_mount(mount))).collect()
+}
+
+pub fn refused(symptom: &Symptom) -> Option<Finding> {
+    let container = symptom.container;
+    // A server logs the same of its clients.
+    let is_own_call = |line: &&str| symptom.phase != Phase::Ready || working::is_about_own_call(line);
+    let line = symptom.line_with(&SAYS_REFUSED).filter(is_own_call)?;
+    let own = Some(credentials(container)).filter(|own| !own.is_empty())?;
+    let named = services::mentioned(symptom);
+    let servers = named.iter().filter_map(|(service, _)| selection::ready_pods(container.pod.facts, service).pop());
+    let servers = Vec::from_iter(servers.flat_map(|pod| pod.containers()));
+    let name = |server: Container| server.pod.facts.workload_of(server.pod.object).kind_and_name();
+    let of_server = servers.iter().find_map(|&server| {
+        let variables = config::effective(server);
+        let finding = variables.iter().filter(|it| it.is_from_secret()).find_map(|it| config::flawed(server, it))?;
+        let summary = format!("its login is refused: in {}, {}", name(server), finding.summary);
+        Some(Finding { cause: Cause::LoginRefused, summary, ..finding })
+    });
+    let theirs = servers.iter().map(|&server| (name(server), credentials(server))).filter(|(_, all)| !all.is_empty());
+    let finding = of_server.unwrap_or_else(|| {
+        Finding::new(Cause::LoginRefused, format!("its login is refused, with {}", short_list(own)))
+            .with_evidence_from(
+                theirs.map(|(server, all)| format!("{server}, which it calls, has {}", short_list(all))),
+            )
+            .fix("compare those credentials with the ones that the server expects")
+    });
+    Some(finding.with_evidence(log_line::quote(line)).weight(Weight::Likely))
+}

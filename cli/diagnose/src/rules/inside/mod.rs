@@ -1,0 +1,144 @@
+//! Why a container that has started does not work, from what it logs, the calls that failed in it, and what it was given.
+//!
+//! Each rule's summary goes on from "… because". One that infers rather than confirms has [`Weight::Likely`].
+
+mod clues;
+mod config;
+mod dependencies;
+mod files;
+mod login;
+mod named_paths;
+mod peers;
+mod ports;
+mod program;
+mod rights;
+mod services;
+mod suspects;
+mod symptom;
+mod waits;
+mod working;
+
+use std::net::IpAddr;
+
+use self::symptom::{Phase, Symptom};
+pub use self::{
+    clues::has_server_error,
+    peers::Wanted as WantedPeers,
+    symptom::{describe_call, telling_calls},
+};
+use crate::{
+    cause::Cause,
+    facts::{Container, Pod},
+    finding::{Finding, Weight},
+    rules::log_line,
+};
+
+/// The first that finds something is the cause.
+const RULES: &[fn(&Symptom) -> Option<Finding>] = &[
+    program::judge,
+    waits::judge,
+    ports::taken,
+    ports::exhausted,
+    rights::capability,
+    rights::api,
+    config::unexpanded,
+    config::service_link,
+    files::judge,
+    config::named_variable,
+    dependencies::judge,
+    files::missing_sub_path,
+    config::stale,
+    config::quoted_value,
+    config::odd_value,
+    login::refused,
+    named_paths::judge,
+    working::lacks_resource,
+    working::not_serving,
+    working::server_errors,
+    working::failing_calls,
+];
+
+/// Whether a finding tells what happens to a container, and leaves open why.
+fn is_open_question(finding: &Finding) -> bool {
+    use Cause::*;
+    let of_exits = [Crash, InitFails, CannotStart, WrongArchitecture, ExitsNormally];
+    let of_probes = [NotListening, ProbeFails, ProbeTimeout, ProbeRefused, SlowStart, LivenessDependency];
+    finding.is_fault()
+        && of_exits.iter().chain(&of_probes).chain(&[InitHangs, NotAccepting]).any(|it| *it == finding.cause)
+}
+
+/// What a container that fails its probe keeps logging says more than the probe's answer does.
+fn with_repeated_error(symptom: &Symptom, finding: Finding) -> Finding {
+    let is_vague =
+        matches!(finding.cause, Cause::ProbeFails | Cause::ProbePath | Cause::InitHangs | Cause::NotListening);
+    let Some(line) = symptom.repeated_error().filter(|_| is_vague && symptom.phase == Phase::Unready) else {
+        return finding;
+    };
+    let summary = format!("{}; it keeps logging: {}", finding.summary, log_line::cut(line));
+    let fix = format!("mend what it logs; if that is harmless, {}", finding.fix);
+    Finding { summary, fix, weight: finding.weight.max(Weight::Likely), ..finding }
+}
+
+/// Replaces the finding that leaves the cause open with one that has it, or adds one for a container that looks well.
+pub fn explain(container: Container, findings: &mut Vec<Finding>) {
+    let Some(symptom) = Symptom::of(container) else { return };
+    // Many programs remove their health page, or never add it, while something else is wrong.
+    let is_in_trouble =
+        symptom.phase == Phase::Unready && symptom.repeated_error().is_some() || !peers::of(&symptom).is_empty();
+    let is_in_trouble = is_in_trouble || container.files().iter().any(|file| file.hidden_by_mount);
+    let is_open_question =
+        |finding: &Finding| is_open_question(finding) || finding.cause == Cause::ProbePath && is_in_trouble;
+    let open = findings.iter().position(is_open_question);
+    let has_cause = findings.iter().any(|finding| finding.weight <= Weight::Likely && !is_open_question(finding));
+    if has_cause && open.is_none() || open.is_none() && symptom.phase != Phase::Ready {
+        return;
+    }
+    let cause = RULES.iter().find_map(|rule| rule(&symptom));
+    let is_settled = cause.as_ref().is_some_and(|cause| cause.weight == Weight::Certain);
+    let mut finding = match (cause, open.map(|place| findings.remove(place))) {
+        (Some(cause), open) => {
+            let because = if cause.weight == Weight::Likely { ", probably because" } else { " because" };
+            let is_inferred = cause.weight == Weight::Likely && cause.cause != Cause::LogsErrors;
+            let summary = match symptom.phase {
+                Phase::Ready if open.is_none() && is_inferred && !symptom.lines.is_empty() => {
+                    format!("{container} is ready and logs errors, probably because {}", cause.summary)
+                }
+                Phase::Ready if open.is_none() => format!("{container} is ready, but {}", cause.summary),
+                _ => format!("{}{because} {}", symptom.effect(), cause.summary),
+            };
+            let evidence = open.into_iter().flat_map(|open| open.evidence).filter(|line| line != "it logged nothing");
+            Finding { summary, ..cause }.with_evidence_from(evidence)
+        }
+        (None, Some(open)) => with_repeated_error(&symptom, open).with_evidence_from(config::origins(&symptom)),
+        (None, None) => working::errors_note(&symptom).unwrap_or(Finding::note("")),
+    };
+    if !is_settled {
+        finding = suspects::add(&symptom, finding);
+    }
+    findings.extend((!finding.summary.is_empty() || !finding.suspects.is_empty()).then_some(finding));
+}
+
+/// What to look up in a container's files: paths, and programs. An empty program is its command.
+pub fn wanted_files(container: Container) -> (Vec<String>, Vec<String>) {
+    const MAX_PATHS: usize = 13;
+    let Some(symptom) = Symptom::of(container) else { return Default::default() };
+    let mut paths = Vec::new();
+    let named = named_paths::of(&symptom).into_iter().map(|named| named.path);
+    for path in files::clues(&symptom).into_iter().map(|clue| clue.path).chain(named) {
+        paths.extend((paths.len() < MAX_PATHS && !paths.contains(&path)).then_some(path));
+    }
+    (paths, program::wanted(&symptom))
+}
+
+/// What to read in order to tell whom a pod's failing containers depend on. `None` if none is failing, and nothing suspects the pod.
+pub fn wanted_peers(pod: Pod, is_suspect: bool) -> Option<WantedPeers> {
+    let symptoms =
+        Vec::from_iter(pod.containers().filter_map(Symptom::of).filter(|it| is_suspect || it.has_complaints()));
+    let peers = Vec::from_iter(symptoms.iter().flat_map(peers::of));
+    let is_own = |address: &IpAddr| address.is_loopback() || pod.has_address(*address);
+    (!symptoms.is_empty()).then(|| WantedPeers {
+        addresses: peers.iter().filter_map(|peer| peer.address()).filter(|address| !is_own(address)).collect(),
+        service_names: peers.iter().filter_map(|peer| Some(peer.name()?.split('.').next()?.into())).collect(),
+        is_refused_by_api: symptoms.iter().any(|symptom| rights::refusal(symptom).is_some()),
+    })
+}

@@ -1,0 +1,59 @@
+//! What the lab has no part for: cluster DNS, a plugin that enforces NetworkPolicies, and an API server's own refusals.
+
+use serde_json::{Value, json};
+
+use super::{Case, object};
+use crate::object::Kind;
+
+fn crashed_with(line: &str) -> Case {
+    let mut case = Case::pod().restarted(("Error", 1), 2, 30).waiting("CrashLoopBackOff", "");
+    [Kind::Service, Kind::NetworkPolicy, Kind::RoleBinding]
+        .into_iter()
+        .for_each(|kind| case.facts.set_whole_list(kind, "shop"));
+    case.examined(|examination| drop(examination.last_logs.insert("app".into(), vec![line.into()])))
+}
+
+fn database(namespace: &str) -> Value {
+    object("Service", "db", json!({"metadata": {"namespace": namespace}, "spec": {"clusterIP": "10.0.0.7"}}))
+}
+
+fn deny_egress(except: Value) -> Value {
+    let spec = json!({"podSelector": {}, "policyTypes": ["Egress"], "egress": except});
+    object("NetworkPolicy", "closed", json!({"apiVersion": "networking.k8s.io/v1", "spec": spec}))
+}
+
+#[test]
+fn a_name_that_does_not_resolve_is_told_from_a_wrong_one() {
+    let looking_up = |name| crashed_with(&format!("dial tcp: lookup {name} on 10.0.0.10:53: no such host"));
+    looking_up("db").beside(database("data")).is("wrong-address", "Service db is in namespace data");
+    looking_up("cache").beside(database("shop")).is("wrong-address", "there is no such Service");
+    looking_up("db")
+        .beside(database("shop"))
+        .with(json!({"spec": {"hostNetwork": true}}))
+        .is("dns", "ClusterFirstWithHostNet");
+    looking_up("db").beside(database("shop")).beside(deny_egress(json!([]))).is("dns", "closed");
+}
+
+#[test]
+fn a_policy_is_blamed_only_for_a_connection_that_it_does_not_allow() {
+    let dialling = || crashed_with("dial tcp 192.0.2.1:5432: i/o timeout");
+    let to = |cidr| json!([{"to": [{"ipBlock": {"cidr": cidr}}], "ports": [{"port": 5432}]}]);
+    dialling().beside(deny_egress(to("10.0.0.0/8"))).is("network-policy", "closed");
+    dialling().beside(deny_egress(to("192.0.2.0/24"))).is("network-failures", "192.0.2.1:5432");
+    Case::pod().beside(deny_egress(json!([]))).has_no_fault();
+}
+
+#[test]
+fn a_refusal_of_the_api_server_names_the_right_that_is_lacking() {
+    let line = r#"error: pods is forbidden: User "system:serviceaccount:shop:default" cannot list resource "pods" in API group """#;
+    crashed_with(line).is("api-forbidden", "to list resource pods: no RoleBinding");
+}
+
+#[test]
+fn a_ready_container_may_log_errors_of_its_clients_and_its_telemetry() {
+    let logging = |line: &str| Case::pod().examined(|it| drop(it.logs.insert("app".into(), vec![line.into(); 20])));
+    logging("ERROR a client sent a bad token: permission denied").has_no_fault();
+    logging("ERROR cannot export spans: dial tcp 192.0.2.1:4317: connection refused").has_no_fault();
+    logging("ERROR connect: Cannot assign requested address").is("logs-errors", "keeps logging");
+    logging("ERROR wget: server returned error: HTTP/1.1 404 Not Found").is("logs-errors", "its requests keep failing");
+}
