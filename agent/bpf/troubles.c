@@ -31,6 +31,10 @@ static __always_inline u16 lower(u16 one, u16 other) {
 }
 
 static __noinline int count_for_socket(const struct sock *socket, u8 kind, u32 error) {
+    // The agent marks the sockets of `probe` and `reach` with two options that mean nothing together.
+    enum { SOCK_URGINLINE = 1 << 2, SOCK_BROADCAST = 1 << 6, AGENTS_MARK = SOCK_URGINLINE | SOCK_BROADCAST };
+    if ((BPF_CORE_READ(socket, __sk_common.skc_flags) & AGENTS_MARK) == AGENTS_MARK)
+        return 0;
     struct tcp_record ends = {};
     read_endpoints(&ends, socket);
     struct trouble_key key = {.network = ends.network, .reason = error, .kind = kind, .protocol = IPPROTO_TCP};

@@ -45,7 +45,7 @@ pub struct Lab {
     reservation: Reservation,
 }
 
-/// Runs a command when it is dropped, to mend what a test broke even if the test fails.
+/// Runs a command when it is dropped, to fix what a test broke even if the test fails.
 #[must_use]
 pub struct Undo(Option<Run>);
 

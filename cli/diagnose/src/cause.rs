@@ -191,6 +191,8 @@ causes! {
         NetworkPolicy = "network-policy",
         /// Its connects fail, or its packets are dropped, and nothing in the cluster explains that
         NetworkFailures = "network-failures",
+        /// It waits for a Service whose pods wait for it
+        DependencyCycle = "dependency-cycle",
         /// Another container of the pod listens on its port
         PortTaken = "port-taken" needs_agent,
         /// Its connections to one peer hold every local port
@@ -280,7 +282,7 @@ causes! {
         CpuThrottled = "cpu-throttled" needs_agent,
         /// It is at its memory limit, and waits for memory a fifth of the time. A child's OOM kill is `own-limit-oom`
         MemoryThrashing = "memory-thrashing" needs_agent,
-        /// Its memory has grown for a minute, and will reach its limit within half an hour
+        /// Its memory has grown for 90 seconds, and will reach its limit within half an hour
         MemoryLeak = "memory-leak" needs_agent,
         /// It is ready and declares a port, and nothing in the pod listens
         NotServing = "not-serving" needs_agent,

@@ -70,11 +70,12 @@ fn the_files_and_variables_of_a_container_that_has_exited() {
     assert!(answers.iter().all(|answer| !answer.to_string().contains(PASSWORD)));
     assert!(!why(&lab, "newline --reveal").to_string().contains(PASSWORD));
 
-    // Without the right to inspect, the log is all that there is, and the answer says so.
+    // Without the right to inspect, a ConfigMap's keys are still known, and the image's files are not.
     let viewer = user_with(&lab, &[]);
-    let answer = diagnosis(lab.nodescope(&format!("why typo {viewer}")));
-    assert_eq!(answer["findings"][0]["cause"], "crash", "{answer:#}");
-    assert!(answer["missing"] != json!([]) && !answer.to_string().contains("app.yml "), "{answer:#}");
+    for (pod, cause) in [("typo", "missing-file"), ("sealed", "crash")] {
+        let answer = diagnosis(lab.nodescope(&format!("why {pod} {viewer}")));
+        assert!(answer["findings"][0]["cause"] == cause && answer["missing"] != json!([]), "{answer:#}");
+    }
 }
 
 /// It is ready while it can fetch the URL.

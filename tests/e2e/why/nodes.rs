@@ -55,11 +55,11 @@ fn daemons_that_do_not_respond_while_the_node_is_still_ready() {
     let answers = expect(&lab, &[("new", Now, "kubelet-down", "node2 does not respond")]);
     assert!(answers[0]["findings"][0]["fix"].as_str().unwrap().contains("kill -CONT"));
     // The frozen kubelet cannot notice this, and so the node stays Ready for other tests.
-    let mended = save_cni(&lab);
+    let fixed = save_cni(&lab);
     lab.on_node(2, &format!("rm {CNI}")).ok();
     // Only the agent can tell when containerd has noticed a change of the file, so here `why` itself is polled.
     wait_until("the plugin to be blamed", || causes(&why(&lab, "node/node2")).contains(&"network-not-ready"));
-    drop(mended);
+    drop(fixed);
     wait_until("the plugin to be back", || !causes(&why(&lab, "node/node2")).contains(&"network-not-ready"));
     drop(frozen);
 
@@ -130,7 +130,7 @@ fn taints_cordons_memory_and_a_broken_network_plugin() {
     expect_among(&why(&lab, "tainted"), "taint-eviction");
     drop(untainted);
 
-    let mended = save_cni(&lab);
+    let fixed = save_cni(&lab);
     edit_cni(&lab, r#"s/"subnet"/"rangeStart": "198.18.2.1", "rangeEnd": "198.18.2.1", &/"#).ok();
     create(&lab, [pod("homeless", json!({}), json!({}))]);
     expect(&lab, &[("homeless", Event("FailedCreatePodSandBox"), "no-pod-address", "node2 has no free IP address")]);
@@ -141,7 +141,7 @@ fn taints_cordons_memory_and_a_broken_network_plugin() {
     lab.kubectl("delete pod stuck --wait=false").ok();
     expect(&lab, &[("stuck", Event("FailedKillPod"), "cannot-kill", "cannot tear down the pod's network")]);
 
-    drop(mended);
+    drop(fixed);
     create(&lab, [pod("well", json!({}), json!({}))]);
     lab.ready("well");
 }

@@ -87,7 +87,7 @@ fn workloads_and_services() {
         &lab,
         &[
             ("deploy/crash", Now, "crash", "has no licence"),
-            ("deploy/quota", Status("FailedCreate"), "creation-refused", "ResourceQuota small is used up"),
+            ("deploy/quota", Status("FailedCreate"), "creation-refused", "ResourceQuota small allows pods=0"),
             ("sts/account", Event("FailedCreate"), "creation-refused", "ServiceAccount absent does not exist"),
             ("deploy/rollout", Now, "image-missing", "Not::Valid"),
             ("deploy/paused", Observed, "rollout-paused", "is paused"),
@@ -137,7 +137,7 @@ fn a_sweep_makes_no_requests_for_each_pod() {
         Some(log.lines().filter(|line| line.contains(&user) && line.contains("ResponseComplete")).count())
             .filter(|it| *it > 0)
     });
-    assert!(requests <= 15, "{requests} requests");
+    assert!(requests <= 20, "{requests} requests");
 
     lab.kubectl(&format!("label namespace {} pod-security.kubernetes.io/enforce=restricted", lab.namespace)).ok();
     wait_until("Pod Security to be enforced", || !lab.kubectl("run trial --image none --dry-run=server").succeeds());

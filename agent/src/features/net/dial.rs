@@ -9,7 +9,9 @@ use std::{
     time::Duration,
 };
 
-use nix::sys::socket::{AddressFamily, SockFlag, SockProtocol, SockType, SockaddrStorage, connect, socket};
+use nix::sys::socket::{
+    AddressFamily, SockFlag, SockProtocol, SockType, SockaddrStorage, connect, setsockopt, socket, sockopt,
+};
 use tokio::net::{TcpSocket, TcpStream, UdpSocket};
 
 use crate::linux::namespace::in_network;
@@ -46,6 +48,9 @@ impl Dialer {
     pub fn tcp_socket(&self, peer: SocketAddr) -> io::Result<TcpSocket> {
         let socket = TcpSocket::from_std_stream(self.socket(peer, SockType::Stream, None)?.into());
         socket.set_nodelay(true)?;
+        // By these two, the recorder tells the agent's tests from the pod's own connects. Neither changes a packet.
+        setsockopt(&socket, sockopt::Broadcast, &true)?;
+        setsockopt(&socket, sockopt::OobInline, &true)?;
         Ok(socket)
     }
 

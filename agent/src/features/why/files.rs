@@ -77,6 +77,17 @@ impl Examiner<'_> {
         }
     }
 
+    fn is_closed(&self, folder: &Entry) -> bool {
+        folder.is_folder() && self.allowed(folder).is_some_and(|allowed| allowed & MAY_RUN == 0)
+    }
+
+    /// Whether the path exists, and the container could tell.
+    fn can_find(&self, path: &Path) -> bool {
+        self.tree
+            .walk(path)
+            .is_ok_and(|walk| walk.missing.is_none() && !walk.folders.iter().any(|it| self.is_closed(it)))
+    }
+
     fn names_in(&self, folder: &Entry) -> impl Iterator<Item = PathBuf> {
         let may_list = self.allowed(folder).is_none_or(|allowed| allowed & MAY_READ != 0);
         folder.names().into_iter().filter(move |name| may_list && !is_kubelets(name)).map(|name| folder.path.join(name))
@@ -86,7 +97,7 @@ impl Examiner<'_> {
         let is_near = |path: &PathBuf| {
             is_near_miss(&name.to_string_lossy(), &path.file_name().unwrap_or_default().to_string_lossy())
         };
-        self.names_in(folder).filter(is_near).filter(|path| self.tree.exists(path)).take(MAX_SIMILAR).collect()
+        self.names_in(folder).filter(is_near).filter(|path| self.can_find(path)).take(MAX_SIMILAR).collect()
     }
 
     /// Near misses of the name that is missing, and files of the wanted name in the container's volumes.
@@ -100,25 +111,18 @@ impl Examiner<'_> {
             volumes.flat_map(|at| [Some(at.join(name)), (at.file_name() == Some(name)).then(|| at.clone())]);
         let below = self.names_in(&walk.found).take(MAX_NEIGHBOURS).map(|folder| folder.join(name));
         let below = below.filter(|_| walk.found.mount.is_some());
-        beside.chain(elsewhere.flatten()).chain(below).filter(|path| self.tree.exists(path)).take(MAX_SIMILAR).collect()
+        beside.chain(elsewhere.flatten()).chain(below).filter(|path| self.can_find(path)).take(MAX_SIMILAR).collect()
     }
 
     fn describe(&self, asked: &Path, path: &Path, role: PathRole) -> io::Result<(PathEvidence, Walk<'_>)> {
         let walk = self.tree.walk(path)?;
         let mount = walk.found.mount;
         let disk = fstatvfs(&walk.found.handles[0])?;
-        let is_closed = |folder: &&_| self.allowed(folder).is_some_and(|allowed| allowed & MAY_RUN == 0);
         let mut evidence = PathEvidence {
             path: from_bytes(&self.masker.path(asked.as_os_str().as_bytes())),
             role: role.into(),
             found: Some(self.facts(&walk.found)),
-            closed_folder: walk
-                .folders
-                .iter()
-                .map(|it| &**it)
-                .filter(|it| it.is_folder())
-                .find(is_closed)
-                .map(|it| self.facts(it)),
+            closed_folder: walk.folders.iter().find(|it| self.is_closed(it)).map(|it| self.facts(it)),
             mount: mount.map(|mount| self.shown(&mount.destination)).unwrap_or_default(),
             read_only: mount.map_or(self.oci.root.readonly, |mount| mount.has_option("ro"))
                 || disk.flags().contains(FsFlags::ST_RDONLY),
@@ -155,12 +159,14 @@ impl Examiner<'_> {
         let found =
             in_folders().find(|path| self.tree.exists(path)).or_else(|| in_folders().find(|it| image.exists(it)));
         if is_searched && found.is_none() {
-            let walks =
-                folders.iter().filter_map(|folder| self.tree.walk(folder).ok()).filter(|it| it.missing.is_none());
+            let walks = folders
+                .iter()
+                .filter_map(|folder| self.tree.walk(folder).ok())
+                .filter(|it| it.missing.is_none() && self.can_find(&it.found.path));
             let near = walks.flat_map(|walk| self.near_misses(&walk.found, name.as_os_str()));
             let usual = ["/bin", "/usr/bin", "/usr/local/bin", "/sbin", "/usr/sbin"].map(Path::new).into_iter();
             let others = usual.chain([&*process.cwd]).chain(self.tree.mounts().map(|mount| &*mount.destination));
-            let off_path = others.map(|folder| folder.join(name)).filter(|path| self.tree.exists(path));
+            let off_path = others.map(|folder| folder.join(name)).filter(|path| self.can_find(path));
             let similar = off_path.chain(near).take(MAX_SIMILAR).map(|path| self.shown(path)).collect();
             let (path, missing) = (self.shown(name), self.shown(name));
             items.push(PathEvidence { path, role: role.into(), missing, similar, ..Default::default() });
@@ -168,9 +174,15 @@ impl Examiner<'_> {
         }
         let (mut evidence, walk) = self.describe(name, &found.unwrap_or(process.cwd.join(name)), role)?;
         let mut start = Vec::new();
-        // Only a file that someone may run is read, since its first line is sent.
+        // Its first line is sent, so only a program is read, which the container may read too and is no Secret's.
+        let is_secret = walk.found.mount.is_some_and(|mount| {
+            mount.source.iter().any(|name| name == "kubernetes.io~secret" || name == "kubernetes.io~projected")
+        });
+        let may_be_read = !is_secret
+            && evidence.closed_folder.is_none()
+            && self.allowed(&walk.found).is_none_or(|allowed| allowed & MAY_READ != 0);
         let mode = walk.found.stat.st_mode;
-        if walk.missing.is_none() && evidence.closed_folder.is_none() && mode & S_IFMT == S_IFREG && mode & 0o111 != 0 {
+        if walk.missing.is_none() && may_be_read && mode & S_IFMT == S_IFREG && mode & 0o111 != 0 {
             root::reopen(&walk.found.handles[0])?.take(program_format::START_BYTES).read_to_end(&mut start)?;
         }
         let (format, needed) = program_format::read(&start);

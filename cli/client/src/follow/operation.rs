@@ -24,7 +24,7 @@ pub enum StartDecision {
 }
 
 impl StartDecision {
-    /// From the result of [`running_target`](crate::target::pod::running_target). Waiting cannot mend the lack of a container.
+    /// From the result of [`running_target`](crate::target::pod::running_target). Waiting cannot fix the lack of a container.
     pub fn from_check(check: Result<Target>) -> Self {
         match check {
             Ok(_) => Self::Start,

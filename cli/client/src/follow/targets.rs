@@ -28,7 +28,7 @@ use crate::{
 
 /// How often a workload that does not exist yet is looked for. It is also the first pause when pods cannot be watched.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
-/// A broken watch that is not mended within this time is a failure. It is well above the longest pause when polling.
+/// A broken watch that is not fixed within this time is a failure. It is well above the longest pause when polling.
 const MAX_OUTAGE: Duration = Duration::from_secs(15);
 
 /// Tells targets apart, also two pods that have one name after each other.

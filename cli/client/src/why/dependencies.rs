@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use futures::future::join_all;
+use futures::{FutureExt, future::join_all};
 use k8s_openapi::api::{
     core::v1::{ConfigMap, Namespace, Node, Pod as ApiPod, Secret, Service},
     networking::v1::NetworkPolicy,
@@ -16,7 +16,7 @@ use nodescope_diagnose::{
 };
 
 use super::{api::query, collector::Collector};
-use crate::objects::Query;
+use crate::{error::Error, objects::Query};
 
 /// How many objects away from the target a cause is looked for.
 const MAX_ROUNDS: usize = 5;
@@ -56,6 +56,11 @@ pub fn configuration_of(facts: &Facts, pods: &[Object]) -> Vec<Query> {
 }
 
 impl Collector {
+    fn record_too_many(&self, what: &str) {
+        let error = Error::new(format!("it follows at most {MAX_FOLLOWED} in each of {} steps", MAX_ROUNDS - 1));
+        self.record_missing(format!("some of the {what} that it calls"), error.hint("name one of those"));
+    }
+
     /// Reads whatever may be at the addresses and the names that these pods fail to reach.
     async fn read_peers(&self, pods: &[Object], are_suspects: bool) {
         let (mut near, mut far, mut addresses) = (Vec::new(), Vec::new(), BTreeSet::new());
@@ -95,6 +100,9 @@ impl Collector {
                 self.read_if_allowed([Query { namespace: self.namespace().map(Into::into), ..pods }]).await;
             }
         };
+        if addresses.len() > MAX_FOLLOWED {
+            self.record_too_many("addresses");
+        }
         join_all(addresses.into_iter().take(MAX_FOLLOWED).map(search)).await;
     }
 
@@ -107,14 +115,23 @@ impl Collector {
             self.read_for_troubled_pods(&objects).await;
             let sample = Sample::choose(&self.facts(), &objects, is_sweep && round == 0);
             let (pods, configuration) = (sample.pods.clone(), configuration_of(&self.facts(), &sample.pods));
-            tokio::join!(self.examine(sample), self.read_if_allowed(configuration));
+            // Which files to look up depends on the configuration.
+            let configuration = self.read_if_allowed(configuration).shared();
+            tokio::join!(self.examine(sample, configuration.clone()), configuration);
             self.read_peers(&pods, round > 0).await;
             let mut next = Vec::<Object>::new();
             for suspect in objects.iter().flat_map(|object| {
                 Vec::from_iter(rules::suspects(&self.facts(), object, round > 0).into_iter().cloned())
             }) {
-                let is_new = next.len() < MAX_FOLLOWED && self.facts_mut().followed.insert(suspect.uid().into());
-                next.extend(is_new.then_some(suspect));
+                if self.facts().followed.contains(suspect.uid()) {
+                    continue;
+                }
+                if next.len() == MAX_FOLLOWED || round + 1 == MAX_ROUNDS {
+                    self.record_too_many("Services and pods");
+                    break;
+                }
+                self.facts_mut().followed.insert(suspect.uid().into());
+                next.push(suspect);
             }
             if next.is_empty() {
                 return;

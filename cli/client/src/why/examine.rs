@@ -76,7 +76,7 @@ impl Collector {
         }
     }
 
-    async fn examine_pod(&self, pod: &Object, channel: &Result<Channel>) {
+    async fn examine_pod(&self, pod: &Object, channel: &Result<Channel>, configuration_read: impl Future) {
         let request = ExaminePodRequest { target: Some(pod_target(pod, "")) };
         let ask = async { receive(WhyServiceClient::new(channel.clone()?).examine_pod(request)).await };
         let recorded = async {
@@ -107,8 +107,15 @@ impl Collector {
             ..Default::default()
         };
         self.facts_mut().pods.insert(pod.uid().into(), examination);
+        configuration_read.await;
         if let Some(channel) = channel.as_ref().ok().filter(|_| has_evidence) {
             self.examine_files(pod, channel).await;
+        }
+        let declared = Vec::from_iter(
+            Pod::new(&self.facts(), pod).containers().map(|it| (it.name.to_owned(), rules::declared_files(it))),
+        );
+        for (name, files) in declared.into_iter().filter(|(_, files)| !files.is_empty()) {
+            self.facts_mut().pods.entry(pod.uid().into()).or_default().files.entry(name).or_default().extend(files);
         }
     }
 
@@ -140,7 +147,7 @@ impl Collector {
     }
 
     /// Examines the sample's pods and nodes, with one connection to each node.
-    pub(super) async fn examine(&self, sample: Sample) {
+    pub(super) async fn examine(&self, sample: Sample, configuration_read: impl Future + Clone) {
         let mut by_node: BTreeMap<String, Vec<&Object>> =
             sample.nodes.iter().map(|node| (node.clone(), Vec::new())).collect();
         for pod in &sample.pods {
@@ -154,7 +161,8 @@ impl Collector {
                     self.examine_node(&node, &channel).await;
                 }
             };
-            let of_pods = stream::iter(pods).for_each_concurrent(PODS_AT_ONCE, |pod| self.examine_pod(pod, &channel));
+            let of_pods = stream::iter(pods)
+                .for_each_concurrent(PODS_AT_ONCE, |pod| self.examine_pod(pod, &channel, configuration_read.clone()));
             tokio::join!(of_node, of_pods);
         };
         stream::iter(by_node).for_each_concurrent(PARALLEL, visit).await;

@@ -3,6 +3,7 @@
 //! [`Facts`] is the store. [`Pod`], [`Container`] and [`Node`] each join one object with all else that is known of it.
 
 mod config;
+mod declared_files;
 mod event;
 mod examination;
 mod node;

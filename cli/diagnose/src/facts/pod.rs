@@ -219,6 +219,13 @@ impl<'a> Container<'a> {
         unix_seconds(self.start_time())
     }
 
+    /// When its current run stopped being ready. `None` if it is ready, or never was.
+    pub fn unready_since(&self) -> Option<Seconds> {
+        let condition = self.pod.object.condition("ContainersReady").filter(|it| it.is_false() && !self.is_ready())?;
+        let started = self.started_at()?;
+        unix_seconds(condition.last_transition_time).filter(|since| *since > started + 2)
+    }
+
     /// Zero unless it is running.
     pub fn uptime(&self) -> Seconds {
         self.pod.facts.age(self.start_time())

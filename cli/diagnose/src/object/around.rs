@@ -88,12 +88,14 @@ views! {
         pub optional: bool,
         /// For a volume that has only some of its keys.
         pub items: Vec<KeyToPath>,
+        pub default_mode: Option<u32>,
     }
 
     #[derive(serde::Serialize)]
     pub struct KeyToPath {
         pub key: String,
         pub path: String,
+        pub mode: Option<u32>,
     }
 }
 

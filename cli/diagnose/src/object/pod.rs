@@ -1,5 +1,7 @@
 //! A pod's spec and status.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::api::core::v1::{NodeAffinity, PodAffinity};
 use nodescope_proto::mask::Masker;
 use serde::Deserialize;
@@ -36,6 +38,8 @@ views! {
         pub containers: Vec<ContainerSpec>,
         /// For the pod as a whole, from Kubernetes 1.32.
         pub resources: Resources,
+        /// What its RuntimeClass adds to its requests.
+        pub overhead: BTreeMap<String, String>,
         pub restart_policy: RestartPolicy,
         pub termination_grace_period_seconds: i64,
         pub active_deadline_seconds: i64,

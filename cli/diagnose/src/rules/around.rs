@@ -17,11 +17,11 @@ fn as_latent(finding: Finding) -> Finding {
 fn of_services(facts: &Facts, object: &Object, pods: &[&Object]) -> Vec<Finding> {
     let mut findings = Vec::new();
     for other in facts.all(Kind::Service, object.namespace()) {
-        let selected = selection::pods(facts, other);
-        let ready = selection::ready_pods(facts, other);
-        let own = if selected.iter().any(|pod| pods.iter().any(|own| own.uid() == pod.uid())) {
-            service::unserved_ports(facts, other, &ready)
-        } else if other.name() == object.name() && selected.is_empty() && !pods.is_empty() && facts.can_judge(other) {
+        let is_meant_for_it =
+            || other.name() == object.name() && !pods.is_empty() && selection::pods(facts, other).is_empty();
+        let own = if pods.iter().any(|pod| selection::selects(other, pod)) {
+            service::unserved_ports(facts, other, &selection::ready_pods(facts, other))
+        } else if is_meant_for_it() && facts.can_judge(other) {
             service::judge(facts, other).into_iter().filter(|finding| finding.cause == Cause::Selector).collect()
         } else {
             Vec::new()

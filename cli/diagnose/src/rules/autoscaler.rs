@@ -73,12 +73,16 @@ pub fn judge(facts: &Facts, autoscaler: &Object) -> Option<Finding> {
     }
     if let Some(failure) = failure {
         return Some(match failure.reason() {
+            // KEDA, which owns such autoscalers, scales up from zero by itself.
+            "ScalingDisabled" if autoscaler.owners().next().is_some() => {
+                Finding::note(format!("{label} is scaled to zero, and {name} is idle"))
+            }
             "ScalingDisabled" => {
                 cannot(format!("{label} is scaled to zero, which switches it off"), "scale that to one or more")
             }
             _ if contains_any(failure.message(), &["metrics.k8s.io", "metrics api"]) => cannot(
                 "the metrics API does not answer".into(),
-                "install or mend the metrics server or adapter: kubectl get apiservices",
+                "install or fix the metrics server or adapter: kubectl get apiservices",
             ),
             _ => cannot(failure.reason_and_message(), "correct what the condition names").weight(Weight::Likely),
         });

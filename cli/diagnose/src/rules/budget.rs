@@ -61,7 +61,7 @@ pub fn judge(facts: &Facts, budget: &Object) -> Option<Finding> {
     }
     let unready = pods.iter().find(|pod| !Pod::new(facts, pod).is_ready());
     if let Some(pod) = unready.filter(|_| status.desired_healthy < status.expected_pods) {
-        let finding = finding("allows no eviction while some of its pods are not ready".into(), "mend those pods")
+        let finding = finding("allows no eviction while some of its pods are not ready".into(), "fix those pods")
             .weight(Weight::Symptom);
         return Some(finding.suspecting(pod, Clue::Fails, format!("pod {} is not ready", pod.name())));
     }
@@ -79,12 +79,14 @@ pub fn judge(facts: &Facts, budget: &Object) -> Option<Finding> {
         nodescope_proto::units::count(status.expected_pods, "pod")
     );
     let failure = budget.condition("DisruptionAllowed").filter(|condition| condition.reason() == "SyncFailed");
+    // An operator that protects a primary so moves it by itself when a node is drained.
+    let weight = if budget.owners().next().is_some() { Weight::Note } else { Weight::Latent };
     match failure {
         Some(failure) => Some(finding(
             format!("cannot be computed: {}", failure.message()),
             "use minAvailable with a number for pods that have no controller",
         )),
         None => (status.desired_healthy >= status.expected_pods)
-            .then(|| finding(what, "use maxUnavailable: 1, or add a replica").weight(Weight::Latent)),
+            .then(|| finding(what, "add a replica, or use maxUnavailable: 1 if it may be down").weight(weight)),
     }
 }

@@ -26,7 +26,7 @@ fn may_explain(root: &Finding, of: &Object, effect: &Finding) -> bool {
         Kind::Node => matches!(root.cause, ProxyStopped | NetworkNotReady | ConntrackFull | NeighboursFull),
         // A server that has an old password looks well, and one that is down refuses no login.
         _ if effect.cause == LoginRefused => root.cause == StaleConfig,
-        _ => root.weight <= Weight::Symptom || root.cause == StaleConfig,
+        _ => root.weight <= Weight::Symptom && root.cause != MemoryLeak,
     }
 }
 
@@ -46,7 +46,20 @@ fn dead_end(other: &Object, findings: &[Finding]) -> Vec<String> {
     let line = format!("it calls {}, in which no fault was found{}", other.kind_and_name(), note.unwrap_or_default());
     let further = findings.iter().flat_map(|it| &it.evidence).filter_map(|line| line.strip_prefix("it calls "));
     let further = further.map(|rest| format!("that calls {rest}"));
-    [line].into_iter().chain(further).filter(|_| other.kind == Kind::Service).collect()
+    [line]
+        .into_iter()
+        .chain(further)
+        .filter(|_| other.kind == Kind::Service && !findings.iter().any(Finding::is_fault))
+        .collect()
+}
+
+/// `back` is the finding itself, as it was reached again by way of `other`.
+fn cycle(finding: &Finding, other: &Object, back: &Finding) -> Finding {
+    let whose = finding.workload.as_ref().map_or("it".into(), |it| format!("{} {}", it.kind, it.name));
+    let summary = format!("{whose} needs {}, which in turn needs it", other.kind_and_name());
+    let cycle = Finding::new(Cause::DependencyCycle, summary).fix("let one of them start without the other");
+    let Finding { objects, workload, workload_uid, evidence, .. } = finding.clone();
+    Finding { objects, workload, workload_uid, evidence, chain: back.chain.clone(), ..cycle }.weight(Weight::Likely)
 }
 
 /// A search from one finding. It judges each object once.
@@ -72,6 +85,10 @@ impl<'a> Search<'a> {
             let Some(other) = other else { continue };
             let theirs = Vec::from_iter((self.judge)(facts, other).into_iter().map(|it| self.root_of(it, true)));
             dead_ends.extend(dead_end(other, &theirs));
+            let mut come_back = theirs.iter().filter(|it| it.objects == finding.objects && it.cause == finding.cause);
+            if let Some(back) = come_back.find(|it| !it.chain.is_empty() && suspect.clue == Clue::Fails) {
+                roots.push((suspect, cycle(&finding, other, back)));
+            }
             // A peer that fails because of this very object is no cause.
             let is_cause = |root: &Finding| {
                 may_explain(root, other, &finding) && !root.objects.iter().any(|it| finding.objects.contains(it))
@@ -82,6 +99,8 @@ impl<'a> Search<'a> {
         match roots.into_iter().min_by_key(|(suspect, root)| (suspect.clue, root.chain.len(), root.weight)) {
             Some((suspect, mut root)) => {
                 root.chain.push(step(&finding, suspect));
+                // An old password is only a note until a client suffers from it.
+                root.weight = if root.is_fault() { root.weight } else { Weight::Likely };
                 root
             }
             None => finding.with_evidence_from(dead_ends),

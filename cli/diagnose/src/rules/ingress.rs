@@ -37,8 +37,12 @@ fn broken(ingress: &Object, what: String, evidence: String, fix: &str) -> Findin
 
 fn backend(facts: &Facts, ingress: &Object, backend: &IngressServiceBackend) -> Option<Finding> {
     let (namespace, name) = (ingress.namespace(), &backend.name);
+    // With this port, AWS's controller takes the name for that of an annotation.
+    if backend.port.as_ref().is_some_and(|port| port.name.as_deref() == Some("use-annotation")) {
+        return None;
+    }
     if facts.lacks(Kind::Service, namespace, name) {
-        let near = near_misses(name, facts.all(Kind::Service, namespace).map(Object::name).chain([]));
+        let near = near_misses(name, facts.all(Kind::Service, namespace).map(Object::name));
         let evidence = if near.is_empty() {
             format!("namespace {namespace} has none like it")
         } else {

@@ -174,6 +174,12 @@ pub fn remedy(line: &str) -> Option<&'static str> {
     remedies.into_iter().find(|(phrases, _)| contains_any(line, phrases)).map(|(_, remedy)| remedy)
 }
 
+/// Of a line in JSON, the message and the error without the other fields. Any other line as it is.
+pub fn message(line: &str) -> String {
+    let Ok(serde_json::Value::Object(fields)) = serde_json::from_str(line) else { return line.into() };
+    Vec::from_iter(["msg", "message", "error", "err"].iter().filter_map(|name| fields.get(*name)?.as_str())).join(": ")
+}
+
 /// Without colour codes, and no longer than a few lines of a terminal.
 pub fn cut(line: &str) -> String {
     let plain = anstream::adapter::strip_str(line.trim()).to_string();

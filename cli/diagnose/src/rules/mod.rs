@@ -4,6 +4,7 @@ mod around;
 mod autoscaler;
 mod budget;
 mod chain;
+mod changes;
 mod claim;
 mod finalizers;
 mod gone_pods;
@@ -30,7 +31,7 @@ mod workload;
 pub use self::{
     autoscaler::target as scale_target,
     ingress::secrets as tls_secrets,
-    inside::{WantedPeers, wanted_files, wanted_peers},
+    inside::{WantedPeers, declared_files, wanted_files, wanted_peers},
     past::Past,
     probes::is_worth_replaying,
     workload::{failed_job_without_pods, matches_no_node},

@@ -213,7 +213,7 @@ fn other_condition(node: Node) -> Option<Finding> {
     let condition = node.object?.conditions.iter().find(is_bad)?;
     let finding =
         Finding::new(Cause::Condition, format!("node {} reports {}={}", node.name, condition.name, condition.status));
-    Some(finding.with_evidence(condition).fix("drain the node, then mend or replace it").weight(Weight::Likely))
+    Some(finding.with_evidence(condition).fix("drain the node, then fix or replace it").weight(Weight::Likely))
 }
 
 fn not_ready(node: Node) -> Option<Finding> {

@@ -10,6 +10,7 @@ use crate::{
     cause::Cause,
     facts::{Container, Pod},
     finding::{Finding, Weight},
+    object::Termination,
     time::{MINUTE, Seconds, duration_text},
 };
 
@@ -17,6 +18,8 @@ use crate::{
 const STILL_GOING_ON: Seconds = 25;
 /// What is shorter may be part of a start.
 const MIN_LASTING: Seconds = 45;
+/// A runtime fills its heap, and a database its cache, within about this time.
+const WARM_UP: Seconds = 90;
 const MANY_CLOSED: u32 = 20;
 
 fn age(pod: Pod, item: &Item) -> Seconds {
@@ -45,10 +48,12 @@ pub fn leak(container: Container) -> Option<Finding> {
         bytes(limit),
         duration_text(left)
     );
-    (age(container.pod, item) <= STILL_GOING_ON && length(item) >= MIN_LASTING).then(|| {
+    let was_killed = container.last_termination().is_some_and(Termination::is_oom_killed);
+    let is_lasting = length(item) >= if was_killed { MIN_LASTING } else { WARM_UP };
+    (age(container.pod, item) <= STILL_GOING_ON && is_lasting).then(|| {
         Finding::new(Cause::MemoryLeak, summary)
             .with_evidence(&item.summary)
-            .fix("find what it keeps; a higher limit only delays the kill")
+            .fix("unless it is still filling a cache or a heap of a fixed size, find what it keeps: a higher limit then only delays the kill")
             .weight(Weight::Likely)
     })
 }
@@ -74,8 +79,9 @@ pub fn crashing_children(container: Container) -> Option<Finding> {
     let deaths = Vec::from_iter(container.history_of_run(&container.status.container_id).filter(is_fault));
     let last = deaths.last().filter(|last| deaths.len() >= 3 && age(container.pod, last) < 2 * MINUTE)?;
     let death = last.death()?;
+    let reason = death.reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
     let summary = format!(
-        "process {} of {container} keeps dying of {}, while the container runs on",
+        "process {} of {container} keeps dying of {}{reason}, while the container runs on",
         death.command.as_ref()?,
         death.signal.as_ref()?
     );

@@ -23,7 +23,7 @@ pub fn differences(bad: Pod, good: Pod) -> Vec<String> {
             .first()
             .map_or("no controller".into(), |it| format!("{} {}", it.kind, it.name))
     };
-    found.extend((owner(bad) != owner(good)).then(|| format!("is of {}, not {}", owner(bad), owner(good))));
+    found.extend((owner(bad) != owner(good)).then(|| format!("belongs to {}, not {}", owner(bad), owner(good))));
     for (own, other) in bad.containers().zip(good.containers()) {
         found.extend(
             (own.spec.image != other.spec.image)
@@ -76,7 +76,9 @@ pub fn compare(facts: &Facts, ready: &[Pod], findings: &mut Vec<Finding>) {
     let is_explained = |findings: &[Finding], pod: &Pod| {
         findings.iter().any(|it| it.weight < Weight::Symptom && it.objects.contains(&pod.object.identity()))
     };
-    let Some(bad) = ready.iter().find(|pod| errors(**pod).len() >= MIN_ERRORS && !is_explained(findings, pod)) else {
+    let lines = |pod: &Pod| pod.containers().map(|container| container.log().len()).sum::<usize>();
+    let fails_often = |pod: &Pod| errors(*pod).len() >= MIN_ERRORS.max(lines(pod) / 5);
+    let Some(bad) = ready.iter().find(|pod| fails_often(pod) && !is_explained(findings, pod)) else {
         return;
     };
     let (logged, differences) = (errors(*bad), differences(*bad, *good));

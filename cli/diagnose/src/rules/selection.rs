@@ -5,11 +5,14 @@ use crate::{
     object::{Kind, Object, Port, ServicePort, labels_missing},
 };
 
+pub fn selects(service: &Object, pod: &Object) -> bool {
+    let selector = service.as_service().and_then(|spec| spec.pod_selector());
+    selector.is_some_and(|selector| labels_missing(selector, &pod.metadata.labels) == 0)
+}
+
 /// The pods that a Service selects, but for those that have ended.
 pub fn pods<'a>(facts: &'a Facts, service: &'a Object) -> Vec<&'a Object> {
-    let Some(selector) = service.as_service().and_then(|spec| spec.pod_selector()) else { return Vec::new() };
-    let selected =
-        facts.all(Kind::Pod, service.namespace()).filter(|pod| labels_missing(selector, &pod.metadata.labels) == 0);
+    let selected = facts.all(Kind::Pod, service.namespace()).filter(|pod| selects(service, pod));
     selected.filter(|pod| !Pod::new(facts, pod).has_ended()).collect()
 }
 

@@ -94,8 +94,9 @@ pub fn judge(facts: &Facts, object: &Object) -> Vec<Finding> {
             );
             match findings.first_mut().filter(|first| first.is_fault()) {
                 Some(first) => first.evidence.push(symptom),
-                None => findings
-                    .push(Finding::new(Cause::NoEndpoints, symptom).fix("mend its pods").weight(Weight::Symptom)),
+                None => {
+                    findings.push(Finding::new(Cause::NoEndpoints, symptom).fix("fix its pods").weight(Weight::Symptom))
+                }
             }
         }
         Some(_) => findings.extend(unpublished(service, &ready)),
@@ -312,7 +313,7 @@ fn target_port(service: Service, port: &ServicePort, pod: Pod, ready: &[Pod]) ->
             true => (
                 Cause::TargetPort,
                 "some of its pods".into(),
-                "mend or replace those pods; the others work with this targetPort",
+                "fix or replace those pods; the others work with this targetPort",
             ),
             false => (
                 Cause::Selector,

@@ -179,7 +179,7 @@ fn creation_refused(workload: Workload) -> Option<Finding> {
     } else if let Some(webhook) = name("failed calling webhook \"") {
         (
             format!("the admission webhook {webhook} does not answer"),
-            "mend the webhook's Service and pods, or delete its configuration",
+            "fix the webhook's Service and pods, or delete its configuration",
         )
     } else if let Some(webhook) = name("admission webhook \"") {
         (format!("the admission webhook {webhook} denies them"), "change the template as the webhook asks")
@@ -230,7 +230,7 @@ fn held_by_old_pod(workload: Workload) -> Option<Finding> {
     let finding = Finding::new(Cause::RolloutHeld, summary)
         .with_evidence(format!("the latest revision is {}", latest.unwrap_or_default()));
     let finding =
-        finding.fix(format!("if the template is mended: kubectl -n {} delete pod {}", pod.namespace(), pod.name()));
+        finding.fix(format!("if the template is fixed: kubectl -n {} delete pod {}", pod.namespace(), pod.name()));
     Some(finding.about(object))
 }
 

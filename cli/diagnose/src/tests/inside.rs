@@ -1,5 +1,6 @@
 //! What the lab has no part for: cluster DNS, a plugin that enforces NetworkPolicies, and an API server's own refusals.
 
+use nodescope_proto::v1::{ContainerSetup, PodEvidence};
 use serde_json::{Value, json};
 
 use super::{Case, object};
@@ -36,7 +37,11 @@ fn a_name_that_does_not_resolve_is_told_from_a_wrong_one() {
 
 #[test]
 fn a_policy_is_blamed_only_for_a_connection_that_it_does_not_allow() {
-    let dialling = || crashed_with("dial tcp 192.0.2.1:5432: i/o timeout");
+    let dialling = || {
+        let mut case = crashed_with("dial tcp 192.0.2.1:5432: i/o timeout");
+        case.facts.searched_addresses.insert([192, 0, 2, 1].into());
+        case
+    };
     let to = |cidr| json!([{"to": [{"ipBlock": {"cidr": cidr}}], "ports": [{"port": 5432}]}]);
     dialling().beside(deny_egress(to("10.0.0.0/8"))).is("network-policy", "closed");
     dialling().beside(deny_egress(to("192.0.2.0/24"))).is("network-failures", "192.0.2.1:5432");
@@ -56,4 +61,20 @@ fn a_ready_container_may_log_errors_of_its_clients_and_its_telemetry() {
     logging("ERROR cannot export spans: dial tcp 192.0.2.1:4317: connection refused").has_no_fault();
     logging("ERROR connect: Cannot assign requested address").is("logs-errors", "keeps logging");
     logging("ERROR wget: server returned error: HTTP/1.1 404 Not Found").is("logs-errors", "its requests keep failing");
+}
+
+#[test]
+fn what_only_looks_like_a_mistake_in_a_setting() {
+    let setup = || PodEvidence {
+        setups: vec![ContainerSetup { container: "app".into(), uid: 1000, ..Default::default() }],
+        ..Default::default()
+    };
+    let crashed =
+        |line| crashed_with(line).seen(setup()).container(json!({"env": [{"name": "ENV", "value": "production"}]}));
+    crashed(r#"{"level":"error","env":"production","msg":"invalid journal"}"#).is("crash", "invalid journal");
+    crashed(r#"{"level":"error","msg":"unknown mode 'production'"}"#).is("bad-value", "variable ENV");
+    crashed("ERROR INVALID_ARGUMENT: name is required").is("crash", "INVALID_ARGUMENT");
+    crashed("listen unix /run/x.sock: bind: permission denied").is("crash", "x.sock");
+    crashed("listen tcp :80: bind: permission denied").is("not-permitted", "port 80");
+    crashed("dial tcp: lookup api.example.com on 10.0.0.10:53: i/o timeout").is("dns", "no answer");
 }

@@ -65,7 +65,7 @@ fn damaged(line: usize, cause: impl fmt::Display) -> Error {
     let cause = cause.to_string();
     let cause = cause.rsplit_once(" at line ").map_or(cause.as_str(), |(cause, _)| cause);
     Error::new(format!("line {line} is damaged: {cause}"))
-        .hint("everything before it has been shown; mend or remove that line to see the rest")
+        .hint("everything before it has been shown; fix or remove that line to see the rest")
 }
 
 /// The header of a recording that was added to a file whose last line had been cut off.

@@ -61,6 +61,27 @@ pub fn service_link(line: &str) -> Option<&str> {
     matches_of!(r"\b(?:tcp|udp)://\[?([\da-f.:]+?)\]?:\d+", line).next()
 }
 
+/// Whether its name is that of a file which marks a running instance.
+pub fn is_lock(path: &str) -> bool {
+    contains_any(path, &["lock", "pid", "lck", ".sock"])
+}
+
+/// The absolute paths in a shell script, with its variables filled in. One that has an unknown variable is left out.
+pub fn script_paths<'a>(script: &str, value_of: impl Fn(&str) -> Option<&'a str>) -> Vec<String> {
+    let fill_in = |path: &str| {
+        let mut parts = path.split('$');
+        let start = parts.next()?.to_owned();
+        parts.try_fold(start, |filled, part| {
+            let part = part.trim_start_matches('{');
+            let (name, rest) =
+                part.split_at(part.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(part.len()));
+            Some(filled + value_of(name)? + rest.trim_start_matches('}'))
+        })
+    };
+    let paths = matches_of!(r#"(?:^|[\s'"=<])(/[\w./@+${}*-]+)"#, script);
+    paths.filter(|path| !path.contains('*')).filter_map(fill_in).collect()
+}
+
 fn with_port(text: &str) -> (&str, Option<u16>) {
     let split = text.rsplit_once(':').and_then(|(host, port)| Some((host, Some(port.parse().ok()?))));
     split.unwrap_or((text, None))
@@ -121,6 +142,10 @@ mod tests {
         assert_eq!(unresolved_name("dial tcp: lookup db on 10.0.0.10:53: no such host"), Some(("db", None)));
         assert_eq!(awaited_paths("until [ -f /run/ok ]; do :; done; while [ ! -S '/a.sock' ]"), ["/run/ok", "/a.sock"]);
         assert_eq!(written_paths("mkdir -p /a && echo 1 >>/a/b; cat /c > /d/$x"), ["/a", "/a/b"]);
+        assert_eq!(
+            script_paths("cat /in/${N}a /in/$N.csv /in/$X /in/*", |name| (name == "N").then_some("0")),
+            ["/in/0a", "/in/0.csv"]
+        );
         assert_eq!(service_link("invalid literal for int(): 'tcp://10.0.0.7:80'"), Some("10.0.0.7"));
         assert_eq!(variables("FATAL KeyError: 'DB_URL'"), ["DB_URL"]);
         assert_eq!(values("invalid number 'four'"), ["four"]);

@@ -5,6 +5,7 @@ use nodescope_proto::v1::ValueFlaw;
 use super::{
     clues, services,
     symptom::{Phase, Symptom},
+    working,
 };
 use crate::{
     cause::Cause,
@@ -47,7 +48,7 @@ const SAYS_REJECTED: [&str; 14] = [
 const SAYS_UNAUTHORIZED: [&str; 10] =
     ["401", "403", "unauthorized", "auth", "password", "credential", "login", "token", "access denied", "signature"];
 
-/// What is wrong with a value, and how to mend it.
+/// What is wrong with a value, and how to fix it.
 fn describe(flaw: ValueFlaw) -> Option<(&'static str, &'static str)> {
     Some(match flaw {
         ValueFlaw::Empty => ("is empty", "give it a value"),
@@ -202,12 +203,16 @@ pub fn named_variable(symptom: &Symptom) -> Option<Finding> {
             (Some(ValueFlaw::ServiceLink), None) => set_for_service(container, name),
             (None, _) if container.setup().is_some() => {
                 let why = why_not_set(container, name);
-                let looks_like_one = name.contains('_') || contains_any(line, &["variable", "env"]);
-                let is_named = contains_any(line, &SAYS_ABSENT) && (looks_like_one || why.is_some());
+                let is_sure =
+                    why.is_some() || contains_any(line, &["variable", "env ", "environ", "not set", "keyerror"]);
+                // An error code such as INVALID_ARGUMENT looks the same, and is followed by its message.
+                let may_be_one =
+                    name.contains('_') && symptom.phase != Phase::Ready && !line.contains(&format!("{name}: "));
+                let is_named = contains_any(line, &SAYS_ABSENT) && (is_sure || may_be_one);
                 let why = why.map(|why| format!(": {why}")).unwrap_or_default();
                 let fix = format!("define {name} in the container's env, or correct its source");
-                is_named
-                    .then(|| Finding::new(Cause::MissingVariable, format!("variable {name} is not set{why}")).fix(fix))
+                let finding = Finding::new(Cause::MissingVariable, format!("variable {name} is not set{why}")).fix(fix);
+                is_named.then(|| finding.weight(if is_sure { Weight::Certain } else { Weight::Likely }))
             }
             (_, Some(variable)) if symptom.phase != Phase::Ready || contains_any(line, &SAYS_REJECTED) => {
                 flawed(container, variable)
@@ -227,22 +232,23 @@ pub fn named_variable(symptom: &Symptom) -> Option<Finding> {
 /// A value that its log rejects, traced to the variable or the file that has it.
 pub fn quoted_value(symptom: &Symptom) -> Option<Finding> {
     let container = symptom.container;
-    let line = symptom.errors().find(|line| contains_any(line, &SAYS_REJECTED))?;
-    let values = clues::values(line);
+    let line = symptom.errors().find(|line| symptom.phase != Phase::Ready && contains_any(line, &SAYS_REJECTED))?;
+    let message = log_line::message(line);
+    let values = clues::values(&message);
     let declared = effective(container);
     let variable = declared.iter().find(|variable| variable.value.is_some_and(|value| values.contains(&value.trim())));
     let of_variable =
         variable.map(|variable| flawed(container, variable).unwrap_or_else(|| rejected(container, variable, line)));
     let of_file = || {
         let (path, mount) = clues::paths(line).into_iter().find_map(|path| Some((path, container.mount_of(path)?)))?;
-        let source = container.source_of(mount).filter(|_| symptom.phase != Phase::Ready)?;
+        let source = container.source_of(mount)?;
         let key = if mount.sub_path.is_empty() { path.rsplit('/').next()? } else { &mount.sub_path };
         let ends = source.value(key).filter(|text| text.contains("\r\n")).map(|_| "it has Windows line ends (CRLF)");
         let finding =
             Finding::new(Cause::BadValue, format!("it rejects {path}, from {source}: {}", log_line::cut(line)));
         Some(finding.with_evidence_from(ends).fix(format!("correct key {key} of {source}")))
     };
-    Some(of_variable.or_else(of_file)?.with_evidence(log_line::quote(line)))
+    Some(of_variable.map(|it| it.weight(Weight::Likely)).or_else(of_file)?.with_evidence(log_line::quote(line)))
 }
 
 /// Something odd in its configuration, when its log names nothing else.
@@ -287,7 +293,10 @@ pub fn odd_value(symptom: &Symptom) -> Option<Finding> {
         )
     };
     let of_override = || {
-        let summary = declared.iter().find_map(|variable| overridden(container, variable))?;
+        let summary = declared
+            .iter()
+            .find_map(|variable| overridden(container, variable))
+            .filter(|_| symptom.phase != Phase::Ready)?;
         Some(Finding::new(Cause::BadValue, summary).fix("remove the definition that is not meant"))
     };
     let finding = of_value.or_else(of_reference).or_else(of_line_ends).or_else(of_override)?;
@@ -295,7 +304,7 @@ pub fn odd_value(symptom: &Symptom) -> Option<Finding> {
 }
 
 /// Variables and `subPath` files are copied when a container starts, and never again.
-pub fn stale(symptom: &Symptom) -> Option<Finding> {
+pub fn outdated(symptom: &Symptom) -> Option<Finding> {
     let container = symptom.container;
     let started = container.started_at().filter(|_| symptom.phase != Phase::Ended)?;
     let variables =
@@ -320,8 +329,14 @@ pub fn stale(symptom: &Symptom) -> Option<Finding> {
             duration_text(at - started)
         ))
         .fix("if the new value is right, restart the pod");
-    let has_symptom = symptom.phase != Phase::Ready || !symptom.lines.is_empty();
-    Some(finding.weight(if has_symptom { Weight::Likely } else { Weight::Latent }))
+    Some(finding.weight(Weight::Likely))
+}
+
+pub fn stale(symptom: &Symptom) -> Option<Finding> {
+    let is_own_failure = |line: &&str| {
+        working::is_about_own_call(line) || contains_any(line, &["failed"]) && !contains_any(line, &["client"])
+    };
+    outdated(symptom).filter(|_| symptom.phase != Phase::Ready || symptom.lines.iter().any(is_own_failure))
 }
 
 /// Where the variables and the files that its log names come from, and for a failed login its credentials.

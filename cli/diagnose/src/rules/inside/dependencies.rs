@@ -11,15 +11,16 @@ use super::{
     config, peers,
     peers::{Host, Peer},
     services::{has_word, pod_at, service_at, service_named, settings, variable_prefix},
+    suspects,
     symptom::{Phase, Symptom},
 };
 use crate::{
     cause::Cause,
-    facts::{Container, Pod},
+    facts::{Container, Pod, Role},
     finding::{Finding, Weight},
     object::{Kind, Object, Port, Protocol},
     rules::{listeners, listeners::Mismatch, log_line, network_policy, selection},
-    text::{near_misses, short_list},
+    text::{contains_any, near_misses, short_list},
     time::{duration_text, unix_seconds},
 };
 
@@ -112,14 +113,18 @@ fn on_the_way(container: Container, peer: &Peer, service: &Object, ready: &[Pod]
 fn to_own_pod(symptom: &Symptom, peer: &Peer, dialled: SocketAddr) -> Option<Finding> {
     let (container, pod) = (symptom.container, symptom.container.pod);
     // A container that is down explains the refusal better, and has a finding of its own.
-    let is_down = |other: &Container| {
-        other.name != container.name && other.role != crate::facts::Role::Init && !other.is_running()
-    };
+    let is_down = |other: &Container| other.name != container.name && other.role != Role::Init && !other.is_running();
     if pod.containers().any(|other| is_down(&other)) || pod.spec.host_network {
         return None;
     }
     let found = match listeners::mismatch(pod.listeners()?, SocketProtocol::Tcp, dialled)? {
         Mismatch::NoSuchPort(others) => format!("nothing listens: {}", listeners::describe(&others)),
+        // A client of `localhost` tries one IP family, and then the other.
+        _ if dialled.ip().is_loopback()
+            && !symptom.lines.iter().any(|line| line.contains(&dialled.ip().to_string())) =>
+        {
+            return None;
+        }
         Mismatch::Loopback(socket) | Mismatch::OtherAddress(socket) => listeners::describe(&[socket]) + " only",
     };
     let has_port = |service: &&Object| {
@@ -127,12 +132,15 @@ fn to_own_pod(symptom: &Symptom, peer: &Peer, dialled: SocketAddr) -> Option<Fin
     };
     let services =
         Vec::from_iter(pod.facts.all(Kind::Service, pod.object.namespace()).filter(has_port).map(Object::name));
-    let finding = wrong(
-        container,
-        format!("it dials {peer}, which is its own pod, where {found}"),
-        dialled.port(),
-        "correct the address",
-    );
+    let summary = format!("it dials {peer}, which is its own pod, where {found}");
+    let finding = match pod.spec.host_aliases.iter().find(|alias| alias.ip.parse() == Ok(dialled.ip())) {
+        Some(alias) => {
+            let summary =
+                format!("hostAliases gives {} the address {}, so {summary}", short_list(&alias.hostnames), alias.ip);
+            Finding::new(Cause::WrongAddress, summary).fix("correct or remove that entry").weight(Weight::Likely)
+        }
+        None => wrong(container, summary, dialled.port(), "correct the address"),
+    };
     Some(finding.with_evidence_from((services.len() == 1).then(|| format!("Service {} has that port", services[0]))))
 }
 
@@ -184,17 +192,15 @@ fn to_address(symptom: &Symptom, peer: &Peer, address: IpAddr) -> Option<Finding
         return network_policy::denial(pod, server, port)
             .or_else(|| Some(wrong(container, summary(elsewhere()?), port, "correct the port")));
     }
-    if let Some(denial) = network_policy::egress_denial(pod, address, peer.port) {
+    // Otherwise it may be a pod's or a Service's that the user may not read, and that the policy allows.
+    let is_outside = pod.facts.searched_addresses.contains(&address);
+    if let Some(denial) = network_policy::egress_denial(pod, address, peer.port).filter(|_| is_outside) {
         return Some(denial);
     }
     if let Some(finding) = old_service_address(container, peer, address) {
         return Some(finding);
     }
-    let whose = if pod.facts.searched_addresses.contains(&address) {
-        "no pod or Service has"
-    } else {
-        "may be outside the cluster"
-    };
+    let whose = if is_outside { "no pod or Service has" } else { "may be outside the cluster" };
     let fix = format!(
         "if the address is right, test the path: nodescope reach {} {peer}; otherwise correct it",
         pod.command_arguments()
@@ -203,8 +209,8 @@ fn to_address(symptom: &Symptom, peer: &Peer, address: IpAddr) -> Option<Finding
     Some(Finding { cause: Cause::NetworkFailures, ..finding }.weight(Weight::Likely))
 }
 
-fn unresolved(container: Container, name: &str) -> Option<Finding> {
-    let (pod, first) = (container.pod, name.split('.').next()?);
+fn unresolved(symptom: &Symptom, name: &str, line: &str) -> Option<Finding> {
+    let (container, pod, first) = (symptom.container, symptom.container.pod, name.split('.').next()?);
     let policy = match &*pod.spec.dns_policy {
         "Default" => Some("its dnsPolicy is Default, which is the node's resolver"),
         "None" => Some("its dnsPolicy is None, so only its own dnsConfig counts"),
@@ -234,36 +240,62 @@ fn unresolved(container: Container, name: &str) -> Option<Finding> {
         );
     }
     let namespace = pod.object.namespace();
-    let is_in_cluster = name.split('.').count() <= 2 || name.contains(".svc");
+    let test = format!("test the lookup: nodescope reach {} {name}", pod.command_arguments());
+    if contains_any(
+        line,
+        &["timeout", "timed out", "misbehaving", "servfail", "temporary failure", "eai_again", "refused"],
+    ) {
+        let why = policy.map(String::from).or_else(|| network_policy::blocks_dns(pod)).map(|why| format!(": {why}"));
+        let summary = format!("DNS gives it no answer for {name}{}", why.unwrap_or_default());
+        return Some(Finding::new(Cause::Dns, summary).fix(test).weight(Weight::Likely));
+    }
+    let is_in_cluster = !name.contains('.') || name.contains(".svc");
     let elsewhere = pod.facts.all(Kind::Service, "").find(|service| service.name() == first);
     let near = near_misses(first, pod.facts.all(Kind::Service, namespace).map(Object::name));
     let why = match elsewhere {
-        Some(service) if is_in_cluster => format!("Service {first} is in namespace {}", service.namespace()),
-        _ if !near.is_empty() => format!("there is no such Service, but there is {}", short_list(near)),
-        _ if (!name.contains('.') || name.contains(".svc")) && pod.facts.has_whole_list(Kind::Service, namespace) => {
-            "there is no such Service".into()
+        Some(service) if is_in_cluster || name.split('.').count() == 2 => {
+            format!("Service {first} is in namespace {}", service.namespace())
         }
-        _ => policy
-            .map(String::from)
-            .or_else(|| network_policy::blocks_dns(pod))
-            .unwrap_or("the cluster has nothing of that name".into()),
+        _ if is_in_cluster && !near.is_empty() => {
+            format!("there is no such Service, but there is {}", short_list(near))
+        }
+        _ if is_in_cluster && pod.facts.has_whole_list(Kind::Service, namespace) => "there is no such Service".into(),
+        // It may only pass on a name that one of its users gave it.
+        _ if symptom.phase == Phase::Ready && setting_with(container, name).is_none() => return None,
+        _ => {
+            let finding = wrong(
+                container,
+                format!("the name {name} does not resolve"),
+                name,
+                &format!("{test}; if the name is wrong, correct it"),
+            );
+            return Some(finding.with_evidence_from(policy).weight(Weight::Likely));
+        }
     };
     Some(wrong(container, format!("the name {name} does not resolve: {why}"), name, "correct the name"))
 }
 
 pub fn judge(symptom: &Symptom) -> Option<Finding> {
-    let peers = peers::of(symptom).into_iter().filter(|peer| peer.is_unreachable && !symptom.goes_on_without());
+    let has_neighbours = symptom.container.pod.containers().filter(|it| it.role != Role::Init).count() > 1;
+    let is_silent = symptom.phase == Phase::Ready && symptom.lines.is_empty();
+    // Otherwise the connects may be those of another container, or of no consequence.
+    let is_relevant = |peer: &Peer| match symptom.phase {
+        _ if peer.is_of_container => true,
+        Phase::Ended => suspects::may_be_about_a_dependency(symptom),
+        _ => !(is_silent && has_neighbours),
+    };
     let judge = |peer: Peer| {
         let finding = match peer.host {
+            Host::Address(address) if is_silent && address.is_loopback() => None,
             Host::Address(address) => to_address(symptom, &peer, address),
-            Host::Name(name) => unresolved(symptom.container, name),
-        }?;
+            Host::Name(name) => unresolved(symptom, name, &peer.evidence),
+        };
         // A ready container that says nothing of it may not need that peer.
-        let is_unheard_of =
-            symptom.phase == Phase::Ready && symptom.lines.is_empty() && finding.cause == Cause::NetworkFailures;
+        let finding = finding.filter(|finding| !is_silent || finding.cause != Cause::NetworkFailures)?;
+        let weight = if has_neighbours && !peer.is_of_container { Weight::Likely } else { finding.weight };
         let evidence = [peer.evidence].into_iter().chain(finding.evidence.clone()).collect();
-        (!is_unheard_of)
-            .then(|| Finding { evidence, ..finding }.with_evidence_from(symptom.error_line().map(log_line::quote)))
+        Some(Finding { evidence, weight, ..finding }.with_evidence_from(symptom.error_line().map(log_line::quote)))
     };
-    peers.filter_map(judge).min_by_key(|finding| finding.weight)
+    let peers = peers::of(symptom).into_iter().filter(|peer| peer.is_unreachable && !symptom.tolerates_failures());
+    peers.filter(is_relevant).filter_map(judge).min_by_key(|finding| finding.weight)
 }

@@ -19,9 +19,9 @@ const MAY_WRITE: u32 = 2;
 /// A program that gives up on a failed call exits within this time.
 const JUST_BEFORE_MS: i64 = 1500;
 
-type Rule = fn(Container, &Clue, &PathEvidence) -> Option<Finding>;
+type Rule = fn(Container, &FailedPath, &PathEvidence) -> Option<Finding>;
 
-pub struct Clue<'a> {
+pub struct FailedPath<'a> {
     pub path: String,
     /// The errno's name, if it is known.
     error: Option<&'a str>,
@@ -32,7 +32,7 @@ pub struct Clue<'a> {
 }
 
 /// The likeliest first.
-pub fn clues<'a>(symptom: &Symptom<'a>) -> Vec<Clue<'a>> {
+pub fn failed_paths<'a>(symptom: &Symptom<'a>) -> Vec<FailedPath<'a>> {
     let mut found = Vec::new();
     for (place, line) in symptom.errors().enumerate() {
         for path in clues::paths(line) {
@@ -42,7 +42,7 @@ pub fn clues<'a>(symptom: &Symptom<'a>) -> Vec<Clue<'a>> {
             // A later line often only says that it gives up.
             let follows_vaguer = || symptom.errors().take(place).all(|line| log_line::remedy(line).is_none());
             let is_decisive = symptom.phase != Phase::Ready && follows_vaguer();
-            found.push(Clue { path: path.into(), error, evidence, is_decisive, is_logged: true });
+            found.push(FailedPath { path: path.into(), error, evidence, is_decisive, is_logged: true });
         }
     }
     // A line that names another known fault outweighs a file that was merely not there.
@@ -53,7 +53,7 @@ pub fn clues<'a>(symptom: &Symptom<'a>) -> Vec<Clue<'a>> {
     {
         let is_decisive = place == 0 && failed.1 < JUST_BEFORE_MS && other_fault.is_none();
         let (path, error) = (failed.0.target.clone(), Some(&*failed.0.error));
-        found.push(Clue { path, error, evidence: vec![describe_call(failed)], is_decisive, is_logged: false });
+        found.push(FailedPath { path, error, evidence: vec![describe_call(failed)], is_decisive, is_logged: false });
     }
     found
 }
@@ -101,7 +101,7 @@ pub fn why_missing(container: Container, file: &PathEvidence) -> Option<(String,
             "mount the volume elsewhere, or mount single files with subPath".into(),
         ),
         _ if !file.link.is_empty() => {
-            (format!("the link {} leads nowhere", file.link), "mend the link, or mount its target".into())
+            (format!("the link {} leads nowhere", file.link), "fix the link, or mount its target".into())
         }
         (Some(source), _) if source.is_absent() => {
             (format!("{source}, which is optional, does not exist"), format!("create {source}, or correct its name"))
@@ -122,7 +122,7 @@ pub fn why_missing(container: Container, file: &PathEvidence) -> Option<(String,
     })
 }
 
-fn missing(container: Container, clue: &Clue, file: &PathEvidence) -> Option<Finding> {
+fn missing(container: Container, clue: &FailedPath, file: &PathEvidence) -> Option<Finding> {
     let found = file.found.as_ref().filter(|_| !file.missing.is_empty())?;
     let (path, place) = (&clue.path, holder(container, file));
     if !is_folder(found) {
@@ -149,7 +149,7 @@ fn missing(container: Container, clue: &Clue, file: &PathEvidence) -> Option<Fin
     Some(finding.fix(fix))
 }
 
-fn refused(container: Container, clue: &Clue, file: &PathEvidence) -> Option<Finding> {
+fn refused(container: Container, clue: &FailedPath, file: &PathEvidence) -> Option<Finding> {
     let found = file.found.as_ref()?;
     let (verb, obstacle) = match &file.closed_folder {
         Some(folder) => ("reach", folder),
@@ -178,7 +178,7 @@ fn refused(container: Container, clue: &Clue, file: &PathEvidence) -> Option<Fin
     Some(finding.with_evidence_from(no_group).fix(fix))
 }
 
-fn read_only(container: Container, clue: &Clue, file: &PathEvidence) -> Option<Finding> {
+fn read_only(container: Container, clue: &FailedPath, file: &PathEvidence) -> Option<Finding> {
     let (place, mount) = (holder(container, file), container.mount_of(&file.mount));
     let (why, fix) = match mount {
         _ if !file.read_only => return None,
@@ -199,13 +199,13 @@ fn read_only(container: Container, clue: &Clue, file: &PathEvidence) -> Option<F
     Some(Finding::new(Cause::ReadOnly, format!("it cannot write {}: {why}", clue.path)).fix(fix))
 }
 
-fn full(container: Container, clue: &Clue, file: &PathEvidence) -> Option<Finding> {
+fn full(container: Container, clue: &FailedPath, file: &PathEvidence) -> Option<Finding> {
     let summary = format!("it cannot write {}: {} is full", clue.path, holder(container, file));
     let fix = format!("free or enlarge it; see what fills it: nodescope disk {}", container.pod.command_arguments());
     file.full.then(|| Finding::new(Cause::VolumeFull, summary).fix(fix))
 }
 
-fn folder_for_file(container: Container, clue: &Clue, file: &PathEvidence) -> Option<Finding> {
+fn folder_for_file(container: Container, clue: &FailedPath, file: &PathEvidence) -> Option<Finding> {
     let mount = container.mount_of(&clue.path).filter(|mount| mount.mount_path == clue.path)?;
     let is_one = file.missing.is_empty() && file.found.as_ref().is_some_and(is_folder) && mount.sub_path.is_empty();
     let summary =
@@ -213,16 +213,15 @@ fn folder_for_file(container: Container, clue: &Clue, file: &PathEvidence) -> Op
     is_one.then(|| Finding::new(Cause::MissingFile, summary).fix("add the key as subPath, or mount the folder above"))
 }
 
-fn left_over(container: Container, clue: &Clue, file: &PathEvidence) -> Option<Finding> {
-    let is_lock = contains_any(&clue.path, &["lock", "pid", "lck", ".sock"]);
+fn left_over(container: Container, clue: &FailedPath, file: &PathEvidence) -> Option<Finding> {
     let summary = format!("{} is still there: {} keeps it from run to run", clue.path, holder(container, file));
-    (is_lock && file.missing.is_empty() && !file.mount.is_empty() && clue.is_decisive).then(|| {
+    (clues::is_lock(&clue.path) && file.missing.is_empty() && !file.mount.is_empty() && clue.is_decisive).then(|| {
         Finding::new(Cause::StaleFile, summary)
             .fix("make sure that nothing else uses it, and have the program remove it as it starts")
     })
 }
 
-fn empty(container: Container, clue: &Clue, file: &PathEvidence) -> Option<Finding> {
+fn empty(container: Container, clue: &FailedPath, file: &PathEvidence) -> Option<Finding> {
     let is_empty = file.missing.is_empty()
         && file.found.as_ref()?.is_empty
         && container.source_of(container.mount_of(&file.mount)?).is_some();
@@ -233,14 +232,14 @@ fn empty(container: Container, clue: &Clue, file: &PathEvidence) -> Option<Findi
 /// What would keep the container from reading this path, or from writing it.
 pub fn obstacle(container: Container, path: &str, is_written: bool) -> Option<Finding> {
     let (file, error) = (container.file(path)?, is_written.then_some("EACCES"));
-    let clue = Clue { path: path.into(), error, evidence: Vec::new(), is_decisive: false, is_logged: false };
+    let clue = FailedPath { path: path.into(), error, evidence: Vec::new(), is_decisive: false, is_logged: false };
     let rules: &[Rule] = if is_written { &[read_only, full, refused] } else { &[refused, missing, empty] };
     rules.iter().find_map(|rule| rule(container, &clue, file))
 }
 
 pub fn judge(symptom: &Symptom) -> Option<Finding> {
     let container = symptom.container;
-    clues(symptom).into_iter().find_map(|clue| {
+    failed_paths(symptom).into_iter().find_map(|clue| {
         let file = container.file(&clue.path)?;
         let rules: &[Rule] = match clue.error {
             Some("ENOENT" | "ENOTDIR") => &[missing, empty],

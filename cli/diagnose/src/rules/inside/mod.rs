@@ -20,6 +20,8 @@ mod working;
 
 use std::net::IpAddr;
 
+use nodescope_proto::v1::{PathEvidence, PathRole};
+
 use self::symptom::{Phase, Symptom};
 pub use self::{
     clues::has_server_error,
@@ -53,9 +55,9 @@ const RULES: &[fn(&Symptom) -> Option<Finding>] = &[
     login::refused,
     named_paths::judge,
     working::lacks_resource,
-    working::not_serving,
     working::server_errors,
     working::failing_calls,
+    working::not_serving,
 ];
 
 /// Whether a finding tells what happens to a container, and leaves open why.
@@ -75,13 +77,14 @@ fn with_repeated_error(symptom: &Symptom, finding: Finding) -> Finding {
         return finding;
     };
     let summary = format!("{}; it keeps logging: {}", finding.summary, log_line::cut(line));
-    let fix = format!("mend what it logs; if that is harmless, {}", finding.fix);
+    let fix = format!("fix what it logs; if that is harmless, {}", finding.fix);
     Finding { summary, fix, weight: finding.weight.max(Weight::Likely), ..finding }
 }
 
 /// Replaces the finding that leaves the cause open with one that has it, or adds one for a container that looks well.
 pub fn explain(container: Container, findings: &mut Vec<Finding>) {
-    let Some(symptom) = Symptom::of(container) else { return };
+    let is_known = |symptom: &Symptom| symptom.phase != Phase::Ready || container.pod.examination().is_some();
+    let Some(symptom) = Symptom::of(container).filter(is_known) else { return };
     // Many programs remove their health page, or never add it, while something else is wrong.
     let is_in_trouble =
         symptom.phase == Phase::Unready && symptom.repeated_error().is_some() || !peers::of(&symptom).is_empty();
@@ -112,6 +115,9 @@ pub fn explain(container: Container, findings: &mut Vec<Finding>) {
         (None, Some(open)) => with_repeated_error(&symptom, open).with_evidence_from(config::origins(&symptom)),
         (None, None) => working::errors_note(&symptom).unwrap_or(Finding::note("")),
     };
+    if let Some(old) = config::outdated(&symptom).filter(|_| !finding.is_fault()) {
+        findings.push(Finding { summary: format!("in {container}, {}", old.summary), weight: Weight::Note, ..old });
+    }
     if !is_settled {
         finding = suspects::add(&symptom, finding);
     }
@@ -124,10 +130,22 @@ pub fn wanted_files(container: Container) -> (Vec<String>, Vec<String>) {
     let Some(symptom) = Symptom::of(container) else { return Default::default() };
     let mut paths = Vec::new();
     let named = named_paths::of(&symptom).into_iter().map(|named| named.path);
-    for path in files::clues(&symptom).into_iter().map(|clue| clue.path).chain(named) {
+    for path in files::failed_paths(&symptom).into_iter().map(|clue| clue.path).chain(named) {
         paths.extend((paths.len() < MAX_PATHS && !paths.contains(&path)).then_some(path));
     }
     (paths, program::wanted(&symptom))
+}
+
+/// What the API objects tell of the wanted files that the agent has not described.
+pub fn declared_files(container: Container) -> Vec<PathEvidence> {
+    let (paths, programs) = wanted_files(container);
+    let command = container.spec.command.iter().flatten().next().map_or("", String::as_str);
+    let programs = programs.iter().map(|name| (if name.is_empty() { command } else { name }, PathRole::Program));
+    let wanted = programs.chain(paths.iter().map(|path| (&**path, PathRole::Unspecified)));
+    let is_known = |(path, role): &(&str, PathRole)| {
+        container.files().iter().any(|file| file.path == *path && file.role() == *role)
+    };
+    wanted.filter(|it| !is_known(it)).flat_map(|(path, role)| container.declared_file(path, role)).collect()
 }
 
 /// What to read in order to tell whom a pod's failing containers depend on. `None` if none is failing, and nothing suspects the pod.

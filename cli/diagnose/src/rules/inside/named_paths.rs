@@ -63,7 +63,7 @@ fn of_probes(container: Container) -> Vec<NamedPath> {
 /// Empty for a container that gives no sign of trouble.
 pub fn of(symptom: &Symptom) -> Vec<NamedPath> {
     let container = symptom.container;
-    if symptom.goes_on_without() || symptom.phase == Phase::Ready && symptom.lines.is_empty() {
+    if symptom.tolerates_failures() || symptom.phase == Phase::Ready && symptom.lines.is_empty() {
         return Vec::new();
     }
     let named = |path: &str, used, named_by: &str| NamedPath { path: path.into(), used, named_by: named_by.into() };
@@ -77,7 +77,19 @@ pub fn of(symptom: &Symptom) -> Vec<NamedPath> {
         found.extend(logged.map(|path| named(path, Use::Awaited, "its log")));
         found.extend(in_scripts(clues::awaited_paths, Use::Awaited).chain(of_probes(container)));
     }
-    for variable in config::effective(container) {
+    let variables = config::effective(container);
+    // The calls of a first crash are not recorded, and neither are those of a Job's pod.
+    if symptom.phase == Phase::Ended && symptom.calls.is_empty() {
+        let value_of = |name: &str| match name {
+            "JOB_COMPLETION_INDEX" => container.pod.object.label("batch.kubernetes.io/job-completion-index"),
+            _ => variables.iter().find(|variable| variable.name == name)?.value,
+        };
+        let is_mounted_key =
+            |path: &String| container.mount_of(path).is_some_and(|mount| container.source_of(mount).is_some());
+        let read = container.scripts().flat_map(|script| clues::script_paths(script, value_of)).filter(is_mounted_key);
+        found.extend(read.map(|path| named(&path, Use::Read, "its command")));
+    }
+    for variable in &variables {
         let is_path = |value: &&str| value.starts_with('/') && !value.contains([':', ' ']);
         let is_for_output =
             contains_any(&variable.name, &["tmp", "cache", "spool", "log_", "out", "data_dir", "upload"]);

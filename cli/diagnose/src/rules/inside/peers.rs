@@ -45,6 +45,8 @@ pub struct Peer<'a> {
     pub port: Option<u16>,
     /// False if it is only mentioned in an error, and may have answered.
     pub is_unreachable: bool,
+    /// False if it is only known that some container of the pod dials it.
+    pub is_of_container: bool,
     pub evidence: String,
 }
 
@@ -86,6 +88,7 @@ fn recorded<'a>(symptom: &Symptom, item: &Item) -> Option<Peer<'a>> {
         host: Host::Address(peer_address.as_ref()?.parse().ok()?),
         port: peer_port.and_then(|port| port.try_into().ok()),
         is_unreachable: true,
+        is_of_container: false,
         evidence: format!("the kernel saw that the pod's {} ({times}{} ago)", item.summary, duration_text(age)),
     })
 }
@@ -97,6 +100,7 @@ pub fn of<'a>(symptom: &Symptom<'a>) -> Vec<Peer<'a>> {
         host: Host::Address(address.ip().to_canonical()),
         port: Some(address.port()),
         is_unreachable: true,
+        is_of_container: true,
         evidence,
     };
     let connects = symptom.calls.iter().filter(|(call, _)| call.call == "connect");
@@ -124,10 +128,17 @@ pub fn of<'a>(symptom: &Symptom<'a>) -> Vec<Peer<'a>> {
     for line in &symptom.lines {
         let (evidence, is_unreachable) =
             (log_line::quote(line), is_log_believed && contains_any(line, &SAYS_NO_CONNECTION));
-        let of_address =
-            |(address, port)| Peer { host: Host::Address(address), port, is_unreachable, evidence: evidence.clone() };
+        let of_address = |(address, port)| Peer {
+            host: Host::Address(address),
+            port,
+            is_unreachable,
+            is_of_container: true,
+            evidence: evidence.clone(),
+        };
         match clues::unresolved_name(line) {
-            Some((name, port)) => peers.push(Peer { host: Host::Name(name), port, is_unreachable: true, evidence }),
+            Some((name, port)) => {
+                peers.push(Peer { host: Host::Name(name), port, is_unreachable: true, is_of_container: true, evidence })
+            }
             None => peers.extend(
                 clues::addresses(line).into_iter().filter(|(address, _)| !address.is_unspecified()).map(of_address),
             ),
@@ -135,9 +146,11 @@ pub fn of<'a>(symptom: &Symptom<'a>) -> Vec<Peer<'a>> {
     }
     let mut known = Vec::<Peer>::new();
     for peer in peers.into_iter().filter(|peer| peer.port != Some(53)) {
-        let is_known =
-            known.iter().any(|other| other.host == peer.host && (peer.port.is_none() || other.port == peer.port));
-        known.extend((!is_known).then_some(peer));
+        match known.iter_mut().find(|other| other.host == peer.host && (peer.port.is_none() || other.port == peer.port))
+        {
+            Some(other) => other.is_of_container |= peer.is_of_container,
+            None => known.push(peer),
+        }
     }
     known
 }

@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::rbac::v1::{PolicyRule, Subject};
 
-use super::{ports, symptom::Symptom};
+use super::{clues, ports, symptom::Symptom};
 use crate::{
     cause::Cause,
     facts::Pod,
@@ -32,10 +32,13 @@ pub fn capability(symptom: &Symptom) -> Option<Finding> {
         0 => Some(format!("it lacks the capability {name}")),
         uid => Some(format!("that takes root or {name}, and it runs as user {uid}")),
     };
-    let phrases = ["bind: permission denied", "bind() to", "listen eacces"];
-    if let Some((port, evidence)) =
-        ports::failed_bind(symptom, "EACCES", &phrases).filter(|(port, _)| *port < Some(1024))
-    {
+    let phrases = ["bind: permission denied", "failed (13: permission denied)", "listen eacces"];
+    // A line with no port may be about a Unix socket, which has a path.
+    let is_of_low_port = |(port, evidence): &(Option<u16>, Vec<String>)| match port {
+        Some(port) => *port < 1024,
+        None => evidence.iter().all(|line| line.contains("bind") && clues::paths(line).is_empty()),
+    };
+    if let Some((port, evidence)) = ports::failed_bind(symptom, "EACCES", &phrases).filter(is_of_low_port) {
         let port = port.map_or("a port below 1024".into(), |port| format!("port {port}"));
         let finding =
             Finding::new(Cause::NotPermitted, format!("it may not listen on {port}: {}", lacks("NET_BIND_SERVICE")?));

@@ -84,7 +84,7 @@ pub fn mentioned<'a>(symptom: &Symptom<'a>) -> Vec<(&'a Object, String)> {
             has_word(text, &variable) || is_host(text) || address.contains('.') && has_word(text, address)
         });
         let how = match place {
-            _ if selection::pods(pod.facts, service).iter().any(|own| own.uid() == pod.object.uid()) => return None,
+            _ if selection::selects(service, pod.object) => return None,
             _ if connections.iter().any(|group| !address.is_empty() && group.peer_address == address) => {
                 "it has connections to".into()
             }

@@ -14,7 +14,7 @@ use crate::{
 
 const SAYS_DEPENDENCY: [&str; 20] = [
     "connect",
-    "time",
+    "timeout",
     "deadline",
     "upstream",
     "backend",
@@ -26,7 +26,7 @@ const SAYS_DEPENDENCY: [&str; 20] = [
     "dependenc",
     "database",
     "fetch",
-    "call",
+    "timed out",
     "reset",
     "retry",
     "respon",
@@ -36,9 +36,9 @@ const SAYS_DEPENDENCY: [&str; 20] = [
 ];
 
 /// Whether what is known of its trouble leaves room for a dependency as the cause.
-fn may_be_about_a_dependency(symptom: &Symptom) -> bool {
+pub fn may_be_about_a_dependency(symptom: &Symptom) -> bool {
     match (symptom.error_line(), symptom.phase) {
-        _ if symptom.goes_on_without() => false,
+        _ if symptom.tolerates_failures() => false,
         (None, Phase::Ready) if symptom.lines.is_empty() => false,
         // Its last words are about something else.
         (Some(_), Phase::Ended) => symptom.line_with(&SAYS_DEPENDENCY).is_some(),
@@ -56,7 +56,7 @@ pub fn add(symptom: &Symptom, mut finding: Finding) -> Finding {
         };
         if let Some(other) = other {
             let verb = if peer.is_unreachable { "it cannot reach" } else { "it gets errors from" };
-            let clue = if symptom.goes_on_without() { Clue::OnlyUsed } else { Clue::Fails };
+            let clue = if symptom.tolerates_failures() { Clue::OnlyUsed } else { Clue::Fails };
             finding = finding.with_evidence_from(peer.is_unreachable.then_some(&peer.evidence)).suspecting(
                 other,
                 clue,

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use nodescope_history::{Item, LastCall, words};
 
+use super::clues;
 use crate::{
     facts::{Container, Role},
     rules::log_line,
@@ -82,7 +83,7 @@ fn is_routine(call: &LastCall, all: &[LastCall]) -> bool {
         || call.error == "ENOENT"
             && (contains_any(&call.target, &looked_for) || call.target.ends_with(".so") || is_search())
         || call.error == "ENOENT" && call.call.starts_with("unlink")
-        || call.call.starts_with("mkdir") && call.error == "EEXIST" && !contains_any(&call.target, &["lock"])
+        || call.call.starts_with("mkdir") && call.error == "EEXIST" && !clues::is_lock(&call.target)
 }
 
 fn last_calls(container: Container<'_>) -> Vec<(&LastCall, i64)> {
@@ -172,7 +173,7 @@ impl<'a> Symptom<'a> {
     }
 
     /// Whether it is ready and makes light of what fails, or says nothing of it, or that is only its telemetry.
-    pub fn goes_on_without(&self) -> bool {
+    pub fn tolerates_failures(&self) -> bool {
         let says_optional = [
             "optional",
             "ignor",

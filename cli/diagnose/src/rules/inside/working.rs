@@ -10,7 +10,8 @@ use super::{
 use crate::{
     cause::Cause,
     finding::{Finding, Weight},
-    rules::log_line,
+    object,
+    rules::{log_line, selection},
     text::{contains_any, short_list},
     time::SETTLING_TIME,
 };
@@ -45,8 +46,7 @@ pub fn lacks_resource(symptom: &Symptom) -> Option<Finding> {
 
 pub fn not_serving(symptom: &Symptom) -> Option<Finding> {
     let container = symptom.container;
-    let is_tcp =
-        |port: &&crate::object::ContainerPort| port.protocol.as_deref().is_none_or(|protocol| protocol == "TCP");
+    let is_tcp = |port: &&object::ContainerPort| port.protocol.as_deref().is_none_or(|protocol| protocol == "TCP");
     let ports = Vec::from_iter(container.spec.ports.iter().filter(is_tcp).map(|port| port.container_port));
     let is_due =
         symptom.phase == Phase::Ready && container.uptime() >= SETTLING_TIME && !container.pod.spec.host_network;
@@ -57,6 +57,17 @@ pub fn not_serving(symptom: &Symptom) -> Option<Finding> {
         .history_of_run(&container.status.container_id)
         .rfind(|item| matches!(item.kind, Kind::Kill | Kind::OomKill));
     let first = container.processes().find(|process| process.first);
+    let pod = container.pod;
+    let is_idle = first.is_some_and(|it| {
+        matches!(&*it.name, "sleep" | "tail" | "cat")
+            || it.name.ends_with("sh") && container.cgroup().and_then(|it| it.pids) <= Some(3)
+    });
+    let has_service =
+        pod.facts.all(object::Kind::Service, pod.object.namespace()).any(|it| selection::selects(it, pod.object));
+    // A worker often has the ports of the chart that it shares with a server.
+    if death.is_none() && !is_idle && !has_service {
+        return Some(Finding::note(format!("nothing listens on its port {}", short_list(ports))));
+    }
     let finding = Finding::new(
         Cause::NotServing,
         format!("nothing listens on its port {}: its server has ended or never started", short_list(ports)),
@@ -110,7 +121,7 @@ pub fn failing_calls(symptom: &Symptom) -> Option<Finding> {
     let (line, times) = repeated_errors(log).into_iter().find(|(line, _)| is_about_own_call(line))?;
     let is_ongoing = log.iter().rev().take(2).any(|last| log_line::is_error(last));
     let is_most = times >= MIN_FAILURES.max(log.len() / 3);
-    (symptom.phase == Phase::Ready && is_ongoing && is_most && !symptom.goes_on_without()).then(|| {
+    (symptom.phase == Phase::Ready && is_ongoing && is_most && !symptom.tolerates_failures()).then(|| {
         Finding::new(Cause::LogsErrors, format!("its requests keep failing: {}", log_line::cut(line)))
             .with_evidence(format!("it has logged that {times} times in two minutes"))
             .with_evidence_from(services::mentioned(symptom).into_iter().map(|(_, link)| link).take(3))

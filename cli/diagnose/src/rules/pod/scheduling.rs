@@ -133,7 +133,12 @@ fn volume(pod: Pod, reasons: &str) -> Option<Finding> {
             Cause::VolumePlacement,
             "the pod cannot be scheduled: its volume is tied to a zone or node that cannot take it",
         )
-        .fix("add a node where the volume's node affinity points, or move the data")
+        .with_evidence_from(
+            reasons
+                .contains("node affinity/selector")
+                .then(|| format!("the pod has the {}", placement::node_rule(pod).0)),
+        )
+        .fix("let the pod run where the volume's node affinity points, add a node there, or move the data")
     })
 }
 
@@ -149,8 +154,13 @@ fn room(pod: Pod, reasons: &str) -> Option<Finding> {
         let requests = &container.spec.resources.requests;
         (!requests.is_empty()).then(|| format!("{container} requests {}", key_values(requests)))
     });
-    let summary =
-        format!("the pod cannot be scheduled: the nodes have insufficient {} for its requests", short.join(" or "));
+    let overhead = Some(&pod.spec.overhead).filter(|overhead| short.iter().any(|name| overhead.contains_key(*name)));
+    let overhead = overhead.map(|it| format!(", to which its RuntimeClass adds an overhead of {}", key_values(it)));
+    let summary = format!(
+        "the pod cannot be scheduled: the nodes have insufficient {} for its requests{}",
+        short.join(" or "),
+        overhead.unwrap_or_default()
+    );
     Some(
         Finding::new(Cause::NoRoom, summary)
             .with_evidence_from(requests)

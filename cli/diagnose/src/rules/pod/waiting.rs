@@ -116,7 +116,7 @@ fn failed_pull(container: Container, message: &str, failure: Option<&Event>) -> 
         .fix("check the image's name, then give the pod valid imagePullSecrets")
     } else if says(&["x509", "tls:", "http response to https"]) {
         cannot(Cause::RegistryUnreachable, "TLS with the registry fails")
-            .fix("give the node's runtime the registry's CA, or mend the registry's certificate")
+            .fix("give the node's runtime the registry's CA, or fix the registry's certificate")
     } else if says(&["dial tcp", "i/o timeout", "deadline exceeded", "service unavailable", "bad gateway"])
         || container.waiting_reason() == "RegistryUnavailable"
     {

@@ -100,7 +100,8 @@ pub fn host_header(probe: &Probe) -> Option<Finding> {
 }
 
 pub fn path(probe: &Probe) -> Option<Finding> {
-    let status = probe.http_status()?;
+    // A path that it has served is the right one.
+    let status = probe.http_status().filter(|_| probe.container.unready_since().is_none())?;
     let path = probe.spec.http_get.as_ref().and_then(|get| get.path.as_deref()).unwrap_or("/");
     let (reason, fix) = match status {
         404 | 405 => ("which the application does not serve", "correct the probe's path"),
@@ -131,7 +132,7 @@ pub fn dependency(probe: &Probe) -> Option<Finding> {
     (is_copy || others > 0).then(|| {
         Finding::new(
             Cause::LivenessDependency,
-            format!("{probe} gets HTTP status {status}, and seems to check more than a restart can mend"),
+            format!("{probe} gets HTTP status {status}, and seems to check more than a restart can fix"),
         )
         .with_evidence_from(is_copy.then_some("it is the same check as the readiness probe"))
         .with_evidence_from(

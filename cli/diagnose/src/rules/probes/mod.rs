@@ -9,7 +9,7 @@ mod probe;
 use nodescope_proto::{probe::ProbeKind, units::microseconds, v1::ProbeOutcome};
 
 use self::probe::{Probe, RECENT_EVENT};
-use super::log_line;
+use super::{changes, log_line};
 use crate::{
     cause::Cause,
     facts::{Container, Event},
@@ -149,7 +149,8 @@ impl Probe<'_> {
             Cause::ProbeFails,
             format!("{self} {}{detail}", if self.errors() { "cannot be run" } else { "fails" }),
         )
-        .with_evidence_from(log_line::explaining(log).map(log_line::quote))
+        .with_evidence_from(log_line::explaining(log).map(log_line::quote).or(log_line::latest(log)))
+        .with_evidence_from(changes::before_unready(container))
         .fix(format!(
             "see what the application answers: nodescope probe {} -c {}",
             container.pod.command_arguments(),
