@@ -180,6 +180,9 @@ causes! {
         StaleConfig = "stale-config",
         /// What it calls refuses its credentials. Their sources on both sides are named
         LoginRefused = "login-refused",
+        /// Nothing else explains its fault, and what it calls has had a rollout, or an edit of a ConfigMap or a Secret,
+        /// just before
+        RecentChange = "recent-change",
     }
 
     Network {

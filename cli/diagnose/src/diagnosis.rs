@@ -80,7 +80,17 @@ impl Diagnosis {
     /// Judges the targets. Credentials in what the findings quote are masked.
     pub fn of(mut collected: Collected) -> Self {
         collected.facts.mask();
-        collected.targets.iter_mut().for_each(Object::mask);
+        for target in &mut collected.targets {
+            // The copy among the facts also knows the values of the pod's Secrets.
+            match collected
+                .facts
+                .get(Kind::Pod, target.namespace(), target.name())
+                .filter(|pod| pod.uid() == target.uid())
+            {
+                Some(masked) => target.clone_from(masked),
+                None => target.mask(),
+            }
+        }
         Self::unmasked(collected)
     }
 
@@ -97,8 +107,13 @@ impl Diagnosis {
         };
         if is_sweep {
             // A busy cluster always has something starting or stopping.
-            findings.retain(|finding| finding.weight != Weight::Transient);
+            let passing = findings.extract_if(.., |finding| finding.weight == Weight::Transient);
+            let passing = BTreeSet::from_iter(passing.filter_map(|finding| finding.workload));
             notes.clear();
+            notes.extend(
+                (!passing.is_empty())
+                    .then(|| format!("still starting or stopping, and not judged: {}", short_list(&passing))),
+            );
         }
         missing.extend(unreadable_objects(&facts));
         Self {

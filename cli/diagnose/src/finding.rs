@@ -12,6 +12,7 @@ use crate::{
     cause::Cause,
     facts::Facts,
     object::{Kind, Object},
+    time::Seconds,
 };
 
 /// How much a finding explains. Findings are shown in this order.
@@ -47,6 +48,9 @@ pub struct Finding {
     /// Other objects whose own fault would explain it.
     #[serde(skip)]
     pub(crate) suspects: Vec<Suspect>,
+    /// When it began, if that is known.
+    #[serde(skip)]
+    pub(crate) since: Option<Seconds>,
     #[serde(skip)]
     pub weight: Weight,
     /// The UID of the workload that those objects belong to. Only findings with the same one are grouped.
@@ -100,6 +104,7 @@ impl Finding {
             workload: None,
             chain: Vec::new(),
             suspects: Vec::new(),
+            since: None,
             weight: Weight::Certain,
             workload_uid: String::new(),
         }

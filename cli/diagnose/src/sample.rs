@@ -40,15 +40,26 @@ fn implicates_node(pod: Pod, findings: &[Finding]) -> bool {
     is_stopping || findings.first().is_some_and(is_vague)
 }
 
-fn is_silence(item: &Item) -> bool {
-    matches!(
-        (item.kind, &item.details),
-        (ItemKind::Kubelet | ItemKind::Runtime, Details::Episode { ongoing: true, .. })
-    )
+fn is_silent(facts: &Facts, node: &str) -> bool {
+    let is_silence = |item: &Item| {
+        matches!(
+            (item.kind, &item.details),
+            (ItemKind::Kubelet | ItemKind::Runtime, Details::Episode { ongoing: true, .. })
+        )
+    };
+    facts.recorded_of_nodes.get(node).is_some_and(|recorded| recorded.items.iter().any(is_silence))
 }
 
 impl Sample {
     pub const MAX_PODS: usize = 120;
+
+    /// The nodes of these pods that are yet to be examined, and whose history shows a kubelet or a runtime to be silent.
+    pub fn of_silent_nodes(facts: &Facts, pods: &[Object]) -> Self {
+        let nodes = pods.iter().map(|pod| Pod::new(facts, pod).node());
+        let silent =
+            BTreeSet::from_iter(nodes.filter(|node| is_silent(facts, node) && !facts.nodes.contains_key(*node)));
+        Self { nodes: silent.into_iter().take(MAX_NODES).map(String::from).collect(), ..Self::default() }
+    }
 
     pub fn choose(facts: &Facts, targets: &[Object], is_sweep: bool) -> Self {
         let mut sample = Self::default();
@@ -78,9 +89,8 @@ impl Sample {
                     continue;
                 }
                 // A pod that its node may be holding up cannot stand for one on another node.
-                let is_node_silent =
-                    facts.recorded_of_nodes.get(pod.node()).is_some_and(|it| it.items.iter().any(is_silence));
-                let suspect_node = (is_node_silent || implicates_node(pod, &findings)).then(|| pod.node());
+                let suspect_node =
+                    (is_silent(facts, pod.node()) || implicates_node(pod, &findings)).then(|| pod.node());
                 if sample.nodes.len() < MAX_NODES {
                     sample.nodes.extend(suspect_node.map(String::from));
                 }

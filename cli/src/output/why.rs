@@ -1,7 +1,7 @@
 //! A diagnosis as text.
 
 use anstyle::Style;
-use nodescope_client::why::{ContainerSummary, Diagnosis, Finding, MissingEvidence, ObjectState};
+use nodescope_client::why::{ContainerSummary, Diagnosis, Finding, MissingEvidence, ObjectState, Weight};
 use nodescope_diagnose::short_list;
 use nodescope_proto::{identity::Identity, json::word, units::count};
 
@@ -77,6 +77,7 @@ fn finding(number: usize, finding: &Finding, diagnosis: &Diagnosis) -> String {
         (diagnosis.is_sweep || !finding.chain.is_empty())
             && !finding.summary.contains(&format!("{} {}", workload.kind, workload.name))
             && workload.kind != "Node"
+            && finding.weight != Weight::NodeFault
     };
     let whose = finding.workload.as_ref().filter(is_news).map(|workload| format!("{workload}: ")).unwrap_or_default();
     let style = if number == 1 { BAD } else { WARNING };

@@ -52,7 +52,11 @@ fn the_files_and_variables_of_a_container_that_has_exited() {
                 with(running("echo 'DB_URL is not set'; exit 1"), json!({"env": [{"name": "DBURL"}]})),
                 once(),
             ),
-            pod("newline", with(running("echo 'error: 401 Unauthorized'; exit 1"), json!({"env": password})), once()),
+            pod(
+                "newline",
+                with(running("echo error: 401 Unauthorized for $PASSWORD; exit 1"), json!({"env": password})),
+                once(),
+            ),
         ],
     );
     let answers = expect(
@@ -68,7 +72,7 @@ fn the_files_and_variables_of_a_container_that_has_exited() {
         ],
     );
     assert!(answers.iter().all(|answer| !answer.to_string().contains(PASSWORD)));
-    assert!(!why(&lab, "newline --reveal").to_string().contains(PASSWORD));
+    assert!(why(&lab, "newline --reveal").to_string().contains(&format!("for {PASSWORD}")));
 
     // Without the right to inspect, a ConfigMap's keys are still known, and the image's files are not.
     let viewer = user_with(&lab, &[]);

@@ -99,9 +99,9 @@ fn no_route(failures: &[Error]) -> Error {
         return cause.clone();
     }
     let causes = Vec::from_iter(failures.iter().map(Error::to_string)).join("; ");
-    Error::new(format!("no route leads to its agent: {causes}")).kind(Kind::NoAgent).hint(
-        "with both the pod network and the kubelet out of reach, only the node's console is left; see: nodescope doctor",
-    )
+    Error::new(format!("no route leads to its agent: {causes}"))
+        .kind(Kind::NoAgent)
+        .hint("the agent may hang, or both the pod network and the kubelet be out of reach; see: nodescope doctor")
 }
 
 /// Opens whichever route answers first.

@@ -178,6 +178,9 @@ impl Collector {
         let read = async |query: Query| match self.read(&query).await {
             Ok(()) if kind_of(&query) == object::Kind::Event => self.record_checked("events"),
             Ok(()) if query.name.is_none() => self.facts_mut().set_listed(kind_of(&query)),
+            Err(error) if error.kind != Kind::NotFound && query.fields.iter().any(|it| it.contains("kind=Node")) => {
+                self.record_missing("the nodes' events", error);
+            }
             Err(error) if error.kind != Kind::NotFound => self.record_missing(query.resource.plural, error),
             _ => {}
         };

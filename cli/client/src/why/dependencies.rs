@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use futures::{FutureExt, future::join_all};
+use futures::{
+    FutureExt,
+    future::{join_all, ready},
+};
 use k8s_openapi::api::{
     core::v1::{ConfigMap, Namespace, Node, Pod as ApiPod, Secret, Service},
     networking::v1::NetworkPolicy,
@@ -93,11 +96,13 @@ impl Collector {
             let at = |field, all: Query| Query { fields: Some(format!("{field}={address}")), from_cache: true, ..all };
             let (pods, services) =
                 (at("status.podIP", query::<ApiPod>(None)), at("spec.clusterIP", query::<Service>(None)));
-            if let (Ok(()), Ok(())) = tokio::join!(self.read(&pods), self.read(&services)) {
-                self.facts_mut().searched_addresses.insert(address);
-            } else {
+            let (of_pods, of_services) = tokio::join!(self.read(&pods), self.read(&services));
+            if let Err(error) = of_pods.and(of_services) {
+                self.record_missing("other namespaces, for the addresses that it fails to reach", error);
                 // A user with one namespace's rights can still find a pod there.
                 self.read_if_allowed([Query { namespace: self.namespace().map(Into::into), ..pods }]).await;
+            } else {
+                self.facts_mut().searched_addresses.insert(address);
             }
         };
         if addresses.len() > MAX_FOLLOWED {
@@ -118,7 +123,8 @@ impl Collector {
             // Which files to look up depends on the configuration.
             let configuration = self.read_if_allowed(configuration).shared();
             tokio::join!(self.examine(sample, configuration.clone()), configuration);
-            self.read_peers(&pods, round > 0).await;
+            let silent_nodes = Sample::of_silent_nodes(&self.facts(), &pods);
+            tokio::join!(self.examine(silent_nodes, ready(())), self.read_peers(&pods, round > 0));
             let mut next = Vec::<Object>::new();
             for suspect in objects.iter().flat_map(|object| {
                 Vec::from_iter(rules::suspects(&self.facts(), object, round > 0).into_iter().cloned())

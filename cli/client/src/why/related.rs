@@ -154,8 +154,8 @@ fn follow_ups(facts: &Facts, target: &Object) -> Vec<Query> {
             vec![query::<ApiPod>(Some(target.namespace()))]
         }
         Kind::HorizontalPodAutoscaler => {
-            let scaled = rules::scale_target(target)
-                .and_then(|it| facts.get(Kind::named(&it.kind), target.namespace(), &it.name));
+            let scaled =
+                target.scale_target().and_then(|it| facts.get(Kind::named(&it.kind), target.namespace(), &it.name));
             Vec::from_iter(scaled.and_then(pods_selected_by))
         }
         Kind::DaemonSet if rules::matches_no_node(target) => vec![query::<Node>(None)],

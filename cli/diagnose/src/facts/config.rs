@@ -39,7 +39,7 @@ impl<'a> Source<'a> {
         of(Kind::ConfigMap, config_map).or(of(Kind::Secret, secret))
     }
 
-    /// Of a Secret, only the metadata is ever read.
+    /// Of a Secret, rules have only the metadata.
     pub fn object(&self) -> Option<&'a Object> {
         self.container.pod.facts.get(self.kind, self.container.pod.object.namespace(), &self.reference.name)
     }

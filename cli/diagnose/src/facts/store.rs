@@ -172,6 +172,13 @@ impl Facts {
         unix_seconds(time).map_or(0, |time| (self.now - time).max(0))
     }
 
+    /// Has these values, each as `KEY=VALUE`, masked in all that is quoted of a pod.
+    pub fn add_secret_values(&mut self, namespace: &str, pod: &str, entries: &[Vec<u8>]) {
+        if let Some(pod) = self.objects.get_mut(&(Kind::Pod.name().into(), namespace.into(), pod.into())) {
+            pod.masker = pod.masker.with_environment(entries.iter().map(Vec::as_slice));
+        }
+    }
+
     /// Masks the credentials in all that the rules may quote.
     pub(crate) fn mask(&mut self) {
         for object in self.objects.values_mut() {

@@ -57,6 +57,9 @@ views! {
         pub limit_ranger: Option<String>,
         #[serde(rename = "kubernetes.io/ingress.class")]
         pub ingress_class: Option<String>,
+        /// Of a Deployment's ReplicaSet.
+        #[serde(rename = "deployment.kubernetes.io/revision")]
+        pub revision: String,
     }
 
     pub struct OwnerReference {

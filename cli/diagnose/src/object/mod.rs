@@ -237,6 +237,21 @@ impl Object {
         }
     }
 
+    pub fn as_workload(&self) -> Option<&WorkloadFields> {
+        match &self.fields {
+            KindFields::Workload(fields) => Some(fields),
+            _ => None,
+        }
+    }
+
+    /// What an autoscaler scales.
+    pub fn scale_target(&self) -> Option<&TypedReference> {
+        match &self.fields {
+            KindFields::Autoscaler(fields) => Some(&fields.spec.scale_target_ref),
+            _ => None,
+        }
+    }
+
     pub fn as_config_map(&self) -> Option<&ConfigMapFields> {
         match &self.fields {
             KindFields::ConfigMap(fields) => Some(fields),

@@ -1,7 +1,10 @@
 //! The spec and status of a Deployment, ReplicaSet, StatefulSet, DaemonSet, Job or CronJob.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use k8s_openapi::apimachinery::pkg::{apis::meta::v1::LabelSelector, util::intstr::IntOrString};
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::{metadata::Labels, view::views};
 
@@ -19,6 +22,17 @@ pub enum PodManagementPolicy {
     #[default]
     #[serde(other)]
     OrderedReady,
+}
+
+/// A hash of a field that rules only compare. A cluster keeps many old templates, and they may hold credentials.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(from = "Value")]
+pub struct Fingerprint(u64);
+
+impl From<Value> for Fingerprint {
+    fn from(value: Value) -> Self {
+        Self(BuildHasherDefault::<DefaultHasher>::default().hash_one(value))
+    }
 }
 
 views! {
@@ -43,6 +57,8 @@ views! {
         pub active_deadline_seconds: i64,
         pub pod_management_policy: PodManagementPolicy,
         pub update_strategy: UpdateStrategy,
+        /// Of a Deployment.
+        pub strategy: Strategy,
         /// Of a StatefulSet.
         pub service_name: String,
     }
@@ -54,12 +70,38 @@ views! {
 
     pub struct TemplateSpec {
         pub node_selector: Labels,
+        pub volumes: Fingerprint,
+        pub security_context: Fingerprint,
+        pub service_account_name: Fingerprint,
         pub init_containers: Vec<TemplateContainer>,
         pub containers: Vec<TemplateContainer>,
     }
 
     pub struct TemplateContainer {
+        pub name: String,
         pub image: String,
+        pub command: Fingerprint,
+        pub args: Fingerprint,
+        pub env: Vec<TemplateVariable>,
+        pub env_from: Fingerprint,
+        pub volume_mounts: Fingerprint,
+        pub resources: Fingerprint,
+        pub security_context: Fingerprint,
+        pub startup_probe: Fingerprint,
+        pub readiness_probe: Fingerprint,
+        pub liveness_probe: Fingerprint,
+    }
+
+    pub struct TemplateVariable {
+        pub name: String,
+        pub value: Fingerprint,
+        pub value_from: Fingerprint,
+    }
+
+    pub struct Strategy {
+        #[serde(rename = "type")]
+        pub name: String,
+        pub rolling_update: RollingUpdate,
     }
 
     pub struct TemplateMetadata {
@@ -74,6 +116,7 @@ views! {
 
     pub struct RollingUpdate {
         pub partition: i64,
+        pub max_unavailable: Option<IntOrString>,
     }
 
     pub struct WorkloadStatus {

@@ -48,7 +48,7 @@ pub fn judge(facts: &Facts, object: &Object) -> Vec<Finding> {
     let mut findings = of_services(facts, object, &pods);
     // One of the same name is meant for this workload, also if its target is misspelt.
     let is_own = |other: &&Object| {
-        autoscaler::target(other).is_some_and(|it| it.name == object.name() || other.name() == object.name())
+        other.scale_target().is_some_and(|it| it.name == object.name() || other.name() == object.name())
     };
     for other in facts.all(Kind::HorizontalPodAutoscaler, namespace).filter(is_own) {
         findings.extend(attribute(Vec::from_iter(autoscaler::judge(facts, other).map(as_latent)), facts, other));

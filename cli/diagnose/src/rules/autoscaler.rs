@@ -5,18 +5,13 @@ use crate::{
     cause::Cause,
     facts::{Facts, Pod},
     finding::{Finding, Weight},
-    object::{AutoscalerSpec, Kind, KindFields, Object, TypedReference},
+    object::{AutoscalerSpec, Kind, KindFields, Object},
     text::{contains_any, short_list},
     time::{MINUTE, duration_text},
 };
 
 fn spec(autoscaler: &Object) -> Option<&AutoscalerSpec> {
     if let KindFields::Autoscaler(fields) = &autoscaler.fields { Some(&fields.spec) } else { None }
-}
-
-/// What it scales. `None` for any other object.
-pub fn target(autoscaler: &Object) -> Option<&TypedReference> {
-    spec(autoscaler).map(|spec| &spec.scale_target_ref)
 }
 
 /// A container that lacks the request which a percentage is taken of.
@@ -58,7 +53,7 @@ pub fn judge(facts: &Facts, autoscaler: &Object) -> Option<Finding> {
     }
     let rival = facts
         .all(Kind::HorizontalPodAutoscaler, namespace)
-        .find(|other| other.uid() != autoscaler.uid() && target(other) == Some(reference));
+        .find(|other| other.uid() != autoscaler.uid() && other.scale_target() == Some(reference));
     if let Some(rival) = rival {
         return Some(cannot(
             format!("{} scales {label} too", rival.kind_and_name()),

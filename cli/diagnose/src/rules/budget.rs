@@ -61,7 +61,7 @@ pub fn judge(facts: &Facts, budget: &Object) -> Option<Finding> {
     }
     let unready = pods.iter().find(|pod| !Pod::new(facts, pod).is_ready());
     if let Some(pod) = unready.filter(|_| status.desired_healthy < status.expected_pods) {
-        let finding = finding("allows no eviction while some of its pods are not ready".into(), "fix those pods")
+        let finding = finding("allows no eviction while some of its pods are not ready".into(), "repair those pods")
             .weight(Weight::Symptom);
         return Some(finding.suspecting(pod, Clue::Fails, format!("pod {} is not ready", pod.name())));
     }

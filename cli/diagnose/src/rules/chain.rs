@@ -2,11 +2,13 @@
 
 use std::collections::HashSet;
 
+use super::{changes, inside};
 use crate::{
     cause::Cause,
     facts::Facts,
     finding::{Clue, Finding, Suspect, Weight},
     object::{Kind, Object},
+    time::Seconds,
 };
 
 /// What is wrong with one object by itself.
@@ -25,7 +27,8 @@ fn may_explain(root: &Finding, of: &Object, effect: &Finding) -> bool {
     match of.kind {
         Kind::Node => matches!(root.cause, ProxyStopped | NetworkNotReady | ConntrackFull | NeighboursFull),
         // A server that has an old password looks well, and one that is down refuses no login.
-        _ if effect.cause == LoginRefused => root.cause == StaleConfig,
+        _ if effect.cause == LoginRefused => matches!(root.cause, StaleConfig | RecentChange),
+        _ if root.cause == RecentChange => !effect.is_fault() || inside::is_open_question(effect),
         _ => root.weight <= Weight::Symptom && root.cause != MemoryLeak,
     }
 }
@@ -35,14 +38,20 @@ fn step(finding: &Finding, suspect: &Suspect) -> String {
     let whose = String::from_iter(finding.workload.iter().map(|it| format!("{} {}: ", it.kind, it.name)));
     // The part after "because" is what this step replaces.
     let effect = finding.summary.split(" because ").next().unwrap_or_default().trim_end_matches(", probably");
-    let effect = effect.split(", but it cannot connect").next().unwrap_or_default();
+    let effect = [", but it cannot connect", "; a likely cause"]
+        .iter()
+        .fold(effect, |text, rest| text.split(rest).next().unwrap_or_default());
     let effect = if effect.is_empty() { String::new() } else { format!("{effect}; ") };
-    format!("{whose}{effect}{}", suspect.link)
+    let login = if finding.cause == Cause::LoginRefused { "its login is refused; " } else { "" };
+    format!("{whose}{effect}{login}{}", suspect.link)
 }
 
 /// That a Service was examined and has no fault, with what is noted of its pods, as evidence.
 fn dead_end(other: &Object, findings: &[Finding]) -> Vec<String> {
-    let note = findings.iter().find(|it| !it.summary.is_empty()).map(|it| format!(", though {}", it.summary));
+    let note = findings
+        .iter()
+        .find(|it| !it.summary.is_empty() && it.cause != Cause::RecentChange)
+        .map(|it| format!(", though {}", it.summary));
     let line = format!("it calls {}, in which no fault was found{}", other.kind_and_name(), note.unwrap_or_default());
     let further = findings.iter().flat_map(|it| &it.evidence).filter_map(|line| line.strip_prefix("it calls "));
     let further = further.map(|rest| format!("that calls {rest}"));
@@ -67,9 +76,19 @@ struct Search<'a> {
     facts: &'a Facts,
     judge: Judge,
     visited: HashSet<&'a str>,
+    /// Whether the finding that it starts from is a fault, and not a note.
+    is_from_fault: bool,
+    /// When that began.
+    onset: Option<Seconds>,
 }
 
 impl<'a> Search<'a> {
+    /// A change alone is no fault, so it explains only one that began with it.
+    fn fits_in_time(&self, root: &Finding) -> bool {
+        root.cause != Cause::RecentChange
+            || self.is_from_fault && root.since.is_some_and(|at| changes::may_have_begun(at, self.onset))
+    }
+
     /// The fault that explains the finding, or else the finding.
     fn root_of(&mut self, finding: Finding, is_of_suspect: bool) -> Finding {
         let facts = self.facts;
@@ -91,15 +110,24 @@ impl<'a> Search<'a> {
             }
             // A peer that fails because of this very object is no cause.
             let is_cause = |root: &Finding| {
-                may_explain(root, other, &finding) && !root.objects.iter().any(|it| finding.objects.contains(it))
+                may_explain(root, other, &finding)
+                    && self.fits_in_time(root)
+                    && !root.objects.iter().any(|it| finding.objects.contains(it))
             };
-            roots
-                .extend(theirs.into_iter().filter(is_cause).min_by_key(|root| root.weight).map(|root| (suspect, root)));
+            roots.extend(
+                theirs
+                    .into_iter()
+                    .filter(is_cause)
+                    .min_by_key(|root| (root.cause == Cause::RecentChange, root.weight))
+                    .map(|root| (suspect, root)),
+            );
         }
-        match roots.into_iter().min_by_key(|(suspect, root)| (suspect.clue, root.chain.len(), root.weight)) {
+        match roots.into_iter().min_by_key(|(suspect, root)| {
+            (root.cause == Cause::RecentChange, suspect.clue, root.chain.len(), root.weight)
+        }) {
             Some((suspect, mut root)) => {
                 root.chain.push(step(&finding, suspect));
-                // An old password is only a note until a client suffers from it.
+                // An old password or a change is only a note until a client suffers from it.
                 root.weight = if root.is_fault() { root.weight } else { Weight::Likely };
                 root
             }
@@ -110,10 +138,14 @@ impl<'a> Search<'a> {
 
 /// The object's findings, with each that a fault of another object explains replaced by that fault.
 pub fn follow(facts: &Facts, judge: Judge, object: &Object) -> Vec<Finding> {
-    let root_of = |finding| Search { facts, judge, visited: [object.uid()].into() }.root_of(finding, false);
+    let root_of = |finding: Finding| {
+        let (is_from_fault, onset) = (finding.is_fault(), finding.since);
+        Search { facts, judge, visited: [object.uid()].into(), is_from_fault, onset }.root_of(finding, false)
+    };
     let mut followed = Vec::from_iter(judge(facts, object).into_iter().map(root_of));
-    // These only carry suspects.
-    followed.retain(|finding| !finding.summary.is_empty());
+    // These only carry suspects, or a lead for a caller's fault.
+    followed
+        .retain(|finding| !finding.summary.is_empty() && (finding.is_fault() || finding.cause != Cause::RecentChange));
     followed.sort_by_key(|finding| finding.weight);
     followed
 }

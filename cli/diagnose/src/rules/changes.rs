@@ -1,32 +1,99 @@
-//! What changed just before a container stopped being ready.
+//! What changed just before a container's trouble began. That proves nothing, and is the best lead where nothing else is.
 
-use super::autoscaler;
+use super::rollout::Rollout;
 use crate::{
-    facts::Container,
+    cause::Cause,
+    facts::{Container, Source},
+    finding::{Finding, Weight},
     object::Kind,
-    time::{Seconds, duration_text},
+    text::short_list,
+    time::{HOUR, MINUTE, Seconds, duration_text, unix_seconds},
 };
 
-/// A probe takes a few periods to notice.
-const JUST_BEFORE: Seconds = 60;
+/// A volume takes a minute to show an edit, and a probe a few periods to notice.
+const JUST_BEFORE: Seconds = 3 * MINUTE;
 
-/// As evidence. Empty for a container that has not been ready in this run.
+struct Change {
+    at: Seconds,
+    /// As in "ConfigMap web was changed".
+    what: String,
+    fix: String,
+}
+
+/// Its latest edit since it was created.
+fn edit(source: Source) -> Option<Change> {
+    let metadata = &source.object()?.metadata;
+    let writers = metadata.managed_fields.iter().filter(|writer| !writer.fields_v1.data.is_empty());
+    let writer = writers.max_by_key(|writer| writer.time)?;
+    let at = unix_seconds(writer.time).filter(|at| Some(at - 2) > unix_seconds(metadata.creation_timestamp))?;
+    let keys = Vec::from_iter(writer.fields_v1.data.keys().filter_map(|key| key.strip_prefix("f:")));
+    // One who has written many keys may have changed any of them.
+    let part = if (1..=2).contains(&keys.len()) { format!("key {} of ", short_list(keys)) } else { String::new() };
+    let by = writer.manager.as_ref().map(|name| format!(" with {name}")).unwrap_or_default();
+    Some(Change {
+        at,
+        what: format!("{part}{source} was changed{by}"),
+        fix: format!("check that change to {source}, and undo it if it is wrong"),
+    })
+}
+
+/// Of the last hour, the latest first.
+fn recent(container: Container) -> Vec<Change> {
+    let of_rollout = |it: Rollout| Change { at: it.at, what: it.describe(), fix: format!("to go back: {}", it.undo()) };
+    let mut all = Vec::from_iter(container.sources().into_iter().filter_map(edit));
+    all.extend(Rollout::of(container.pod).map(of_rollout));
+    all.retain(|change| container.pod.facts.now - change.at < HOUR);
+    all.sort_by_key(|change| -change.at);
+    all
+}
+
+/// When its trouble began: as it stopped being ready, or with its pod. `None` for one that is ready.
+pub fn onset(container: Container) -> Option<Seconds> {
+    let created = || unix_seconds(container.pod.object.metadata.creation_timestamp);
+    container.unready_since().or_else(|| created().filter(|_| !container.is_ready() || container.exit_is_a_fault()))
+}
+
+/// Whether a change could have begun the trouble. A container that has had trouble all its life may have begun later.
+pub fn may_have_begun(change: Seconds, onset: Option<Seconds>) -> bool {
+    onset.is_none_or(|onset| change >= onset - JUST_BEFORE)
+}
+
+/// Adds the latest change to a finding. If that leaves the cause open, the change goes into its summary.
+pub fn add_to(container: Container, finding: Finding, is_open: bool) -> Finding {
+    let (now, since) = (container.pod.facts.now, container.unready_since());
+    let fits =
+        |change: &Change| may_have_begun(change.at, onset(container)) && since.is_none_or(|since| change.at <= since);
+    let Some(change) = recent(container).into_iter().find(fits) else { return finding };
+    let line = format!("{} ago, {}", duration_text(now - change.at), change.what);
+    let finding = finding.with_evidence_from(Rollout::of(container.pod).and_then(|it| it.why_none_is_left()));
+    if !is_open {
+        return finding.with_evidence(line);
+    }
+    let summary = format!("{}; a likely cause is that {line}", finding.summary);
+    Finding { summary, fix: format!("{}; otherwise {}", change.fix, finding.fix), ..finding }
+}
+
+/// For a container that looks well. It is shown only as the cause of a caller's fault.
+pub fn as_lead(container: Container) -> Option<Finding> {
+    let Change { at, what, fix } = recent(container).into_iter().next()?;
+    let summary = format!("a likely cause is that {} ago, {what}", duration_text(container.pod.facts.now - at));
+    let finding = Finding::new(Cause::RecentChange, summary)
+        .with_evidence(format!("that is a setting of {container}, in which no other fault was found"));
+    Some(Finding { since: Some(at), ..finding.fix(fix).weight(Weight::Note) })
+}
+
+/// That it has been ready, and what its controllers did just before that ended, as evidence.
 pub fn before_unready(container: Container) -> Vec<String> {
     let Some(since) = container.unready_since() else { return Vec::new() };
     let (facts, workload) = (container.pod.facts, container.pod.facts.workload_of(container.pod.object));
-    let is_just_before = |at: Seconds| (since - JUST_BEFORE..=since).contains(&at) && Some(at) > container.started_at();
+    let is_just_before = |at: Seconds| (since - MINUTE..=since).contains(&at) && Some(at) > container.started_at();
     let autoscalers = facts.all(Kind::HorizontalPodAutoscaler, workload.namespace());
-    let own_autoscalers = autoscalers.filter(|it| autoscaler::target(it).is_some_and(|it| it.name == workload.name()));
+    let own_autoscalers = autoscalers.filter(|it| it.scale_target().is_some_and(|it| it.name == workload.name()));
     let controllers = own_autoscalers.chain([workload]).filter(|object| object.kind != Kind::Pod);
     let events = controllers.flat_map(|object| facts.events(object).into_iter().map(move |event| (object, event)));
     let events = events.filter(|(_, event)| !event.is_warning && is_just_before(event.last_seen));
     let events =
         events.map(|(object, event)| format!("just before that, {}: {}", object.kind_and_name(), event.message));
-    let sources = container.mounted_sources().map(|(_, source)| source);
-    let edited = sources.filter(|source| {
-        source.keys().into_iter().flatten().filter_map(|key| source.changed_at(key)).any(is_just_before)
-    });
-    let edits = edited.map(|source| format!("just before that, {source} was changed"));
     let was_ready = format!("it was ready until {} ago", duration_text(facts.now - since));
-    [was_ready].into_iter().chain(events.chain(edits).take(3)).collect()
+    [was_ready].into_iter().chain(events.take(3)).collect()
 }

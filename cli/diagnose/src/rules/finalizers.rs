@@ -115,7 +115,7 @@ fn api_down(object: &Object, finalizer: &str) -> Option<Finding> {
     (finalizer == finalizer::NAMESPACE_CONTENT).then(|| {
         Finding::new(Cause::ApiDown, summary)
             .with_evidence(failure)
-            .fix("fix or delete its APIService; see: kubectl get apiservices")
+            .fix("repair or delete its APIService; see: kubectl get apiservices")
     })
 }
 
@@ -150,6 +150,6 @@ fn explain(object: &Object, finalizer: &str, awaited: &[&Object]) -> Finding {
     Finding::new(Cause::Finalizer, format!("the deletion of {identity} is held by the finalizer {finalizer}"))
         .with_evidence_from(setter(object, finalizer).map(|manager| format!("it was set by {manager}")))
         .fix(format!(
-            "fix the controller that owns it; to go without its clean-up, remove it with: kubectl{flag} edit {name}"
+            "repair the controller that owns it; to go without its clean-up, remove it with: kubectl{flag} edit {name}"
         ))
 }

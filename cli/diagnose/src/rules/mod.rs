@@ -23,15 +23,15 @@ mod probes;
 mod processes;
 mod recent;
 mod replicas;
+mod rollout;
 mod selection;
 mod service;
 mod volume_match;
 mod workload;
 
 pub use self::{
-    autoscaler::target as scale_target,
     ingress::secrets as tls_secrets,
-    inside::{WantedPeers, declared_files, wanted_files, wanted_peers},
+    inside::{WantedPeers, declared_files, may_be_quoted, wanted_files, wanted_peers},
     past::Past,
     probes::is_worth_replaying,
     workload::{failed_job_without_pods, matches_no_node},

@@ -8,6 +8,7 @@ use super::{
     listeners,
     listeners::Mismatch,
     pod, replicas,
+    rollout::Rollout,
     selection::{pods, ready_pods, target_number},
     workload,
 };
@@ -20,7 +21,7 @@ use crate::{
         ServiceStatus, ServiceType, labels_missing,
     },
     text::{key_values, short_list},
-    time::{MINUTE, Seconds},
+    time::{HOUR, MINUTE, Seconds, duration_text},
 };
 
 /// On an EndpointSlice, the label that names its Service.
@@ -94,9 +95,8 @@ pub fn judge(facts: &Facts, object: &Object) -> Vec<Finding> {
             );
             match findings.first_mut().filter(|first| first.is_fault()) {
                 Some(first) => first.evidence.push(symptom),
-                None => {
-                    findings.push(Finding::new(Cause::NoEndpoints, symptom).fix("fix its pods").weight(Weight::Symptom))
-                }
+                None => findings
+                    .push(Finding::new(Cause::NoEndpoints, symptom).fix("repair its pods").weight(Weight::Symptom)),
             }
         }
         Some(_) => findings.extend(unpublished(service, &ready)),
@@ -293,6 +293,9 @@ fn target_port(service: Service, port: &ServicePort, pod: Pod, ready: &[Pod]) ->
             let others = if others.is_empty() { Vec::from_iter(sockets) } else { others };
             let fix = match others.is_empty() {
                 true => "find out why its server does not run, and add a readiness probe",
+                false if pod.containers().any(|it| it.declared_ports().contains(&number.into())) => {
+                    "the pod declares that port too, so check its command and settings; if they are right, change targetPort"
+                }
                 false => "set targetPort to what the application listens on",
             };
             (format!("nothing listens there: {}", listeners::describe(&others)), fix)
@@ -313,7 +316,7 @@ fn target_port(service: Service, port: &ServicePort, pod: Pod, ready: &[Pod]) ->
             true => (
                 Cause::TargetPort,
                 "some of its pods".into(),
-                "fix or replace those pods; the others work with this targetPort",
+                "repair or replace those pods; the others work with this targetPort",
             ),
             false => (
                 Cause::Selector,
@@ -334,7 +337,9 @@ fn target_port(service: Service, port: &ServicePort, pod: Pod, ready: &[Pod]) ->
     }
     let finding = Finding::new(Cause::TargetPort, format!("{sends}, but {found}"))
         .with_evidence(format!("pod {} is ready, and gets this traffic at {dialled}", pod.object.name()));
-    Some(finding.fix(fix))
+    let rollout = Rollout::of(pod).filter(|it| service.facts.now - it.at < HOUR);
+    let ago = |it: Rollout| format!("{} ago, {}", duration_text(service.facts.now - it.at), it.describe());
+    Some(finding.with_evidence_from(rollout.map(ago)).fix(fix))
 }
 
 fn no_address(service: Service) -> Option<Finding> {

@@ -179,7 +179,7 @@ fn creation_refused(workload: Workload) -> Option<Finding> {
     } else if let Some(webhook) = name("failed calling webhook \"") {
         (
             format!("the admission webhook {webhook} does not answer"),
-            "fix the webhook's Service and pods, or delete its configuration",
+            "repair the webhook's Service and pods, or delete its configuration",
         )
     } else if let Some(webhook) = name("admission webhook \"") {
         (format!("the admission webhook {webhook} denies them"), "change the template as the webhook asks")

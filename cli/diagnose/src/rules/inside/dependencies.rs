@@ -58,8 +58,11 @@ fn to_service(container: Container, peer: &Peer, service: &Object) -> Option<Fin
             short_list(spec.ports.iter().map(describe))
         );
         let finding = wrong(container, summary, number, "use the Service's port");
+        // If its pods serve TCP there, the mistake is the Service's, and is found as its own.
+        let has_number = spec.ports.iter().any(|port| port.port == number);
         return Some(
             finding
+                .weight(if has_number { Weight::Likely } else { Weight::Certain })
                 .with_evidence_from(is_target.then(|| format!("{number} is its targetPort, which only its pods have"))),
         );
     };

@@ -14,6 +14,10 @@ use crate::{
     text::{contains_any, near_misses, short_list},
 };
 
+const SAYS_SETTING_UP: [&str; 14] = [
+    "config", "setting", "load", "read", "open", "file", "start", "init", "boot", "key", "cert", "store", "abort",
+    "exiting",
+];
 const MAY_READ: u32 = 4;
 const MAY_WRITE: u32 = 2;
 /// A program that gives up on a failed call exits within this time.
@@ -45,9 +49,11 @@ pub fn failed_paths<'a>(symptom: &Symptom<'a>) -> Vec<FailedPath<'a>> {
             found.push(FailedPath { path: path.into(), error, evidence, is_decisive, is_logged: true });
         }
     }
-    // A line that names another known fault outweighs a file that was merely not there.
-    let other_fault =
-        symptom.error_line().filter(|line| log_line::remedy(line).is_some() && clues::file_error(line).is_none());
+    // A last word about something else outweighs a file that was merely not there.
+    let may_be_about_a_file = |line: &&str| {
+        clues::file_error(line).is_some() || log_line::remedy(line).is_none() && contains_any(line, &SAYS_SETTING_UP)
+    };
+    let other_fault = symptom.error_line().filter(|line| !may_be_about_a_file(line));
     for (place, failed) in
         symptom.calls.iter().enumerate().filter(|(_, (call, _))| call.target.starts_with('/')).take(4)
     {
@@ -101,7 +107,7 @@ pub fn why_missing(container: Container, file: &PathEvidence) -> Option<(String,
             "mount the volume elsewhere, or mount single files with subPath".into(),
         ),
         _ if !file.link.is_empty() => {
-            (format!("the link {} leads nowhere", file.link), "fix the link, or mount its target".into())
+            (format!("the link {} leads nowhere", file.link), "repair the link, or mount its target".into())
         }
         (Some(source), _) if source.is_absent() => {
             (format!("{source}, which is optional, does not exist"), format!("create {source}, or correct its name"))
@@ -215,10 +221,14 @@ fn folder_for_file(container: Container, clue: &FailedPath, file: &PathEvidence)
 
 fn left_over(container: Container, clue: &FailedPath, file: &PathEvidence) -> Option<Finding> {
     let summary = format!("{} is still there: {} keeps it from run to run", clue.path, holder(container, file));
-    (clues::is_lock(&clue.path) && file.missing.is_empty() && !file.mount.is_empty() && clue.is_decisive).then(|| {
-        Finding::new(Cause::StaleFile, summary)
-            .fix("make sure that nothing else uses it, and have the program remove it as it starts")
-    })
+    (clues::is_lock(&clue.path)
+        && file.missing.is_empty()
+        && !file.mount.is_empty()
+        && (clue.is_decisive || !clue.is_logged))
+        .then(|| {
+            Finding::new(Cause::StaleFile, summary)
+                .fix("make sure that nothing else uses it, and have the program remove it as it starts")
+        })
 }
 
 fn empty(container: Container, clue: &FailedPath, file: &PathEvidence) -> Option<Finding> {

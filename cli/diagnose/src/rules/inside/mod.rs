@@ -32,7 +32,7 @@ use crate::{
     cause::Cause,
     facts::{Container, Pod},
     finding::{Finding, Weight},
-    rules::log_line,
+    rules::{changes, log_line},
 };
 
 /// The first that finds something is the cause.
@@ -61,12 +61,16 @@ const RULES: &[fn(&Symptom) -> Option<Finding>] = &[
 ];
 
 /// Whether a finding tells what happens to a container, and leaves open why.
-fn is_open_question(finding: &Finding) -> bool {
+pub fn is_open_question(finding: &Finding) -> bool {
     use Cause::*;
     let of_exits = [Crash, InitFails, CannotStart, WrongArchitecture, ExitsNormally];
     let of_probes = [NotListening, ProbeFails, ProbeTimeout, ProbeRefused, SlowStart, LivenessDependency];
     finding.is_fault()
-        && of_exits.iter().chain(&of_probes).chain(&[InitHangs, NotAccepting]).any(|it| *it == finding.cause)
+        && of_exits
+            .iter()
+            .chain(&of_probes)
+            .chain(&[InitHangs, NotAccepting, LogsErrors])
+            .any(|it| *it == finding.cause)
 }
 
 /// What a container that fails its probe keeps logging says more than the probe's answer does.
@@ -77,7 +81,7 @@ fn with_repeated_error(symptom: &Symptom, finding: Finding) -> Finding {
         return finding;
     };
     let summary = format!("{}; it keeps logging: {}", finding.summary, log_line::cut(line));
-    let fix = format!("fix what it logs; if that is harmless, {}", finding.fix);
+    let fix = format!("deal with what it logs; if that is harmless, {}", finding.fix);
     Finding { summary, fix, weight: finding.weight.max(Weight::Likely), ..finding }
 }
 
@@ -112,11 +116,17 @@ pub fn explain(container: Container, findings: &mut Vec<Finding>) {
             let evidence = open.into_iter().flat_map(|open| open.evidence).filter(|line| line != "it logged nothing");
             Finding { summary, ..cause }.with_evidence_from(evidence)
         }
-        (None, Some(open)) => with_repeated_error(&symptom, open).with_evidence_from(config::origins(&symptom)),
+        (None, Some(open)) => with_repeated_error(&symptom, open)
+            .with_evidence_from(symptom.calls.iter().take(2).map(describe_call))
+            .with_evidence_from(config::origins(&symptom)),
         (None, None) => working::errors_note(&symptom).unwrap_or(Finding::note("")),
     };
     if let Some(old) = config::outdated(&symptom).filter(|_| !finding.is_fault()) {
         findings.push(Finding { summary: format!("in {container}, {}", old.summary), weight: Weight::Note, ..old });
+    }
+    finding.since = changes::onset(container);
+    if !finding.is_fault() {
+        findings.extend(changes::as_lead(container));
     }
     if !is_settled {
         finding = suspects::add(&symptom, finding);
@@ -146,6 +156,16 @@ pub fn declared_files(container: Container) -> Vec<PathEvidence> {
         container.files().iter().any(|file| file.path == *path && file.role() == *role)
     };
     wanted.filter(|it| !is_known(it)).flat_map(|(path, role)| container.declared_file(path, role)).collect()
+}
+
+/// Whether an answer may hold something that the pod's programs have written.
+pub fn may_be_quoted(pod: Pod) -> bool {
+    let has_errors = |container: Container| {
+        container.log().iter().any(|line| log_line::is_complaint(line) || has_server_error(line))
+    };
+    !pod.is_ready()
+        || pod.containers().any(|it| it.restarts() > 0 || has_errors(it))
+        || pod.event(&["Unhealthy"]).is_some()
 }
 
 /// What to read in order to tell whom a pod's failing containers depend on. `None` if none is failing, and nothing suspects the pod.

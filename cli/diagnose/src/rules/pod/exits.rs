@@ -94,7 +94,7 @@ fn post_start(container: Container, _: &Termination) -> Option<Finding> {
             Some(file) => {
                 (format!(": {} is not in the image", file.path), "use a program that the image has, or remove the hook")
             }
-            None => (String::new(), "fix the hook; it runs at once, perhaps before the application is up"),
+            None => (String::new(), "repair the hook; it runs at once, perhaps before the application is up"),
         };
         Finding::new(Cause::PostStartHook, format!("{container} is killed because its postStart hook fails{why}"))
             .with_evidence(format!("the hook: {hook}"))

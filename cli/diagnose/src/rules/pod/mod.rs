@@ -9,7 +9,7 @@ mod waiting;
 
 use nodescope_proto::v1::Socket;
 
-use super::{inside, listeners, log_line, node, probes, processes, recent};
+use super::{changes, inside, listeners, log_line, node, probes, processes, recent};
 use crate::{
     cause::Cause,
     facts::{Container, Facts, Pod, Role},
@@ -40,7 +40,12 @@ pub fn judge(pod: Pod) -> Vec<Finding> {
         return rank(stopping::judge(pod, judge));
     }
     if let Some(finding) = STAGES.iter().find_map(|stage| stage(pod)) {
-        return vec![finding];
+        // A crash from before the node's fault is still there afterwards.
+        let crashed = pod.containers().filter(|it| finding.weight == Weight::NodeFault && it.exit_is_a_fault());
+        let crashes = Vec::from_iter(
+            crashed.flat_map(judge_container).filter(|it| it.is_fault() && it.cause != Cause::ContainerLost),
+        );
+        return [finding].into_iter().chain(crashes).collect();
     }
     if pod.status.phase == PodPhase::Succeeded {
         return Vec::new();
@@ -70,7 +75,14 @@ fn judge_container(container: Container) -> Vec<Finding> {
     }
     findings.extend(slow_init(container));
     inside::explain(container, &mut findings);
-    findings.into_iter().map(|finding| finding.in_container(container.name)).collect()
+    let with_change = |finding: Finding| match finding.weight {
+        Weight::Certain | Weight::Likely | Weight::Symptom => {
+            let is_open = finding.weight != Weight::Certain && inside::is_open_question(&finding);
+            changes::add_to(container, finding, is_open)
+        }
+        _ => finding,
+    };
+    findings.into_iter().map(|finding| with_change(finding).in_container(container.name)).collect()
 }
 
 fn slow_init(container: Container) -> Option<Finding> {

@@ -69,7 +69,7 @@ fn trouble_in_body(probe: &Probe) -> Option<Finding> {
     says_so.then(|| {
         Finding::new(Cause::ProbeBlind, "passes although the answer reports trouble: only the HTTP status counts")
             .with_evidence(format!("the body: {}", log_line::cut(body)))
-            .fix("fix what the body reports, and make the application answer 503 then")
+            .fix("deal with what the body reports, and make the application answer 503 then")
     })
 }
 

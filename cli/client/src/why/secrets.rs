@@ -1,0 +1,43 @@
+//! Reads the Secrets of the pods that will be quoted, only in order to mask their values. No rule sees them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::{StreamExt, stream};
+use http::Request;
+use k8s_openapi::api::core::v1::Secret;
+use nodescope_diagnose::{facts::Pod, object::Kind, rules};
+use serde::Deserialize;
+
+use super::{api::QUERIES_AT_ONCE, collector::Collector};
+use crate::objects::json_of;
+
+impl Collector {
+    /// Each entry as `KEY=VALUE`. `None` if it cannot be read.
+    async fn entries_of(&self, namespace: &str, name: &str) -> Option<Vec<Vec<u8>>> {
+        let request = Request::get(format!("/api/v1/namespaces/{namespace}/secrets/{name}")).body(Vec::new()).ok()?;
+        let answer = self.agents.cluster.fetch(request).await.ok()?;
+        let data = Secret::deserialize(json_of(&answer).ok()?).ok()?.data?;
+        Some(data.into_iter().map(|(key, value)| [key.as_bytes(), b"=", value.0.trim_ascii()].concat()).collect())
+    }
+
+    pub(super) async fn learn_what_to_mask(&self) {
+        let mut users = BTreeMap::<_, BTreeSet<String>>::new();
+        {
+            let facts = self.facts();
+            let pods = facts.all(Kind::Pod, "").map(|pod| Pod::new(&facts, pod));
+            for pod in pods.filter(|pod| pod.examination().is_some() && rules::may_be_quoted(*pod)) {
+                let sources = pod.containers().flat_map(|container| container.sources());
+                // One that was not read is absent, or the user may not read it.
+                for secret in sources.filter(|it| it.kind == Kind::Secret).filter_map(|it| it.object()) {
+                    let key = (secret.namespace().to_owned(), secret.name().to_owned());
+                    users.entry(key).or_default().insert(pod.object.name().into());
+                }
+            }
+        }
+        let learn = async |((namespace, name), pods): ((String, String), BTreeSet<String>)| {
+            let entries = self.entries_of(&namespace, &name).await.unwrap_or_default();
+            pods.iter().for_each(|pod| self.facts_mut().add_secret_values(&namespace, pod, &entries));
+        };
+        stream::iter(users).for_each_concurrent(QUERIES_AT_ONCE, learn).await;
+    }
+}
