@@ -33,7 +33,9 @@ use crate::{
 fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
     heap::tune();
     // Two workers whatever the node's size: the agent's CPU limit is two, and each thread costs memory.
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    // Idle threads take turns at the recorder's work. With a long timeout, none of a burst's threads would ever end.
+    let runtime = runtime.worker_threads(2).thread_keep_alive(Duration::from_secs(1)).enable_all().build()?;
     let outcome = runtime.block_on(work);
     // A thread may be stuck on a hung mount.
     runtime.shutdown_timeout(Duration::from_millis(200));

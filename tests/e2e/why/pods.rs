@@ -169,6 +169,14 @@ fn containers_that_keep_ending() {
     let hog = "dd if=/dev/zero of=/dev/null bs=64M count=1";
     let once = format!("[ -e /data/ran ] && exec sleep 100000; touch /data/ran; exec {hog}");
     let hook = json!({"lifecycle": {"postStart": {"exec": {"command": ["false"]}}}});
+    let riscv_elf_header = "f0VMRgIBAQAAAAAAAAAAAAIA8wABAAAAAAAAAAAAAABAAAAAAAAAAAAAAAAAAAAAAAAAAEAAOAAAAEAAAAAAAA==";
+    let programs = json!({"data": {"bare-script": "echo hello"}, "binaryData": {"foreign": riscv_elf_header}});
+    let starting = |program| {
+        let mounts = json!([{"name": "programs", "mountPath": "/programs"}]);
+        let volumes = json!([{"name": "programs", "configMap": {"name": "programs", "defaultMode": 0o755}}]);
+        let app = json!({"image": DISTROLESS, "command": [format!("/programs/{program}")], "volumeMounts": mounts});
+        pod(program, app, json!({"volumes": volumes}))
+    };
     create(
         &lab,
         [
@@ -176,12 +184,9 @@ fn containers_that_keep_ending() {
             pod("init-hangs", none(), init("echo waiting for db; sleep 100000")),
             pod("no-program", json!({"command": ["/app/server"]}), none()),
             pod("typo", running("servr --port 80"), once_only()),
-            pod(
-                "foreign",
-                json!({"image": DISTROLESS, "command": ["/script/run"], "volumeMounts": [{"name": "s", "mountPath": "/script"}]}),
-                json!({"volumes": [{"name": "s", "configMap": {"name": "script", "defaultMode": 0o755}}]}),
-            ),
-            object("v1", "ConfigMap", "script", json!({"data": {"run": "no interpreter"}})),
+            starting("foreign"),
+            starting("bare-script"),
+            object("v1", "ConfigMap", "programs", programs),
             pod("hook", hook, none()),
             pod("crash", running(r"echo INFO starting; printf 'FATAL: DB_URL is not set\a\n' >&2; exit 1"), none()),
             pod("segv", running("sh -c 'kill -SEGV $$$$'; exit $?"), once_only()),
@@ -241,8 +246,9 @@ fn containers_that_keep_ending() {
                 "init container migrate has not finished",
             ),
             ("no-program", CRASH_LOOPING, "cannot-start", "\"/app/server\" is not in the image"),
-            ("typo", FAILED, "cannot-start", "servr: not found"),
-            ("foreign", CRASH_LOOPING, "wrong-architecture", "exec format error"),
+            ("typo", FAILED, "cannot-start", "its command \"servr\" is not in the image"),
+            ("foreign", CRASH_LOOPING, "wrong-architecture", "is built for another CPU architecture"),
+            ("bare-script", CRASH_LOOPING, "cannot-start", "has no #! line"),
             ("hook", All(&[Event("FailedPostStartHook"), CRASH_LOOPING]), "post-start-hook", "postStart"),
             ("crash", CRASH_LOOPING, "crash", "exits with status 1: FATAL: DB_URL is not set"),
             ("segv", FAILED, "signal", "SIGSEGV"),

@@ -48,6 +48,7 @@ fn workloads_and_services() {
         &lab,
         [
             workload("Deployment", "web", 1, serving(), none()),
+            workload("Deployment", "api", 1, serving(), none()),
             workload("Deployment", "rollout", 1, none(), none()),
             workload("Deployment", "paused", 1, none(), none()),
             workload("Deployment", "crash", 3, running("echo \"FATAL: $HOSTNAME has no licence\"; exit 1"), none()),
@@ -65,14 +66,15 @@ fn workloads_and_services() {
             pod("shy", running("exec httpd -f -p 127.0.0.1:8080"), none()),
             service("web", "web", json!("http")),
             service("typo", "webb", json!(8080)),
-            service("port", "web", json!(8081)),
-            service("name", "web", json!("https")),
+            service("port", "api", json!(8081)),
+            service("name", "api", json!("https")),
             service("shy", "shy", json!(8080)),
             service("crash", "crash", json!(8080)),
             service("quota", "quota", json!(8080)),
         ],
     );
-    lab.kubectl("wait --timeout 100s --for condition=Available deploy/web deploy/rollout deploy/paused").ok();
+    lab.kubectl("wait --timeout 100s --for condition=Available deploy/web deploy/api deploy/rollout deploy/paused")
+        .ok();
     lab.kubectl("wait --timeout 100s --for create pod/held-0").ok();
     lab.kubectl("rollout pause deploy/paused").ok();
     lab.kubectl("set image deploy/rollout deploy/paused app=Not::Valid").ok();
@@ -96,6 +98,7 @@ fn workloads_and_services() {
             ("svc/typo", Now, "selector", "app=webb"),
             ("svc/port", Now, "target-port", "targetPort 8081, but nothing listens there: httpd listens on"),
             ("svc/name", Now, "target-port", "no pod declares a port of that name"),
+            ("deploy/api", Now, "target-port", "sends port 80 to targetPort"),
             ("svc/shy", Now, "target-port", "127.0.0.1:8080 only"),
             ("svc/crash", Now, "crash", "has no licence"),
             ("svc/quota", Now, "creation-refused", "ResourceQuota small"),

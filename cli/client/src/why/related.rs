@@ -159,18 +159,20 @@ fn follow_ups(facts: &Facts, target: &Object) -> Vec<Query> {
             Vec::from_iter(scaled.and_then(pods_selected_by))
         }
         Kind::DaemonSet if rules::matches_no_node(target) => vec![query::<Node>(None)],
-        // A Service of the same name is meant for it, and may select none of its pods.
-        Kind::Deployment | Kind::StatefulSet | Kind::DaemonSet => {
-            let service = facts.get(Kind::Service, target.namespace(), target.name());
-            let unmatched = service.filter(|service| rules::pods_of(facts, service).is_empty());
-            let namespace = Some(target.namespace());
-            unmatched
-                .into_iter()
-                .flat_map(|_| [query::<ApiPod>(namespace), query::<EndpointSlice>(namespace)])
-                .collect()
-        }
-        _ => Vec::new(),
+        _ => Vec::from_iter(unmatched_service_of(facts, target).and_then(pods_selected_by)),
     }
+}
+
+/// The Service with a workload's name, which is meant for it, if that selects none of the pods read so far.
+fn unmatched_service_of<'a>(facts: &'a Facts, workload: &Object) -> Option<&'a Object> {
+    let is_workload = matches!(workload.kind, Kind::Deployment | Kind::StatefulSet | Kind::DaemonSet);
+    let service = facts.get(Kind::Service, workload.namespace(), workload.name()).filter(|_| is_workload)?;
+    (service.pod_selector().is_some() && rules::pods_of(facts, service).is_empty()).then_some(service)
+}
+
+/// What it takes to judge a Service that selects no pod at all.
+fn for_unmatched_service(service: &Object) -> [Query; 2] {
+    [query::<ApiPod>, query::<EndpointSlice>].map(|query| query(Some(service.namespace())))
 }
 
 /// The nodes, node events and claims that may explain the state that the targets' pods are in.
@@ -237,6 +239,8 @@ impl Collector {
         required?;
         let follow_ups: Vec<_> = targets.iter().flat_map(|target| follow_ups(&self.facts(), target)).collect();
         tokio::join!(self.read_optional(follow_ups), self.read_if_allowed(targets.iter().flat_map(referenced_by)));
+        let unmatched = |target| unmatched_service_of(&self.facts(), target).map(for_unmatched_service);
+        self.read_optional(Vec::from_iter(targets.iter().filter_map(unmatched).flatten())).await;
         Ok(())
     }
 
