@@ -200,6 +200,8 @@ causes! {
         PortTaken = "port-taken" needs_agent,
         /// Its connections to one peer hold every local port
         PortsExhausted = "ports-exhausted" needs_agent,
+        /// It keeps logging that a limit on connections is reached. The client that holds the most is named
+        ConnectionLimit = "connection-limit",
         /// It holds 20 connections that their peers have closed
         ConnectionLeak = "connection-leak" needs_agent,
     }

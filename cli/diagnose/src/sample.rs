@@ -14,7 +14,7 @@ use crate::{
 
 /// Nodes that were named do not count against this.
 const MAX_NODES: usize = 20;
-/// How many of a named target's pods are examined, of those that fail alike or are all healthy. A sweep takes one.
+/// How many of a workload's pods are examined, of those that fail alike or are all healthy. A large sweep takes one.
 const PODS_PER_GROUP: usize = 5;
 
 /// The pods and nodes to examine. Of pods that fail alike, a few stand for the rest.
@@ -100,8 +100,10 @@ impl Sample {
                 groups.entry((findings.is_empty(), !is_in_doubt, owner, suspect_node, keys)).or_default().push(object);
             }
         }
+        let wanted: usize = groups.values().map(|pods| pods.len().min(PODS_PER_GROUP)).sum();
+        let per_group = if is_sweep && wanted > Self::MAX_PODS { 1 } else { PODS_PER_GROUP };
         for ((is_healthy, ..), pods) in groups {
-            let room = if is_sweep { 1 } else { PODS_PER_GROUP }.min(Self::MAX_PODS - sample.pods.len());
+            let room = per_group.min(Self::MAX_PODS - sample.pods.len());
             let (examined, rest) = pods.split_at(room.min(pods.len()));
             sample.pods.extend(examined.iter().copied().cloned());
             match examined.first() {

@@ -11289,6 +11289,19 @@ pub struct NetworkHealth {
     /// The 50 largest groups of its other TCP connections.
     #[prost(message, repeated, tag = "3")]
     pub connections: ::prost::alloc::vec::Vec<ConnectionGroup>,
+    /// The five addresses that have the most connections open to it, the one with the most first.
+    #[prost(message, repeated, tag = "4")]
+    pub clients: ::prost::alloc::vec::Vec<ClientConnections>,
+}
+/// The established connections that came in from one address.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ClientConnections {
+    /// Where they came from.
+    #[prost(string, tag = "1")]
+    pub address: ::prost::alloc::string::String,
+    /// How many there are.
+    #[prost(uint32, tag = "2")]
+    pub count: u32,
 }
 /// A process that the kernel killed for lack of memory.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]

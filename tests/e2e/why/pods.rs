@@ -188,7 +188,7 @@ fn containers_that_keep_ending() {
             starting("bare-script"),
             object("v1", "ConfigMap", "programs", programs),
             pod("hook", hook, none()),
-            pod("crash", running(r"echo INFO starting; printf 'FATAL: DB_URL is not set\a\n' >&2; exit 1"), none()),
+            pod("crash", running(r"echo INFO starting; printf 'FATAL: the schema is too old\a\n' >&2; exit 1"), none()),
             pod("segv", running("sh -c 'kill -SEGV $$$$'; exit $?"), once_only()),
             pod("done", running("echo done"), none()),
             pod("oom", limited(&format!("exec {hog}")), once_only()),
@@ -250,7 +250,7 @@ fn containers_that_keep_ending() {
             ("foreign", CRASH_LOOPING, "wrong-architecture", "is built for another CPU architecture"),
             ("bare-script", CRASH_LOOPING, "cannot-start", "has no #! line"),
             ("hook", All(&[Event("FailedPostStartHook"), CRASH_LOOPING]), "post-start-hook", "postStart"),
-            ("crash", CRASH_LOOPING, "crash", "exits with status 1: FATAL: DB_URL is not set"),
+            ("crash", CRASH_LOOPING, "crash", "exits with status 1: FATAL: the schema is too old"),
             ("segv", FAILED, "signal", "SIGSEGV"),
             ("done", CRASH_LOOPING, "exits-normally", "restartPolicy Always"),
             ("oom", FAILED, "own-limit-oom", "memory limit of 24Mi"),
@@ -304,6 +304,9 @@ fn pods_that_are_ready_and_do_not_work() {
         "livenessProbe": probe(json!({"tcpSocket": {"port": 8080}, "failureThreshold": 1000}))});
     let slow = running("mkdir /www; echo ok >/www/healthz; sleep 4; exec httpd -f -p 8080 -h /www");
     let forks = "until [ -e /tmp/go ]; do sleep 1; done; (while :; do sleep 100000 & done); exec sleep 100000";
+    let sandbox = format!("kata-{}", lab.namespace);
+    let _class = Undo::by(lab.kubectl(&format!("delete runtimeclass/{sandbox}")));
+    create(&lab, [object("node.k8s.io/v1", "RuntimeClass", &sandbox, json!({"handler": "runc"}))]);
     create(
         &lab,
         [
@@ -338,6 +341,7 @@ fn pods_that_are_ready_and_do_not_work() {
                 json!({"volumes": server::volumes()}),
             ),
             pod("forks", running(forks), none()),
+            pod("sandboxed", none(), json!({"runtimeClassName": sandbox})),
             pod("gate", none(), json!({"readinessGates": [{"conditionType": "example.com/balanced"}]})),
         ],
     );
@@ -366,6 +370,9 @@ fn pods_that_are_ready_and_do_not_work() {
         ],
     );
     assert_eq!(causes(&answers[0]), ["process-stopped", "probe-blind"]);
+
+    lab.ready("sandboxed");
+    assert_eq!(expect_healthy(&lab, "sandboxed")["missing"][0]["evidence"], "its processes, listeners and files");
 
     // Its probes failed while it started, as those of most pods do.
     let well = expect_healthy(&lab, "well");

@@ -149,7 +149,7 @@ fn probes_that_kill_or_cannot_run() {
     let secret = json!([{"name": "TOKEN", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}]);
     let sidecar = container(
         "proxy",
-        json!({"restartPolicy": "Always", "startupProbe": with(exec(json!(["cat", "/absent"])), json!({"failureThreshold": 1000}))}),
+        json!({"restartPolicy": "Always", "startupProbe": with(exec(json!(["false"])), json!({"failureThreshold": 1000}))}),
     );
     create(
         &lab,

@@ -5,7 +5,9 @@ use std::{
     collections::{BTreeMap, HashSet},
 };
 
-use nodescope_proto::v1::{ConnectionGroup, ListSocketsRequest, NetworkHealth, Socket, SocketProtocol, SocketState};
+use nodescope_proto::v1::{
+    ClientConnections, ConnectionGroup, ListSocketsRequest, NetworkHealth, Socket, SocketProtocol, SocketState,
+};
 
 use crate::{
     error::Result,
@@ -18,6 +20,7 @@ const MAX_CONNECTING: usize = 20;
 /// A little over the usual range of ephemeral ports. Larger counts are too low.
 const MAX_CONNECTIONS: usize = 32_768;
 const MAX_GROUPS: usize = 50;
+const MAX_CLIENTS: usize = 5;
 
 /// Collects a pod's listeners and pending connections, and notes whether any are missing.
 #[derive(Default)]
@@ -28,10 +31,22 @@ struct SocketCollector {
     ungrouped: Vec<Socket>,
 }
 
+fn busiest_clients<'a>(incoming: impl Iterator<Item = &'a Socket>) -> Vec<ClientConnections> {
+    let mut counts = BTreeMap::<&str, u32>::new();
+    for socket in incoming.filter(|socket| socket.state() == SocketState::Established) {
+        *counts.entry(socket.peer_address()).or_default() += 1;
+    }
+    let mut counts = Vec::from_iter(counts);
+    counts.sort_by_key(|(_, count)| Reverse(*count));
+    let busiest = counts.into_iter().take(MAX_CLIENTS);
+    busiest.map(|(address, count)| ClientConnections { address: address.into(), count }).collect()
+}
+
 impl SocketCollector {
     fn into_health(mut self) -> NetworkHealth {
         let listening = self.found.listeners.iter().filter(|it| it.backlog.is_some()).map(Socket::local_port);
         let listening = HashSet::<u32>::from_iter(listening);
+        self.found.clients = busiest_clients(self.ungrouped.iter().filter(|it| listening.contains(&it.local_port())));
         let mut groups = BTreeMap::new();
         for socket in self.ungrouped {
             let (peer_address, port) = match listening.contains(&socket.local_port()) {

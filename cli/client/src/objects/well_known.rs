@@ -1,4 +1,4 @@
-//! Labels and annotations that Kubernetes itself sets.
+//! Labels, annotations and names that mean the same in every cluster.
 
 use std::collections::BTreeMap;
 
@@ -18,4 +18,9 @@ pub const JOB_NAME: &str = "job-name";
 /// The operating system in a node's labels, if it is not Linux.
 pub fn other_system(labels: &BTreeMap<String, String>) -> Option<&String> {
     labels.get("kubernetes.io/os").filter(|system| *system != "linux")
+}
+
+/// Whether a RuntimeClass is named as those are whose pods have a kernel of their own.
+pub fn is_sandbox(runtime_class: &str) -> bool {
+    ["gvisor", "runsc", "kata"].iter().any(|sandbox| runtime_class.contains(sandbox))
 }

@@ -13,7 +13,8 @@ use nodescope_link::http2::Channel;
 use nodescope_proto::{
     units::count,
     v1::{
-        ExamineFilesRequest, ExamineNodeRequest, ExaminePodRequest, NodeEvidence, why_service_client::WhyServiceClient,
+        ExamineFilesRequest, ExamineNodeRequest, ExaminePodRequest, NodeEvidence, PodEvidence,
+        why_service_client::WhyServiceClient,
     },
 };
 use serde_json::json;
@@ -25,6 +26,7 @@ use super::{
 use crate::{
     Client, PARALLEL, connect,
     error::{Error, Kind, Result},
+    objects::well_known::is_sandbox,
     target::Target,
 };
 
@@ -76,6 +78,14 @@ impl Collector {
         }
     }
 
+    /// CRI-O does not tell the agent which pods are sandboxed, so it may have described the sandbox itself.
+    fn without_inside(&self, evidence: PodEvidence) -> PodEvidence {
+        self.record_checked("cgroups and volumes");
+        let error = Error::new("the pod's RuntimeClass gives it a kernel of its own, which hides them from the node");
+        self.record_missing("its processes, listeners and files", error);
+        PodEvidence { processes: Vec::new(), network: None, mounts: Vec::new(), ..evidence }
+    }
+
     async fn examine_pod(&self, pod: &Object, channel: &Result<Channel>, configuration_read: impl Future) {
         let request = ExaminePodRequest { target: Some(pod_target(pod, "")) };
         let ask = async { receive(WhyServiceClient::new(channel.clone()?).examine_pod(request)).await };
@@ -95,10 +105,12 @@ impl Collector {
         // A pod that has not started has left nothing on its node.
         let is_absent = channel.is_ok() && answer.as_ref().is_err_and(|error| error.kind == Kind::NotFound);
         let evidence = if is_absent { None } else { self.only_item(POD_EVIDENCE, answer) };
-        if evidence.is_some() {
+        let is_sandboxed = is_sandbox(&Pod::new(&self.facts(), pod).spec.runtime_class_name);
+        let has_evidence = evidence.is_some() && !is_sandboxed;
+        if has_evidence {
             self.record_checked("cgroups, processes, listeners and volumes");
         }
-        let has_evidence = evidence.is_some();
+        let evidence = evidence.map(|evidence| if is_sandboxed { self.without_inside(evidence) } else { evidence });
         let examination = PodExamination {
             evidence,
             last_logs: logs.last_run,

@@ -83,6 +83,9 @@ views! {
         /// Of a ConfigMap or a Secret. Each key is `f:KEY`.
         #[serde(rename = "f:data")]
         pub data: BTreeMap<String, IgnoredAny>,
+        /// Each key is `f:FIELD`.
+        #[serde(rename = "f:spec")]
+        pub spec: BTreeMap<String, IgnoredAny>,
     }
 
     pub struct ManagedMetadata {

@@ -38,6 +38,7 @@ views! {
         pub containers: Vec<ContainerSpec>,
         /// For the pod as a whole, from Kubernetes 1.32.
         pub resources: Resources,
+        pub runtime_class_name: String,
         /// What its RuntimeClass adds to its requests.
         pub overhead: BTreeMap<String, String>,
         pub restart_policy: RestartPolicy,

@@ -1,11 +1,15 @@
 //! What changed just before a container's trouble began. That proves nothing, and is the best lead where nothing else is.
 
+use std::{collections::BTreeMap, fmt::Display};
+
+use serde::de::IgnoredAny;
+
 use super::rollout::Rollout;
 use crate::{
     cause::Cause,
-    facts::{Container, Source},
+    facts::{Container, Facts, Source},
     finding::{Finding, Weight},
-    object::Kind,
+    object::{Kind, ManagedFields, Object},
     text::short_list,
     time::{HOUR, MINUTE, Seconds, duration_text, unix_seconds},
 };
@@ -20,21 +24,31 @@ struct Change {
     fix: String,
 }
 
-/// Its latest edit since it was created.
-fn edit(source: Source) -> Option<Change> {
-    let metadata = &source.object()?.metadata;
-    let writers = metadata.managed_fields.iter().filter(|writer| !writer.fields_v1.data.is_empty());
+/// The latest edit since the object was created, among those of some of its fields. `name` is how to call the object,
+/// and `label` what to put before the names of those fields.
+fn latest_edit(
+    object: &Object,
+    name: impl Display,
+    label: &str,
+    fields_of: fn(&ManagedFields) -> &BTreeMap<String, IgnoredAny>,
+) -> Option<Change> {
+    let metadata = &object.metadata;
+    let writers = metadata.managed_fields.iter().filter(|writer| !fields_of(&writer.fields_v1).is_empty());
     let writer = writers.max_by_key(|writer| writer.time)?;
     let at = unix_seconds(writer.time).filter(|at| Some(at - 2) > unix_seconds(metadata.creation_timestamp))?;
-    let keys = Vec::from_iter(writer.fields_v1.data.keys().filter_map(|key| key.strip_prefix("f:")));
-    // One who has written many keys may have changed any of them.
-    let part = if (1..=2).contains(&keys.len()) { format!("key {} of ", short_list(keys)) } else { String::new() };
+    let keys = Vec::from_iter(fields_of(&writer.fields_v1).keys().filter_map(|key| key.strip_prefix("f:")));
+    // One who has written many may have changed any of them.
+    let part = if (1..=2).contains(&keys.len()) { format!("{label} {} of ", short_list(keys)) } else { String::new() };
     let by = writer.manager.as_ref().map(|name| format!(" with {name}")).unwrap_or_default();
     Some(Change {
         at,
-        what: format!("{part}{source} was changed{by}"),
-        fix: format!("check that change to {source}, and undo it if it is wrong"),
+        what: format!("{part}{name} was changed{by}"),
+        fix: format!("check that change to {name}, and undo it if it is wrong"),
     })
+}
+
+fn edit(source: Source) -> Option<Change> {
+    latest_edit(source.object()?, source, "key", |fields| &fields.data)
 }
 
 /// Of the last hour, the latest first.
@@ -96,4 +110,10 @@ pub fn before_unready(container: Container) -> Vec<String> {
         events.map(|(object, event)| format!("just before that, {}: {}", object.kind_and_name(), event.message));
     let was_ready = format!("it was ready until {} ago", duration_text(facts.now - since));
     [was_ready].into_iter().chain(events.take(3)).collect()
+}
+
+/// A note of a recent edit to what routes traffic. Nothing in the cluster says where that traffic ought to go.
+pub fn of_routing(facts: &Facts, object: &Object) -> Option<Finding> {
+    let Change { at, what, .. } = latest_edit(object, object.kind_and_name(), "the field", |fields| &fields.spec)?;
+    (facts.now - at < HOUR).then(|| Finding::note(format!("{} ago, {what}", duration_text(facts.now - at))))
 }

@@ -62,8 +62,12 @@ pub fn judge(facts: &Facts, claim: &Object) -> Option<Finding> {
         (ClaimPhase::Lost, _) => {
             unbound(format!("its volume {} is gone", spec.volume_name)).fix("restore the volume, or replace the claim")
         }
+        // The free volume may have nothing to do with it.
+        _ if is_class_missing && misfit.is_some() => {
+            unbound(format!("its StorageClass {class} does not exist, and {}", misfit.unwrap_or_default()))
+                .fix("if that volume is meant for it, make the two agree; otherwise create the class, or name another")
+        }
         _ if is_static && misfit.is_some() => unbound(misfit.unwrap_or_default())
-            .with_evidence_from(is_class_missing.then(|| format!("there is no StorageClass {class} to make another")))
             .fix("make the claim and the volume agree, or create another volume; a Released one is free once its claimRef is removed"),
         _ if is_class_missing => unbound(format!("its StorageClass {class} does not exist"))
             .with_evidence_from((!classes.is_empty()).then(|| format!("the cluster has: {}", short_list(&classes))))

@@ -78,7 +78,7 @@ fn role_binding(facts: &Facts, object: &Object, role: &TypedReference) -> Option
 }
 
 fn judge_alone(facts: &Facts, object: &Object) -> Vec<Finding> {
-    let findings = match &object.fields {
+    let mut findings = match &object.fields {
         KindFields::Unreadable(_) => vec![Finding::unreadable(object)],
         KindFields::Pod(_) => pod::judge(Pod::new(facts, object)),
         _ if object.is_deleting() => finalizers::judge(facts, object, pod::judge),
@@ -93,6 +93,9 @@ fn judge_alone(facts: &Facts, object: &Object) -> Vec<Finding> {
         KindFields::Claim(_) => Vec::from_iter(claim::judge(facts, object)),
         _ => Vec::from_iter(by_conditions(object)),
     };
+    if matches!(object.kind, Kind::Ingress | Kind::Service | Kind::NetworkPolicy) {
+        findings.extend(changes::of_routing(facts, object));
+    }
     attribute(findings, facts, object)
 }
 

@@ -16,6 +16,8 @@ struct Workload<'a> {
     object: &'a Object,
     spec: &'a WorkloadSpec,
     status: &'a WorkloadStatus,
+    /// Whether one of its pods is starting or stopping, with nothing known to be wrong.
+    has_pod_in_transit: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -75,6 +77,8 @@ pub fn failed_job_without_pods<'a>(facts: &'a Facts, object: &'a Object) -> Opti
 pub fn judge(facts: &Facts, object: &Object) -> Vec<Finding> {
     let Some(workload) = Workload::new(facts, object) else { return Vec::new() };
     let of_pods = pod::judge_all(facts, pods(facts, object).into_iter().filter(|pod| !is_replaced_failure(facts, pod)));
+    let has_pod_in_transit = of_pods.iter().any(|finding| finding.weight == Weight::Transient);
+    let workload = Workload { has_pod_in_transit, ..workload };
     let mut own: Vec<_> = RULES.iter().filter_map(|rule| rule(workload)).collect();
     if own.iter().any(|finding| finding.weight < Weight::Transient) || of_pods.iter().any(Finding::is_fault) {
         own.retain(|finding| finding.weight != Weight::Transient);
@@ -94,7 +98,7 @@ pub fn judge(facts: &Facts, object: &Object) -> Vec<Finding> {
 impl<'a> Workload<'a> {
     fn new(facts: &'a Facts, object: &'a Object) -> Option<Self> {
         let KindFields::Workload(fields) = &object.fields else { return None };
-        Some(Self { facts, object, spec: &fields.spec, status: &fields.status })
+        Some(Self { facts, object, spec: &fields.spec, status: &fields.status, has_pod_in_transit: false })
     }
 
     /// As in `Deployment web`.
@@ -211,7 +215,7 @@ fn paused(workload: Workload) -> Option<Finding> {
 
 /// A StatefulSet waits for a broken pod to be ready, even once its template has been fixed.
 fn held_by_old_pod(workload: Workload) -> Option<Finding> {
-    let Workload { facts, object, spec, status } = workload;
+    let Workload { facts, object, spec, status, .. } = workload;
     let is_ordered =
         object.kind == Kind::StatefulSet && spec.pod_management_policy == PodManagementPolicy::OrderedReady;
     if !is_ordered || spec.update_strategy.is_manual() {
@@ -304,7 +308,7 @@ fn missed_schedule(workload: Workload) -> Option<Finding> {
 }
 
 fn short_of_pods(workload: Workload) -> Option<Finding> {
-    let Workload { facts, object, spec, status } = workload;
+    let Workload { facts, object, spec, status, has_pod_in_transit } = workload;
     let PodCounts { wanted, available, updated } = workload.counts()?;
     let is_unseen = status.observed_generation < object.metadata.generation;
     if !is_unseen && available >= wanted && updated >= wanted {
@@ -315,12 +319,14 @@ fn short_of_pods(workload: Workload) -> Option<Finding> {
     let unchanged_for =
         changes.chain([object.metadata.creation_timestamp]).map(|time| facts.age(time)).min().unwrap_or(0);
     let progress = object.condition("Progressing");
+    // A pod's own time to start counts from when it runs, which may be well after the change.
+    let time_to_settle = if has_pod_in_transit { 5 * MINUTE } else { SETTLING_TIME };
     Some(if progress.is_some_and(|progress| progress.reason() == "ProgressDeadlineExceeded") {
         Finding::new(Cause::Unknown, format!("the rollout of {} has passed its progress deadline", workload.name()))
             .with_evidence(figures)
             .fix(format!("go back with: kubectl -n {} rollout undo deployment/{}", object.namespace(), object.name()))
             .weight(Weight::Symptom)
-    } else if unchanged_for < SETTLING_TIME + spec.min_ready_seconds.min(HOUR) {
+    } else if unchanged_for < time_to_settle + spec.min_ready_seconds.min(HOUR) {
         Finding::new(Cause::Starting, format!("{} is rolling out, and nothing has failed", workload.name()))
             .with_evidence(figures)
             .fix("wait")

@@ -1,6 +1,6 @@
 //! What the lab has no part for: cluster DNS, a plugin that enforces NetworkPolicies, and an API server's own refusals.
 
-use nodescope_proto::v1::{ContainerSetup, PodEvidence};
+use nodescope_proto::v1::{ClientConnections, ContainerSetup, NetworkHealth, PodEvidence};
 use serde_json::{Value, json};
 
 use super::{Case, object};
@@ -77,4 +77,19 @@ fn what_only_looks_like_a_mistake_in_a_setting() {
     crashed("listen unix /run/x.sock: bind: permission denied").is("crash", "x.sock");
     crashed("listen tcp :80: bind: permission denied").is("not-permitted", "port 80");
     crashed("dial tcp: lookup api.example.com on 10.0.0.10:53: i/o timeout").is("dns", "no answer");
+}
+
+#[test]
+fn a_full_server_names_who_fills_it_and_its_client_does_not() {
+    let clients = vec![ClientConnections { address: "::ffff:10.1.2.9".into(), count: 98 }];
+    let network = Some(NetworkHealth { clients, ..Default::default() });
+    let reports = object("Pod", "reports", json!({"status": {"podIP": "10.1.2.9", "podIPs": [{"ip": "10.1.2.9"}]}}));
+    let full = || {
+        let log = vec!["FATAL: sorry, too many clients already".into(); 5];
+        let case = Case::pod().examined(|it| drop(it.logs.insert("app".into(), log)));
+        case.seen(PodEvidence { network: network.clone(), ..Default::default() }).beside(reports.clone())
+    };
+    full().is("connection-limit", "pod reports holds 98 connections");
+    let client = full().beside(database("shop")).container(json!({"env": [{"name": "DB", "value": "db:5432"}]}));
+    client.is("connection-limit", "a limit on connections is reached: FATAL");
 }

@@ -132,3 +132,13 @@ fn a_pod_that_is_starting_does_not_hide_one_that_is_overdue() {
     let groups = group(weights.map(|weight| Finding::new(Cause::NotListening, "nothing listens there").weight(weight)));
     assert_eq!(groups.first().map(|first| first.weight), Some(Weight::Symptom));
 }
+
+#[test]
+fn a_pod_that_began_late_gets_its_time_to_start() {
+    let created = |age| json!({"metadata": {"creationTimestamp": ago(age), "managedFields": null}});
+    let status = json!({"phase": "Pending", "conditions": null, "containerStatuses": null});
+    let pod = Case::pod().with(created(5)).with(json!({"spec": {"nodeName": null}, "status": status}));
+    let starting = member(pod, "a", "ReplicaSet");
+    let worst = |age| replica_set(0).with(created(age)).beside(starting.clone()).findings()[0].weight;
+    assert_eq!((worst(60), worst(600)), (Weight::Transient, Weight::Symptom));
+}

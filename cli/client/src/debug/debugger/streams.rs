@@ -17,7 +17,7 @@ use crate::{
         running::Transport,
     },
     error::{Context, Error, Result},
-    objects::Fields,
+    objects::{Fields, well_known::is_sandbox},
     pods,
     pods::PodRef,
 };
@@ -71,7 +71,7 @@ impl Debugger<'_> {
         let PodRef { namespace, name, .. } = PodRef::of(pod);
         let spec = &pod["spec"];
         let node = spec["nodeName"].text();
-        if ["gvisor", "runsc", "kata"].iter().any(|sandbox| spec["runtimeClassName"].text().contains(sandbox)) {
+        if is_sandbox(spec["runtimeClassName"].text()) {
             return Err(Error::new("the pod's runtime is a sandbox"));
         }
         let shares_node = ["hostNetwork", "hostPID", "hostIPC"].iter().any(|namespace| spec[namespace] == true);

@@ -171,6 +171,28 @@ fn old_service_address(container: Container, peer: &Peer, address: IpAddr) -> Op
     Some(finding.fix("restart the pod, and have it use the Service's DNS name").weight(Weight::Likely))
 }
 
+/// The kubelet gives a container a variable for each Service that exists as it starts.
+fn deleted_service(container: Container, address: IpAddr) -> Option<Finding> {
+    let (facts, namespace) = (container.pod.facts, container.pod.object.namespace());
+    let is_gone = |variable: &&str| {
+        let Some(prefix) = variable.strip_suffix("_SERVICE_HOST").filter(|it| *it != "KUBERNETES") else {
+            return false;
+        };
+        container.flaw_of(variable).is_some()
+            && container.declared_variables().iter().all(|own| own.name != *variable)
+            && facts.all(Kind::Service, namespace).all(|service| variable_prefix(service) != prefix)
+    };
+    let settings = Some(settings(container)).filter(|_| facts.has_whole_list(Kind::Service, namespace))?;
+    let words = |text| str::split(text, |letter: char| !letter.is_ascii_alphanumeric() && letter != '_');
+    let (place, variable) = settings.iter().find_map(|(place, text)| Some((place, words(text).find(is_gone)?)))?;
+    let name = variable.trim_end_matches("_SERVICE_HOST").to_lowercase().replace('_', "-");
+    let summary = format!("Service {name} has been deleted since it started, and it still dials {address}");
+    let finding = Finding::new(Cause::BrokenReference, summary).with_evidence(format!("{place} names {variable}"));
+    Some(
+        finding.fix("create the Service again, then restart the pod to give it the new address").weight(Weight::Likely),
+    )
+}
+
 fn to_address(symptom: &Symptom, peer: &Peer, address: IpAddr) -> Option<Finding> {
     let (container, pod) = (symptom.container, symptom.container.pod);
     if address.is_loopback() || pod.has_address(address) {
@@ -200,7 +222,8 @@ fn to_address(symptom: &Symptom, peer: &Peer, address: IpAddr) -> Option<Finding
     if let Some(denial) = network_policy::egress_denial(pod, address, peer.port).filter(|_| is_outside) {
         return Some(denial);
     }
-    if let Some(finding) = old_service_address(container, peer, address) {
+    if let Some(finding) = old_service_address(container, peer, address).or_else(|| deleted_service(container, address))
+    {
         return Some(finding);
     }
     let whose = if is_outside { "no pod or Service has" } else { "may be outside the cluster" };

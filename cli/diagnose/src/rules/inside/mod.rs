@@ -4,6 +4,7 @@
 
 mod clues;
 mod config;
+mod connection_limit;
 mod dependencies;
 mod files;
 mod login;
@@ -47,6 +48,7 @@ const RULES: &[fn(&Symptom) -> Option<Finding>] = &[
     config::service_link,
     files::judge,
     config::named_variable,
+    connection_limit::judge,
     dependencies::judge,
     files::missing_sub_path,
     config::stale,
@@ -174,8 +176,10 @@ pub fn wanted_peers(pod: Pod, is_suspect: bool) -> Option<WantedPeers> {
         Vec::from_iter(pod.containers().filter_map(Symptom::of).filter(|it| is_suspect || it.has_complaints()));
     let peers = Vec::from_iter(symptoms.iter().flat_map(peers::of));
     let is_own = |address: &IpAddr| address.is_loopback() || pod.has_address(*address);
+    let addresses = peers.iter().filter_map(|peer| peer.address());
+    let addresses = addresses.chain(symptoms.iter().flat_map(connection_limit::wanted_addresses));
     (!symptoms.is_empty()).then(|| WantedPeers {
-        addresses: peers.iter().filter_map(|peer| peer.address()).filter(|address| !is_own(address)).collect(),
+        addresses: addresses.filter(|address| !is_own(address)).collect(),
         service_names: peers.iter().filter_map(|peer| Some(peer.name()?.split('.').next()?.into())).collect(),
         is_refused_by_api: symptoms.iter().any(|symptom| rights::refusal(symptom).is_some()),
     })

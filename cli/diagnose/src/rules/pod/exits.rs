@@ -285,6 +285,9 @@ fn failed(container: Container, end: &Termination) -> Finding {
                 "see which calls fail in its next run: nodescope snoop {} --failed",
                 container.pod.command_arguments()
             ),
+            Some([_]) if line.is_some() && remedy.is_empty() => {
+                "deal with that error, which is all that it logged".into()
+            }
             _ => format!("{remedy}read the whole log: {}", log_command(container)),
         })
         .weight(if line.is_some() && neighbour.is_none() { Weight::Likely } else { Weight::Symptom })

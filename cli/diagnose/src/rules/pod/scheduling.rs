@@ -88,6 +88,12 @@ fn unbound_claim(pod: Pod, reasons: &str) -> Option<Finding> {
     })
 }
 
+/// Whether the pod's volume cannot be used from some of the nodes.
+fn blames_volume(reasons: &str) -> bool {
+    let phrases = ["volume node affinity", "PersistentVolume's node affinity", "no available volume zone"];
+    phrases.iter().any(|phrase| reasons.contains(phrase))
+}
+
 fn among_pods(pod: Pod, reasons: &str) -> Option<Finding> {
     let rules = [
         ("existing pods anti-affinity", "the anti-affinity of pods that run there"),
@@ -104,7 +110,20 @@ fn among_pods(pod: Pod, reasons: &str) -> Option<Finding> {
             Some("the rollout keeps the old pods until this one is ready".into()),
             "set the strategy's maxSurge to 0 and its maxUnavailable to 1, or add a node",
         ),
+        // More nodes would not help.
+        _ if blames_volume(reasons) => {
+            let sharer = placement::other_user_of_claims(pod)
+                .map(|other| format!(", and pod {} there has the same claim", other.object.name()));
+            (
+                Some(format!("its volume ties it to those nodes{}", sharer.unwrap_or_default())),
+                "give each pod a claim of its own, as a StatefulSet does, or make the rule a preference",
+            )
+        }
         "topology spread" => (placement::unmet_spread(pod), "correct the constraint, add nodes, or use ScheduleAnyway"),
+        _ if reasons.contains("node affinity/selector") => (
+            Some(format!("its {} leaves no others", placement::node_rule(pod).0)),
+            "let it use more nodes, or make the rule a preference",
+        ),
         _ => (None, "add nodes, or make the rule a preference"),
     };
     let detail = detail.map(|detail| format!(": {detail}")).unwrap_or_default();
@@ -127,8 +146,7 @@ fn volume(pod: Pod, reasons: &str) -> Option<Finding> {
             Finding::new(Cause::VolumePlacement, "the pod cannot be scheduled: the nodes can attach no more volumes");
         return Some(finding.fix("add nodes, or use a type that takes more volumes"));
     }
-    let phrases = ["volume node affinity", "PersistentVolume's node affinity", "no available volume zone"];
-    phrases.iter().any(|phrase| reasons.contains(phrase)).then(|| {
+    blames_volume(reasons).then(|| {
         Finding::new(
             Cause::VolumePlacement,
             "the pod cannot be scheduled: its volume is tied to a zone or node that cannot take it",
