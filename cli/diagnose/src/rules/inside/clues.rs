@@ -98,9 +98,12 @@ pub fn addresses(line: &str) -> Vec<(IpAddr, Option<u16>)> {
 /// A name that the line says could not be resolved.
 pub fn unresolved_name(line: &str) -> Option<(&str, Option<u16>)> {
     const UNRESOLVED: &str = concat!(
-        r#"(?i)(?:bad address|can't resolve|cannot resolve|could not resolve(?: host)?|translate host name|"#,
-        r#"unknownhostexception|unknown host|enotfound|eai_again|failed to resolve|host not found in upstream|"#,
-        r#"no such host):? ['"]?([a-z0-9][\w.:-]*)|lookup ([\w.-]+)(?: on \S+)?: "#,
+        r#"(?i)(?:bad address|resolve host(?:name)?|translate host name|unknownhostexception|unknown host|enotfound|"#,
+        r#"eai_again|host not found in upstream|no such host):? ['"]?([a-z0-9][\w.:-]*)|"#,
+        // Programs also resolve placeholders and dependencies, so what follows must look like a name.
+        r#"(?:can't|cannot|could not|failed to) resolve:? (?:['"]([a-z0-9][\w.:-]*)|([a-z0-9]+[.-]\w[\w.:-]*))|"#,
+        // Go's words. Programs look up much else.
+        r"lookup ([\w.-]+)(?: on \S+:\d+: |: (?:no such host|i/o timeout|temporary failure|try again|server misbehav))",
     );
     matches_of!(UNRESOLVED, line).next().map(|name| with_port(name.trim_end_matches([':', '.'])))
 }
@@ -140,6 +143,14 @@ mod tests {
         assert_eq!(addresses("10:11:12 dial tcp 10.0.0.7:5432: refused"), [([10, 0, 0, 7].into(), Some(5432))]);
         assert_eq!(unresolved_name("wget: bad address 'db.shop:80'"), Some(("db.shop", Some(80))));
         assert_eq!(unresolved_name("dial tcp: lookup db on 10.0.0.10:53: no such host"), Some(("db", None)));
+        assert_eq!(
+            unresolved_name("Failed to resolve 'db' ([Errno -2] Name or service not known)"),
+            Some(("db", None))
+        );
+        assert_eq!(unresolved_name("curl: (6) Could not resolve host: db"), Some(("db", None)));
+        for other in ["stock lookup failed: 401 Unauthorized", "Could not resolve placeholder 'db.url' in value"] {
+            assert_eq!(unresolved_name(other), None);
+        }
         assert_eq!(awaited_paths("until [ -f /run/ok ]; do :; done; while [ ! -S '/a.sock' ]"), ["/run/ok", "/a.sock"]);
         assert_eq!(written_paths("mkdir -p /a && echo 1 >>/a/b; cat /c > /d/$x"), ["/a", "/a/b"]);
         assert_eq!(
