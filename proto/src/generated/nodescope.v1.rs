@@ -5897,6 +5897,9 @@ pub struct Socket {
     /// For an IPv6 listener, whether it turns IPv4 peers away.
     #[prost(bool, optional, tag = "19")]
     pub ipv6_only: ::core::option::Option<bool>,
+    /// For a TCP connection that has sent nothing since it last received data, how long ago that was.
+    #[prost(uint32, optional, tag = "20")]
+    pub unanswered_milliseconds: ::core::option::Option<u32>,
 }
 /// What a socket speaks.
 #[derive(serde::Serialize)]
@@ -11276,6 +11279,9 @@ pub struct ConnectionGroup {
     /// The short name of a process that holds one.
     #[prost(string, tag = "7")]
     pub command: ::prost::alloc::string::String,
+    /// The longest that one of them has received data and sent none since. 0 if none has.
+    #[prost(uint32, tag = "8")]
+    pub unanswered_milliseconds: u32,
 }
 /// The sockets that tell whether a pod serves.
 #[derive(Clone, PartialEq, ::prost::Message)]

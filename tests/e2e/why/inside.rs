@@ -162,3 +162,20 @@ fn a_chain_of_dependencies_is_followed_to_its_root() {
     assert_eq!(of_cause(&root["cause"])[0]["chain"].as_array().unwrap().len(), 2, "{sweep:#}");
     assert_eq!(findings.len(), answers.len(), "{sweep:#}");
 }
+
+#[test]
+fn timeouts_are_traced_to_the_server_that_sits_on_a_request() {
+    let lab = Lab::shared();
+    create(&lab, [service("slow", "slow", json!(8080))]);
+    let url = format!("http://{}/", address_of(&lab, "slow"));
+    let calls = format!("while :; do timeout 2 wget -qO- {url} || echo 'ERROR request timed out'; sleep 5; done");
+    let never_ready = json!({"readinessProbe": {"exec": {"command": ["false"]}, "periodSeconds": 5}});
+    create(&lab, [pod("slow", running("exec nc -ll -p 8080 -e sh -c 'read -r request; sleep 20'"), json!({}))]);
+    lab.ready("slow");
+    create(&lab, [pod("caller", with(running(&calls), never_ready), json!({}))]);
+    wait_until("a request that waits", || lab.nodescope("sockets slow").ok().contains("close-wait"));
+    let failing = All(&[Log("timed out"), ProbeFailed]);
+    expect(&lab, &[("caller", failing, "slow-server", "a request to its port 8080 has had no answer for")]);
+    // By itself, it may be serving a long poll.
+    expect_healthy(&lab, "slow");
+}

@@ -20,8 +20,12 @@ const INET_REQUEST_BYTES: usize = 56;
 const INET_ANSWER_BYTES: usize = 72;
 const INET_DIAG_INFO: u16 = 2;
 const INET_DIAG_SKV6ONLY: u16 = 11;
+const TCPI_LAST_DATA_SENT: usize = 44;
+const TCPI_LAST_DATA_RECV: usize = 52;
 const TCPI_RTT: usize = 68;
 const TCPI_TOTAL_RETRANS: usize = 100;
+const TCPI_DATA_SEGS_IN: usize = 152;
+const TCPI_DATA_SEGS_OUT: usize = 156;
 const UNIX_ANSWER_BYTES: usize = 16;
 const UNIX_SHOW_NAME_PEER_AND_QUEUES: u32 = 0x15;
 const UNIX_DIAG_NAME: u16 = 0;
@@ -33,6 +37,13 @@ fn with_queues(protocol: SocketProtocol, state: u8, receive_queue: u32, second: 
     let listens = i32::from(state) == SocketState::Listen as i32;
     let (send_queue, backlog) = if listens { (0, Some(second)) } else { (second, None) };
     Socket { protocol: protocol.into(), state: state.into(), receive_queue, send_queue, backlog, ..Default::default() }
+}
+
+fn unanswered_milliseconds(info: Fields) -> Option<u32> {
+    let (since_received, since_sent) = (info.u32(TCPI_LAST_DATA_RECV)?, info.u32(TCPI_LAST_DATA_SENT)?);
+    // Both times start when the connection does, and are equal for an answer within one tick of the kernel's clock.
+    let received_last = since_received < since_sent || info.u32(TCPI_DATA_SEGS_OUT)? == 0;
+    (received_last && info.u32(TCPI_DATA_SEGS_IN)? > 0).then_some(since_received)
 }
 
 fn inet(protocol: SocketProtocol, answer: Fields) -> Option<Socket> {
@@ -49,6 +60,7 @@ fn inet(protocol: SocketProtocol, answer: Fields) -> Option<Socket> {
         peer_port,
         rtt_microseconds: info.and_then(|info| info.u32(TCPI_RTT)),
         retransmissions: info.and_then(|info| info.u32(TCPI_TOTAL_RETRANS)),
+        unanswered_milliseconds: info.and_then(unanswered_milliseconds),
         ipv6_only: answer.attribute(INET_ANSWER_BYTES, INET_DIAG_SKV6ONLY).and_then(|only| Some(only.u8(0)? != 0)),
         inode: answer.u32(68)?.into(),
         ..with_queues(protocol, answer.u8(1)?, answer.u32(56)?, answer.u32(60)?)
@@ -103,7 +115,7 @@ mod tests {
     #[test]
     fn fuzz_sockets() {
         let header = |length: u16, kind| [length, kind].map(u16::to_ne_bytes).concat();
-        let tcp = [vec![AF_INET as u8; INET_ANSWER_BYTES], header(108, INET_DIAG_INFO), vec![1; 104]].concat();
+        let tcp = [vec![AF_INET as u8; INET_ANSWER_BYTES], header(164, INET_DIAG_INFO), vec![1; 160]].concat();
         let named = [
             vec![1; UNIX_ANSWER_BYTES],
             header(8, UNIX_DIAG_NAME),

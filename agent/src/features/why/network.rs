@@ -57,9 +57,11 @@ impl SocketCollector {
             let key = (socket.state, peer_address.clone(), port, container.clone());
             let command = socket.command.unwrap_or_default();
             let new =
-                ConnectionGroup { state: socket.state, peer_address, port, container, command, count: 0, unread: 0 };
+                ConnectionGroup { state: socket.state, peer_address, port, container, command, ..Default::default() };
             let group = groups.entry(key).or_insert(new);
             group.count += 1;
+            group.unanswered_milliseconds =
+                group.unanswered_milliseconds.max(socket.unanswered_milliseconds.unwrap_or(0));
             // The peer's FIN counts as one byte.
             group.unread += u32::from(socket.receive_queue > 1);
         }

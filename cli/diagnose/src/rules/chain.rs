@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{changes, inside};
+use super::{changes, inside, slowness};
 use crate::{
     cause::Cause,
     facts::Facts,
@@ -21,6 +21,16 @@ pub fn suspects<'a>(facts: &'a Facts, findings: &[Finding], is_suspect: bool) ->
     worth_following.filter_map(|it| facts.get(it.kind, &it.namespace, &it.name)).collect()
 }
 
+/// Whether it is no fault by itself, and counts only where nothing else explains a caller's.
+fn is_lead(finding: &Finding) -> bool {
+    matches!(finding.cause, Cause::RecentChange | Cause::SlowServer)
+}
+
+/// Faults come first. A change may be what made a server slow, and can be undone.
+fn order_of(root: &Finding) -> (bool, bool) {
+    (is_lead(root), root.cause == Cause::SlowServer)
+}
+
 /// Whether a fault of the suspect `of` could lead to `effect`.
 fn may_explain(root: &Finding, of: &Object, effect: &Finding) -> bool {
     use Cause::*;
@@ -28,7 +38,7 @@ fn may_explain(root: &Finding, of: &Object, effect: &Finding) -> bool {
         Kind::Node => matches!(root.cause, ProxyStopped | NetworkNotReady | ConntrackFull | NeighboursFull),
         // A server that has an old password looks well, and one that is down refuses no login.
         _ if effect.cause == LoginRefused => matches!(root.cause, StaleConfig | RecentChange),
-        _ if root.cause == RecentChange => !effect.is_fault() || inside::is_open_question(effect),
+        _ if is_lead(root) => !effect.is_fault() || inside::is_open_question(effect),
         _ => root.weight <= Weight::Symptom && root.cause != MemoryLeak,
     }
 }
@@ -48,10 +58,8 @@ fn step(finding: &Finding, suspect: &Suspect) -> String {
 
 /// That a Service was examined and has no fault, with what is noted of its pods, as evidence.
 fn dead_end(other: &Object, findings: &[Finding]) -> Vec<String> {
-    let note = findings
-        .iter()
-        .find(|it| !it.summary.is_empty() && it.cause != Cause::RecentChange)
-        .map(|it| format!(", though {}", it.summary));
+    let note =
+        findings.iter().find(|it| !it.summary.is_empty() && !is_lead(it)).map(|it| format!(", though {}", it.summary));
     let line = format!("it calls {}, in which no fault was found{}", other.kind_and_name(), note.unwrap_or_default());
     let further = findings.iter().flat_map(|it| &it.evidence).filter_map(|line| line.strip_prefix("it calls "));
     let further = further.map(|rest| format!("that calls {rest}"));
@@ -80,13 +88,20 @@ struct Search<'a> {
     is_from_fault: bool,
     /// When that began.
     onset: Option<Seconds>,
+    /// Whether it tells of calls that take too long.
+    has_timeouts: bool,
 }
 
 impl<'a> Search<'a> {
-    /// A change alone is no fault, so it explains only one that began with it.
-    fn fits_in_time(&self, root: &Finding) -> bool {
-        root.cause != Cause::RecentChange
-            || self.is_from_fault && root.since.is_some_and(|at| changes::may_have_begun(at, self.onset))
+    /// A change explains only a fault that began with it, and a slow server only timeouts.
+    fn fits(&self, root: &Finding) -> bool {
+        match root.cause {
+            Cause::RecentChange => {
+                self.is_from_fault && root.since.is_some_and(|at| changes::may_have_begun(at, self.onset))
+            }
+            Cause::SlowServer => self.is_from_fault && self.has_timeouts,
+            _ => true,
+        }
     }
 
     /// The fault that explains the finding, or else the finding.
@@ -111,20 +126,21 @@ impl<'a> Search<'a> {
             // A peer that fails because of this very object is no cause.
             let is_cause = |root: &Finding| {
                 may_explain(root, other, &finding)
-                    && self.fits_in_time(root)
+                    && self.fits(root)
                     && !root.objects.iter().any(|it| finding.objects.contains(it))
             };
             roots.extend(
                 theirs
                     .into_iter()
                     .filter(is_cause)
-                    .min_by_key(|root| (root.cause == Cause::RecentChange, root.weight))
+                    .min_by_key(|root| (order_of(root), root.weight))
                     .map(|root| (suspect, root)),
             );
         }
-        match roots.into_iter().min_by_key(|(suspect, root)| {
-            (root.cause == Cause::RecentChange, suspect.clue, root.chain.len(), root.weight)
-        }) {
+        match roots
+            .into_iter()
+            .min_by_key(|(suspect, root)| (order_of(root), suspect.clue, root.chain.len(), root.weight))
+        {
             Some((suspect, mut root)) => {
                 root.chain.push(step(&finding, suspect));
                 // An old password or a change is only a note until a client suffers from it.
@@ -140,12 +156,13 @@ impl<'a> Search<'a> {
 pub fn follow(facts: &Facts, judge: Judge, object: &Object) -> Vec<Finding> {
     let root_of = |finding: Finding| {
         let (is_from_fault, onset) = (finding.is_fault(), finding.since);
-        Search { facts, judge, visited: [object.uid()].into(), is_from_fault, onset }.root_of(finding, false)
+        let has_timeouts = slowness::tells_of_timeouts(&finding);
+        Search { facts, judge, visited: [object.uid()].into(), is_from_fault, onset, has_timeouts }
+            .root_of(finding, false)
     };
     let mut followed = Vec::from_iter(judge(facts, object).into_iter().map(root_of));
     // These only carry suspects, or a lead for a caller's fault.
-    followed
-        .retain(|finding| !finding.summary.is_empty() && (finding.is_fault() || finding.cause != Cause::RecentChange));
+    followed.retain(|finding| !finding.summary.is_empty() && (finding.is_fault() || !is_lead(finding)));
     followed.sort_by_key(|finding| finding.weight);
     followed
 }

@@ -26,6 +26,7 @@ mod replicas;
 mod rollout;
 mod selection;
 mod service;
+mod slowness;
 mod volume_match;
 mod workload;
 

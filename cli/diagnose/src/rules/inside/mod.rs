@@ -33,7 +33,7 @@ use crate::{
     cause::Cause,
     facts::{Container, Pod},
     finding::{Finding, Weight},
-    rules::{changes, log_line},
+    rules::{changes, log_line, slowness},
 };
 
 /// The first that finds something is the cause.
@@ -82,9 +82,12 @@ fn with_repeated_error(symptom: &Symptom, finding: Finding) -> Finding {
     let Some(line) = symptom.repeated_error().filter(|_| is_vague && symptom.phase == Phase::Unready) else {
         return finding;
     };
-    let summary = format!("{}; it keeps logging: {}", finding.summary, log_line::cut(line));
+    // With such errors, it may well serve the probe's path at other times.
+    let cause = if finding.cause == Cause::ProbePath { Cause::ProbeFails } else { finding.cause };
+    let effect = finding.summary.trim_end_matches(", which the application does not serve");
+    let summary = format!("{effect}; it keeps logging: {}", log_line::cut(line));
     let fix = format!("deal with what it logs; if that is harmless, {}", finding.fix);
-    Finding { summary, fix, weight: finding.weight.max(Weight::Likely), ..finding }
+    Finding { cause, summary, fix, weight: finding.weight.max(Weight::Likely), ..finding }
 }
 
 /// Replaces the finding that leaves the cause open with one that has it, or adds one for a container that looks well.
@@ -128,7 +131,7 @@ pub fn explain(container: Container, findings: &mut Vec<Finding>) {
     }
     finding.since = changes::onset(container);
     if !finding.is_fault() {
-        findings.extend(changes::as_lead(container));
+        findings.extend(changes::as_lead(container).into_iter().chain(slowness::as_lead(container)));
     }
     if !is_settled {
         finding = suspects::add(&symptom, finding);

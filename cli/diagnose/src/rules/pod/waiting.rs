@@ -59,14 +59,18 @@ fn image(container: Container, message: &str) -> Option<Finding> {
         | "SignatureValidationFailed" => failed_pull(container, message, failure),
         _ => return None,
     };
-    let summary = match similar_image(container) {
-        Some(other) => format!("{}; its workload also has, or had, {other}", finding.summary),
-        None => finding.summary.clone(),
+    let finding = match similar_image(container) {
+        Some(other) => Finding {
+            summary: format!(
+                "{}; its name may be wrong, since its workload also has, or had, {other}",
+                finding.summary
+            ),
+            fix: format!("if the name is wrong, go back to {other}; otherwise {}", finding.fix),
+            ..finding
+        },
+        None => finding,
     };
-    Some(
-        Finding { summary, ..finding }
-            .with_evidence_from(failure.filter(|event| !message.contains(innermost_error(&event.message)))),
-    )
+    Some(finding.with_evidence_from(failure.filter(|event| !message.contains(innermost_error(&event.message)))))
 }
 
 /// An image of its workload's templates that differs from its own only by the tag or by a slip.
