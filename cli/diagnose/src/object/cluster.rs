@@ -45,6 +45,11 @@ views! {
         pub node_info: NodeInfo,
         pub volumes_in_use: Vec<String>,
         pub volumes_attached: Vec<Reference>,
+        pub images: Vec<NodeImage>,
+    }
+
+    pub struct NodeImage {
+        pub names: Vec<String>,
     }
 
     pub struct NodeInfo {

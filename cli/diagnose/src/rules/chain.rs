@@ -24,11 +24,12 @@ pub fn suspects<'a>(facts: &'a Facts, findings: &[Finding], is_suspect: bool) ->
 /// Whether it is no fault by itself, and counts only where nothing else explains a caller's.
 fn is_lead(finding: &Finding) -> bool {
     matches!(finding.cause, Cause::RecentChange | Cause::SlowServer)
+        || finding.cause == Cause::ServerError && !finding.is_fault()
 }
 
-/// Faults come first. A change may be what made a server slow, and can be undone.
+/// Faults come first. A change may be what made a server fail or slow, and can be undone.
 fn order_of(root: &Finding) -> (bool, bool) {
-    (is_lead(root), root.cause == Cause::SlowServer)
+    (is_lead(root), is_lead(root) && root.cause != Cause::RecentChange)
 }
 
 /// Whether a fault of the suspect `of` could lead to `effect`.
@@ -38,6 +39,7 @@ fn may_explain(root: &Finding, of: &Object, effect: &Finding) -> bool {
         Kind::Node => matches!(root.cause, ProxyStopped | NetworkNotReady | ConntrackFull | NeighboursFull),
         // A server that has an old password looks well, and one that is down refuses no login.
         _ if effect.cause == LoginRefused => matches!(root.cause, StaleConfig | RecentChange),
+        _ if is_lead(root) && root.cause == ServerError && !inside::is_passed_on(root, effect) => false,
         _ if is_lead(root) => !effect.is_fault() || inside::is_open_question(effect),
         _ => root.weight <= Weight::Symptom && root.cause != MemoryLeak,
     }

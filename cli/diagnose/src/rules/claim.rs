@@ -6,7 +6,7 @@ use crate::{
     facts::{Facts, Pod},
     finding::{Finding, Weight},
     object::{ClaimFields, ClaimPhase, Kind, KindFields, Object},
-    text::{innermost_error, short_list},
+    text::{innermost_error, near_misses, short_list},
     time::SETTLING_TIME,
 };
 
@@ -16,6 +16,11 @@ pub fn for_pod(pod: Pod) -> Option<Finding> {
     pod.claim_names().find_map(|name| match pod.facts.get(Kind::PersistentVolumeClaim, namespace, &name) {
         None => pod.facts.is_listed(Kind::PersistentVolumeClaim).then(|| {
             Finding::new(Cause::ClaimUnbound, format!("the pod's PersistentVolumeClaim {name} does not exist"))
+                .with_evidence_from(
+                    Some(near_misses(&name, pod.facts.all(Kind::PersistentVolumeClaim, namespace).map(Object::name)))
+                        .filter(|near| !near.is_empty())
+                        .map(|near| format!("there is {}", short_list(near))),
+                )
                 .fix(format!("create it in namespace {namespace}, or correct the name"))
         }),
         Some(claim) if claim.is_deleting() => Some(

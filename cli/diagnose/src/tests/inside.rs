@@ -93,3 +93,11 @@ fn a_full_server_names_who_fills_it_and_its_client_does_not() {
     let client = full().beside(database("shop")).container(json!({"env": [{"name": "DB", "value": "db:5432"}]}));
     client.is("connection-limit", "a limit on connections is reached: FATAL");
 }
+
+#[test]
+fn an_error_that_only_a_server_gives_names_that_server() {
+    let failing = || crashed_with("ERROR cannot save: -OOM command not allowed when used memory > 'maxmemory'.");
+    let env = json!({"env": [{"name": "CACHE", "value": "db:6379"}]});
+    failing().beside(database("shop")).container(env).is("server-error", "Service db has reached its maxmemory");
+    failing().is("crash", "OOM command not allowed");
+}

@@ -247,9 +247,22 @@ pub fn obstacle(container: Container, path: &str, is_written: bool) -> Option<Fi
     rules.iter().find_map(|rule| rule(container, &clue, file))
 }
 
+/// The runtime's own `/dev/shm` is no volume, and is not among the files that can be looked up.
+fn shared_memory_full(container: Container, clue: &FailedPath) -> Option<Finding> {
+    let is_default = clue.path.starts_with("/dev/shm/") && container.mount_of(&clue.path).is_none();
+    (is_default && clue.error == Some("ENOSPC")).then(|| {
+        Finding::new(Cause::VolumeFull, "/dev/shm is full: with no volume there, it has only the runtime's 64Mi")
+            .with_evidence_from(&clue.evidence)
+            .fix("mount an emptyDir with medium: Memory at /dev/shm, and count it in the memory limit")
+    })
+}
+
 pub fn judge(symptom: &Symptom) -> Option<Finding> {
     let container = symptom.container;
     failed_paths(symptom).into_iter().find_map(|clue| {
+        if let Some(finding) = shared_memory_full(container, &clue) {
+            return Some(finding);
+        }
         let file = container.file(&clue.path)?;
         let rules: &[Rule] = match clue.error {
             Some("ENOENT" | "ENOTDIR") => &[missing, empty],

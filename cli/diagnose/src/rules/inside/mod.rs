@@ -12,6 +12,7 @@ mod named_paths;
 mod peers;
 mod ports;
 mod program;
+mod relayed;
 mod rights;
 mod services;
 mod suspects;
@@ -27,6 +28,7 @@ use self::symptom::{Phase, Symptom};
 pub use self::{
     clues::has_server_error,
     peers::Wanted as WantedPeers,
+    relayed::is_passed_on,
     symptom::{describe_call, telling_calls},
 };
 use crate::{
@@ -49,6 +51,7 @@ const RULES: &[fn(&Symptom) -> Option<Finding>] = &[
     files::judge,
     config::named_variable,
     connection_limit::judge,
+    relayed::judge,
     dependencies::judge,
     files::missing_sub_path,
     config::stale,
@@ -131,7 +134,8 @@ pub fn explain(container: Container, findings: &mut Vec<Finding>) {
     }
     finding.since = changes::onset(container);
     if !finding.is_fault() {
-        findings.extend(changes::as_lead(container).into_iter().chain(slowness::as_lead(container)));
+        findings
+            .extend([changes::as_lead, relayed::as_lead, slowness::as_lead].iter().filter_map(|lead| lead(container)));
     }
     if !is_settled {
         finding = suspects::add(&symptom, finding);

@@ -78,7 +78,8 @@ fn is_routine(call: &LastCall, all: &[LastCall]) -> bool {
     ];
     let name = |call: &LastCall| call.target.rsplit('/').next().map(String::from);
     let is_search = || all.iter().any(|other| other.target != call.target && name(other) == name(call));
-    ["/proc/", "/sys/", "/dev/"].iter().any(|top| call.target.starts_with(top))
+    let is_of_shared_memory = call.target.starts_with("/dev/shm/") && call.error != "ENOENT";
+    ["/proc/", "/sys/", "/dev/"].iter().any(|top| call.target.starts_with(top)) && !is_of_shared_memory
         || call.target.ends_with(":53")
         || call.error == "ENOENT"
             && (contains_any(&call.target, &looked_for) || call.target.ends_with(".so") || is_search())
@@ -125,7 +126,15 @@ impl<'a> Symptom<'a> {
                 let errors = last()
                     .filter(|line| log_line::is_error(line))
                     .chain(last().filter(|line| phase == Phase::Unready && log_line::is_complaint(line)));
-                message.chain(log_line::explaining(log)).chain(errors).chain(last().take(2)).collect()
+                // While it runs, what it keeps logging counts for more than what it met as it started.
+                let repeated = repeated_errors(log).into_iter().map(|(line, _)| line);
+                let repeated =
+                    Vec::from_iter(repeated.filter(|line| phase == Phase::Unready && log_line::is_error(line)));
+                if !repeated.is_empty() {
+                    repeated.into_iter().chain(last().take(2)).collect()
+                } else {
+                    message.chain(log_line::explaining(log)).chain(errors).chain(last().take(2)).collect()
+                }
             }
         };
         for line in candidates {

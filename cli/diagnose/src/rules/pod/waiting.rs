@@ -6,7 +6,7 @@ use crate::{
     cause::Cause,
     facts::{Container, Event, Pod},
     finding::{Finding, Weight},
-    object::KindFields,
+    object::{Kind, KindFields, Object},
     text::{between, contains_any, innermost_error, reason_and_message, short_list},
     time::{SETTLING_TIME, duration_text},
 };
@@ -60,12 +60,9 @@ fn image(container: Container, message: &str) -> Option<Finding> {
         _ => return None,
     };
     let finding = match similar_image(container) {
-        Some(other) => Finding {
-            summary: format!(
-                "{}; its name may be wrong, since its workload also has, or had, {other}",
-                finding.summary
-            ),
-            fix: format!("if the name is wrong, go back to {other}; otherwise {}", finding.fix),
+        Some((other, whose)) => Finding {
+            summary: format!("{}; its name may be wrong, since {whose} {other}", finding.summary),
+            fix: format!("if the name is wrong, change it to {other}; otherwise {}", finding.fix),
             ..finding
         },
         None => finding,
@@ -73,8 +70,9 @@ fn image(container: Container, message: &str) -> Option<Finding> {
     Some(finding.with_evidence_from(failure.filter(|event| !message.contains(innermost_error(&event.message)))))
 }
 
-/// An image of its workload's templates that differs from its own only by the tag or by a slip.
-fn similar_image(container: Container<'_>) -> Option<&str> {
+/// An image of its workload's templates that differs from its own only by the tag or by a slip, or else one on its node
+/// that differs by a slip. With it come the words for where it is.
+fn similar_image(container: Container<'_>) -> Option<(&str, &'static str)> {
     let (facts, image) = (container.pod.facts, &*container.spec.image);
     let top = facts.workload_of(container.pod.object);
     let templates = facts.owned_by(top).chain([top]).filter_map(|object| match &object.fields {
@@ -84,11 +82,17 @@ fn similar_image(container: Container<'_>) -> Option<&str> {
     // What follows a dot would be taken for a file's ending, and ignored.
     let whole = |image: &str| image.replace('.', "/");
     let repository = |image: &str| image.rsplit_once(':').map_or(image, |(repository, _)| repository).to_owned();
-    let mut images =
+    let is_same_repository = |other: &str| repository(other) == repository(image);
+    let is_slip = |other: &str| is_near_miss(&whole(image), &whole(other));
+    let mut earlier =
         templates.flat_map(|spec| spec.init_containers.iter().chain(&spec.containers)).map(|it| &*it.image);
-    images.find(|other| {
-        *other != image && (repository(other) == repository(image) || is_near_miss(&whole(image), &whole(other)))
-    })
+    let earlier = earlier.find(|other| *other != image && (is_same_repository(other) || is_slip(other)));
+    let node = facts.get(Kind::Node, "", container.pod.node()).and_then(Object::as_node);
+    let mut present = node.into_iter().flat_map(|node| &node.status.images).flat_map(|it| &it.names);
+    // Another tag there is only an earlier release.
+    let mut present = || present.find(|other| !is_same_repository(other) && is_slip(other));
+    let of_workload = earlier.map(|other| (other, "its workload also has, or had,"));
+    of_workload.or_else(|| Some((present()?.as_str(), "its node has")))
 }
 
 /// `failure` is the event of the last pull. During a back-off, it has the error that the status leaves out.
