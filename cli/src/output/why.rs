@@ -74,8 +74,9 @@ fn finding(number: usize, finding: &Finding, diagnosis: &Diagnosis) -> String {
     let target = diagnosis.state.as_ref();
     // The reader knows whose finding it is only if that is the one target, or the summary says so.
     let is_news = |workload: &&Identity| {
-        (diagnosis.is_sweep || !finding.chain.is_empty())
-            && !finding.summary.contains(&format!("{} {}", workload.kind, workload.name))
+        let place = finding.summary.find(&format!("{} {} ", workload.kind, workload.name));
+        // A sweep's headlines all begin with it, so that they can be skimmed.
+        (if diagnosis.is_sweep { place != Some(0) } else { !finding.chain.is_empty() && place.is_none() })
             && workload.kind != "Node"
             && finding.weight != Weight::NodeFault
     };
