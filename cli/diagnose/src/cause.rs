@@ -183,6 +183,8 @@ causes! {
         /// Nothing else explains its fault, and what it calls has had a rollout, or an edit of a ConfigMap or a Secret,
         /// just before
         RecentChange = "recent-change",
+        /// Its calls time out, and a firewall or a queue drops its packets at the pod that it calls
+        PacketsDropped = "packets-dropped" needs_agent,
         /// It fails with an error that a server it calls logs too, or that only a database or a cache gives
         ServerError = "server-error",
         /// Its calls time out, and a server behind it has left a request unanswered for over a second

@@ -136,6 +136,12 @@ pub fn explaining(log: &[String]) -> Option<&str> {
     Some(continued.unwrap_or(line))
 }
 
+/// The same for a program that still runs, whose latest error counts for more than one that it met as it started.
+pub fn explaining_now(log: &[String]) -> Option<&str> {
+    const LATEST_LINES: usize = 4;
+    explaining(&log[log.len().saturating_sub(LATEST_LINES)..]).or_else(|| explaining(log))
+}
+
 /// What to do about a well-known error that this line reports.
 pub fn remedy(line: &str) -> Option<&'static str> {
     let remedies: [(&[&str], &str); 12] = [

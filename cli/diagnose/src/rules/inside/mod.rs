@@ -6,6 +6,7 @@ mod clues;
 mod config;
 mod connection_limit;
 mod dependencies;
+mod drops;
 mod files;
 mod login;
 mod named_paths;
@@ -52,6 +53,7 @@ const RULES: &[fn(&Symptom) -> Option<Finding>] = &[
     config::named_variable,
     connection_limit::judge,
     relayed::judge,
+    drops::judge,
     dependencies::judge,
     files::missing_sub_path,
     config::stale,

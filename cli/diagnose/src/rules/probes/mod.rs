@@ -149,7 +149,7 @@ impl Probe<'_> {
             Cause::ProbeFails,
             format!("{self} {}{detail}", if self.errors() { "cannot be run" } else { "fails" }),
         )
-        .with_evidence_from(log_line::explaining(log).map(log_line::quote).or(log_line::latest(log)))
+        .with_evidence_from(log_line::explaining_now(log).map(log_line::quote).or(log_line::latest(log)))
         .with_evidence_from(changes::before_unready(container))
         .fix(format!(
             "see what the application answers: nodescope probe {} -c {}",
