@@ -70,7 +70,7 @@ views! {
 
     pub struct TemplateSpec {
         pub node_selector: Labels,
-        pub volumes: Fingerprint,
+        pub volumes: Vec<TemplateVolume>,
         pub security_context: Fingerprint,
         pub service_account_name: Fingerprint,
         pub init_containers: Vec<TemplateContainer>,
@@ -90,6 +90,27 @@ views! {
         pub startup_probe: Fingerprint,
         pub readiness_probe: Fingerprint,
         pub liveness_probe: Fingerprint,
+    }
+
+    pub struct TemplateVolume {
+        pub name: String,
+        pub config_map: TemplateSource,
+        pub secret: TemplateSource,
+        pub persistent_volume_claim: TemplateSource,
+        pub empty_dir: Fingerprint,
+        pub host_path: Fingerprint,
+        pub projected: Fingerprint,
+        pub csi: Fingerprint,
+        pub nfs: Fingerprint,
+    }
+
+    /// The object that a volume is made from. Its name is empty if the volume is of another type.
+    pub struct TemplateSource {
+        #[serde(alias = "secretName", alias = "claimName")]
+        pub name: String,
+        pub items: Fingerprint,
+        pub default_mode: Fingerprint,
+        pub read_only: Fingerprint,
     }
 
     pub struct TemplateVariable {

@@ -72,8 +72,13 @@ pub fn judge(facts: &Facts, claim: &Object) -> Option<Finding> {
             unbound(format!("its StorageClass {class} does not exist, and {}", misfit.unwrap_or_default()))
                 .fix("if that volume is meant for it, make the two agree; otherwise create the class, or name another")
         }
-        _ if is_static && misfit.is_some() => unbound(misfit.unwrap_or_default())
-            .fix("make the claim and the volume agree, or create another volume; a Released one is free once its claimRef is removed"),
+        _ if is_static && misfit.as_ref().is_some_and(|misfit| misfit.contains("is Released")) => {
+            unbound(misfit.unwrap_or_default())
+                .fix("to give the claim that volume and its data, remove the volume's spec.claimRef")
+        }
+        _ if is_static && misfit.is_some() => {
+            unbound(misfit.unwrap_or_default()).fix("make the claim and the volume agree, or create another volume")
+        }
         _ if is_class_missing => unbound(format!("its StorageClass {class} does not exist"))
             .with_evidence_from((!classes.is_empty()).then(|| format!("the cluster has: {}", short_list(&classes))))
             .fix("create the class, or create the claim again with another"),

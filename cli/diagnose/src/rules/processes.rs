@@ -251,7 +251,11 @@ fn throttled(container: Container) -> Option<Finding> {
     let summary = format!("{container} is throttled most of the time by its CPU limit of {}", container.cpu_limit()?);
     let finding = Finding::new(Cause::CpuThrottled, summary).with_evidence(evidence);
     let finding = finding.with_evidence_from(container.pod.limit_range_default("cpu"));
-    Some(finding.fix("raise or remove resources.limits.cpu").weight(Weight::Likely))
+    let fix = format!(
+        "raise resources.limits.cpu if it has that much to do; see what keeps it busy: nodescope snoop {} --summary",
+        container.pod.command_arguments()
+    );
+    Some(finding.fix(fix).weight(Weight::Likely))
 }
 
 fn not_accepting(container: Container) -> Option<Finding> {

@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use crate::{
     facts::Pod,
-    object::{Kind, Object, TemplateContainer, TemplateSpec},
+    object::{Kind, Object, TemplateContainer, TemplateSpec, TemplateVolume},
     text::short_list,
     time::{Seconds, unix_seconds},
 };
@@ -42,6 +42,27 @@ fn container_changes(old: &TemplateContainer, new: &TemplateContainer) -> Vec<St
     image.into_iter().chain(before.union(&after).map(describe)).chain(others).collect()
 }
 
+/// As in "ConfigMap web".
+fn source_of(volume: &TemplateVolume) -> Option<String> {
+    let sources =
+        [("ConfigMap", &volume.config_map), ("Secret", &volume.secret), ("claim", &volume.persistent_volume_claim)];
+    sources.iter().find(|(_, source)| !source.name.is_empty()).map(|(kind, source)| format!("{kind} {}", source.name))
+}
+
+fn volume_changes(old: &[TemplateVolume], new: &[TemplateVolume]) -> Vec<String> {
+    let describe = |volume: &TemplateVolume| {
+        let name = &volume.name;
+        let Some(before) = old.iter().find(|it| it.name == *name) else { return format!("volume {name} (added)") };
+        match source_of(before).zip(source_of(volume)).filter(|(from, to)| from != to) {
+            Some((from, to)) => format!("volume {name} from {from} to {to}"),
+            None => format!("volume {name}"),
+        }
+    };
+    let removed = old.iter().filter(|volume| new.iter().all(|it| it.name != volume.name));
+    let changed = new.iter().filter(|volume| !old.contains(volume)).map(describe);
+    changed.chain(removed.map(|volume| format!("volume {} (removed)", volume.name))).collect()
+}
+
 fn changes(old: &TemplateSpec, new: &TemplateSpec) -> Vec<String> {
     let mut found = Vec::new();
     for container in new.init_containers.iter().chain(&new.containers) {
@@ -50,8 +71,8 @@ fn changes(old: &TemplateSpec, new: &TemplateSpec) -> Vec<String> {
             None => found.push(format!("container {} (added)", container.name)),
         }
     }
+    found.extend(volume_changes(&old.volumes, &new.volumes));
     let others = [
-        ("the volumes", old.volumes != new.volumes),
         ("the pod's securityContext", old.security_context != new.security_context),
         ("the ServiceAccount", old.service_account_name != new.service_account_name),
         ("the nodeSelector", old.node_selector != new.node_selector),

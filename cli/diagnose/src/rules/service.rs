@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use nodescope_proto::{units::count, v1::SocketProtocol};
 
 use super::{
-    listeners,
+    inside, listeners,
     listeners::Mismatch,
     pod, replicas,
     rollout::Rollout,
@@ -225,14 +225,28 @@ fn selects_nothing(service: Service, selector: &Labels) -> Finding {
     };
     let nearest = facts
         .all(Kind::Pod, namespace)
-        .filter(|pod| !Pod::new(facts, pod).has_ended())
+        .filter(|pod| !Pod::new(facts, pod).has_ended() && !inside::is_client_of(Pod::new(facts, pod), service.object))
         .max_by_key(|pod| (std::cmp::Reverse(labels_missing(selector, &pod.metadata.labels)), similarity_of(pod)))
         .filter(|pod| similarity_of(pod) > 1);
-    let evidence =
-        nearest.map(|pod| format!("the nearest is pod {}, with {}", pod.name(), key_values(&pod.metadata.labels)));
-    finding
-        .with_evidence(evidence.unwrap_or(format!("no pod in namespace {namespace} has similar labels")))
-        .fix(format!("correct the selector or the labels; see: kubectl -n {namespace} get pods --show-labels"))
+    let finding = match nearest {
+        Some(pod) => finding.with_evidence(format!(
+            "the nearest is pod {}, with {}",
+            pod.name(),
+            key_values(&pod.metadata.labels)
+        )),
+        None => finding.with_evidence(format!("no pod in namespace {namespace} has similar labels")),
+    };
+    // A near name alone may well be that of another program.
+    let is_meant = |pod: &&Object| {
+        let workload = facts.workload_of(pod).name();
+        workload == service.name || labels_missing(selector, &pod.metadata.labels) < selector.len()
+    };
+    let correct = format!("correct the selector or the labels; see: kubectl -n {namespace} get pods --show-labels");
+    match nearest.filter(is_meant) {
+        Some(_) => finding.fix(correct),
+        None => Finding { summary: format!("{}, and no workload would make one", finding.summary), ..finding }
+            .fix(format!("deploy what is to serve it; if that runs already, {correct}")),
+    }
 }
 
 /// The length of the beginning that two values share, or all of it if they differ only in the order of their letters.

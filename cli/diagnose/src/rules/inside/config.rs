@@ -248,7 +248,26 @@ pub fn quoted_value(symptom: &Symptom) -> Option<Finding> {
             Finding::new(Cause::BadValue, format!("it rejects {path}, from {source}: {}", log_line::cut(line)));
         Some(finding.with_evidence_from(ends).fix(format!("correct key {key} of {source}")))
     };
-    Some(of_variable.map(|it| it.weight(Weight::Likely)).or_else(of_file)?.with_evidence(log_line::quote(line)))
+    // The line may name neither the file nor its path, but a setting and its value stand on one of the file's lines.
+    let of_setting = || {
+        let has_both = |setting: &str| {
+            let mut words = setting.split([' ', '\t', '=', ':', '"', '\'', ',', ';']).filter(|word| !word.is_empty());
+            words.next().is_some_and(|name| services::has_word(line, name)) && words.any(|word| values.contains(&word))
+        };
+        let (source, key) = container.mounted_sources().find_map(|(_, source)| {
+            let has_setting = |key: &&str| source.value(key).is_some_and(|text| text.lines().any(has_both));
+            Some((source, source.keys()?.into_iter().find(has_setting)?))
+        })?;
+        let summary = format!("it rejects a setting in key {key} of {source}: {}", log_line::cut(line));
+        Some(Finding::new(Cause::BadValue, summary).fix(format!("correct key {key} of {source}")))
+    };
+    Some(
+        of_variable
+            .map(|it| it.weight(Weight::Likely))
+            .or_else(of_file)
+            .or_else(of_setting)?
+            .with_evidence(log_line::quote(line)),
+    )
 }
 
 /// Something odd in its configuration, when its log names nothing else.

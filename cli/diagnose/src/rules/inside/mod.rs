@@ -30,6 +30,7 @@ pub use self::{
     clues::has_server_error,
     peers::Wanted as WantedPeers,
     relayed::is_passed_on,
+    services::is_client_of,
     symptom::{describe_call, telling_calls},
 };
 use crate::{

@@ -95,6 +95,11 @@ fn obstacle(container: Container, file: &PathEvidence) -> Option<(Cause, String,
             },
         ),
         _ if file.no_exec => cannot(format!("is in {place}, which is mounted noexec"), "run it from elsewhere"),
+        ProgramFormat::OtherCpu if container.mount_of(&found.path).is_some() => Some((
+            Cause::WrongArchitecture,
+            format!("is built for another CPU architecture, and comes from {place}"),
+            "put a build for the node's platform in that volume".into(),
+        )),
         ProgramFormat::OtherCpu => Some((
             Cause::WrongArchitecture,
             "is built for another CPU architecture".into(),

@@ -154,11 +154,12 @@ pub fn api(symptom: &Symptom) -> Option<Finding> {
         );
     }
     let given = bindings(pod, account);
-    let why = given.first().filter(|_| given.len() == 1).map(|line| format!(": {line}")).unwrap_or_default();
+    let lacking = if action.is_some() { "" } else { " something that its rights do not cover" };
+    let why = given.first().filter(|_| given.len() == 1).map(|line| format!("{lacking}: {line}")).unwrap_or_default();
     let summary =
         format!("the API server forbids its ServiceAccount {account}{}{why}", action.as_deref().unwrap_or_default());
     let fix = format!(
-        "grant that right; see what it has: kubectl -n {namespace} auth can-i --list --as system:serviceaccount:{namespace}:{account}"
+        "grant the right that it lacks; see what it has: kubectl -n {namespace} auth can-i --list --as system:serviceaccount:{namespace}:{account}"
     );
     let finding = Finding::new(Cause::ApiForbidden, summary)
         .with_evidence(log_line::quote(line))

@@ -67,6 +67,21 @@ pub fn has_word(text: &str, word: &str) -> bool {
         .any(|(at, _)| !text[..at].ends_with(is_part) && !text[at + word.len()..].starts_with(is_part))
 }
 
+/// Whether a setting leads to the Service: by its name, its address, or the kubelet's variable for it.
+fn names_service(text: &str, service: &Object) -> bool {
+    let (name, address) = (service.name(), service.as_service().map_or("", |it| &it.cluster_ip));
+    text == name
+        || [":", "."].iter().any(|after| text.starts_with(&format!("{name}{after}")))
+        || has_word(text, &format!("//{name}"))
+        || has_word(text, &format!("{}_SERVICE_HOST", variable_prefix(service)))
+        || address.contains('.') && has_word(text, address)
+}
+
+/// Whether the pod is configured to call the Service. A pod's bare name may be its own, so that does not count.
+pub fn is_client_of(pod: Pod, service: &Object) -> bool {
+    pod.containers().flat_map(settings).any(|(_, text)| text != service.name() && names_service(text, service))
+}
+
 /// The Services that its configuration or its errors name, or to which it is connected.
 pub fn mentioned<'a>(symptom: &Symptom<'a>) -> Vec<(&'a Object, String)> {
     let (container, pod) = (symptom.container, symptom.container.pod);
@@ -74,15 +89,7 @@ pub fn mentioned<'a>(symptom: &Symptom<'a>) -> Vec<(&'a Object, String)> {
     let connections = pod.evidence().and_then(|it| it.network.as_ref()).map_or(&[][..], |network| &network.connections);
     let link = |service: &'a Object| {
         let (name, address) = (service.name(), &*service.as_service()?.cluster_ip);
-        let variable = format!("{}_SERVICE_HOST", variable_prefix(service));
-        let is_host = |text: &str| {
-            text == name
-                || [":", "."].iter().any(|after| text.starts_with(&format!("{name}{after}")))
-                || has_word(text, &format!("//{name}"))
-        };
-        let place = settings.iter().find(|(_, text)| {
-            has_word(text, &variable) || is_host(text) || address.contains('.') && has_word(text, address)
-        });
+        let place = settings.iter().find(|(_, text)| names_service(text, service));
         let how = match place {
             _ if selection::selects(service, pod.object) => return None,
             _ if connections.iter().any(|group| !address.is_empty() && group.peer_address == address) => {

@@ -116,7 +116,7 @@ fn among_pods(pod: Pod, reasons: &str) -> Option<Finding> {
                 .map(|other| format!(", and pod {} there has the same claim", other.object.name()));
             (
                 Some(format!("its volume ties it to those nodes{}", sharer.unwrap_or_default())),
-                "give each pod a claim of its own, as a StatefulSet does, or make the rule a preference",
+                "give each pod a claim of its own, as a StatefulSet does, or use storage that several nodes can mount",
             )
         }
         "topology spread" => (placement::unmet_spread(pod), "correct the constraint, add nodes, or use ScheduleAnyway"),

@@ -105,7 +105,7 @@ fn mount(pod: Pod, message: &str) -> Finding {
         Some((kind, between(message, phrase, "\"").filter(|name| message.contains(&format!("{name}\" not found")))?))
     });
     let (reason, fix) = if let Some((kind, name)) = absent {
-        let fix = format!("create it in namespace {}, correct the name, or mark it optional", pod.object.namespace());
+        let fix = format!("create it in namespace {}, or correct the name", pod.object.namespace());
         (format!("{kind} {name} does not exist"), fix)
     } else if let Some(key) = between(message, "non-existent ", "\n") {
         (format!("it refers to a missing {key}"), "add the key, or correct the volume's items".into())

@@ -59,15 +59,28 @@ fn image(container: Container, message: &str) -> Option<Finding> {
         | "SignatureValidationFailed" => failed_pull(container, message, failure),
         _ => return None,
     };
+    let image = &container.spec.image;
     let finding = match similar_image(container) {
+        // Whatever the registry says, a slip in the name is the likelier cause.
+        Some((other, whose)) if repository(other) != repository(image) => Finding::new(
+            Cause::ImageMissing,
+            format!("image {image} cannot be pulled, probably because its name is mistyped: {whose} {other}"),
+        )
+        .with_evidence(&finding.summary)
+        .with_evidence_from(&finding.evidence)
+        .fix(format!("change it to {other}; if the name is right, {}", finding.fix)),
         Some((other, whose)) => Finding {
-            summary: format!("{}; its name may be wrong, since {whose} {other}", finding.summary),
-            fix: format!("if the name is wrong, change it to {other}; otherwise {}", finding.fix),
+            summary: format!("{}; its tag may be wrong, since {whose} {other}", finding.summary),
+            fix: format!("if the tag is wrong, change the image to {other}; otherwise {}", finding.fix),
             ..finding
         },
         None => finding,
     };
     Some(finding.with_evidence_from(failure.filter(|event| !message.contains(innermost_error(&event.message)))))
+}
+
+fn repository(image: &str) -> &str {
+    image.rsplit_once(':').map_or(image, |(repository, _)| repository)
 }
 
 /// An image of its workload's templates that differs from its own only by the tag or by a slip, or else one on its node
@@ -81,7 +94,6 @@ fn similar_image(container: Container<'_>) -> Option<(&str, &'static str)> {
     });
     // What follows a dot would be taken for a file's ending, and ignored.
     let whole = |image: &str| image.replace('.', "/");
-    let repository = |image: &str| image.rsplit_once(':').map_or(image, |(repository, _)| repository).to_owned();
     let is_same_repository = |other: &str| repository(other) == repository(image);
     let is_slip = |other: &str| is_near_miss(&whole(image), &whole(other));
     let mut earlier =
@@ -151,7 +163,7 @@ fn missing_reference(container: Container, message: &str) -> Option<Finding> {
     let source = container.sources().into_iter().find(|source| wanted == Some(&source.reference.key));
     let keys = source.and_then(|source| Some(format!("{source} has the keys {}", short_list(source.keys()?))));
     let finding = Finding::new(Cause::EnvReference, format!("{container} cannot get its environment: {reason}"));
-    Some(finding.with_evidence_from(keys).fix("create it, correct the reference, or mark that optional"))
+    Some(finding.with_evidence_from(keys).fix("create it, or correct the reference"))
 }
 
 fn non_root(container: Container, message: &str) -> Option<Finding> {
