@@ -11,7 +11,13 @@ use super::inventory::{Inventory, Pod};
 use crate::{
     blocking::blocking,
     error::{Error, Result},
-    linux::{cgroups::pod_ids::PodIds, host::Host, namespace::Namespace, proc_handle::ProcHandle, process},
+    linux::{
+        cgroups::{pod_ids::PodIds, tree},
+        host::Host,
+        namespace::Namespace,
+        proc_handle::ProcHandle,
+        process,
+    },
 };
 
 pub struct TargetView {
@@ -21,6 +27,8 @@ pub struct TargetView {
     pub pod: Option<PodTarget>,
     /// The UIDs of pods that have no process, by the inodes of their namespaces. See [`super::namespaces`].
     pub(super) idle_namespaces: HashMap<u64, String>,
+    /// The only pids that may be in view. `None` if every process has to be looked at.
+    candidates: Option<Vec<u32>>,
 }
 
 /// Tells whether a process belongs to a pod, or to the one container that the target names.
@@ -39,12 +47,28 @@ fn membership<'a>(inventory: &'a Inventory, target: &'a PodTarget) -> Result<imp
 
 impl TargetView {
     pub(super) fn new(host: &Host, inventory: Arc<Inventory>, pod: Option<PodTarget>) -> Self {
-        Self { host: host.clone(), inventory, pod, idle_namespaces: HashMap::new() }
+        Self { host: host.clone(), inventory, pod, idle_namespaces: HashMap::new(), candidates: None }
     }
 
     /// The whole node, for work that needs no pod's name.
     pub fn without_names(host: &Host) -> Self {
         Self::new(host, Arc::default(), None)
+    }
+
+    /// The same view of one pod, with only the processes that its cgroup holds now. A call that is made for each of
+    /// a node's pods cannot afford to look at all of the node's processes each time.
+    pub fn as_of_now(&self) -> Result<Self> {
+        let own =
+            |pod: &Pod| tree::pod_cgroups(&self.host).remove(&PodIds { pod_uid: pod.uid.clone(), container_id: None });
+        let folder = match self.pods()?[..] {
+            [pod] if self.pod.is_some() => own(pod),
+            _ => None,
+        };
+        Ok(Self {
+            idle_namespaces: self.idle_namespaces.clone(),
+            candidates: folder.map(|folder| Vec::from_iter(tree::pids_below(&folder))),
+            ..Self::new(&self.host, self.inventory.clone(), self.pod.clone())
+        })
     }
 
     /// Runs `work` away from the async workers.
@@ -70,7 +94,11 @@ impl TargetView {
     /// The processes in view, by rising pid.
     pub fn processes(&self) -> Result<impl Iterator<Item = ProcHandle>> {
         let in_view = self.filter()?;
-        let all = process::pids()?.into_iter().filter_map(|pid| ProcHandle::open(pid.unsigned_abs()));
+        let pids = match &self.candidates {
+            Some(pids) => pids.clone(),
+            None => process::pids()?.into_iter().map(i32::unsigned_abs).collect(),
+        };
+        let all = pids.into_iter().filter_map(ProcHandle::open);
         Ok(all.filter(move |process| in_view(process.pod_ids.as_ref())))
     }
 

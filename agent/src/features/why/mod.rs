@@ -73,6 +73,7 @@ pub async fn examine_files(
 
 pub async fn examine_pod(session: Arc<Session>, sender: Sender<ExaminePodResponse>) -> Result<()> {
     let view = session.node().view_of_terminating(session.required_pod()?.clone()).await?;
+    let view = Arc::new(view.read(TargetView::as_of_now).await?);
     let main_processes = view.read(TargetView::main_processes).await?;
     for process in &main_processes {
         target::require_node_if_shared(&session, &view, process, Namespace::Mount).await?;

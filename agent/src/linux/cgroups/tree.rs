@@ -4,7 +4,7 @@
 //! containers are between restarts.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs,
     path::{Path, PathBuf},
 };
@@ -46,4 +46,16 @@ pub fn pod_cgroups_in(hierarchy: &Hierarchy) -> BTreeMap<PodIds, PathBuf> {
 pub fn pod_cgroups(host: &Host) -> BTreeMap<PodIds, PathBuf> {
     let cpu = layout::hierarchies(host).into_iter().find(|hierarchy| hierarchy.has("cpu"));
     cpu.as_ref().map(pod_cgroups_in).unwrap_or_default()
+}
+
+/// The pids in a cgroup and in those below it.
+pub fn pids_below(folder: &Path) -> BTreeSet<u32> {
+    let (mut pids, mut folders) = (BTreeSet::new(), vec![folder.to_owned()]);
+    while let Some(folder) = folders.pop() {
+        let listed = fs::read_to_string(folder.join("cgroup.procs")).note_shortage().unwrap_or_default();
+        pids.extend(listed.lines().filter_map(|line| line.parse::<u32>().ok()));
+        let entries = fs::read_dir(&folder).note_shortage().into_iter().flatten().flatten();
+        folders.extend(entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|it| it.path()));
+    }
+    pids
 }
