@@ -185,7 +185,7 @@ causes! {
         RecentChange = "recent-change",
         /// Its calls time out, and a firewall or a queue drops its packets at the pod that it calls
         PacketsDropped = "packets-dropped" needs_agent,
-        /// It fails with an error that a server it calls logs too, or that only a database or a cache gives
+        /// It gets errors from a server that keeps logging one, or an error that only a database or a cache gives
         ServerError = "server-error",
         /// Its calls time out, and a server behind it has left a request unanswered for over a second
         SlowServer = "slow-server" needs_agent,

@@ -1,8 +1,9 @@
 //! Errors that a container only passes on from a server that it calls.
 
 use super::{
-    services,
+    clues, services,
     symptom::{Symptom, repeated_errors},
+    working,
 };
 use crate::{
     cause::Cause,
@@ -45,7 +46,7 @@ pub fn judge(symptom: &Symptom) -> Option<Finding> {
     Some(finding.with_evidence_from(link).fix(*fix).weight(Weight::Likely))
 }
 
-/// For a container that looks well. It is shown only as the cause of a caller that logs the same.
+/// For a container that looks well. It is shown only as the cause of a caller that gets its errors.
 pub fn as_lead(container: Container) -> Option<Finding> {
     let (line, _) = repeated_errors(container.log()).into_iter().find(|(line, _)| log_line::is_error(line))?;
     let summary = format!("{container} answers its callers with an error: {}", log_line::cut(line));
@@ -54,7 +55,7 @@ pub fn as_lead(container: Container) -> Option<Finding> {
     Some(finding.fix(format!("deal with that error: {command}")).weight(Weight::Note))
 }
 
-/// Whether the caller's finding quotes how the lead's error ends.
+/// Whether the caller's finding quotes how the lead's error ends, or an HTTP status that stands for such an error.
 pub fn is_passed_on(lead: &Finding, caller: &Finding) -> bool {
     /// Fewer would match "connection refused" and its like.
     const WORDS: usize = 5;
@@ -63,6 +64,10 @@ pub fn is_passed_on(lead: &Finding, caller: &Finding) -> bool {
             text.split(|letter: char| !letter.is_alphabetic()).filter(|word| word.len() > 1).map(String::from),
         )
     };
+    let is_told_of_failure = |line: &String| working::is_about_own_call(line) && clues::has_server_error(line);
+    if caller.evidence.iter().chain([&caller.summary]).any(is_told_of_failure) {
+        return true;
+    }
     let own = words(lead.evidence.first().map_or("", String::as_str));
     let Some(ending) = own.last_chunk::<WORDS>() else { return false };
     caller.evidence.iter().chain([&caller.summary]).any(|line| words(line).windows(WORDS).any(|run| run == ending))
