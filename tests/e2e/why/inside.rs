@@ -114,7 +114,6 @@ fn a_chain_of_dependencies_is_followed_to_its_root() {
             workload("Deployment", "well", 1, serving, none()),
             pod("web", calling(&format!("http://{api}/")), none()),
             pod("astray", calling(&format!("http://{well}:8080/healthz")), none()),
-            pod("content", calling(&format!("http://{well}/healthz")), none()),
             pod("taken", none(), taken),
             pod("piped", running("mkfifo /log; echo start; echo line >/log"), none()),
             object("policy/v1", "PodDisruptionBudget", "well", budget),
@@ -132,6 +131,10 @@ fn a_chain_of_dependencies_is_followed_to_its_root() {
     wait_until("the workloads' pods", || ["db", "api"].into_iter().all(|name| !pod_of(name).is_empty()));
     CRASH_LOOPING.wait(&lab, &pod_of("db"));
     failing.wait(&lab, &pod_of("api"));
+    // It starts once its Service works, and has no timeout for a loaded machine to pass.
+    wait_until("the Service that works", || lab.nodescope("reach astray svc/well:80").succeeds());
+    let patient = running(&format!("while wget -qO /dev/null http://{well}/healthz; do sleep 2; done"));
+    create(&lab, [pod("content", patient, none())]);
     READY.wait(&lab, "content");
     wait_until("a record of the failed connects", || {
         lab.nodescope("history astray").ok().contains(&format!("{well}:8080"))
