@@ -39,6 +39,8 @@ fn may_explain(root: &Finding, of: &Object, effect: &Finding) -> bool {
         Kind::Node => matches!(root.cause, ProxyStopped | NetworkNotReady | ConntrackFull | NeighboursFull),
         // A server that has an old password looks well, and one that is down refuses no login.
         _ if effect.cause == LoginRefused => matches!(root.cause, StaleConfig | RecentChange),
+        // A server's own words tell its state, and a change to it tells why.
+        _ if root.cause == RecentChange && effect.cause == ServerError => true,
         _ if is_lead(root) && root.cause == ServerError && !inside::is_passed_on(root, effect) => false,
         _ if is_lead(root) => !effect.is_fault() || inside::is_open_question(effect),
         _ => root.weight <= Weight::Symptom && root.cause != MemoryLeak,
