@@ -92,6 +92,10 @@ pub fn judge(facts: &Facts, object: &Object) -> Vec<Finding> {
         let symptom = findings.remove(place + 1);
         findings[0].absorb(symptom);
     }
+    // A CronJob's pods start and stop all the time.
+    for finding in findings.iter_mut().filter(|it| object.kind == Kind::CronJob && it.weight == Weight::Transient) {
+        finding.weight = Weight::Note;
+    }
     findings
 }
 

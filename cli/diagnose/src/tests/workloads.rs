@@ -72,6 +72,11 @@ fn jobs_are_judged_by_how_they_ended() {
         .beside(run(job("Complete", ""), "old", 900))
         .beside(run(job("Failed", ""), "new", 60))
         .is("job-failed", "Job new");
+    let status = json!({"phase": "Pending", "conditions": null, "containerStatuses": null});
+    let fields = json!({"metadata": {"creationTimestamp": ago(1)}, "spec": {"nodeName": null}, "status": status});
+    let starting = member(Case::pod().with(fields), "a", "Job");
+    assert_eq!(job("Suspended", "").beside(starting.clone()).findings()[0].weight, Weight::Transient);
+    cron().beside(run(job("Suspended", ""), "web", 1)).beside(starting).has_no_fault();
     cron().event("TooManyMissedTimes", "too many missed start times", 60).is("schedule-missed", "too many missed");
 }
 
