@@ -50,7 +50,7 @@ pub fn judge(symptom: &Symptom) -> Option<Finding> {
 pub fn as_lead(container: Container) -> Option<Finding> {
     let (line, _) = repeated_errors(container.log()).into_iter().find(|(line, _)| log_line::is_error(line))?;
     let summary = format!("{container} answers its callers with an error: {}", log_line::cut(line));
-    let command = format!("nodescope logs {} -c {} --since 5m", container.pod.command_arguments(), container.name);
+    let command = working::read_log(container);
     let finding = Finding::new(Cause::ServerError, summary).with_evidence(log_line::quote(line));
     Some(finding.fix(format!("deal with that error: {command}")).weight(Weight::Note))
 }

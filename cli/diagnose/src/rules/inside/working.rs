@@ -9,6 +9,7 @@ use super::{
 };
 use crate::{
     cause::Cause,
+    facts::Container,
     finding::{Finding, Weight},
     object,
     rules::{log_line, selection},
@@ -29,8 +30,9 @@ const SAYS_LACKING: [&str; 8] = [
 ];
 const MIN_SERVER_ERRORS: usize = 3;
 
-fn read_log(symptom: &Symptom) -> String {
-    format!("nodescope logs {} -c {} --since 5m", symptom.container.pod.command_arguments(), symptom.container.name)
+/// The command that shows its recent log.
+pub fn read_log(container: Container) -> String {
+    format!("nodescope logs {} -c {} --since 5m", container.pod.command_arguments(), container.name)
 }
 
 pub fn lacks_resource(symptom: &Symptom) -> Option<Finding> {
@@ -91,7 +93,7 @@ pub fn server_errors(symptom: &Symptom) -> Option<Finding> {
         )
         .with_evidence_from(failed.last().map(|line| log_line::quote(line)))
         .with_evidence_from(symptom.error_line().map(log_line::quote))
-        .fix(format!("see which requests fail: {}", read_log(symptom)))
+        .fix(format!("see which requests fail: {}", read_log(symptom.container)))
         .weight(Weight::Symptom)
     })
 }
@@ -125,7 +127,7 @@ pub fn failing_calls(symptom: &Symptom) -> Option<Finding> {
         Finding::new(Cause::LogsErrors, format!("its requests keep failing: {}", log_line::cut(line)))
             .with_evidence(format!("it has logged that {times} times in two minutes"))
             .with_evidence_from(services::mentioned(symptom).into_iter().map(|(_, link)| link).take(3))
-            .fix(format!("check the address and the path that it asks for: {}", read_log(symptom)))
+            .fix(format!("check the address and the path that it asks for: {}", read_log(symptom.container)))
             .weight(Weight::Symptom)
     })
 }
