@@ -20,15 +20,22 @@ pub trait Batch: prost::Message + Sized + 'static {
     fn is_incomplete(&self) -> bool {
         false
     }
+
+    /// Marks the response as one after which more items follow at once.
+    fn mark_behind(&mut self) {}
+
+    fn is_behind(&self) -> bool {
+        false
+    }
 }
 
 macro_rules! batches {
-    ($($response:ident.$field:ident: $item:ident $(with $incomplete:ident)?,)*) => {$(
+    ($($response:ident.$field:ident: $item:ident $(with $incomplete:ident and $behind:ident)?,)*) => {$(
         impl Batch for v1::$response {
             type Item = v1::$item;
 
             fn new(items: Vec<Self::Item>, notices: Vec<String>) -> Self {
-                Self { $field: items, notices, $($incomplete: false)? }
+                Self { $field: items, notices, $($incomplete: false, $behind: false)? }
             }
 
             fn into_parts(self) -> (Vec<Self::Item>, Vec<String>) {
@@ -41,6 +48,14 @@ macro_rules! batches {
 
             fn is_incomplete(&self) -> bool {
                 self.$incomplete
+            }
+
+            fn mark_behind(&mut self) {
+                self.$behind = true;
+            }
+
+            fn is_behind(&self) -> bool {
+                self.$behind
             })?
         }
     )*};
@@ -56,6 +71,6 @@ batches! {
     ExaminePodResponse.items: PodEvidence,
     ExamineFilesResponse.items: PathEvidence,
     ExamineNodeResponse.items: NodeEvidence,
-    ReadNodeLogResponse.items: LogLine with incomplete,
-    ReadPodLogResponse.items: LogLine with incomplete,
+    ReadNodeLogResponse.items: LogLine with incomplete and behind,
+    ReadPodLogResponse.items: LogLine with incomplete and behind,
 }

@@ -31,6 +31,8 @@ struct Batches<B: Batch> {
     noticed: HashSet<String>,
     first_loss: Option<String>,
     last_sent: Instant,
+    /// Whether the client expects more items at once.
+    is_behind: bool,
 }
 
 impl<B: Batch> Sink<B::Item> for Batches<B> {
@@ -53,10 +55,21 @@ impl<B: Batch> Sink<B::Item> for Batches<B> {
     }
 
     fn flush(&mut self) -> Result<()> {
+        self.send(self.is_behind || !self.items.is_empty())
+    }
+
+    fn caught_up(&mut self) -> Result<()> {
+        self.send(false)
+    }
+}
+
+impl<B: Batch> Batches<B> {
+    fn send(&mut self, is_behind: bool) -> Result<()> {
         if self.sender.is_closed() {
             return Err(Error::client_gone());
         }
-        if self.items.is_empty() && self.notices.is_empty() && self.last_sent.elapsed() < HEARTBEAT {
+        let has_news = !self.items.is_empty() || !self.notices.is_empty() || is_behind != self.is_behind;
+        if !has_news && self.last_sent.elapsed() < HEARTBEAT {
             return Ok(());
         }
         self.record.count_out(mem::take(&mut self.bytes));
@@ -64,6 +77,10 @@ impl<B: Batch> Sink<B::Item> for Batches<B> {
         if self.first_loss.is_some() {
             batch.mark_incomplete();
         }
+        if is_behind {
+            batch.mark_behind();
+        }
+        self.is_behind = is_behind;
         self.sender.blocking_send(batch)?;
         self.last_sent = Instant::now();
         Ok(())
@@ -87,6 +104,7 @@ pub async fn send<B: Batch<Item: Send>>(
             noticed: HashSet::new(),
             first_loss: None,
             last_sent: Instant::now(),
+            is_behind: true,
         };
         let outcome = work(&mut batches);
         outcome.and(batches.flush())?;

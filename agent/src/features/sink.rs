@@ -18,4 +18,9 @@ pub trait Sink<T> {
     }
     /// Sends what has been added. With nothing to send, it still tells whether anybody is listening.
     fn flush(&mut self) -> Result<()>;
+
+    /// As [`Sink::flush`], when all that exists has been added and the work waits for more.
+    fn caught_up(&mut self) -> Result<()> {
+        self.flush()
+    }
 }

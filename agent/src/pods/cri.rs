@@ -315,9 +315,9 @@ pub mod mock {
             let mut containers = Containers::default();
             for pod in self.pods.lock().unwrap().clone() {
                 let sandbox = pod.sandbox.unwrap();
-                containers.items.extend(pod.containers.into_iter().map(|Container { id, name, .. }| CriContainer {
+                containers.items.extend(pod.containers.into_iter().map(|Container { id, name, state }| CriContainer {
                     id,
-                    state: 1,
+                    state: if state == ContainerState::Exited { 2 } else { 1 },
                     created_at: 0,
                     sandbox_id: sandbox.id.clone(),
                     metadata: ContainerMetadata { name },

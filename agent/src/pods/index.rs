@@ -1,11 +1,9 @@
 //! The one place that knows which pods and containers the node has, and has had.
 //!
-//! Not every runtime has an event stream, and an event can be late. So the index checks itself against the cgroup tree
-//! at each use instead. Nothing runs without a cgroup, and each run of a container gets a new one: while the tree is
-//! unchanged, the runtime's last answer still names all that runs. Any doubt means that the runtime is asked.
+//! Not every runtime has an event stream, and an event can be late. So at each use the index checks the runtimes' last
+//! [`Listing`] against the traces that pods leave on the node. Any doubt means that the runtimes are asked.
 
 use std::{
-    collections::{BTreeSet, HashSet},
     os::fd::AsFd,
     path::PathBuf,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
@@ -19,20 +17,16 @@ use tokio::io::Interest;
 use super::{
     cri::Runtimes,
     inventory,
-    inventory::{Inventory, Pod},
+    inventory::Inventory,
     kubelet_files,
+    listing::{Listing, Scope, Traces},
     name_history::NameHistory,
 };
 use crate::{
     blocking::blocking,
     error::{Context, Error, Result},
     heap,
-    linux::{
-        cgroups::{pod_ids::PodIds, tree},
-        detached_io,
-        host::Host,
-        readiness,
-    },
+    linux::{cgroups::pod_ids::PodIds, detached_io, host::Host, readiness},
 };
 
 /// The changes within this time lead to one listing.
@@ -41,100 +35,67 @@ const BATCH_CHANGES_FOR: Duration = Duration::from_secs(1);
 pub struct PodIndex {
     host: Host,
     pub runtimes: Runtimes,
-    /// `None` if the last whole listing did not agree with the cgroup tree.
-    running: Mutex<Option<Arc<RunningPods>>>,
+    latest: Mutex<Option<Arc<Listing>>>,
     history: NameHistory,
-}
-
-/// The runtimes' listing of the running pods. It holds for as long as the node has exactly these cgroups.
-struct RunningPods {
-    cgroups: BTreeSet<PodIds>,
-    inventory: Arc<Inventory>,
-}
-
-impl RunningPods {
-    /// `cgroups` were read before `listing`. `None` if they disagree, as while a pod starts or stops: the runtime's
-    /// answer could then change although the cgroups do not.
-    fn new(cgroups: BTreeSet<PodIds>, listing: &Inventory) -> Option<Self> {
-        let with_containers: HashSet<&str> =
-            cgroups.iter().filter(|ids| ids.container_id.is_some()).map(|ids| ids.pod_uid.as_str()).collect();
-        let is_listed = |ids: &PodIds| {
-            listing.pod(&ids.pod_uid).is_some_and(|pod| ids.container_id.as_ref().is_none_or(|id| pod.has_id(id)))
-        };
-        let is_running = |pod: &Pod| with_containers.contains(pod.uid.as_str());
-        let is_ready = |pod: &Pod| pod.sandbox.as_ref().is_some_and(|sandbox| sandbox.is_ready);
-        let agree = !cgroups.is_empty()
-            && cgroups.iter().all(|ids| is_listed(ids) && with_containers.contains(ids.pod_uid.as_str()))
-            && listing.pods().all(|pod| is_running(pod) == is_ready(pod));
-        if !agree {
-            return None;
-        }
-        // A stopped pod can be deleted with no change to the cgroups.
-        let mut inventory = listing.clone();
-        inventory.retain(is_running);
-        Some(Self { inventory: Arc::new(inventory), cgroups })
-    }
-
-    /// Whether the pod, or the container that `target` names in it, runs.
-    fn has(&self, target: &PodTarget) -> bool {
-        let Ok(pods) = self.inventory.matching(target) else { return false };
-        let is_target = |ids: &PodIds| pods.iter().any(|pod| pod.container_name(ids) == Some(&target.container));
-        target.container.is_empty() || self.cgroups.iter().any(is_target)
-    }
 }
 
 impl PodIndex {
     pub fn new(host: Host, runtime_sockets: Vec<PathBuf>) -> Self {
         let runtimes = Runtimes::new(host.clone(), runtime_sockets);
-        Self { host, runtimes, running: Mutex::default(), history: NameHistory::default() }
+        Self { host, runtimes, latest: Mutex::default(), history: NameHistory::default() }
     }
 
-    fn cached(&self) -> MutexGuard<'_, Option<Arc<RunningPods>>> {
-        self.running.lock().unwrap_or_else(PoisonError::into_inner)
+    fn latest(&self) -> MutexGuard<'_, Option<Arc<Listing>>> {
+        self.latest.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    async fn read_cgroups(&self) -> Result<BTreeSet<PodIds>> {
-        let host = self.host.clone();
-        blocking(move || Ok(tree::pod_cgroups(&host).into_keys().collect())).await
+    async fn read_traces(&self, only_pod: Option<&str>, scope: Scope) -> Result<Traces> {
+        let (host, only_pod) = (self.host.clone(), only_pod.map(String::from));
+        blocking(move || Ok(Traces::read(&host, only_pod.as_deref(), scope))).await
     }
 
-    /// Asks the runtimes, after `cgroups` were read. The kubelet's files stand in for one that does not answer.
-    async fn list(&self, cgroups: BTreeSet<PodIds>) -> Result<Arc<Inventory>> {
-        let mut listing = self.runtimes.inventory().await?;
-        if listing.is_partial {
+    /// Asks the runtimes. The kubelet's files stand in for one that does not answer.
+    async fn list(&self, scope: Scope) -> Result<Arc<Inventory>> {
+        let traces = self.read_traces(None, scope).await?;
+        let mut inventory = self.runtimes.inventory().await?;
+        if inventory.is_partial {
             let host = self.host.clone();
             // With no names at all, a node's processes are still worth showing.
-            listing.fill_in(blocking(move || kubelet_files::inventory(&host)).await.unwrap_or_default());
+            inventory.fill_in(blocking(move || kubelet_files::inventory(&host)).await.unwrap_or_default());
         }
-        listing.record_in(&self.history);
-        // If a runtime does not answer, its last listing is kept. That still holds while the cgroups are unchanged.
-        if !listing.is_partial {
-            *self.cached() = RunningPods::new(cgroups, &listing).map(Arc::new);
+        inventory.record_in(&self.history);
+        let inventory = Arc::new(inventory);
+        // If a runtime does not answer, its last listing is kept. That still holds while the traces are unchanged.
+        if !inventory.is_partial {
+            *self.latest() = Some(Arc::new(Listing::new(traces, inventory.clone())));
         }
-        Ok(Arc::new(listing))
+        Ok(inventory)
     }
 
-    /// Every pod that the runtimes have, stopped ones too. Those have no cgroup, so this always asks.
-    pub async fn all(&self) -> Result<Arc<Inventory>> {
-        self.list(self.read_cgroups().await?).await
+    async fn get(&self, target: Option<&PodTarget>, scope: Scope) -> Result<Arc<Inventory>> {
+        let latest = self.latest().clone();
+        let only_pod = target.map(|target| target.uid.as_str()).filter(|uid| !uid.is_empty());
+        if let Some(latest) = latest.filter(|latest| latest.can_answer(target, only_pod, scope))
+            && latest.still_holds(&self.read_traces(only_pod, scope).await?, only_pod, scope)
+        {
+            return Ok(latest.inventory(scope));
+        }
+        self.list(scope).await
     }
 
-    /// At least every pod that runs now, and `target` if the node has it.
-    /// The runtimes are asked only if the cgroups have changed, or `target` is not running.
+    /// The pods that run now, or at least `target` if the node has it, whether or not that runs.
     pub async fn running(&self, target: Option<&PodTarget>) -> Result<Arc<Inventory>> {
-        let cgroups = self.read_cgroups().await?;
-        let cached = self.cached().clone();
-        match cached {
-            Some(cached) if cached.cgroups == cgroups && target.is_none_or(|target| cached.has(target)) => {
-                Ok(cached.inventory.clone())
-            }
-            _ => self.list(cgroups).await,
-        }
+        self.get(target, Scope::Running).await
+    }
+
+    /// Every pod and container that the runtimes have, stopped ones too, or at least all of `target`.
+    pub async fn all(&self, target: Option<&PodTarget>) -> Result<Arc<Inventory>> {
+        self.get(target, Scope::WithStopped).await
     }
 
     /// Names a cgroup that may be gone, such as one in the kernel's log. The runtimes are asked once about a new one.
     pub async fn owner(&self, pod_ids: &PodIds) -> Owner {
-        if !self.history.contains(pod_ids) && self.all().await.is_ok_and(|listing| !listing.is_partial) {
+        if !self.history.contains(pod_ids) && self.list(Scope::Running).await.is_ok_and(|listing| !listing.is_partial) {
             self.history.record_lookup(pod_ids);
         }
         inventory::owner(pod_ids, self.history.names(pod_ids))
@@ -158,8 +119,7 @@ impl PodIndex {
         let events =
             descriptor.and_then(|fd| readiness::watch(fd, Interest::READABLE)).context("wait for containers")?;
         loop {
-            // A container that has already exited has left the cgroups as they were, so the runtimes are always asked.
-            self.all().await?;
+            self.list(Scope::WithStopped).await?;
             // No connection closes after this listing, so nothing else would return its memory.
             heap::release_soon();
             let mut ready = events.readable().await.context("wait for containers")?;

@@ -1,6 +1,6 @@
 //! Names pods and containers from the kubelet's log folders, which need no running daemon.
 
-use std::{fs, path::Path};
+use std::{collections::BTreeSet, ffi::OsString, fs, path::Path};
 
 use super::inventory::{Container, ContainerState, Inventory, Pod};
 use crate::{
@@ -15,6 +15,9 @@ pub const KUBELET_ROOTS: [&str; 3] =
 
 /// Has a link to the log of each container that the kubelet has started and not yet removed.
 pub const CONTAINER_LINKS: &str = "/var/log/containers";
+
+/// Has a folder of logs for each pod, until its last sandbox has been removed.
+const POD_FOLDERS: &str = "/var/log/pods";
 
 /// Adds the pod of a folder named `NAMESPACE_NAME_UID`.
 fn add_pod<'a>(inventory: &'a mut Inventory, folder: &Path) -> Option<&'a mut Pod> {
@@ -41,12 +44,22 @@ pub fn inventory(host: &Host) -> Result<Inventory> {
     found.ok_or_else(|| Error::unavailable("the node's /var/log does not answer"))
 }
 
+/// The names of the pods' folders and the containers' links. `None` if they cannot all be read.
+pub fn log_names(host: &Host) -> Option<BTreeSet<OsString>> {
+    let folders = [POD_FOLDERS, CONTAINER_LINKS].map(|folder| host.path(folder));
+    let list = move || {
+        let [pods, containers] = folders.map(fs::read_dir);
+        pods.ok()?.chain(containers.ok()?).map(|entry| Some(entry.ok()?.file_name())).collect()
+    };
+    detached_io::run("the kubelet's logs".into(), list)?
+}
+
 fn read(host: &Host) -> Inventory {
     let entries = |folder| {
         fs::read_dir(host.path(folder)).note_shortage().into_iter().flatten().flatten().map(|entry| entry.path())
     };
     let mut inventory = Inventory::default();
-    for folder in entries("/var/log/pods") {
+    for folder in entries(POD_FOLDERS) {
         add_pod(&mut inventory, &folder);
     }
     for link in entries(CONTAINER_LINKS) {

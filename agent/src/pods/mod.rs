@@ -9,6 +9,7 @@ pub mod image;
 pub mod index;
 pub mod inventory;
 pub mod kubelet_files;
+mod listing;
 mod name_history;
 pub mod namespaces;
 pub mod network;

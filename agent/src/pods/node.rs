@@ -26,12 +26,13 @@ impl Node {
 
     /// The same, for a call that also reports on pods and containers that have stopped.
     pub async fn view_with_stopped(&self, pod: Option<PodTarget>) -> Result<Arc<TargetView>> {
-        Ok(Arc::new(TargetView::new(&self.host, self.pods.all().await?, pod)))
+        let inventory = self.pods.all(pod.as_ref()).await?;
+        Ok(Arc::new(TargetView::new(&self.host, inventory, pod)))
     }
 
     /// The same, even for a pod that the runtime has forgotten. Its volumes may still be mounted.
     pub async fn view_of_terminating(&self, pod: PodTarget) -> Result<Arc<TargetView>> {
-        let mut inventory = self.pods.all().await?;
+        let mut inventory = self.pods.all(Some(&pod)).await?;
         if inventory.matching(&pod).is_err() {
             let host = self.host.clone();
             let from_files = blocking(move || kubelet_files::inventory(&host)).await?;

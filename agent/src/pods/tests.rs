@@ -110,6 +110,37 @@ async fn the_runtime_is_asked_once_while_nothing_changes() {
 }
 
 #[tokio::test]
+async fn stopped_pods_are_asked_for_again_only_when_the_kubelets_logs_change() {
+    let node = TestNode::new();
+    let logs = node.root.path().join("var/log");
+    fs::create_dir_all(logs.join("containers")).unwrap();
+    fs::create_dir_all(logs.join("pods/shop_job_2")).unwrap();
+    let mut finished = pod("job", 2);
+    finished.sandbox.as_mut().unwrap().is_ready = false;
+    finished.containers[0].state = ContainerState::Exited;
+    node.set_pods([pod("cart", 1), finished]);
+    for target in [None, Some(target("job", "app")), None] {
+        assert!(node.index.all(target.as_ref()).await.unwrap().pod(&uid(2)).is_some());
+    }
+    assert_eq!(node.listings(), 1);
+
+    node.set_pods([pod("cart", 1)]);
+    fs::remove_dir(logs.join("pods/shop_job_2")).unwrap();
+    assert!(node.index.all(None).await.unwrap().pod(&uid(2)).is_none());
+}
+
+#[tokio::test]
+async fn a_pod_that_is_stuck_starting_does_not_make_calls_on_another_ask() {
+    let node = TestNode::new();
+    fs::create_dir_all(node.pod_cgroup(2)).unwrap();
+    let cart = PodTarget { uid: uid(1), ..target("cart", "app") };
+    for _ in 0..3 {
+        assert!(node.index.running(Some(&cart)).await.unwrap().matching(&cart).is_ok());
+    }
+    assert_eq!(node.listings(), 1);
+}
+
+#[tokio::test]
 async fn a_restarted_container_and_a_recreated_pod_are_right_at_once_and_the_old_ones_keep_their_names() {
     let node = TestNode::new();
     assert_eq!(uid_of(&node.index, "cart").await, Some(uid(1)));
@@ -206,7 +237,7 @@ async fn a_sandboxed_pod_says_what_cannot_be_seen() {
     let node = TestNode::new();
     for (handler, sandbox) in [("runsc", Some("gVisor")), ("kata-qemu", Some("Kata")), ("runc", None)] {
         node.set_pods([Pod { runtime_handler: handler.into(), ..pod("cart", 1) }]);
-        let notice = node.index.all().await.unwrap().pods().next().unwrap().sandbox_notice();
+        let notice = node.index.all(None).await.unwrap().pods().next().unwrap().sandbox_notice();
         assert_eq!(notice.as_deref().and_then(|notice| notice.split([' ', ':']).nth(4)), sandbox);
     }
 }

@@ -27,8 +27,6 @@ pub struct TargetView {
     pub pod: Option<PodTarget>,
     /// The UIDs of pods that have no process, by the inodes of their namespaces. See [`super::namespaces`].
     pub(super) idle_namespaces: HashMap<u64, String>,
-    /// The only pids that may be in view. `None` if every process has to be looked at.
-    candidates: Option<Vec<u32>>,
 }
 
 /// Tells whether a process belongs to a pod, or to the one container that the target names.
@@ -45,9 +43,13 @@ fn membership<'a>(inventory: &'a Inventory, target: &'a PodTarget) -> Result<imp
     })
 }
 
+fn all_pids() -> Result<Vec<u32>> {
+    Ok(process::pids()?.into_iter().map(i32::unsigned_abs).collect())
+}
+
 impl TargetView {
     pub(super) fn new(host: &Host, inventory: Arc<Inventory>, pod: Option<PodTarget>) -> Self {
-        Self { host: host.clone(), inventory, pod, idle_namespaces: HashMap::new(), candidates: None }
+        Self { host: host.clone(), inventory, pod, idle_namespaces: HashMap::new() }
     }
 
     /// The whole node, for work that needs no pod's name.
@@ -55,20 +57,10 @@ impl TargetView {
         Self::new(host, Arc::default(), None)
     }
 
-    /// The same view of one pod, with only the processes that its cgroup holds now. A call that is made for each of
-    /// a node's pods cannot afford to look at all of the node's processes each time.
-    pub fn as_of_now(&self) -> Result<Self> {
-        let own =
-            |pod: &Pod| tree::pod_cgroups(&self.host).remove(&PodIds { pod_uid: pod.uid.clone(), container_id: None });
-        let folder = match self.pods()?[..] {
-            [pod] if self.pod.is_some() => own(pod),
-            _ => None,
-        };
-        Ok(Self {
-            idle_namespaces: self.idle_namespaces.clone(),
-            candidates: folder.map(|folder| Vec::from_iter(tree::pids_below(&folder))),
-            ..Self::new(&self.host, self.inventory.clone(), self.pod.clone())
-        })
+    /// The UID of the pod in view. `None` for the whole node, and while several pods have the target's name.
+    pub fn only_pod(&self) -> Option<&str> {
+        let [pod] = self.inventory.matching(self.pod.as_ref()?).ok()?[..] else { return None };
+        Some(&pod.uid)
     }
 
     /// Runs `work` away from the async workers.
@@ -91,22 +83,28 @@ impl TargetView {
         Ok(move |pod_ids: Option<&PodIds>| belongs.as_ref().is_none_or(|belongs| pod_ids.is_some_and(belongs)))
     }
 
+    fn in_view(&self, pids: Vec<u32>) -> Result<impl Iterator<Item = ProcHandle>> {
+        let in_view = self.filter()?;
+        Ok(pids.into_iter().filter_map(ProcHandle::open).filter(move |process| in_view(process.pod_ids.as_ref())))
+    }
+
     /// The processes in view, by rising pid.
     pub fn processes(&self) -> Result<impl Iterator<Item = ProcHandle>> {
-        let in_view = self.filter()?;
-        let pids = match &self.candidates {
-            Some(pids) => pids.clone(),
-            None => process::pids()?.into_iter().map(i32::unsigned_abs).collect(),
-        };
-        let all = pids.into_iter().filter_map(ProcHandle::open);
-        Ok(all.filter(move |process| in_view(process.pod_ids.as_ref())))
+        self.in_view(all_pids()?)
+    }
+
+    /// The same, but zombies may be missing, since a cgroup does not list them. For a pod this looks at no other process.
+    pub fn live_processes(&self) -> Result<impl Iterator<Item = ProcHandle>> {
+        let folder =
+            self.only_pod().and_then(|uid| tree::pod_cgroups(&self.host, Some(uid)).remove(&PodIds::of_pod(uid)));
+        self.in_view(folder.map_or_else(all_pids, |folder| Ok(Vec::from_iter(tree::pids_below(&folder))))?)
     }
 
     /// The main process of each container in view: its oldest live one. They come oldest first, so a pod's pause
     /// process leads.
     pub fn main_processes(&self) -> Result<Vec<ProcHandle>> {
         let mut oldest = BTreeMap::<String, ((u64, u32), ProcHandle)>::new();
-        for process in self.processes()? {
+        for process in self.live_processes()? {
             let Some(id) = process.pod_ids.as_ref().and_then(|ids| ids.container_id.clone()) else { continue };
             let Some(stat) = process.stat().filter(|stat| stat.state != 'Z') else { continue };
             let order = (stat.start_ticks, process.pid);

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use futures::{Stream, StreamExt, stream};
 use nodescope_link::{http2::Channel, tunnel::Io};
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
@@ -135,20 +134,6 @@ impl Client {
             Location::Node(node) => connect::channel(self.open_stream(node).await?).await,
             Location::Unscheduled => Err(Error::new("it has no node yet")),
         }
-    }
-
-    /// Connects to each target and runs `work`, `parallel` at a time. Results come as they are ready.
-    pub fn fan_out<'a, T: 'a>(
-        &'a self,
-        targets: &'a [Target],
-        parallel: usize,
-        work: impl AsyncFn(&'a Target, Channel) -> Result<T> + Copy + 'a,
-    ) -> impl Stream<Item = (&'a Target, Result<T>)> {
-        let on_one = move |target| async move {
-            let outcome = async { work(target, self.connect(target).await?).await };
-            (target, outcome.await)
-        };
-        stream::iter(targets).map(on_one).buffer_unordered(parallel)
     }
 
     /// Returns just before the client first makes something that [`Client::close`] has to remove.

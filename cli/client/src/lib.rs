@@ -16,8 +16,8 @@
 //! ```
 //!
 //! From the bottom up, the modules are: [`error`] and [`notices`]; [`cluster`], the API server; [`objects`],
-//! [`watcher`] and [`target`]; [`connect`], the way to an agent; the [`Client`]; [`listing`] and [`follow`], which
-//! work on many targets; and one module for each operation.
+//! [`watcher`] and [`target`]; [`connect`], the way to an agent; the [`Client`]; [`fan_out`], on which [`listing`] and
+//! [`follow`] work with many targets; and one module for each operation.
 
 #![warn(missing_docs)]
 
@@ -35,6 +35,7 @@ pub mod debug;
 pub mod disk;
 pub mod doctor;
 pub mod error;
+pub mod fan_out;
 pub mod follow;
 pub mod history;
 pub mod inspect;

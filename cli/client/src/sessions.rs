@@ -11,6 +11,7 @@ use serde::Serialize;
 use crate::{
     client::{Client, PARALLEL},
     error::{Context, Error, Kind, Result},
+    fan_out::ask_each,
     listing,
     listing::List,
     target::Target,
@@ -100,7 +101,7 @@ pub async fn end(client: &Client, node: Option<&str>, id: &str) -> Result<Target
         let request = EndSessionRequest { id: id.into(), reason: String::new() };
         Ok(SessionServiceClient::new(channel).end_session(request).await?)
     };
-    let mut answers = client.fan_out(&nodes, PARALLEL, &ask);
+    let mut answers = ask_each(client, &nodes, PARALLEL, &ask);
     let mut best_reason = Error::new("no live session has that id").hint("list them with: nodescope sessions");
     while let Some((node, answer)) = answers.next().await {
         match answer.context(node) {

@@ -187,7 +187,11 @@ causes! {
         PacketsDropped = "packets-dropped" needs_agent,
         /// It gets errors from a server that keeps logging one, or an error that only a database or a cache gives
         ServerError = "server-error",
-        /// Its calls time out, and a server behind it has left a request unanswered for over a second
+        /// Its calls time out, and a netem or tbf queueing discipline slows its pod, or one that it calls
+        TrafficShaped = "traffic-shaped" needs_agent,
+        /// It gets errors on a path that a proxy or an Ingress routes past the Service which is named after it
+        WrongRoute = "wrong-route",
+        /// Its calls time out, and a server behind it is busy, or takes over a second for a request
         SlowServer = "slow-server" needs_agent,
     }
 

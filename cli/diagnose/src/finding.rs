@@ -48,6 +48,9 @@ pub struct Finding {
     /// Other objects whose own fault would explain it.
     #[serde(skip)]
     pub(crate) suspects: Vec<Suspect>,
+    /// Set if it is no fault by itself.
+    #[serde(skip)]
+    pub(crate) lead: Option<Lead>,
     /// When it began, if that is known.
     #[serde(skip)]
     pub(crate) since: Option<Seconds>,
@@ -56,6 +59,22 @@ pub struct Finding {
     /// The UID of the workload that those objects belong to. Only findings with the same one are grouped.
     #[serde(skip)]
     pub(crate) workload_uid: String,
+}
+
+/// What is odd about something that looks well. It is shown only as the cause of a caller's fault that it fits.
+/// Of several, the first in this order is taken: each may be what led to those after it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Lead {
+    /// It routes this path to what seems the wrong Service.
+    Route(String),
+    /// It was changed at this time.
+    Change(Seconds),
+    /// Its packets are held back.
+    Shaping,
+    /// It keeps logging an error.
+    Error,
+    /// It keeps its callers waiting.
+    Slowness,
 }
 
 /// What speaks for a suspect, the strongest first.
@@ -104,6 +123,7 @@ impl Finding {
             workload: None,
             chain: Vec::new(),
             suspects: Vec::new(),
+            lead: None,
             since: None,
             weight: Weight::Certain,
             workload_uid: String::new(),
@@ -149,6 +169,10 @@ impl Finding {
         Self { weight, ..self }
     }
 
+    pub(crate) fn into_lead(self, lead: Lead) -> Self {
+        Self { lead: Some(lead), weight: Weight::Note, ..self }
+    }
+
     pub(crate) fn in_container(self, name: &str) -> Self {
         Self { container: Some(name.into()), ..self }
     }
@@ -181,6 +205,13 @@ impl Finding {
     pub(crate) fn absorb(&mut self, symptom: Self) {
         self.add_evidence(symptom.summary);
         symptom.evidence.into_iter().for_each(|line| self.add_evidence(line));
+    }
+
+    /// Its summary, and the lines of logs and events among its evidence.
+    pub(crate) fn quotations(&self) -> impl Iterator<Item = &String> {
+        let quoted =
+            self.evidence.iter().filter(|line| ["log", "the log", "event"].iter().any(|it| line.starts_with(it)));
+        quoted.chain([&self.summary])
     }
 
     pub fn is_fault(&self) -> bool {

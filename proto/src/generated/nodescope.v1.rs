@@ -7303,6 +7303,9 @@ pub struct ReadNodeLogResponse {
     /// Whether lines have been lost. A notice says which, and the call goes on but ends with an error.
     #[prost(bool, tag = "3")]
     pub incomplete: bool,
+    /// Whether the agent is still reading what the log already holds. If not, it waits for new lines.
+    #[prost(bool, tag = "4")]
+    pub behind: bool,
 }
 /// Which container's log to read.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -7329,6 +7332,9 @@ pub struct ReadPodLogResponse {
     /// Whether lines have been lost. A notice says which, and the call goes on but ends with an error.
     #[prost(bool, tag = "3")]
     pub incomplete: bool,
+    /// Whether the agent is still reading what the log already holds. If not, it waits for new lines.
+    #[prost(bool, tag = "4")]
+    pub behind: bool,
 }
 /// One line.
 #[derive(serde::Serialize)]
@@ -11130,6 +11136,69 @@ pub struct PodEvidence {
     /// One for each container that the runtime has.
     #[prost(message, repeated, tag = "7")]
     pub setups: ::prost::alloc::vec::Vec<ContainerSetup>,
+    /// Up to 8 programs that wanted a CPU while the agent watched, the busiest first.
+    #[prost(message, repeated, tag = "8")]
+    pub busy: ::prost::alloc::vec::Vec<BusyProgram>,
+    /// For up to 4 volumes that are nearly full, what takes most of each.
+    #[prost(message, repeated, tag = "9")]
+    pub contents: ::prost::alloc::vec::Vec<MountContent>,
+}
+/// The processes of one container that have the same arguments, and what they did while the agent watched.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct BusyProgram {
+    /// Its container.
+    #[prost(string, tag = "1")]
+    pub container: ::prost::alloc::string::String,
+    /// Its arguments, masked and cut short.
+    #[prost(string, tag = "2")]
+    pub command: ::prost::alloc::string::String,
+    /// How many processes those were.
+    #[prost(uint32, tag = "3")]
+    pub processes: u32,
+    /// In what share of the agent's looks one of them was running, or waiting for a CPU.
+    #[prost(uint32, tag = "4")]
+    pub runnable_percent: u32,
+    /// Whether any of them slept, started or ended.
+    #[prost(bool, tag = "5")]
+    pub has_waited: bool,
+    /// Their calls that read.
+    #[prost(message, optional, tag = "6")]
+    pub reads: ::core::option::Option<Transfers>,
+    /// Their calls that wrote.
+    #[prost(message, optional, tag = "7")]
+    pub writes: ::core::option::Option<Transfers>,
+    /// Whether one of them is the container's first process.
+    #[prost(bool, tag = "8")]
+    pub first: bool,
+}
+/// Reads or writes, of files, pipes and sockets alike.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct Transfers {
+    /// How many calls there were.
+    #[prost(uint64, tag = "1")]
+    pub calls: u64,
+    /// How much they moved together.
+    #[prost(uint64, tag = "2")]
+    pub bytes: u64,
+    /// Up to two files that are open for that, and in which the position has moved. They are masked.
+    #[prost(string, repeated, tag = "3")]
+    pub files: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
+/// The largest thing in a volume.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct MountContent {
+    /// The container that mounts it.
+    #[prost(string, tag = "1")]
+    pub container: ::prost::alloc::string::String,
+    /// Where.
+    #[prost(string, tag = "2")]
+    pub mount: ::prost::alloc::string::String,
+    /// The masked path of a file, or with a slash at its end of a folder in which no one entry is more than half.
+    #[prost(string, tag = "3")]
+    pub path: ::prost::alloc::string::String,
+    /// Its size, or if the agent ran out of time at least that.
+    #[prost(uint64, tag = "4")]
+    pub bytes: u64,
 }
 /// The counters of a pod or a container. An absent limit is unlimited, and an absent figure is not kept by the node.
 #[derive(Clone, PartialEq, ::prost::Message)]
@@ -11298,6 +11367,31 @@ pub struct NetworkHealth {
     /// The five addresses that have the most connections open to it, the one with the most first.
     #[prost(message, repeated, tag = "4")]
     pub clients: ::prost::alloc::vec::Vec<ClientConnections>,
+    /// The queueing disciplines on its interfaces that hold packets back.
+    #[prost(message, repeated, tag = "5")]
+    pub shapers: ::prost::alloc::vec::Vec<TrafficShaper>,
+}
+/// A netem or tbf queueing discipline.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct TrafficShaper {
+    /// The interface that it is on.
+    #[prost(string, tag = "1")]
+    pub interface: ::prost::alloc::string::String,
+    /// `netem` or `tbf`.
+    #[prost(string, tag = "2")]
+    pub kind: ::prost::alloc::string::String,
+    /// The delay that it adds.
+    #[prost(uint64, tag = "3")]
+    pub delay_microseconds: u64,
+    /// The share of packets that it drops on purpose.
+    #[prost(double, tag = "4")]
+    pub loss_percent: f64,
+    /// The rate to which it limits them. 0 is no limit.
+    #[prost(uint64, tag = "5")]
+    pub bytes_per_second: u64,
+    /// How often a packet has had to wait for that rate.
+    #[prost(uint32, tag = "6")]
+    pub overlimits: u32,
 }
 /// The established connections that came in from one address.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]

@@ -1,10 +1,12 @@
 //! The recorder, beside the cgroup files and what the tests did. `make test-vm` runs these on node9.
 
 mod finding;
+mod machine;
 mod samples;
 mod survival;
 mod timeline;
 
+use jiff::Timestamp;
 use nodescope_tests::{
     Lab, PATIENCE,
     json::{all, has},
@@ -44,4 +46,12 @@ fn points(history: &Value, fields: Value) -> &[Value] {
 
 fn says(history: &Value, text: &str) -> bool {
     items(history).iter().any(|item| item["summary"].as_str().unwrap().contains(text))
+}
+
+fn time(value: &Value) -> Timestamp {
+    value.as_str().unwrap().parse().unwrap()
+}
+
+fn recorded_until(history: &Value) -> Timestamp {
+    history["coverage"].as_array().unwrap().last().map_or(Timestamp::MIN, |span| time(&span["until"]))
 }

@@ -8,7 +8,7 @@ use nodescope_tests::{
 };
 use serde_json::{Value, json};
 
-use super::{history_when, history_with, items, points, says};
+use super::{history_when, history_with, items, points, recorded_until, says, time};
 
 const FOLDER: &str = "/mnt/history";
 
@@ -22,14 +22,6 @@ fn reinstall(lab: &Lab, flags: &str) -> Undo {
 
 fn warns(history: &Value, text: &str) -> bool {
     history["warnings"].to_string().contains(text)
-}
-
-fn time(value: &Value) -> Timestamp {
-    value.as_str().unwrap().parse().unwrap()
-}
-
-fn recorded_until(history: &Value) -> Timestamp {
-    history["coverage"].as_array().unwrap().last().map_or(Timestamp::MIN, |span| time(&span["until"]))
 }
 
 #[test]
@@ -84,15 +76,17 @@ fn a_second_crash_leaves_its_last_calls_which_outlive_a_hung_disk_a_full_one_and
 }
 
 #[test]
-fn with_no_kernel_programs_there_are_still_samples_ends_oom_kills_and_the_daemons_health() {
+fn with_no_kernel_programs_and_a_read_only_disk_there_are_still_samples_ends_oom_kills_and_the_daemons_health() {
     let lab = Lab::exclusive();
     let on_node = |script: &str| lab.on_node(chosen_node(), script);
     // A real lockdown cannot be lifted again.
     on_node("cd /sys/kernel && mount -t tmpfs none security && echo '[confidentiality]' >security/lockdown").ok();
     let lifted = Undo::by(on_node("umount /sys/kernel/security"));
-    let restore = reinstall(&lab, "");
+    on_node(&format!("mkdir -p {FOLDER} && mount -t tmpfs -o ro none {FOLDER}")).ok();
+    let unmount = Undo::by(on_node(&format!("umount -l {FOLDER}")));
+    let restore = reinstall(&lab, &format!("--agent-flag=--history-folder={FOLDER}"));
     // The usual agents must not start under the lockdown.
-    let _in_order = (lifted, restore);
+    let _in_order = (lifted, restore, unmount);
 
     let container = json!({"resources": {"limits": {"memory": "32Mi"}}});
     lab.create_pod("web", BUSYBOX, container, json!({"nodeName": format!("node{}", chosen_node())}));
@@ -102,6 +96,9 @@ fn with_no_kernel_programs_there_are_still_samples_ends_oom_kills_and_the_daemon
     lab.kubectl("exec web -- tail /dev/zero").run();
     let history = history_when(&lab, "web", "the kill", |it| says(it, "OOM"));
     assert_eq!(history["coverage"].as_array().unwrap().last().unwrap()["kernelEvents"], false);
+    history_when(&lab, "web", "the warning", |it| warns(it, "Read-only file system"));
+    on_node(&format!("mount -o remount,rw {FOLDER}")).ok();
+    wait_until("the journal", || on_node(&format!("test -s {FOLDER}/journal")).succeeds());
 
     for (daemon, kind) in [("kubelet", "kubelet"), ("containerd", "runtime")] {
         let _frozen = lab.freeze(chosen_node(), daemon);

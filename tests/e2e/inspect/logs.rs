@@ -30,6 +30,29 @@ fn a_pods_log_is_what_kubectl_shows() {
     lab.nodescope("logs web --kernel").fails(2, "are for nodes");
 }
 
+#[test]
+fn the_lines_of_several_pods_come_in_the_order_of_kubectls_times() {
+    let lab = Lab::shared();
+    let script = "while :; do echo $HOSTNAME $((n += 1)); sleep 0.2; done";
+    for name in ["one", "two"] {
+        lab.create_pod(name, BUSYBOX, json!({"command": ["sh", "-c", script]}), json!({"nodeName": node()}));
+    }
+    lab.create_pod("quiet", BUSYBOX, json!({}), json!({"nodeName": node()}));
+    ["one", "two", "quiet"].iter().for_each(|name| drop(lab.ready(name)));
+    wait_until("some lines of each", || lab.nodescope("logs one two").ok().matches(" 9\n").count() == 2);
+
+    let ours = lab.nodescope("logs one two quiet -o json").run().json_lines();
+    let ours = Vec::from_iter(ours.iter().map(|line| line["message"].as_str().unwrap()));
+    let theirs = ["one", "two"].map(|name| lab.kubectl(&format!("logs {name} --timestamps")).ok()).join("\n");
+    let mut theirs = Vec::from_iter(theirs.lines().map(|line| line.split_once(' ').unwrap()));
+    theirs.sort_by_key(|(time, _)| time.parse::<jiff::Timestamp>().unwrap());
+    theirs.retain(|(_, message)| ours.contains(message));
+    assert_eq!(ours, Vec::from_iter(theirs.into_iter().map(|(_, message)| message)));
+
+    // The quiet pod holds no line back for good.
+    drop(lab.nodescope("logs one two quiet -f --tail 0").spawn().until("one: one").until("two: two"));
+}
+
 /// Tells a container to end, and waits until the pod's `field` is `ended`.
 /// The status of `kubectl exec` is ignored, since its process may be killed with the container.
 fn end_container(lab: &Lab, pod: &str, field: &str, ended: &str) {

@@ -324,3 +324,13 @@ spec:
     - -c
     - |
       exec sleep 100000
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: reaper}
+spec:
+  terminationGracePeriodSeconds: 1
+  containers:
+  - name: app
+    image: lab.local/busybox:1
+    command: [sh, -c, 'for n in $(seq 120); do sleep 20 & done; exec sleep 100000']

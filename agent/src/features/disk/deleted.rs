@@ -90,7 +90,7 @@ pub fn list(view: &TargetView, sink: &mut dyn Sink<DiskReport>) -> Result<Vec<De
             holders.push(FileHolder { owner: pod_ids.map(|ids| view.inventory.owner(&ids)), ..holder });
         }
     };
-    for process in view.processes()? {
+    for process in view.live_processes()? {
         pids.push(process.pid);
         let deleted = process.descriptors().filter(|(_, link)| link.ends_with(b" (deleted)"));
         deleted

@@ -178,7 +178,7 @@ struct OpenedLog {
 
 fn open(host: Host, target: &PodTarget, previous: bool, follow: bool) -> Result<OpenedLog> {
     let (path, owner) = locate(&host, target)?;
-    let mut pod_cgroups = if follow { tree::pod_cgroups(&host) } else { Default::default() };
+    let mut pod_cgroups = if follow { tree::pod_cgroups(&host, None) } else { Default::default() };
     let pod_cgroup = pod_cgroups.remove(&PodIds::of_pod(&owner.pod_uid));
     // On a node that shows no pod's cgroup, a missing one says nothing.
     let has_ended = pod_cgroup.is_none() && !pod_cgroups.is_empty();

@@ -48,7 +48,7 @@ pub fn read(
     let Some(watcher) = watcher else { return format.finish(sink) };
     drain_all(&mut open, format, sink)?;
     loop {
-        sink.flush()?;
+        sink.caught_up()?;
         let event = watcher.next();
         drain_all(&mut open, format, sink)?;
         let mut finish_lines = || open.iter_mut().try_for_each(|lines| lines.finish(format, sink));

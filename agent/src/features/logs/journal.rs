@@ -114,7 +114,9 @@ impl Journal<'_> {
         let mut warning = None;
         let mut is_in_long_entry = false;
         while !(follow && self.range.is_over()) {
-            match journalctl.line(POLL) {
+            let line = journalctl.line(POLL);
+            let is_quiet = line.is_err();
+            match line {
                 Ok(line) if is_in_long_entry || line.starts_with(b"{") && !line.ends_with(b"\n") => {
                     is_in_long_entry = !line.ends_with(b"\n");
                     sink.loss("some lines are lost: journalctl gave an entry that is cut or over 1 MiB".into());
@@ -149,7 +151,7 @@ impl Journal<'_> {
                 }
             }
             if flushed.elapsed() >= POLL {
-                sink.flush()?;
+                if is_quiet && follow { sink.caught_up() } else { sink.flush() }?;
                 flushed = Instant::now();
             }
         }

@@ -137,7 +137,7 @@ pub fn read(host: &Host, range: Range, name: impl FnMut(&PodIds) -> Owner, sink:
                 if !range.follow || last_wanted.is_some() {
                     return Ok(());
                 }
-                sink.flush()?;
+                sink.caught_up()?;
                 thread::sleep(range.pause());
             }
         }

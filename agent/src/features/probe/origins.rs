@@ -37,7 +37,12 @@ pub async fn find(session: &Session, probe: &NetworkProbe, pod_ip: IpAddr) -> Re
     if shared {
         session.require_node("the pod shares the node's network").await?;
     } else {
-        let own = node.pods.runtimes.addresses_of(main_process.pod_ids.as_ref().map_or("", |ids| &ids.pod_uid)).await?;
+        let uid = main_process.pod_ids.as_ref().map_or("", |ids| &ids.pod_uid);
+        let own = match async { view.inventory.pod(uid)?.sandbox.as_ref()?.addresses().await }.await {
+            Some(own) => Some(own),
+            // A slow runtime gets a second, longer chance.
+            None => node.pods.runtimes.addresses_of(uid).await?,
+        };
         if let Some(reason) = why_node_right_is_needed(&probe.host, own.as_deref()) {
             session.require_node(&reason).await?;
         }

@@ -233,7 +233,7 @@ impl Networks {
         loop {
             sleep(CHECK_INTERVAL).await;
             let host = session.node().host.clone();
-            let cgroups = blocking(move || Ok(tree::pod_cgroups(&host).into_keys().collect())).await?;
+            let cgroups = blocking(move || Ok(tree::pod_cgroups(&host, None).into_keys().collect())).await?;
             // A sandbox has its cgroup a moment before it has its network and its address, so each change gets two.
             if cgroups != last {
                 (last, scans_due) = (cgroups, 2);

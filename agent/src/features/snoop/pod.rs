@@ -52,7 +52,7 @@ struct ContainerCgroup {
 
 impl PodCgroups {
     fn find(host: &Host, uid: &str) -> Option<Self> {
-        let mut all = tree::pod_cgroups_in(&layout::hierarchy_of_tasks(host)?);
+        let mut all = tree::pod_cgroups_in(&layout::hierarchy_of_tasks(host)?, None);
         let folder = all.remove(&PodIds::of_pod(uid))?;
         // A cgroup's id is its folder's inode number.
         let container = |(ids, path): (PodIds, PathBuf)| {

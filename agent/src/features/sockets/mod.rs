@@ -40,7 +40,7 @@ pub fn list(
 ) -> Result<()> {
     let mut holders = Vec::new();
     let mut holders_of = HashMap::<_, Vec<_>>::new();
-    for process in view.processes()? {
+    for process in view.live_processes()? {
         let mut inodes = process.descriptors().filter_map(|(_, link)| inode_in(&link, "socket")).peekable();
         if inodes.peek().is_some() {
             for inode in inodes {

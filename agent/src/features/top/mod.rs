@@ -89,7 +89,7 @@ fn raise_to_sum_of(pod: &mut CgroupUsage, containers: &[CgroupUsage]) {
 
 /// One container's figures, with no rates.
 pub fn of_container(host: &Host, pod_ids: &PodIds) -> Option<CgroupUsage> {
-    counters::read(host, |other| other == pod_ids).get(pod_ids).map(|now| usage(now, None, Duration::ZERO))
+    counters::read(host, Some(&pod_ids.pod_uid)).get(pod_ids).map(|now| usage(now, None, Duration::ZERO))
 }
 
 impl Sample {
@@ -104,7 +104,7 @@ impl Sample {
             delays: BTreeMap::new(),
             node: machine::counters(),
         };
-        for (ids, cgroup) in counters::find(&view.host).into_iter().filter(|(ids, _)| wanted(ids)) {
+        for (ids, cgroup) in counters::find(&view.host, view.only_pod()).into_iter().filter(|(ids, _)| wanted(ids)) {
             let counters = cgroup.counters();
             let delays = counters.pressure[0].is_none().then(|| cgroup.run_queue_delays(MAX_THREADS)).flatten();
             sample.delays.extend(delays.map(|delays| (ids.clone(), delays)));

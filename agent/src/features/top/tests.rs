@@ -18,7 +18,7 @@ fn node_with(recording: &str) -> (tempfile::TempDir, Host) {
 fn a_pod_recorded_on_cgroup_v2_keeps_the_oom_kills_of_its_dead_container() {
     let (_root, host) =
         node_with(&format!("cgroup.controllers:cpu\n{}", include_str!("../../../fixtures/cgroup-v2.txt")));
-    let all = counters::read(&host, |_| true);
+    let all = counters::read(&host, None);
     let (pod_ids, pod) = all.iter().find(|(_, it)| it.memory_limit_bytes == Some(32 << 20)).unwrap();
     assert_eq!((&pod_ids.container_id, pod.oom_kills, pod.cpu_limit_cores), (&None, Some(3), Some(0.25)));
     assert_eq!((pod.memory_bytes, pod.pids, pod.pids_limit), (Some(274_432), Some(1), None));

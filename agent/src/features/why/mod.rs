@@ -1,6 +1,8 @@
 //! Evidence for `nodescope why`. This measures, and the CLI judges.
 
+mod busy;
 mod container_tree;
+mod contents;
 mod deadline;
 mod files;
 mod kernel;
@@ -12,6 +14,7 @@ mod processes;
 mod program_format;
 mod runtime;
 mod setup;
+mod shapers;
 mod waits;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
@@ -73,7 +76,6 @@ pub async fn examine_files(
 
 pub async fn examine_pod(session: Arc<Session>, sender: Sender<ExaminePodResponse>) -> Result<()> {
     let view = session.node().view_of_terminating(session.required_pod()?.clone()).await?;
-    let view = Arc::new(view.read(TargetView::as_of_now).await?);
     let main_processes = view.read(TargetView::main_processes).await?;
     for process in &main_processes {
         target::require_node_if_shared(&session, &view, process, Namespace::Mount).await?;

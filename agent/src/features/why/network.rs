@@ -9,6 +9,7 @@ use nodescope_proto::v1::{
     ClientConnections, ConnectionGroup, ListSocketsRequest, NetworkHealth, Socket, SocketProtocol, SocketState,
 };
 
+use super::shapers;
 use crate::{
     error::Result,
     features::{sink::Sink, sockets},
@@ -106,8 +107,9 @@ pub fn health(view: &TargetView, network: &Network) -> Option<NetworkHealth> {
         protocols: [SocketProtocol::Tcp, SocketProtocol::Udp].map(Into::into).into(),
         ..Default::default()
     };
+    let shapers = shapers::of(&network.file);
     let network = Network { file: network.file.try_clone().ok()?, inode: network.inode, pod: network.pod.clone() };
     let mut sockets = SocketCollector::default();
     sockets::list(view, Some(network), &filter, &mut sockets).ok()?;
-    (!sockets.incomplete).then(|| sockets.into_health())
+    (!sockets.incomplete).then(|| NetworkHealth { shapers, ..sockets.into_health() })
 }

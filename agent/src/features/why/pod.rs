@@ -8,16 +8,20 @@ use std::{
 
 use nodescope_proto::v1::{CgroupHealth, ContainerSetup, Halt, MountUse, NetworkHealth, OomKill, PodEvidence};
 
-use super::{kernel, network, processes, waits, waits::WaitingThread};
+use super::{busy, contents, kernel, network, processes, waits, waits::WaitingThread};
 use crate::{
     error::{Error, Result},
     features::{disk, sink::Sink},
     linux::{
-        cgroups::{counters, counters::CgroupCounters, pod_ids::PodIds},
+        cgroups::{
+            counters,
+            counters::{Cgroup, CgroupCounters},
+            pod_ids::PodIds,
+        },
         mounts::Mount,
         proc_handle::ProcHandle,
     },
-    pods::{network::Network, view::TargetView},
+    pods::{inventory::ContainerState, network::Network, view::TargetView},
 };
 
 /// Three scheduler periods: long enough to see throttling, and to tell a stuck queue from a busy one.
@@ -37,7 +41,7 @@ impl PodSample {
     fn take(view: &TargetView, uid: &str, pids: &[u32], network: Option<&Network>) -> Self {
         let halted = processes::reopened(view, pids).flat_map(|it| processes::halted(&it).collect::<Vec<_>>());
         Self {
-            counters: counters::read(&view.host, |pod_ids| pod_ids.pod_uid == uid),
+            counters: counters::read(&view.host, Some(uid)),
             halted: halted.collect(),
             waiting: processes::reopened(view, pids).filter_map(|process| waits::of_process(&process)).collect(),
             network: network.and_then(|network| network::health(view, network)),
@@ -103,6 +107,19 @@ fn mounts(view: &TargetView, uid: &str, main_processes: &[ProcHandle]) -> Result
     Ok((disk::mount_use(&mount_tables, Mount::is_writable), disk::mount_use(&[(&host, None)], is_volume)))
 }
 
+/// Finding zombies takes a look at all of the node's processes. They show as tasks that the pod is charged for and
+/// that its cgroups do not list.
+fn pids_of(view: &TargetView, uid: &str) -> Result<Vec<u32>> {
+    let live =
+        Vec::from_iter(view.live_processes()?.filter_map(|process| Some((process.pid, process.stat()?.threads))));
+    let tasks: u64 = live.iter().map(|(_, threads)| u64::from(*threads)).sum();
+    let charged = counters::find(&view.host, Some(uid)).get(&PodIds::of_pod(uid)).and_then(Cgroup::pids);
+    if charged.is_some_and(|charged| charged <= tasks) {
+        return Ok(live.into_iter().map(|(pid, _)| pid).collect());
+    }
+    Ok(view.processes()?.map(|process| process.pid).collect())
+}
+
 /// `main_processes` are those of the pod's containers. `network` is absent if the caller may not see it, or it is gone.
 pub fn examine(
     view: &TargetView,
@@ -116,12 +133,13 @@ pub fn examine(
     };
     // A sandbox's own sockets say nothing of what listens inside it.
     let network = network.filter(|_| pod.sandbox_notice().is_none());
-    let pids: Vec<_> = view.processes()?.map(|process| process.pid).collect();
+    let pids = pids_of(view, &pod.uid)?;
     let sample = || PodSample::take(view, &pod.uid, &pids, network.as_ref());
     let mut latest = sample();
     let first = latest.counters.clone();
-    if latest.needs_second_sample() {
-        thread::sleep(SECOND_SAMPLE_DELAY);
+    let mut busy = Vec::new();
+    if latest.needs_second_sample() || processes::reopened(view, &pids).any(|process| busy::is_runnable(&process)) {
+        busy = busy::watch(view, &pids, main_processes, SECOND_SAMPLE_DELAY);
         latest = sample().confirmed_by(&latest);
     }
     if latest.halted.iter().any(|thread| thread.halt == Halt::Blocked)
@@ -131,12 +149,19 @@ pub fn examine(
         latest = sample().confirmed_by(&latest);
     }
     let is_own = |kill: &OomKill, _| kill.owner.as_ref().is_some_and(|owner| owner.pod_uid == pod.uid);
-    let oom_kills = kernel::read(view, is_own, sink).kills;
+    // A container's count of kills goes with its cgroup.
+    let is_unharmed = pod.containers.iter().all(|container| container.state == ContainerState::Running)
+        && !pod.containers.is_empty()
+        && !latest.counters.is_empty()
+        && latest.counters.values().all(|counters| counters.oom_kills == Some(0));
+    let oom_kills = if is_unharmed { Default::default() } else { kernel::read(view, is_own, sink).kills };
     let (mounts, volumes) = mounts(view, &pod.uid, main_processes)?;
     sink.item(PodEvidence {
         cgroups: latest.counters.iter().map(|(ids, now)| cgroup_health(view, ids, now, first.get(ids))).collect(),
         processes: processes::notable(view, &pids, main_processes, &latest.halted, &latest.waiting),
         network: latest.network,
+        contents: contents::of_full_mounts(view, main_processes, &mounts),
+        busy,
         mounts,
         volumes,
         oom_kills: oom_kills.into(),

@@ -196,7 +196,7 @@ impl Cgroup {
 }
 
 /// The cgroup of each pod and container. A pod comes just before its containers.
-pub fn find(host: &Host) -> BTreeMap<PodIds, Cgroup> {
+pub fn find(host: &Host, only_pod: Option<&str>) -> BTreeMap<PodIds, Cgroup> {
     let hierarchies = layout::hierarchies(host);
     let is_v2 = hierarchies.iter().any(Hierarchy::has_all_controllers);
     let controllers: &[&str] = if is_v2 { &[UNIFIED] } else { &V1_CONTROLLERS };
@@ -208,16 +208,12 @@ pub fn find(host: &Host) -> BTreeMap<PodIds, Cgroup> {
     let cgroup = |(pod_ids, folder): (PodIds, PathBuf)| {
         Some((pod_ids, Cgroup { roots: roots.clone(), path: folder.strip_prefix(&walked.root).ok()?.into() }))
     };
-    tree::pod_cgroups_in(walked).into_iter().filter_map(cgroup).collect()
+    tree::pod_cgroups_in(walked, only_pod).into_iter().filter_map(cgroup).collect()
 }
 
-/// The counters of each wanted pod and container, in the same order.
-pub fn read(host: &Host, wanted: impl Fn(&PodIds) -> bool) -> BTreeMap<PodIds, CgroupCounters> {
-    find(host)
-        .into_iter()
-        .filter(|(pod_ids, _)| wanted(pod_ids))
-        .map(|(ids, cgroup)| (ids, cgroup.counters()))
-        .collect()
+/// Their counters, in the same order.
+pub fn read(host: &Host, only_pod: Option<&str>) -> BTreeMap<PodIds, CgroupCounters> {
+    find(host, only_pod).into_iter().map(|(ids, cgroup)| (ids, cgroup.counters())).collect()
 }
 
 #[cfg(test)]

@@ -15,26 +15,29 @@ use crate::{linux::host::Host, shortage::NoteShortage};
 /// Kubernetes uses four levels, and kind or a custom cgroup root a few more.
 const MAX_DEPTH: usize = 10;
 
-fn walk(top: &Path, inside: &str, found: &mut impl FnMut(PodIds, PathBuf)) {
+fn walk(top: &Path, inside: &str, only_pod: Option<&str>, found: &mut impl FnMut(PodIds, PathBuf)) {
     let entries = fs::read_dir(top.join(inside)).note_shortage().into_iter().flatten().flatten();
     for entry in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())) {
         let path = format!("{inside}{}/", entry.file_name().to_string_lossy());
         let pod_ids = PodIds::of_path(&path);
+        if pod_ids.as_ref().zip(only_pod).is_some_and(|(pod_ids, uid)| pod_ids.pod_uid != uid) {
+            continue;
+        }
         // The container itself makes and names the cgroups below its own, so those are not believed.
         let descend = pod_ids.as_ref().is_none_or(|pod_ids| pod_ids.container_id.is_none());
         if let Some(pod_ids) = pod_ids {
             found(pod_ids, entry.path());
         }
         if descend && path.matches('/').count() < MAX_DEPTH {
-            walk(top, &path, found);
+            walk(top, &path, only_pod, found);
         }
     }
 }
 
-/// The folder of each pod and container in one hierarchy.
-pub fn pod_cgroups_in(hierarchy: &Hierarchy) -> BTreeMap<PodIds, PathBuf> {
+/// The folder of each pod and container in one hierarchy. Those of one pod, by its UID, take far less reading.
+pub fn pod_cgroups_in(hierarchy: &Hierarchy, only_pod: Option<&str>) -> BTreeMap<PodIds, PathBuf> {
     let mut found = BTreeMap::new();
-    walk(&hierarchy.root, "", &mut |pod_ids, folder| {
+    walk(&hierarchy.root, "", only_pod, &mut |pod_ids, folder| {
         // The first is the pod's own. That of CRI-O's monitor, below it, has no container id either.
         found.entry(pod_ids).or_insert(folder);
     });
@@ -43,9 +46,9 @@ pub fn pod_cgroups_in(hierarchy: &Hierarchy) -> BTreeMap<PodIds, PathBuf> {
 
 /// The same, in a hierarchy that every node has. The kubelet keeps a pod's own cgroup while its containers restart,
 /// and removes it once the pod has ended.
-pub fn pod_cgroups(host: &Host) -> BTreeMap<PodIds, PathBuf> {
+pub fn pod_cgroups(host: &Host, only_pod: Option<&str>) -> BTreeMap<PodIds, PathBuf> {
     let cpu = layout::hierarchies(host).into_iter().find(|hierarchy| hierarchy.has("cpu"));
-    cpu.as_ref().map(pod_cgroups_in).unwrap_or_default()
+    cpu.map(|cpu| pod_cgroups_in(&cpu, only_pod)).unwrap_or_default()
 }
 
 /// The pids in a cgroup and in those below it.

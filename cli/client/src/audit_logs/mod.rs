@@ -16,6 +16,7 @@ use crate::{
     client::{Client, PARALLEL},
     cluster::Cluster,
     error::{Context, Error, Result},
+    fan_out::ask_each,
     listing::List,
     notices::Notice,
     target::Target,
@@ -114,7 +115,7 @@ pub async fn download(
         on_progress(progress.get());
     };
     let work = async |node: &Target, channel| download_from(node, channel, path.unwrap_or(""), &advance).await;
-    let mut answers: Vec<_> = client.fan_out(&nodes, PARALLEL, &work).collect().await;
+    let mut answers: Vec<_> = ask_each(client, &nodes, PARALLEL, &work).collect().await;
     answers.sort_by_key(|(node, _)| node.label());
     let mut logs = List { items: Vec::new(), errors: Vec::new() };
     for (node, answer) in answers {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tokio::sync::OwnedSemaphorePermit;
 
-use crate::follow::{CallId, Timed};
+use crate::{fan_out::CallId, follow::Timed};
 
 /// The pcap LINKTYPE of Ethernet. The only other one that agents use is raw IP.
 pub const ETHERNET: u32 = 1;

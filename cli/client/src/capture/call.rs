@@ -16,13 +16,13 @@ use super::{batch, batch::Batch};
 use crate::{
     connect,
     error::{Error, Result, connection_lost},
-    follow,
+    fan_out,
 };
 
 /// The most that one source has waiting to be merged and written. It is also the most that one batch may hold.
 const CREDIT_BYTES: usize = 4 << 20;
 
-type Call = follow::Call<Report, Option<CaptureFinished>>;
+type Call = fan_out::Call<Report>;
 
 /// What a call passes on from its agent.
 pub enum Report {
@@ -119,7 +119,7 @@ mod tests {
     use nodescope_fuzz::fuzz;
 
     use super::*;
-    use crate::follow::{CallId, Merge};
+    use crate::{fan_out::CallId, follow::Merge};
 
     #[test]
     fn a_damaged_or_oversized_batch_is_an_error() {

@@ -24,7 +24,8 @@ use super::{
 use crate::{
     client::{Client, PARALLEL},
     error::{Context, Error, Kind, Result},
-    follow::{CallId, FanOut, MERGE_TICK, Member, Merge, Message, Require, TargetChange, TargetId, TargetSet},
+    fan_out::{CallId, FanOut, Message},
+    follow::{MERGE_TICK, Member, Merge, Require, TargetChange, TargetId, TargetSet},
     target::{Need, Selection, Target, pod},
 };
 
@@ -274,7 +275,7 @@ impl Capture {
             ..self.options.request.clone()
         };
         let is_returning = matches!(network, NetworkState::Returning { .. });
-        let (id, stop) = self.calls.start(target.clone(), |call| call::capture(call, request, is_returning));
+        let (id, stop) = self.calls.spawn(target.clone(), |call| call::capture(call, request, is_returning));
         if network == NetworkState::Running {
             self.merge.open(id);
         }

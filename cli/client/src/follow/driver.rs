@@ -15,7 +15,6 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    fan_out::{CallId, FanOut, Message},
     follower::{Follower, Lifecycle, OnCancel, Report},
     jobs,
     jobs::JobName,
@@ -26,6 +25,7 @@ use super::{
 use crate::{
     client::Client,
     error::Error,
+    fan_out::{CallId, FanOut, Message},
     target::{Failure, pod},
 };
 
@@ -133,7 +133,7 @@ impl<O: Operation> Driver<O> {
         if self.has_begun {
             self.client.notices().info(format_args!("now following {target}"));
         }
-        let (call_id, _) = self.calls.start(target.clone(), |call| {
+        let (call_id, _) = self.calls.spawn(target.clone(), |call| {
             let lifecycle = entry.lifecycle.subscribe();
             let follower = Follower::new(call, member.pod.clone(), self.has_begun, lifecycle, self.period.clone());
             let operation = self.operation.clone();

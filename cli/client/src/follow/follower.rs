@@ -17,11 +17,12 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{fan_out::Call, period::Period};
+use super::period::Period;
 use crate::{
     client::Client,
     connect,
     error::{Context, Error, Kind, Result},
+    fan_out::Call,
     target::Target,
 };
 
@@ -67,7 +68,7 @@ pub(super) enum Report<T> {
 
 /// One target of a stream, as its [`Operation`](super::Operation) sees it.
 pub struct Follower<T> {
-    call: Call<Report<T>, bool>,
+    call: Call<Report<T>>,
     pod: Option<Arc<Pod>>,
     is_new: bool,
     lifecycle: watch::Receiver<Lifecycle>,
@@ -79,7 +80,7 @@ pub struct Follower<T> {
 
 impl<T> Follower<T> {
     pub(super) fn new(
-        call: Call<Report<T>, bool>,
+        call: Call<Report<T>>,
         pod: Option<Arc<Pod>>,
         is_new: bool,
         lifecycle: watch::Receiver<Lifecycle>,

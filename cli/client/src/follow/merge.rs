@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use super::fan_out::CallId;
+use crate::fan_out::CallId;
 
 /// How often to call [`Merge::tick`]. Ticks are counted, and not time, so that a program that was suspended does not
 /// take its sources for stalled.
@@ -78,6 +78,11 @@ impl<B: Timed> Merge<B> {
     /// Closes every source.
     pub fn close_all(&mut self) {
         self.inputs.values_mut().for_each(|input| input.watermark = u64::MAX);
+    }
+
+    /// Whether the source is open, or has items that are not released yet.
+    pub fn has(&self, source: CallId) -> bool {
+        self.inputs.contains_key(&source)
     }
 
     /// The source will send nothing from before `watermark`.

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use futures::stream::BoxStream;
 use k8s_openapi::api::core::v1::Pod;
 
-use super::{fan_out::CallId, follower::Follower, targets::Member};
+use super::{follower::Follower, targets::Member};
 use crate::{
     error::{Error, Kind, Result},
+    fan_out::CallId,
     target::{Failure, Target},
 };
 
@@ -83,10 +84,23 @@ pub enum Event<T> {
     Item(Source, T),
     /// An agent's next item is seconds late, so its last one may no longer hold.
     Late(Source),
-    /// Nothing more comes from a target. If it failed, [`Event::Failed`] came just before.
+    /// Nothing more comes from a target. If it failed, [`Event::Failed`] came before.
     Ended(Source),
     /// A target has failed, or could not be followed at all. The others go on.
     Failed(Failure),
+}
+
+impl<T> Event<T> {
+    /// Converts its item, if it has one.
+    pub fn map<U>(self, convert: impl FnOnce(T) -> U) -> Event<U> {
+        match self {
+            Self::Started(source) => Event::Started(source),
+            Self::Item(source, item) => Event::Item(source, convert(item)),
+            Self::Late(source) => Event::Late(source),
+            Self::Ended(source) => Event::Ended(source),
+            Self::Failed(failure) => Event::Failed(failure),
+        }
+    }
 }
 
 /// A stream over many targets. Dropping it ends its calls and watches at once.

@@ -19,6 +19,7 @@ use crate::{
     client::{Client, PARALLEL},
     connect,
     error::{Context, Error, Result},
+    fan_out::ask_each,
     notices::Notices,
     target::{Failure, Resolved, Target},
 };
@@ -131,7 +132,7 @@ pub async fn gather<T>(
     let Resolved { targets, failures } = resolved;
     let positions: HashMap<_, _> = targets.iter().map(Target::to_string).zip(0..).collect();
     let mut answers = Vec::new();
-    let mut ends = pin!(client.notices().with_progress(targets.len(), client.fan_out(&targets, PARALLEL, &work)));
+    let mut ends = pin!(client.notices().with_progress(targets.len(), ask_each(client, &targets, PARALLEL, &work)));
     while let Some((target, answer)) = ends.next().await {
         answers.push((target, answer));
     }

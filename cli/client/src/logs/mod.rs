@@ -1,19 +1,21 @@
 //! The logs of containers and of nodes, read by the agents with no help from the kubelet.
 
+mod batch;
 mod join;
 mod read;
 
 use std::time::Duration;
 
+pub use batch::Lines;
+use futures::{StreamExt, future::ready};
 use jiff::Timestamp;
 pub use join::{MAX_LINE_BYTES, bytes_of};
-use nodescope_proto::v1::LogLine;
 
 use crate::{
     client::Client,
     error::Result,
     follow,
-    follow::{Events, Require, TargetSet},
+    follow::{Event, Events, Require, TargetSet},
     target::{Need, Selection},
 };
 
@@ -48,19 +50,7 @@ pub struct Options {
     pub duration: Option<Duration>,
 }
 
-/// Consecutive lines of one log.
-#[derive(Clone, Debug)]
-pub struct Lines {
-    /// The node that has the log.
-    pub node: String,
-    /// Each is whole, unless it is longer than [`MAX_LINE_BYTES`] and so `partial`.
-    pub lines: Vec<LogLine>,
-    /// Whether lines have been lost or split. A notice says which. The reader must count this as a failure, since
-    /// the stream may be cancelled before the target fails.
-    pub is_incomplete: bool,
-}
-
-/// The lines of every target, as they arrive. Without [`Options::follow`] the stream ends with the logs.
+/// The lines of every target, in time order. Without [`Options::follow`] the stream ends with the logs.
 /// With it, see [`follow::run`].
 pub async fn read(client: &Client, selection: &Selection, options: Options) -> Result<Events<Lines>> {
     let targets = if options.follow && options.log == Log::Container {
@@ -69,5 +59,9 @@ pub async fn read(client: &Client, selection: &Selection, options: Options) -> R
         client.resolve_all(selection, Need::Logs).await?.into()
     };
     let duration = options.duration.filter(|_| options.follow);
-    Ok(follow::run(client, targets, duration, read::ReadLogs::new(options, selection)))
+    let events = follow::run(client, targets, duration, read::ReadLogs::new(options, selection));
+    let events = follow::in_time_order(events).map(|event| event.map(|batch| batch.lines));
+    let says_nothing =
+        |event: &_| matches!(event, Event::Item(_, Lines { lines, is_incomplete: false, .. }) if lines.is_empty());
+    Ok(events.filter(move |event| ready(!says_nothing(event))).boxed())
 }

@@ -1,6 +1,6 @@
 //! Reads one target's log from its agent.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
@@ -16,7 +16,8 @@ use tokio::sync::Semaphore;
 use tonic::{Response, Streaming};
 
 use super::{
-    Lines, Log, Options,
+    Log, Options,
+    batch::{Lines, TimedLines},
     join::{Joiner, MAX_LINE_BYTES},
 };
 use crate::{
@@ -28,6 +29,9 @@ use crate::{
     notices::Notice,
     target::{Need, Selection, Target, pod},
 };
+
+/// The most that one log has waiting for the others.
+const CREDIT_BYTES: usize = 2 << 20;
 
 pub struct ReadLogs {
     options: Options,
@@ -68,7 +72,7 @@ impl ReadLogs {
 }
 
 impl Operation for ReadLogs {
-    type Item = Lines;
+    type Item = TimedLines;
 
     fn error_context(&self, target: &Target) -> String {
         format!("cannot read the logs of {target}")
@@ -88,7 +92,7 @@ impl Operation for ReadLogs {
         }
     }
 
-    async fn follow(&self, follower: &Follower<Lines>) -> Result<()> {
+    async fn follow(&self, follower: &Follower<TimedLines>) -> Result<()> {
         let _permit = self.readers.acquire().await;
         let was_terminating = follower.pod().is_some_and(|pod| pod.metadata.deletion_timestamp.is_some());
         match self.read(follower).await {
@@ -100,11 +104,19 @@ impl Operation for ReadLogs {
 }
 
 impl ReadLogs {
-    async fn read(&self, follower: &Follower<Lines>) -> Result<()> {
+    async fn read(&self, follower: &Follower<TimedLines>) -> Result<()> {
         let target = follower.target();
         let channel = follower.connect().await?;
         let node = connect::node_name(target, &channel).await?;
-        let mut reader = Reader { follower, options: &self.options, node, has_split_line: false };
+        let mut reader = Reader {
+            follower,
+            options: &self.options,
+            node,
+            has_split_line: false,
+            is_caught_up: false,
+            latest_time: 0,
+            credit: Semaphore::new(CREDIT_BYTES).into(),
+        };
         let range = LogRange {
             since_unix_ms: self.options.since.map(Timestamp::as_millisecond),
             tail: self.options.tail.filter(|_| !follower.is_new()),
@@ -138,7 +150,7 @@ impl ReadLogs {
     /// Picks the container and the run as kubectl would.
     async fn pod_request(
         &self,
-        follower: &Follower<Lines>,
+        follower: &Follower<TimedLines>,
         target: &PodTarget,
         mut range: LogRange,
     ) -> Result<ReadPodLogRequest> {
@@ -165,10 +177,14 @@ impl ReadLogs {
 
 /// Turns one agent's batches into whole lines.
 struct Reader<'a> {
-    follower: &'a Follower<Lines>,
+    follower: &'a Follower<TimedLines>,
     options: &'a Options,
     node: String,
     has_split_line: bool,
+    /// Whether the agent waits for new lines.
+    is_caught_up: bool,
+    latest_time: u64,
+    credit: Arc<Semaphore>,
 }
 
 impl Reader<'_> {
@@ -180,9 +196,15 @@ impl Reader<'_> {
             let message = format!("a line of {} is longer than {limit}, and is split", self.follower.target());
             self.follower.client().notices().send(Notice::Error(Error::new(message)));
         }
-        if is_incomplete || !lines.is_empty() {
-            self.follower.send(Lines { node: self.node.clone(), lines, is_incomplete }).await;
-        }
+        let times = Vec::from_iter(lines.iter().map(|line| {
+            let own = time_of(line).and_then(|time| time.as_nanosecond().try_into().ok());
+            self.latest_time = self.latest_time.max(own.unwrap_or(0));
+            self.latest_time
+        }));
+        let bytes: usize = lines.iter().map(|line| size_of_val(line) + line.message.len()).sum();
+        let credit = self.credit.clone().acquire_many_owned(bytes.min(CREDIT_BYTES) as u32).await.ok().map(Arc::new);
+        let lines = Lines { node: self.node.clone(), lines, is_incomplete };
+        self.follower.send(TimedLines { lines, times, is_caught_up: self.is_caught_up, credit }).await;
     }
 
     fn unpack(&self, batch: impl Batch<Item = LogLine>) -> Vec<LogLine> {
@@ -203,10 +225,12 @@ impl Reader<'_> {
         let mut joiner = Joiner::default();
         while let Some(batch) = self.follower.next_message(&mut batches, Duration::ZERO).await? {
             let is_incomplete = batch.is_incomplete();
+            let is_caught_up = self.options.follow && !batch.is_behind();
             let pieces = self.unpack(batch);
             if let Some(request) = new_pod.take() {
                 self.relay_missed_run(request, pieces.iter().find_map(time_of)).await?;
             }
+            self.is_caught_up = is_caught_up;
             self.send(pieces.into_iter().filter_map(|piece| joiner.add(piece)).collect(), is_incomplete).await;
         }
         if let Some(request) = new_pod {
@@ -269,6 +293,8 @@ impl Reader<'_> {
         let follower = self.follower;
         let notices_mean_loss = !matches!(self.options.log, Log::Unit(_));
         let mut has_lost_lines = false;
+        self.is_caught_up = true;
+        self.send(Vec::new(), false).await;
         let relay = async {
             while let Some(batch) = batches.message().await? {
                 let (lines, notices) = batch.into_parts();

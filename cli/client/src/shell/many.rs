@@ -17,6 +17,7 @@ use super::{
 use crate::{
     client::Client,
     error::{Error, Result},
+    fan_out::ask_each,
     target::Target,
 };
 
@@ -77,5 +78,5 @@ pub fn run_many<'a, T: 'a>(
     command: &'a Broadcast,
     receive: &'a impl AsyncFn(&Target, Output) -> Result<T>,
 ) -> impl Stream<Item = (&'a Target, Result<T>)> {
-    client.fan_out(targets, parallel, move |target, channel| command.run_on(target, channel, receive))
+    ask_each(client, targets, parallel, move |target, channel| command.run_on(target, channel, receive))
 }

@@ -42,6 +42,9 @@ pub fn configuration_of(facts: &Facts, pods: &[Object]) -> Vec<Query> {
                 .or_default()
                 .insert(source.reference.name.clone());
         }
+        for name in rules::replaced_config_maps(Pod::new(facts, pod)) {
+            wanted.entry((false, pod.namespace())).or_default().insert(name.into());
+        }
     }
     let queries = |((is_secret, namespace), names): ((bool, &str), BTreeSet<String>)| {
         let all = if is_secret {

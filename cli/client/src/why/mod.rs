@@ -87,8 +87,6 @@ async fn collect(client: &Client, subject: &Subject, options: &Options) -> Resul
     let targets = collector.read_targets(objects).await?;
     collector.read_awaited_objects(&targets.objects).await;
     collector.examine_with_dependencies(&targets.objects, targets.is_sweep).await;
-    if !options.reveal {
-        collector.learn_what_to_mask().await;
-    }
+    collector.read_secrets().await;
     Ok(collector.finish(targets.objects, targets.is_sweep))
 }

@@ -216,7 +216,10 @@ fn for_comparison(facts: &Facts, targets: &[Object]) -> Vec<Query> {
     for pod in targets.iter().flat_map(|target| rules::pods_of(facts, target)) {
         let reasons = pod.condition("PodScheduled").filter(|it| it.is_false()).map_or("", Condition::message);
         let is_small_cluster = || facts.all(Kind::Node, "").count() <= MAX_NODES_BY_NAME;
-        if ["free ports", "pod affinity", "ReadWriteOncePod"].iter().any(|reason| reasons.contains(reason)) {
+        if ["free ports", "pod affinity", "anti-affinity", "ReadWriteOncePod"]
+            .iter()
+            .any(|reason| reasons.contains(reason))
+        {
             queries.push(Query { from_cache: true, ..query::<ApiPod>(Some(pod.namespace())) });
         }
         if reasons.contains("free ports") && is_small_cluster() {

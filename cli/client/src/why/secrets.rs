@@ -1,4 +1,5 @@
-//! Reads the Secrets of the pods that will be quoted, only in order to mask their values. No rule sees them.
+//! Reads the Secrets of the pods that will be quoted, to mask their values and to tell whether two differ.
+//! No rule sees them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,16 +17,21 @@ impl Collector {
     async fn entries_of(&self, namespace: &str, name: &str) -> Option<Vec<Vec<u8>>> {
         let request = Request::get(format!("/api/v1/namespaces/{namespace}/secrets/{name}")).body(Vec::new()).ok()?;
         let answer = self.agents.cluster.fetch(request).await.ok()?;
-        let data = Secret::deserialize(json_of(&answer).ok()?).ok()?.data?;
+        let Secret { metadata, data, .. } = Secret::deserialize(json_of(&answer).ok()?).ok()?;
+        let (uid, data) = metadata.uid.zip(data)?;
+        data.iter().for_each(|(key, value)| self.facts_mut().add_secret_digest(&uid, key, &value.0));
         Some(data.into_iter().map(|(key, value)| [key.as_bytes(), b"=", value.0.trim_ascii()].concat()).collect())
     }
 
-    pub(super) async fn learn_what_to_mask(&self) {
+    pub(super) async fn read_secrets(&self) {
         let mut users = BTreeMap::<_, BTreeSet<String>>::new();
         {
             let facts = self.facts();
             let pods = facts.all(Kind::Pod, "").map(|pod| Pod::new(&facts, pod));
-            for pod in pods.filter(|pod| pod.examination().is_some() && rules::may_be_quoted(*pod)) {
+            let examined = Vec::from_iter(pods.filter(|pod| pod.examination().is_some()));
+            let refused = Vec::from_iter(examined.iter().filter(|pod| rules::has_refused_login(**pod)));
+            let may_have_refused = |pod: &Pod| refused.iter().any(|it| it.object.namespace() == pod.object.namespace());
+            for pod in examined.iter().filter(|pod| rules::may_be_quoted(**pod) || may_have_refused(pod)) {
                 let sources = pod.containers().flat_map(|container| container.sources());
                 // One that was not read is absent, or the user may not read it.
                 for secret in sources.filter(|it| it.kind == Kind::Secret).filter_map(|it| it.object()) {

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
+    hash::BuildHasher,
     net::IpAddr,
 };
 
@@ -45,6 +46,8 @@ pub struct Facts {
     pub pods: HashMap<String, PodExamination>,
     /// Maps the UID of a pod that was not examined to the name of one that was, and that fails in the same way.
     pub represented_by: HashMap<String, String>,
+    /// By a Secret's UID and a key. Rules can tell by these whether two values differ, and nothing more.
+    secret_digests: HashMap<(String, String), u64>,
     /// By name.
     pub nodes: HashMap<String, NodeEvidence>,
 }
@@ -177,6 +180,16 @@ impl Facts {
         if let Some(pod) = self.objects.get_mut(&(Kind::Pod.name().into(), namespace.into(), pod.into())) {
             pod.masker = pod.masker.with_environment(entries.iter().map(Vec::as_slice));
         }
+    }
+
+    pub fn add_secret_digest(&mut self, secret_uid: &str, key: &str, value: &[u8]) {
+        let digest = self.secret_digests.hasher().hash_one(value);
+        self.secret_digests.insert((secret_uid.into(), key.into()), digest);
+    }
+
+    /// `None` if the value was not read.
+    pub(crate) fn secret_digest(&self, secret: &Object, key: &str) -> Option<u64> {
+        self.secret_digests.get(&(secret.uid().into(), key.into())).copied()
     }
 
     /// Masks the credentials in all that the rules may quote.

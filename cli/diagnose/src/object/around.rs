@@ -7,14 +7,18 @@ use k8s_openapi::api::{
     policy::v1::PodDisruptionBudgetSpec,
     rbac::v1::{PolicyRule, Subject},
 };
-use serde::de::IgnoredAny;
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::Value;
 
 use super::view::views;
 
 views! {
     pub struct ConfigMapFields {
-        /// Rules search the values, and never quote them.
+        /// These are not masked, so a rule must mask what it quotes.
         pub data: BTreeMap<String, String>,
+        /// The data as `kubectl apply` last wrote it, if something else has changed it since.
+        #[serde(skip)]
+        pub last_applied: Option<BTreeMap<String, String>>,
         pub binary_data: BTreeMap<String, IgnoredAny>,
     }
 
@@ -100,6 +104,13 @@ views! {
 }
 
 impl ConfigMapFields {
+    pub(super) fn read(json: &Value) -> serde_json::Result<Self> {
+        let fields = Self::deserialize(json)?;
+        let applied = json["metadata"]["annotations"]["kubectl.kubernetes.io/last-applied-configuration"].as_str();
+        let applied = applied.and_then(|text| serde_json::from_str::<Self>(text).ok()).map(|applied| applied.data);
+        Ok(Self { last_applied: applied.filter(|applied| *applied != fields.data), ..fields })
+    }
+
     pub fn keys(&self) -> impl Iterator<Item = &str> {
         self.data.keys().chain(self.binary_data.keys()).map(String::as_str)
     }

@@ -132,7 +132,7 @@ impl Object {
             Kind::Namespace => KindFields::Namespace(Deserialize::deserialize(json)?),
             Kind::CustomResourceDefinition => KindFields::Crd(Deserialize::deserialize(json)?),
             Kind::Event => KindFields::Event(Deserialize::deserialize(json)?),
-            Kind::ConfigMap => KindFields::ConfigMap(Deserialize::deserialize(json)?),
+            Kind::ConfigMap => KindFields::ConfigMap(ConfigMapFields::read(json)?),
             Kind::HorizontalPodAutoscaler => KindFields::Autoscaler(Deserialize::deserialize(json)?),
             Kind::PodDisruptionBudget => KindFields::Budget(Deserialize::deserialize(json)?),
             Kind::Ingress => KindFields::Ingress(Deserialize::deserialize(json)?),

@@ -1,14 +1,14 @@
 //! Follows a finding to the objects that it depends on, and from those on, to the cause at the root.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use super::{changes, inside, slowness};
 use crate::{
     cause::Cause,
     facts::Facts,
-    finding::{Clue, Finding, Suspect, Weight},
+    finding::{Clue, Finding, Lead, Suspect, Weight},
     object::{Kind, Object},
-    time::Seconds,
+    text::contains_any,
 };
 
 /// What is wrong with one object by itself.
@@ -21,17 +21,6 @@ pub fn suspects<'a>(facts: &'a Facts, findings: &[Finding], is_suspect: bool) ->
     worth_following.filter_map(|it| facts.get(it.kind, &it.namespace, &it.name)).collect()
 }
 
-/// Whether it is no fault by itself, and counts only where nothing else explains a caller's.
-fn is_lead(finding: &Finding) -> bool {
-    matches!(finding.cause, Cause::RecentChange | Cause::SlowServer)
-        || finding.cause == Cause::ServerError && !finding.is_fault()
-}
-
-/// Faults come first. A change may be what made a server fail or slow, and can be undone.
-fn order_of(root: &Finding) -> (bool, bool) {
-    (is_lead(root), is_lead(root) && root.cause != Cause::RecentChange)
-}
-
 /// Whether a fault of the suspect `of` could lead to `effect`.
 fn may_explain(root: &Finding, of: &Object, effect: &Finding) -> bool {
     use Cause::*;
@@ -41,8 +30,10 @@ fn may_explain(root: &Finding, of: &Object, effect: &Finding) -> bool {
         _ if effect.cause == LoginRefused => matches!(root.cause, StaleConfig | RecentChange),
         // A server's own words tell its state, and a change to it tells why.
         _ if root.cause == RecentChange && effect.cause == ServerError => true,
-        _ if is_lead(root) && root.cause == ServerError && !inside::is_passed_on(root, effect) => false,
-        _ if is_lead(root) => !effect.is_fault() || inside::is_open_question(effect),
+        _ if root.lead == Some(Lead::Error) && !inside::is_passed_on(root, effect) => false,
+        // Connects that fail on the way to a ready pod are what its shaper leads to.
+        _ if root.lead == Some(Lead::Shaping) && effect.cause == NetworkFailures => true,
+        _ if root.lead.is_some() => !effect.is_fault() || inside::is_open_question(effect),
         _ => root.weight <= Weight::Symptom && root.cause != MemoryLeak,
     }
 }
@@ -62,8 +53,10 @@ fn step(finding: &Finding, suspect: &Suspect) -> String {
 
 /// That a Service was examined and has no fault, with what is noted of its pods, as evidence.
 fn dead_end(other: &Object, findings: &[Finding]) -> Vec<String> {
-    let note =
-        findings.iter().find(|it| !it.summary.is_empty() && !is_lead(it)).map(|it| format!(", though {}", it.summary));
+    let note = findings
+        .iter()
+        .find(|it| !it.summary.is_empty() && it.lead.is_none())
+        .map(|it| format!(", though {}", it.summary));
     let line = format!("it calls {}, in which no fault was found{}", other.kind_and_name(), note.unwrap_or_default());
     let further = findings.iter().flat_map(|it| &it.evidence).filter_map(|line| line.strip_prefix("it calls "));
     let further = further.map(|rest| format!("that calls {rest}"));
@@ -72,6 +65,26 @@ fn dead_end(other: &Object, findings: &[Finding]) -> Vec<String> {
         .chain(further)
         .filter(|_| other.kind == Kind::Service && !findings.iter().any(Finding::is_fault))
         .collect()
+}
+
+/// A container whose only callee has no fault, and whose errors are about answers, most likely gets bad ones from that.
+fn with_only_callee(finding: Finding) -> Finding {
+    const SAYS_BAD_ANSWER: [&str; 8] =
+        ["validation", "invalid", "unexpected", "mismatch", "malformed", "unmarshal", "expected", "rejected"];
+    let callees = BTreeSet::from_iter(finding.suspects.iter().filter(|it| it.kind == Kind::Service).map(|it| &it.name));
+    let logged = finding.summary.split_once("; it keeps logging: ").map(|(_, line)| line);
+    let (Some(callee), 1, Some(line)) = (callees.first(), callees.len(), logged) else { return finding };
+    let how = match () {
+        () if inside::has_server_error(line) => "fails its requests",
+        () if contains_any(line, &SAYS_BAD_ANSWER) => "gives it wrong answers",
+        () => return finding,
+    };
+    let summary = format!(
+        "{}; a likely cause is that Service {callee}, the only one that it calls, {how} and logs no error",
+        finding.summary
+    );
+    let fix = format!("check the code and the data behind Service {callee}; otherwise {}", finding.fix);
+    Finding { summary, fix, ..finding }
 }
 
 /// `back` is the finding itself, as it was reached again by way of `other`.
@@ -88,23 +101,22 @@ struct Search<'a> {
     facts: &'a Facts,
     judge: Judge,
     visited: HashSet<&'a str>,
-    /// Whether the finding that it starts from is a fault, and not a note.
-    is_from_fault: bool,
-    /// When that began.
-    onset: Option<Seconds>,
-    /// Whether it tells of calls that take too long.
-    has_timeouts: bool,
+    /// The finding that it starts from.
+    start: Finding,
 }
 
 impl<'a> Search<'a> {
-    /// A change explains only a fault that began with it, and a slow server only timeouts.
+    /// A change explains only a fault that began with it, slowness only timeouts, and a route only errors on its path.
     fn fits(&self, root: &Finding) -> bool {
-        match root.cause {
-            Cause::RecentChange => {
-                self.is_from_fault && root.since.is_some_and(|at| changes::may_have_begun(at, self.onset))
-            }
-            Cause::SlowServer => self.is_from_fault && self.has_timeouts,
-            _ => true,
+        let start = &self.start;
+        match &root.lead {
+            None | Some(Lead::Error) => true,
+            _ if !start.is_fault() => false,
+            Some(Lead::Change(at)) => changes::may_have_begun(*at, start.since),
+            Some(Lead::Shaping | Lead::Slowness) => slowness::tells_of_timeouts(start),
+            Some(Lead::Route(path)) => start
+                .quotations()
+                .any(|line| line.contains(path) || line.contains("HTTP/1.0 404") || line.contains("HTTP/1.1 404")),
         }
     }
 
@@ -137,21 +149,24 @@ impl<'a> Search<'a> {
                 theirs
                     .into_iter()
                     .filter(is_cause)
-                    .min_by_key(|root| (order_of(root), root.weight))
+                    .min_by_key(|root| (root.lead.clone(), root.weight))
                     .map(|root| (suspect, root)),
             );
         }
         match roots
             .into_iter()
-            .min_by_key(|(suspect, root)| (order_of(root), suspect.clue, root.chain.len(), root.weight))
+            .min_by_key(|(suspect, root)| (root.lead.clone(), suspect.clue, root.chain.len(), root.weight))
         {
             Some((suspect, mut root)) => {
                 root.chain.push(step(&finding, suspect));
                 // An old password or a change is only a note until a client suffers from it.
                 root.weight = if root.is_fault() { root.weight } else { Weight::Likely };
+                // An error that a caller has passed on is a fault for those further up.
+                root.lead.take_if(|lead| *lead == Lead::Error);
                 root
             }
-            None => finding.with_evidence_from(dead_ends),
+            None if dead_ends.is_empty() => finding,
+            None => with_only_callee(finding).with_evidence_from(dead_ends),
         }
     }
 }
@@ -159,14 +174,11 @@ impl<'a> Search<'a> {
 /// The object's findings, with each that a fault of another object explains replaced by that fault.
 pub fn follow(facts: &Facts, judge: Judge, object: &Object) -> Vec<Finding> {
     let root_of = |finding: Finding| {
-        let (is_from_fault, onset) = (finding.is_fault(), finding.since);
-        let has_timeouts = slowness::tells_of_timeouts(&finding);
-        Search { facts, judge, visited: [object.uid()].into(), is_from_fault, onset, has_timeouts }
-            .root_of(finding, false)
+        Search { facts, judge, visited: [object.uid()].into(), start: finding.clone() }.root_of(finding, false)
     };
     let mut followed = Vec::from_iter(judge(facts, object).into_iter().map(root_of));
     // These only carry suspects, or a lead for a caller's fault.
-    followed.retain(|finding| !finding.summary.is_empty() && (finding.is_fault() || !is_lead(finding)));
+    followed.retain(|finding| !finding.summary.is_empty() && (finding.is_fault() || finding.lead.is_none()));
     followed.sort_by_key(|finding| finding.weight);
     followed
 }

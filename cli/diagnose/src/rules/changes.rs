@@ -4,11 +4,11 @@ use std::{collections::BTreeMap, fmt::Display};
 
 use serde::de::IgnoredAny;
 
-use super::rollout::Rollout;
+use super::{line_diff, rollout::Rollout};
 use crate::{
     cause::Cause,
     facts::{Container, Facts, Source},
-    finding::{Finding, Weight},
+    finding::{Finding, Lead},
     object::{Kind, ManagedFields, Object},
     text::short_list,
     time::{HOUR, MINUTE, Seconds, duration_text, unix_seconds},
@@ -48,7 +48,11 @@ fn latest_edit(
 }
 
 fn edit(source: Source) -> Option<Change> {
-    latest_edit(source.object()?, source, "key", |fields| &fields.data)
+    let change = latest_edit(source.object()?, source, "key", |fields| &fields.data)?;
+    let config_map = source.object()?.as_config_map();
+    let diff = config_map.and_then(|it| line_diff::describe(it.last_applied.as_ref()?, &it.data));
+    let diff = diff.map(|diff| format!(": since it was last applied, {diff}"));
+    Some(Change { what: change.what + &diff.unwrap_or_default(), ..change })
 }
 
 /// Of the last hour, the latest first.
@@ -87,13 +91,12 @@ pub fn add_to(container: Container, finding: Finding, is_open: bool) -> Finding 
     Finding { summary, fix: format!("{}; otherwise {}", change.fix, finding.fix), ..finding }
 }
 
-/// For a container that looks well. It is shown only as the cause of a caller's fault.
 pub fn as_lead(container: Container) -> Option<Finding> {
     let Change { at, what, fix } = recent(container).into_iter().next()?;
     let summary = format!("a likely cause is that {} ago, {what}", duration_text(container.pod.facts.now - at));
     let finding = Finding::new(Cause::RecentChange, summary)
         .with_evidence(format!("that is a setting of {container}, in which no other fault was found"));
-    Some(Finding { since: Some(at), ..finding.fix(fix).weight(Weight::Note) })
+    Some(finding.fix(fix).into_lead(Lead::Change(at)))
 }
 
 /// That it has been ready, and what its controllers did just before that ended, as evidence.

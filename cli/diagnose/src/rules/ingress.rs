@@ -2,6 +2,7 @@
 
 use k8s_openapi::api::networking::v1::{IngressServiceBackend, IngressSpec};
 
+use super::{changes, routes};
 use crate::{
     cause::Cause,
     facts::Facts,
@@ -78,8 +79,28 @@ fn backend(facts: &Facts, ingress: &Object, backend: &IngressServiceBackend) -> 
     ))
 }
 
+/// A fault if the Ingress has just been edited, and otherwise a note: a front end may well pass that path on.
+fn wrong_route(facts: &Facts, ingress: &Object) -> Option<Finding> {
+    let mut paths = spec(ingress)?.rules.iter().flatten().flat_map(|rule| &rule.http).flat_map(|http| &http.paths);
+    paths.find_map(|rule| {
+        let (path, target) = (rule.path.as_deref()?, &rule.backend.service.as_ref()?.name);
+        let likelier = routes::likelier_target(facts, ingress.namespace(), path, target)?.name();
+        if backends(ingress).iter().any(|backend| backend.name == likelier) {
+            return None;
+        }
+        let route =
+            format!("{} routes {path} to Service {target}, and nothing to Service {likelier}", ingress.kind_and_name());
+        let Some(edit) = changes::of_routing(facts, ingress) else { return Some(Finding::note(route)) };
+        let finding = Finding::new(Cause::WrongRoute, format!("{route}, which is probably a mistake"))
+            .with_evidence(format!("Service {likelier} is named after that path"))
+            .with_evidence(edit.summary);
+        Some(finding.fix(format!("if Service {likelier} is meant, correct that backend")).weight(Weight::Likely))
+    })
+}
+
 pub fn judge(facts: &Facts, ingress: &Object) -> Vec<Finding> {
     let mut findings = Vec::from_iter(backends(ingress).into_iter().filter_map(|it| backend(facts, ingress, it)));
+    findings.extend(wrong_route(facts, ingress));
     for secret in secrets(ingress).into_iter().filter(|name| facts.lacks(Kind::Secret, ingress.namespace(), name)) {
         let evidence = "a controller then serves its default certificate".into();
         findings.push(broken(

@@ -1,5 +1,9 @@
 //! Picks the line of a log that explains a crash.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
+
 use crate::text::contains_any;
 
 /// Lines before these are about something that the program survived.
@@ -186,6 +190,15 @@ pub fn message(line: &str) -> String {
     Vec::from_iter(["msg", "message", "error", "err"].iter().filter_map(|name| fields.get(*name)?.as_str())).join(": ")
 }
 
+/// The duration that a line gives, as in `took 1.5s` or `duration_ms=1500`.
+pub fn milliseconds(line: &str) -> Option<u32> {
+    static DURATION: LazyLock<Option<Regex>> =
+        LazyLock::new(|| Regex::new(r#"(?-u)[ =:"(](\d+(?:\.\d+)?) ?(ms|s)\b|_ms"?[=:] ?(\d+)"#).ok());
+    let found = DURATION.as_ref()?.captures(line)?;
+    let number: f64 = found.get(1).or(found.get(3))?.as_str().parse().ok()?;
+    Some((if found.get(2).is_some_and(|unit| unit.as_str() == "s") { number * 1000.0 } else { number }) as u32)
+}
+
 /// Without colour codes, and no longer than a few lines of a terminal.
 pub fn cut(line: &str) -> String {
     let plain = anstream::adapter::strip_str(line.trim()).to_string();
@@ -253,7 +266,9 @@ mod tests {
     }
 
     #[test]
-    fn a_quotation_is_plain_and_short() {
+    fn a_duration_is_read_and_a_quotation_is_plain_and_short() {
+        let timed = ["GET /a 200 took 1.5s", r#"{"duration_ms":70}"#, "12:00:01 GET /v2s 200 3 ms", "GET /5s 200"];
+        assert_eq!(timed.map(milliseconds), [Some(1500), Some(70), Some(3), None]);
         assert_eq!(cut("\x1b[31mred\x1b[0m"), "red");
         assert_eq!(cut(&"é".repeat(1000)).chars().count(), MAX_QUOTED_CHARS + 1);
     }

@@ -1,5 +1,6 @@
 //! From facts to findings. A rule is a pure function, listed at the top of its file in the order of its precedence.
 
+mod activity;
 mod around;
 mod autoscaler;
 mod budget;
@@ -10,6 +11,7 @@ mod finalizers;
 mod gone_pods;
 mod ingress;
 mod inside;
+mod line_diff;
 mod listeners;
 mod log_line;
 mod memory;
@@ -24,6 +26,7 @@ mod processes;
 mod recent;
 mod replicas;
 mod rollout;
+mod routes;
 mod selection;
 mod service;
 mod slowness;
@@ -32,9 +35,10 @@ mod workload;
 
 pub use self::{
     ingress::secrets as tls_secrets,
-    inside::{WantedPeers, declared_files, may_be_quoted, wanted_files, wanted_peers},
+    inside::{WantedPeers, declared_files, has_refused_login, may_be_quoted, wanted_files, wanted_peers},
     past::Past,
     probes::is_worth_replaying,
+    rollout::replaced_config_maps,
     workload::{failed_job_without_pods, matches_no_node},
 };
 pub(crate) use self::{

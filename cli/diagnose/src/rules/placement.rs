@@ -52,6 +52,24 @@ pub fn is_blocked_by_older_pods(pod: Pod) -> bool {
     older.any(|other| required(&pod.spec.affinity.pod_anti_affinity).any(|term| picks(term, &other)))
 }
 
+/// The pods that its anti-affinity keeps it away from.
+pub fn avoided_pods(pod: Pod) -> Option<String> {
+    let workload = |pod: Pod<'_>| pod.facts.workload_of(pod.object).uid().to_owned();
+    required(&pod.spec.affinity.pod_anti_affinity).find_map(|term| {
+        let avoided = Vec::from_iter(other_pods(pod, pod.object.namespace()).filter(|other| picks(term, other)));
+        let places = short_list(avoided.iter().map(|other| format!("{} on {}", other.object.name(), other.node())));
+        let labels = term.label_selector.as_ref()?.match_labels.as_ref().map(key_values);
+        let whom = match workload(*avoided.first()?) == workload(pod) {
+            true => "another of its own replicas".into(),
+            false => format!("a pod with {}", labels.unwrap_or("the labels that it names".into())),
+        };
+        Some(format!(
+            "it may not share a {} with {whom}, and those are {places}",
+            term.topology_key.trim_start_matches("kubernetes.io/")
+        ))
+    })
+}
+
 /// A spread constraint that asks for more domains than the nodes have.
 pub fn unmet_spread(pod: Pod) -> Option<String> {
     let mut strict = pod.spec.topology_spread_constraints.iter().filter(|it| it.when_unsatisfiable == "DoNotSchedule");

@@ -1,11 +1,11 @@
 //! What only the node shows: processes that do not run, and limits that are used up. The pod may well be Ready.
 
 use nodescope_proto::{
-    units::count,
+    units::{bytes, count},
     v1::{CgroupHealth, Halt, MountUse, ProcessHealth},
 };
 
-use super::{listeners, log_line, memory, node_limits::shortage, recent};
+use super::{activity, listeners, log_line, memory, node_limits::shortage, recent};
 use crate::{
     cause::Cause,
     facts::{Container, Pod},
@@ -248,11 +248,15 @@ pub fn throttling(container: Container) -> Option<String> {
 fn throttled(container: Container) -> Option<Finding> {
     // Most containers with a limit are throttled now and then.
     let evidence = throttling_above(container, 20, 50)?;
-    let summary = format!("{container} is throttled most of the time by its CPU limit of {}", container.cpu_limit()?);
+    let busiest = activity::busiest(container);
+    let goes_to = String::from_iter(busiest.iter().map(|it| format!("; that time goes to {}", it.text)));
+    let summary =
+        format!("{container} is throttled most of the time by its CPU limit of {}{goes_to}", container.cpu_limit()?);
     let finding = Finding::new(Cause::CpuThrottled, summary).with_evidence(evidence);
     let finding = finding.with_evidence_from(container.pod.limit_range_default("cpu"));
     let fix = format!(
-        "raise resources.limits.cpu if it has that much to do; see what keeps it busy: nodescope snoop {} --summary",
+        "{}raise resources.limits.cpu if it has that much to do; see its system calls: nodescope snoop {} --summary",
+        String::from_iter(busiest.and_then(|it| it.fix).map(|fix| format!("{fix}; only "))),
         container.pod.command_arguments()
     );
     Some(finding.fix(fix).weight(Weight::Likely))
@@ -295,7 +299,18 @@ fn full_mount(container: Container) -> Option<Finding> {
             (None, "/dev/shm") => "/dev/shm".into(),
             _ => return None,
         };
-        Some(full(container, &place, shortage(mount)?))
+        let finding = full(container, &place, shortage(mount)?);
+        let mut contents = container.pod.evidence()?.contents.iter();
+        let largest = contents.find(|it| it.container == container.name && it.mount == mount.path);
+        let largest = largest.filter(|it| it.bytes >= mount.used_bytes / 4).map(|it| {
+            let what = if it.path.ends_with('/') {
+                format!("the many files in {} take", it.path)
+            } else {
+                format!("{} takes", it.path)
+            };
+            format!(", and {what} {} of it", bytes(it.bytes))
+        });
+        Some(Finding { summary: finding.summary.clone() + &largest.unwrap_or_default(), ..finding })
     })
 }
 

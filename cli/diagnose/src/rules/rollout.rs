@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
+use super::{line_diff, log_line};
 use crate::{
     facts::Pod,
     object::{Kind, Object, TemplateContainer, TemplateSpec, TemplateVolume},
     text::short_list,
-    time::{Seconds, unix_seconds},
+    time::{HOUR, Seconds, unix_seconds},
 };
 
 pub struct Rollout<'a> {
@@ -18,13 +19,20 @@ pub struct Rollout<'a> {
     pub changes: Vec<String>,
 }
 
-fn container_changes(old: &TemplateContainer, new: &TemplateContainer) -> Vec<String> {
+fn container_changes(pod: Pod, old: &TemplateContainer, new: &TemplateContainer) -> Vec<String> {
     let variables = |of: &TemplateContainer, not_in: &TemplateContainer| {
         BTreeSet::from_iter(of.env.iter().filter(|it| !not_in.env.contains(it)).map(|it| it.name.clone()))
     };
     let (before, after) = (variables(old, new), variables(new, old));
+    let declared =
+        Vec::from_iter(pod.containers().filter(|it| it.name == new.name).flat_map(|it| it.declared_variables()));
+    let present_value = |name: &String| {
+        let variable =
+            declared.iter().rfind(|it| it.name == *name).filter(|it| it.source.is_none() && !it.is_credential());
+        variable.and_then(|it| it.value).map(|value| format!(" (now {})", log_line::cut(value))).unwrap_or_default()
+    };
     let describe = |name: &String| match (before.contains(name), after.contains(name)) {
-        (true, true) => format!("variable {name}"),
+        (true, true) => format!("variable {name}{}", present_value(name)),
         (true, false) => format!("variable {name} (removed)"),
         (false, _) => format!("variable {name} (added)"),
     };
@@ -49,12 +57,26 @@ fn source_of(volume: &TemplateVolume) -> Option<String> {
     sources.iter().find(|(_, source)| !source.name.is_empty()).map(|(kind, source)| format!("{kind} {}", source.name))
 }
 
-fn volume_changes(old: &[TemplateVolume], new: &[TemplateVolume]) -> Vec<String> {
+fn volume_changes(pod: Pod, old: &[TemplateVolume], new: &[TemplateVolume]) -> Vec<String> {
     let describe = |volume: &TemplateVolume| {
         let name = &volume.name;
         let Some(before) = old.iter().find(|it| it.name == *name) else { return format!("volume {name} (added)") };
         match source_of(before).zip(source_of(volume)).filter(|(from, to)| from != to) {
-            Some((from, to)) => format!("volume {name} from {from} to {to}"),
+            Some((from, to)) => {
+                let data = |volume: &TemplateVolume| {
+                    Some(
+                        &pod.facts
+                            .get(Kind::ConfigMap, pod.object.namespace(), &volume.config_map.name)?
+                            .as_config_map()?
+                            .data,
+                    )
+                };
+                let diff = data(before).zip(data(volume)).and_then(|(old, new)| line_diff::describe(old, new));
+                format!(
+                    "volume {name} from {from} to {to}{}",
+                    diff.map(|diff| format!(", in which {diff}")).unwrap_or_default()
+                )
+            }
             None => format!("volume {name}"),
         }
     };
@@ -63,15 +85,15 @@ fn volume_changes(old: &[TemplateVolume], new: &[TemplateVolume]) -> Vec<String>
     changed.chain(removed.map(|volume| format!("volume {} (removed)", volume.name))).collect()
 }
 
-fn changes(old: &TemplateSpec, new: &TemplateSpec) -> Vec<String> {
+fn changes(pod: Pod, old: &TemplateSpec, new: &TemplateSpec) -> Vec<String> {
     let mut found = Vec::new();
     for container in new.init_containers.iter().chain(&new.containers) {
         match old.init_containers.iter().chain(&old.containers).find(|it| it.name == container.name) {
-            Some(before) => found.extend(container_changes(before, container)),
+            Some(before) => found.extend(container_changes(pod, before, container)),
             None => found.push(format!("container {} (added)", container.name)),
         }
     }
-    found.extend(volume_changes(&old.volumes, &new.volumes));
+    found.extend(volume_changes(pod, &old.volumes, &new.volumes));
     let others = [
         ("the pod's securityContext", old.security_context != new.security_context),
         ("the ServiceAccount", old.service_account_name != new.service_account_name),
@@ -81,17 +103,36 @@ fn changes(old: &TemplateSpec, new: &TemplateSpec) -> Vec<String> {
     found
 }
 
+/// The ReplicaSet before the pod's own, and that one. `None` unless its own is its Deployment's latest.
+fn last_two_sets(pod: Pod<'_>) -> Option<[&Object; 2]> {
+    let own = pod.facts.controller(pod.object).filter(|it| it.kind == Kind::ReplicaSet)?;
+    let mut sets =
+        Vec::from_iter(pod.facts.owned_by(pod.facts.controller(own)?).filter(|it| it.kind == Kind::ReplicaSet));
+    sets.sort_by_key(|set| set.metadata.annotations.revision.parse::<u64>().ok());
+    sets.last_chunk().copied().filter(|[_, latest]| latest.uid() == own.uid())
+}
+
+fn template(set: &Object) -> Option<&TemplateSpec> {
+    Some(&set.as_workload()?.spec.template.spec)
+}
+
+/// The ConfigMaps that a rollout of the last hour took out of the pod's volumes, to compare with those it has now.
+pub fn replaced_config_maps(pod: Pod<'_>) -> Vec<&str> {
+    let is_recent = |[_, latest]: &[&Object; 2]| pod.facts.age(latest.metadata.creation_timestamp) < HOUR;
+    let Some([Some(old), Some(new)]) = last_two_sets(pod).filter(is_recent).map(|sets| sets.map(template)) else {
+        return Vec::new();
+    };
+    let replaced = old.volumes.iter().filter(|volume| !new.volumes.contains(volume));
+    replaced.map(|volume| &*volume.config_map.name).filter(|name| !name.is_empty()).collect()
+}
+
 impl<'a> Rollout<'a> {
     /// `None` unless the pod is of its Deployment's latest template, and that differs from the one before.
     pub fn of(pod: Pod<'a>) -> Option<Self> {
-        let own = pod.facts.controller(pod.object).filter(|it| it.kind == Kind::ReplicaSet)?;
-        let deployment = pod.facts.controller(own)?;
-        let mut sets = Vec::from_iter(pod.facts.owned_by(deployment).filter(|it| it.kind == Kind::ReplicaSet));
-        sets.sort_by_key(|set| set.metadata.annotations.revision.parse::<u64>().ok());
-        let [.., before, latest] = sets[..] else { return None };
-        let changes = changes(&before.as_workload()?.spec.template.spec, &latest.as_workload()?.spec.template.spec);
+        let [before, latest] = last_two_sets(pod)?;
+        let changes = changes(pod, template(before)?, template(latest)?);
         let at = unix_seconds(latest.metadata.creation_timestamp)?;
-        (latest.uid() == own.uid() && !changes.is_empty()).then_some(Self { deployment, at, changes })
+        (!changes.is_empty()).then_some(Self { deployment: pod.facts.controller(latest)?, at, changes })
     }
 
     pub fn describe(&self) -> String {

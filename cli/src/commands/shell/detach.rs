@@ -2,14 +2,7 @@
 
 use std::time::Duration;
 
-use futures::StreamExt;
-use nodescope_client::{
-    Client,
-    error::{Context, Result},
-    listing::List,
-    shell,
-    target::Resolved,
-};
+use nodescope_client::{Client, error::Result, listing::List, shell, shell::Detached, target::Resolved};
 use nodescope_proto::SESSION_FAILED;
 use serde::Serialize;
 
@@ -28,20 +21,14 @@ struct DetachedSession {
 
 pub async fn run(client: &Client, resolved: Resolved, mut options: shell::Options, format: Format) -> Result<u8> {
     let timeout = *options.timeout.get_or_insert(DEFAULT_TIMEOUT);
-    let answers = shell::detach(client, &resolved.targets, &options);
-    let answers: Vec<_> = client.notices().with_progress(resolved.targets.len(), answers).collect().await;
-    let mut list = List { items: Vec::new(), errors: resolved.failures };
-    for (target, answer) in answers {
-        match answer.context(format_args!("cannot leave the command running on {target}")) {
-            Ok(detached) => list.items.push(DetachedSession {
-                id: detached.session_id,
-                target: target.label(),
-                node: target.location.node().map(Into::into),
-                timeout_seconds: timeout.as_secs(),
-            }),
-            Err(error) => list.errors.push(target.failure(error)),
-        }
-    }
+    let List { items, errors } = shell::detach(client, resolved, &options).await;
+    let describe = |Detached { target, session_id }| DetachedSession {
+        id: session_id,
+        target: target.label(),
+        node: target.location.node().map(Into::into),
+        timeout_seconds: timeout.as_secs(),
+    };
+    let list = List { items: items.into_iter().map(describe).collect(), errors };
     list.errors.iter().for_each(|failure| output::error(&failure.error));
     if format == Format::Json {
         output::print_json(&list)?;

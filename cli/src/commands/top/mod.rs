@@ -11,7 +11,8 @@ use live::LiveScreen;
 use nodescope_client::{
     Client, Notice, Notices,
     error::Result,
-    follow::{CallId, Event, Events},
+    fan_out::CallId,
+    follow::{Event, Events},
     history::Moment,
     listing::List,
     target::Failure,

@@ -86,8 +86,8 @@ impl Suspects {
             return;
         }
         let watch = || {
-            let folder =
-                tree::pod_cgroups_in(&layout::hierarchy_of_tasks(&self.host)?).remove(&PodIds::of_pod(pod_uid))?;
+            let folder = tree::pod_cgroups_in(&layout::hierarchy_of_tasks(&self.host)?, Some(pod_uid))
+                .remove(&PodIds::of_pod(pod_uid))?;
             let watch = self.inotify.add_watch(&folder, AddWatchFlags::IN_CREATE).ok()?;
             Some(Suspect {
                 folder,

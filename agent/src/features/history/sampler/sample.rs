@@ -98,7 +98,7 @@ impl Sampler {
     }
 
     fn search(&mut self, pods: &KnownPods) {
-        let found = counters::find(&self.host);
+        let found = counters::find(&self.host, None);
         let seen_before = self.searched.replace((pods.generation, found.keys().cloned().collect())).map(|(_, ids)| ids);
         let mut earlier = std::mem::take(&mut self.cgroups);
         for (ids, cgroup) in found {

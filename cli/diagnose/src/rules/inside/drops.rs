@@ -1,4 +1,4 @@
-//! A container whose calls time out while the kernel drops its packets.
+//! A container whose calls time out while the kernel drops its packets, or holds them back.
 
 use nodescope_history::{Details, Item, Kind as ItemKind};
 use nodescope_proto::units::count;
@@ -12,14 +12,14 @@ use crate::{
     facts::Pod,
     finding::{Finding, Weight},
     object::Kind,
-    rules::log_line,
+    rules::{log_line, slowness, slowness::SAYS_TOO_SLOW},
+    text::contains_any,
     time::{Seconds, duration_text},
 };
 
 /// Drops that have paused for longer are over.
 const STILL_DROPPING: Seconds = 40;
 const MIN_DROPS: u64 = 5;
-const SAYS_TOO_SLOW: [&str; 3] = ["timeout", "timed out", "deadline"];
 
 /// What has dropped the packets, for the reasons that someone has configured.
 fn dropper(reason: &str) -> Option<&'static str> {
@@ -41,6 +41,14 @@ fn ongoing<'a>(pod: Pod<'a>) -> impl Iterator<Item = (&'a Item, &'a str, &'stati
             dropper(reason.as_deref()?)?,
         ))
     })
+}
+
+/// A shaper in its own pod slows its calls, and its answers to probes.
+pub fn shaped(symptom: &Symptom) -> Option<Finding> {
+    let probe_event = symptom.container.events("Unhealthy").find(|event| contains_any(&event.message, &SAYS_TOO_SLOW));
+    let probe_event = probe_event.filter(|_| symptom.phase != Phase::Ready).map(ToString::to_string);
+    let sign = symptom.line_with(&SAYS_TOO_SLOW).map(log_line::quote).or(probe_event)?;
+    Some(slowness::shaping(symptom.container)?.with_evidence(sign).weight(Weight::Likely))
 }
 
 pub fn judge(symptom: &Symptom) -> Option<Finding> {

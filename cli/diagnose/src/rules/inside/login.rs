@@ -7,11 +7,11 @@ use super::{
 };
 use crate::{
     cause::Cause,
-    facts::{Container, Declared},
+    facts::{Container, Declared, Pod},
     finding::{Finding, Weight},
     object::Kind,
     rules::{log_line, selection},
-    text::short_list,
+    text::{contains_any, short_list},
 };
 
 const SAYS_REFUSED: [&str; 7] =
@@ -23,6 +23,30 @@ fn credentials(container: Container) -> Vec<String> {
     let files = container.mounted_sources().filter(|(_, source)| source.kind == Kind::Secret);
     let variables = variables.map(|it| format!("variable {} from {}", it.name, it.origin()));
     variables.chain(files.map(|(mount, _)| container.describe_mount(mount))).collect()
+}
+
+/// Whether comparing its credentials with a server's could explain one of its containers.
+pub fn has_refused_login(pod: Pod) -> bool {
+    pod.containers().filter_map(Symptom::of).any(|symptom| symptom.line_with(&SAYS_REFUSED).is_some())
+}
+
+/// The variables that hold a password from a Secret, each with a digest of that.
+fn passwords(container: Container<'_>) -> Vec<(Declared<'_>, u64)> {
+    let with_digest = |variable: Declared<'_>| {
+        let (source, key) =
+            variable.source.filter(|_| contains_any(&variable.name, &["pass", "pwd", "token", "key"]))?;
+        container.pod.facts.secret_digest(source.object()?, key)
+    };
+    let variables = config::effective(container).into_iter();
+    variables.filter_map(|variable| Some((variable.clone(), with_digest(variable)?))).collect()
+}
+
+/// A password that is none of those which the server has.
+fn differing_password(client: Container, server: Container) -> Option<String> {
+    let (own, theirs) = (passwords(client), passwords(server));
+    let is_shared = own.iter().any(|(_, digest)| theirs.iter().any(|(_, other)| other == digest));
+    let ((own, _), (theirs, _)) = own.first().zip(theirs.first()).filter(|_| !is_shared)?;
+    Some(format!("its {}, from {}, differs from {}", own.name, own.origin(), theirs.origin()))
 }
 
 pub fn refused(symptom: &Symptom) -> Option<Finding> {
@@ -42,7 +66,13 @@ pub fn refused(symptom: &Symptom) -> Option<Finding> {
         Some(Finding { cause: Cause::LoginRefused, summary, ..finding })
     });
     let theirs = servers.iter().map(|&server| (name(server), credentials(server))).filter(|(_, all)| !all.is_empty());
-    let finding = of_server.unwrap_or_else(|| {
+    let of_both = || {
+        let (server, how) =
+            servers.iter().find_map(|&server| Some((name(server), differing_password(container, server)?)))?;
+        let finding = Finding::new(Cause::LoginRefused, format!("its login is refused: {how}, which {server} has"));
+        Some(finding.fix("give both the same Secret, or correct the one that is out of date"))
+    };
+    let finding = of_server.or_else(of_both).unwrap_or_else(|| {
         Finding::new(Cause::LoginRefused, format!("its login is refused, with {}", short_list(own)))
             .with_evidence_from(
                 theirs.map(|(server, all)| format!("{server}, which it calls, has {}", short_list(all))),

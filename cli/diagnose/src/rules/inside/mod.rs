@@ -28,6 +28,7 @@ use nodescope_proto::v1::{PathEvidence, PathRole};
 use self::symptom::{Phase, Symptom};
 pub use self::{
     clues::has_server_error,
+    login::has_refused_login,
     peers::Wanted as WantedPeers,
     relayed::is_passed_on,
     services::is_client_of,
@@ -37,7 +38,7 @@ use crate::{
     cause::Cause,
     facts::{Container, Pod},
     finding::{Finding, Weight},
-    rules::{changes, log_line, slowness},
+    rules::{activity, changes, log_line, routes, slowness},
 };
 
 /// The first that finds something is the cause.
@@ -54,6 +55,7 @@ const RULES: &[fn(&Symptom) -> Option<Finding>] = &[
     config::named_variable,
     connection_limit::judge,
     relayed::judge,
+    drops::shaped,
     drops::judge,
     dependencies::judge,
     files::missing_sub_path,
@@ -67,6 +69,10 @@ const RULES: &[fn(&Symptom) -> Option<Finding>] = &[
     working::failing_calls,
     working::not_serving,
 ];
+
+/// For a container that looks well. Each is shown only as the cause of a caller's fault.
+const LEADS: [fn(Container) -> Option<Finding>; 5] =
+    [routes::as_lead, changes::as_lead, slowness::shaping_as_lead, relayed::as_lead, slowness::as_lead];
 
 /// Whether a finding tells what happens to a container, and leaves open why.
 pub fn is_open_question(finding: &Finding) -> bool {
@@ -129,6 +135,7 @@ pub fn explain(container: Container, findings: &mut Vec<Finding>) {
         }
         (None, Some(open)) => with_repeated_error(&symptom, open)
             .with_evidence_from(symptom.calls.iter().take(2).map(describe_call))
+            .with_evidence_from(activity::busiest(container).map(|it| format!("its CPU time goes to {}", it.text)))
             .with_evidence_from(config::origins(&symptom)),
         (None, None) => working::errors_note(&symptom).unwrap_or(Finding::note("")),
     };
@@ -137,8 +144,7 @@ pub fn explain(container: Container, findings: &mut Vec<Finding>) {
     }
     finding.since = changes::onset(container);
     if !finding.is_fault() {
-        findings
-            .extend([changes::as_lead, relayed::as_lead, slowness::as_lead].iter().filter_map(|lead| lead(container)));
+        findings.extend(LEADS.iter().filter_map(|lead| lead(container)));
     }
     if !is_settled {
         finding = suspects::add(&symptom, finding);

@@ -8,7 +8,7 @@ use super::{
 use crate::{
     cause::Cause,
     facts::Container,
-    finding::{Finding, Weight},
+    finding::{Finding, Lead, Weight},
     rules::log_line,
 };
 
@@ -46,13 +46,12 @@ pub fn judge(symptom: &Symptom) -> Option<Finding> {
     Some(finding.with_evidence_from(link).fix(*fix).weight(Weight::Likely))
 }
 
-/// For a container that looks well. It is shown only as the cause of a caller that gets its errors.
 pub fn as_lead(container: Container) -> Option<Finding> {
     let (line, _) = repeated_errors(container.log()).into_iter().find(|(line, _)| log_line::is_error(line))?;
     let summary = format!("{container} answers its callers with an error: {}", log_line::cut(line));
     let command = working::read_log(container);
     let finding = Finding::new(Cause::ServerError, summary).with_evidence(log_line::quote(line));
-    Some(finding.fix(format!("deal with that error: {command}")).weight(Weight::Note))
+    Some(finding.fix(format!("deal with that error: {command}")).into_lead(Lead::Error))
 }
 
 /// Whether the caller's finding quotes how the lead's error ends, or an HTTP status that stands for such an error.

@@ -124,6 +124,9 @@ fn among_pods(pod: Pod, reasons: &str) -> Option<Finding> {
             Some(format!("its {} leaves no others", placement::node_rule(pod).0)),
             "let it use more nodes, or make the rule a preference",
         ),
+        "pod anti-affinity" => {
+            (placement::avoided_pods(pod), "add nodes, run fewer such pods, or make the rule a preference")
+        }
         _ => (None, "add nodes, or make the rule a preference"),
     };
     let detail = detail.map(|detail| format!(": {detail}")).unwrap_or_default();

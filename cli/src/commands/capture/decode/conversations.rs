@@ -6,7 +6,7 @@ use std::{
     net::IpAddr,
 };
 
-use nodescope_client::follow::CallId;
+use nodescope_client::fan_out::CallId;
 use serde::Serialize;
 
 use super::{Application, Decoded, Header, Tcp, application::Dns};

@@ -1,5 +1,5 @@
 use etherparse::PacketBuilder;
-use nodescope_client::follow::CallId;
+use nodescope_client::fan_out::CallId;
 use nodescope_fuzz::fuzz;
 
 use super::{conversations::Conversations, *};

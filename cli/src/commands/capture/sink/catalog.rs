@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, net::IpAddr};
 
 use nodescope_client::{
     error::{Error, Result},
-    follow::CallId,
+    fan_out::CallId,
 };
 use nodescope_proto::v1::{CaptureInterface, CaptureStarted};
 

@@ -20,7 +20,7 @@ pub use catalog::SourceInfo;
 use nodescope_client::{
     capture::{AddressSampler, Batch, Name},
     error::{Error, Result},
-    follow::CallId,
+    fan_out::CallId,
 };
 use nodescope_proto::{units, v1::CaptureInterface};
 use tokio::sync::oneshot;

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, net::IpAddr};
 use nodescope_client::{
     capture::{Batch, ETHERNET, INTERFACE_FIELD, Name},
     error::Result,
-    follow::CallId,
+    fan_out::CallId,
 };
 use nodescope_proto::{VERSION, v1::CaptureInterface};
 
