@@ -20,6 +20,34 @@ pub async fn client(kubeconfig: &Path) -> kube::Client {
     Config::from_custom_kubeconfig(file, &Default::default()).await.unwrap().try_into().unwrap()
 }
 
+/// The path that `kubectl get ARGUMENTS` would read, for the kinds and flags that tests poll.
+pub fn path_of(arguments: &str, own_namespace: &str) -> Option<String> {
+    let words = Vec::from_iter(arguments.split(' '));
+    let (namespace, words) = match &words[..] {
+        ["-n", namespace, rest @ ..] => (*namespace, rest),
+        rest => (own_namespace, rest),
+    };
+    let (object, query) = match words {
+        [object] => (object, String::new()),
+        [object, "--field-selector", fields] => (object, format!("?fieldSelector={fields}")),
+        _ => return None,
+    };
+    let (kind, name) = object.split_once('/').unwrap_or((object, ""));
+    let (group, resource) = match kind {
+        "node" => return Some(format!("/api/v1/nodes/{name}{query}")),
+        "pod" | "pods" => ("api/v1", "pods"),
+        "events" => ("api/v1", "events"),
+        "svc" => ("api/v1", "services"),
+        "pvc" => ("api/v1", "persistentvolumeclaims"),
+        "deploy" => ("apis/apps/v1", "deployments"),
+        "sts" => ("apis/apps/v1", "statefulsets"),
+        "ds" => ("apis/apps/v1", "daemonsets"),
+        "job" => ("apis/batch/v1", "jobs"),
+        _ => return None,
+    };
+    Some(format!("/{group}/namespaces/{namespace}/{resource}/{name}").trim_end_matches('/').to_owned() + &query)
+}
+
 impl Api {
     pub fn connect(kubeconfig: &Path) -> Self {
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();

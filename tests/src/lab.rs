@@ -198,13 +198,10 @@ impl Lab {
     /// A field of what `kubectl get OBJECT` finds, by JSONPath.
     #[track_caller]
     pub fn get(&self, object: &str, field: &str) -> String {
-        // Pods are what tests poll, so those are read without starting kubectl.
-        let resource = match object.strip_prefix("pod/") {
-            Some(name) if !name.contains(' ') => format!("pods/{name}"),
-            _ if object == "pods" => "pods".into(),
-            _ => return self.kubectl(&format!("get {object} -o 'jsonpath={{{field}}}'")).ok(),
-        };
-        json_path(&self.api().get(&self.api_path(&resource)).unwrap(), field)
+        match api::path_of(object, &self.namespace) {
+            Some(path) => json_path(&self.api().get(&path).unwrap(), field),
+            None => self.kubectl(&format!("get {object} -o 'jsonpath={{{field}}}'")).ok(),
+        }
     }
 
     /// Waits until the namespace has the service account without which no pod is admitted.
