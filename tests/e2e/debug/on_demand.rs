@@ -15,7 +15,7 @@ fn keep_agent_off_node2(lab: &Lab) -> Undo {
     };
     patch(Some("node1")).ok();
     wait_until("the agent to go", || {
-        lab.get("-n nodescope pods --field-selector spec.nodeName=node2", ".items[*].kind").is_empty()
+        lab.get("-n nodescope pods --field-selector spec.nodeName=node2", ".items[*].metadata.name").is_empty()
     });
     Undo::by(patch(None))
 }

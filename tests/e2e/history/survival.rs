@@ -82,8 +82,13 @@ fn with_no_kernel_programs_and_a_read_only_disk_there_are_still_samples_ends_oom
     // A real lockdown cannot be lifted again.
     on_node("cd /sys/kernel && mount -t tmpfs none security && echo '[confidentiality]' >security/lockdown").ok();
     let lifted = Undo::by(on_node("umount /sys/kernel/security"));
-    on_node(&format!("mkdir -p {FOLDER} && mount -t tmpfs -o ro none {FOLDER}")).ok();
-    let unmount = Undo::by(on_node(&format!("umount -l {FOLDER}")));
+    // An error makes the filesystem read-only, and leaves the flags of its mounts as they are.
+    on_node(&format!(
+        "mkdir -p /mnt/disk {FOLDER} && mount -t tmpfs none /mnt/disk && mount --bind /mnt/disk {FOLDER}"
+    ))
+    .ok();
+    on_node("mount -o remount,ro /mnt/disk").ok();
+    let unmount = Undo::by(on_node(&format!("umount -l {FOLDER} /mnt/disk")));
     let restore = reinstall(&lab, &format!("--agent-flag=--history-folder={FOLDER}"));
     // The usual agents must not start under the lockdown.
     let _in_order = (lifted, restore, unmount);
@@ -97,7 +102,7 @@ fn with_no_kernel_programs_and_a_read_only_disk_there_are_still_samples_ends_oom
     let history = history_when(&lab, "web", "the kill", |it| says(it, "OOM"));
     assert_eq!(history["coverage"].as_array().unwrap().last().unwrap()["kernelEvents"], false);
     history_when(&lab, "web", "the warning", |it| warns(it, "Read-only file system"));
-    on_node(&format!("mount -o remount,rw {FOLDER}")).ok();
+    on_node("mount -o remount,rw /mnt/disk").ok();
     wait_until("the journal", || on_node(&format!("test -s {FOLDER}/journal")).succeeds());
 
     for (daemon, kind) in [("kubelet", "kubelet"), ("containerd", "runtime")] {

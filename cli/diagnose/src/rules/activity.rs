@@ -2,7 +2,7 @@
 
 use nodescope_proto::{
     units::{bytes, count},
-    v1::Transfers,
+    v1::{BusyProgram, Transfers},
 };
 
 use crate::facts::Container;
@@ -33,8 +33,20 @@ fn describe(verb: &str, moved: &Transfers) -> (String, Option<&'static str>) {
 
 /// The program that wanted a CPU for most of the time in which the agent watched.
 pub fn busiest(container: Container) -> Option<Activity> {
-    let mut programs = container.pod.evidence()?.busy.iter();
-    let program = programs.find(|it| it.container == container.name).filter(|it| it.runnable_percent >= 50)?;
+    programs(container).find(|it| it.runnable_percent >= 50).map(activity_of)
+}
+
+/// The same for a container that is known to be busy, where one that was seen briefly at much I/O will do too.
+pub fn busiest_of_throttled(container: Container) -> Option<Activity> {
+    let has_heavy_io = |program: &&BusyProgram| program.reads.iter().chain(&program.writes).any(is_heavy);
+    busiest(container).or_else(|| programs(container).find(has_heavy_io).map(activity_of))
+}
+
+fn programs<'a>(container: Container<'a>) -> impl Iterator<Item = &'a BusyProgram> {
+    container.pod.evidence().into_iter().flat_map(|it| &it.busy).filter(move |it| it.container == container.name)
+}
+
+fn activity_of(program: &BusyProgram) -> Activity {
     let both = [("reading", program.reads.as_ref()), ("writing", program.writes.as_ref())];
     let heavy = both.into_iter().filter_map(|(verb, moved)| Some((verb, moved.filter(|it| is_heavy(it))?)));
     // A program that copies does both, and the side that has a file says more.
@@ -50,5 +62,5 @@ pub fn busiest(container: Container) -> Option<Activity> {
     };
     let several =
         if program.processes > 1 { format!(" ({})", count(program.processes, "process")) } else { String::new() };
-    Some(Activity { text: format!("`{}`{several}{doing}", program.command), fix })
+    Activity { text: format!("`{}`{several}{doing}", program.command), fix }
 }

@@ -248,7 +248,7 @@ pub fn throttling(container: Container) -> Option<String> {
 fn throttled(container: Container) -> Option<Finding> {
     // Most containers with a limit are throttled now and then.
     let evidence = throttling_above(container, 20, 50)?;
-    let busiest = activity::busiest(container);
+    let busiest = activity::busiest_of_throttled(container);
     let goes_to = String::from_iter(busiest.iter().map(|it| format!("; that time goes to {}", it.text)));
     let summary =
         format!("{container} is throttled most of the time by its CPU limit of {}{goes_to}", container.cpu_limit()?);

@@ -1,11 +1,6 @@
 //! Puts one sample together.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fs,
-    path::Path,
-    sync::Arc,
-};
+use std::{collections::BTreeMap, fs, path::Path, sync::Arc};
 
 use nodescope_proto::{
     history::Row,
@@ -49,8 +44,9 @@ pub struct Sampler {
     node: Arc<Series>,
     node_totals: Totals,
     uplinks: Vec<String>,
-    /// The generation of the pods at the last search, and all the cgroups that it found.
-    searched: Option<(u64, BTreeSet<PodIds>)>,
+    /// The generation of the pods at the last search, and all the cgroups that it found. Each has the tick at which
+    /// it was first found, unless it is older than the recorder.
+    searched: Option<(u64, BTreeMap<PodIds, Option<u64>>)>,
     cgroups: BTreeMap<PodIds, SampledCgroup>,
     processes: Processes,
     volumes: Volumes,
@@ -99,7 +95,9 @@ impl Sampler {
 
     fn search(&mut self, pods: &KnownPods) {
         let found = counters::find(&self.host, None);
-        let seen_before = self.searched.replace((pods.generation, found.keys().cloned().collect())).map(|(_, ids)| ids);
+        let before = self.searched.take().map(|(_, first_ticks)| first_ticks);
+        let first_tick = |ids: &PodIds| before.as_ref()?.get(ids).copied().unwrap_or(Some(self.tick));
+        let first_ticks = BTreeMap::from_iter(found.keys().map(|ids| (ids.clone(), first_tick(ids))));
         let mut earlier = std::mem::take(&mut self.cgroups);
         for (ids, cgroup) in found {
             // A sandbox has no name, and its pod's row includes it.
@@ -111,12 +109,14 @@ impl Sampler {
             let sampled = earlier.remove(&ids).unwrap_or_else(|| {
                 let container_id = ids.container_id.clone().unwrap_or_default();
                 let subject = HistorySubject { container: name.into(), container_id, ..Default::default() };
-                let is_new = seen_before.as_ref().is_some_and(|seen| !seen.contains(&ids));
+                // The runtime may name a container one tick after its cgroup has appeared.
+                let is_new = first_ticks.get(&ids).copied().flatten().is_some_and(|first| self.tick - first <= 1);
                 let totals = if is_new { Totals::from_zero() } else { Totals::default() };
                 SampledCgroup::new(Arc::new(Series { pod: pod.clone(), subject }), cgroup, totals, self.tick)
             });
             self.cgroups.insert(ids, sampled);
         }
+        self.searched = Some((pods.generation, first_ticks));
         self.volumes.find(&self.host, pods);
         self.uplinks = machine::uplinks(self.host.pid());
     }
