@@ -189,6 +189,8 @@ causes! {
         ServerError = "server-error",
         /// Its calls time out, and a netem or tbf queueing discipline slows its pod, or one that it calls
         TrafficShaped = "traffic-shaped" needs_agent,
+        /// It has errors, and a queue that it uses logs a backlog that keeps growing
+        Backlog = "backlog",
         /// It gets errors on a path that a proxy or an Ingress routes past the Service which is named after it
         WrongRoute = "wrong-route",
         /// Its calls time out, and a server behind it is busy, or takes over a second for a request

@@ -73,6 +73,8 @@ pub(crate) enum Lead {
     Shaping,
     /// It keeps logging an error.
     Error,
+    /// Its queue keeps growing.
+    Backlog,
     /// It keeps its callers waiting.
     Slowness,
 }

@@ -27,7 +27,7 @@ const MAX_PROGRAMS: usize = 8;
 const MAX_PROCESSES: usize = 64;
 const MAX_THREADS: usize = 256;
 const MAX_DESCRIPTORS: usize = 64;
-const MAX_COMMAND_CHARS: usize = 100;
+const MAX_COMMAND_CHARS: usize = 70;
 
 /// Whether one of its threads is running, or waits for a CPU.
 pub fn is_runnable(process: &ProcHandle) -> bool {
@@ -114,8 +114,10 @@ pub fn watch(view: &TargetView, earlier: &[u32], firsts: &[ProcHandle], time: Du
             });
             let words = Vec::from_iter(shown.arguments.iter().map(|argument| from_bytes(argument))).join(" ");
             let words = if words.is_empty() { from_bytes(&shown.name) } else { words };
-            entry.command =
-                Vec::from_iter(words.split_whitespace()).join(" ").chars().take(MAX_COMMAND_CHARS).collect();
+            entry.command = Vec::from_iter(words.split_whitespace()).join(" ");
+            if let Some((end, _)) = entry.command.char_indices().nth(MAX_COMMAND_CHARS) {
+                entry.command.replace_range(end.., "…");
+            }
             let has_moved = |(file, at): &(&OpenFile, &u64)| entry.last.positions.get(*file).unwrap_or(&0) != *at;
             let masked =
                 |(file, _): (&OpenFile, _)| OpenFile { path: from_bytes(&masker.path(file.path.as_bytes())), ..*file };

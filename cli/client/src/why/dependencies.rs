@@ -74,6 +74,7 @@ impl Collector {
             let Some(wanted) = rules::wanted_peers(Pod::new(&self.facts(), pod), are_suspects) else { continue };
             let namespace = Some(pod.namespace());
             near.extend([query::<Service>(namespace), query::<NetworkPolicy>(namespace)]);
+            near.extend(wanted.has_backlog.then(|| Query { from_cache: true, ..query::<ApiPod>(namespace) }));
             far.extend(
                 [query::<RoleBinding>(namespace), query::<Role>(namespace)]
                     .into_iter()

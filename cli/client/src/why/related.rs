@@ -222,6 +222,9 @@ fn for_comparison(facts: &Facts, targets: &[Object]) -> Vec<Query> {
         {
             queries.push(Query { from_cache: true, ..query::<ApiPod>(Some(pod.namespace())) });
         }
+        if ["volume node affinity", "PersistentVolume's node affinity"].iter().any(|reason| reasons.contains(reason)) {
+            queries.push(Query { from_cache: true, ..query::<PersistentVolume>(None) });
+        }
         if reasons.contains("free ports") && is_small_cluster() {
             queries.push(Query { from_cache: true, ..query::<ApiPod>(None) });
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use k8s_openapi::{api::core::v1::VolumeNodeAffinity, apimachinery::pkg::apis::meta::v1::LabelSelector};
 use serde::Deserialize;
 
 use super::{container::Resources, metadata::Reference, view::views};
@@ -84,6 +84,7 @@ views! {
         pub access_modes: Vec<String>,
         pub volume_mode: String,
         pub capacity: BTreeMap<String, String>,
+        pub node_affinity: VolumeNodeAffinity,
     }
 
     pub struct NamespaceFields {

@@ -1,7 +1,7 @@
 //! What a container's CPU time goes to.
 
 use nodescope_proto::{
-    units::{bytes, count},
+    units::bytes,
     v1::{BusyProgram, Transfers},
 };
 
@@ -60,7 +60,6 @@ fn activity_of(program: &BusyProgram) -> Activity {
             Some("find out what started that, and end it if it is not meant"),
         ),
     };
-    let several =
-        if program.processes > 1 { format!(" ({})", count(program.processes, "process")) } else { String::new() };
+    let several = if program.processes > 1 { format!(" in {} processes", program.processes) } else { String::new() };
     Activity { text: format!("`{}`{several}{doing}", program.command), fix }
 }

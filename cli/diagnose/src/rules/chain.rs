@@ -111,8 +111,10 @@ impl<'a> Search<'a> {
         let start = &self.start;
         match &root.lead {
             None | Some(Lead::Error) => true,
-            _ if !start.is_fault() => false,
-            Some(Lead::Change(at)) => changes::may_have_begun(*at, start.since),
+            // A note of errors will do, and one that only carries suspects will not.
+            _ if start.summary.is_empty() => false,
+            Some(Lead::Backlog) => true,
+            Some(Lead::Change(at)) => start.is_fault() && changes::may_have_begun(*at, start.since),
             Some(Lead::Shaping | Lead::Slowness) => slowness::tells_of_timeouts(start),
             Some(Lead::Route(path)) => start
                 .quotations()

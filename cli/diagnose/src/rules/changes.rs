@@ -83,12 +83,20 @@ pub fn add_to(container: Container, finding: Finding, is_open: bool) -> Finding 
         |change: &Change| may_have_begun(change.at, onset(container)) && since.is_none_or(|since| change.at <= since);
     let Some(change) = recent(container).into_iter().find(fits) else { return finding };
     let line = format!("{} ago, {}", duration_text(now - change.at), change.what);
-    let finding = finding.with_evidence_from(Rollout::of(container.pod).and_then(|it| it.why_none_is_left()));
-    if !is_open {
-        return finding.with_evidence(line);
+    let finding = if is_open {
+        let summary = format!("{}; a likely cause is that {line}", finding.summary);
+        Finding { summary, fix: format!("{}; otherwise {}", change.fix, finding.fix), ..finding }
+    } else {
+        finding.with_evidence(line)
+    };
+    // That is what has turned a bad rollout into an outage.
+    let Some(strategy) = Rollout::of(container.pod).and_then(|it| it.why_none_is_left()) else { return finding };
+    let fix =
+        format!("{}; then give the Deployment a strategy that keeps old pods until new ones are ready", finding.fix);
+    match strategy.contains("Recreate") {
+        true => finding.with_evidence(strategy),
+        false => Finding { summary: format!("{}; nothing serves, since {strategy}", finding.summary), fix, ..finding },
     }
-    let summary = format!("{}; a likely cause is that {line}", finding.summary);
-    Finding { summary, fix: format!("{}; otherwise {}", change.fix, finding.fix), ..finding }
 }
 
 pub fn as_lead(container: Container) -> Option<Finding> {

@@ -61,6 +61,9 @@ pub fn for_pod(pod: Pod) -> Option<Finding> {
         return None;
     }
     let node = Node::named(pod.facts, pod.node());
+    if pod.facts.lacks(Kind::Node, "", node.name) {
+        return Some(absent(pod));
+    }
     let needs_network = pod.awaits_sandbox() && !pod.spec.host_network;
     let by_node = DAEMONS.iter().find_map(|rule| rule(node)).or_else(|| network(node).filter(|_| needs_network));
     // Only the node controller marks a pod as unready while its containers are ready.
@@ -74,6 +77,17 @@ pub fn for_pod(pod: Pod) -> Option<Finding> {
     };
     let finding = by_node.or_else(by_pod)?.with_evidence_from(pod.event(&["NodeNotReady"]).filter(|_| is_marked));
     Some(finding.weight(Weight::NodeFault).about(pod.object))
+}
+
+/// Kubernetes deletes such a pod within a minute, and its workload then makes another.
+fn absent(pod: Pod) -> Finding {
+    let node = pod.node();
+    if pod.object.condition("PodScheduled").is_some() {
+        return Finding::new(Cause::NodeNotReady, format!("the pod's node {node} has been removed from the cluster"))
+            .fix("wait for Kubernetes to delete the pod, or delete it");
+    }
+    Finding::new(Cause::Placement, format!("the pod's spec has nodeName {node}, and there is no such node"))
+        .fix("remove nodeName from the template, or correct it; see: kubectl get nodes")
 }
 
 fn runtime(node: Node) -> Option<Finding> {

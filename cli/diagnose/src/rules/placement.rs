@@ -7,7 +7,7 @@ use nodescope_proto::similar::is_near_miss;
 
 use crate::{
     facts::{Facts, Pod},
-    object::{Kind, Labels, Object, selects},
+    object::{Kind, KindFields, Labels, Object, selects},
     text::{key_values, near_misses, quantity, short_list},
 };
 
@@ -82,6 +82,29 @@ pub fn unmet_spread(pod: Pod) -> Option<String> {
             (domains, wanted) => (domains < wanted)
                 .then(|| format!("minDomains is {wanted}, and the nodes have {domains} values of {key}")),
         }
+    })
+}
+
+/// Where the first of its volumes that has a node affinity wants it, and whether there is such a node.
+pub fn volume_rule(pod: Pod) -> Option<String> {
+    let is_own = |volume: &&Object| {
+        let claim = volume.bound_claim();
+        claim.is_some_and(|it| it.namespace == pod.object.namespace() && pod.claim_names().any(|name| name == it.name))
+    };
+    pod.facts.all(Kind::PersistentVolume, "").filter(is_own).find_map(|volume| {
+        let KindFields::PersistentVolume(fields) = &volume.fields else { return None };
+        let term = fields.spec.node_affinity.required.as_ref()?.node_selector_terms.first()?;
+        let rule = term.match_expressions.iter().flatten().find(|rule| rule.operator == "In")?;
+        let values = rule.values.as_deref()?;
+        let has_it = |node: &Object| node.label(&rule.key).is_some_and(|own| values.iter().any(|value| value == own));
+        let has_none = pod.facts.is_listed(Kind::Node) && !pod.facts.all(Kind::Node, "").any(has_it);
+        let verdict = if has_none { "and no node has that" } else { "and no node with that can take the pod" };
+        Some(format!(
+            "PersistentVolume {} has a node affinity to {}={}, {verdict}",
+            volume.name(),
+            rule.key,
+            values.join(",")
+        ))
     })
 }
 

@@ -124,6 +124,23 @@ pub fn port(line: &str) -> Option<u16> {
     matches_of!(r"(?:port |\.\d+:|[\]:* ]:)(\d{2,5})\b", line).last()?.parse().ok()
 }
 
+/// The length of a queue, as in `depth=12` or `"lag": 300`.
+pub fn backlog(line: &str) -> Option<u64> {
+    matches_of!(
+        r#"(?i-u)(?:depth|backlog|\blag|_lag|pending|queued|unacked|queue_size|queue_length)"?[=: ] ?(\d+)\b"#,
+        line
+    )
+    .next()?
+    .parse()
+    .ok()
+}
+
+/// Whether it has an HTTP status of 400 or more.
+pub fn has_http_error(line: &str) -> bool {
+    has_server_error(line)
+        || matches_of!(r"(?:HTTP/[\d.]+|(?i-u:status|http)(?: code)?[=:]?) ?([45]\d\d)\b", line).next().is_some()
+}
+
 /// Whether it is a line of an access log, or of a client, with an HTTP status from 500 to 504.
 pub fn has_server_error(line: &str) -> bool {
     contains_any(line, &["get ", "post ", "put ", "http", "status", "response"])
@@ -162,6 +179,11 @@ mod tests {
         assert_eq!(values("invalid number 'four'"), ["four"]);
         assert_eq!(["10:11:12 listen tcp :8080: bind: in use", "10:11:12 bind: in use"].map(port), [Some(8080), None]);
         assert_eq!(["GET /cart 503 2ms", "GET /cart 200 5031"].map(has_server_error), [true, false]);
+        assert_eq!(["queue=a depth=12 acked=1", r#"{"lag": 3}"#, "flag=1"].map(backlog), [Some(12), Some(3), None]);
+        assert_eq!(
+            ["error: HTTP/1.0 403 Forbidden", "status=429", "order 404"].map(has_http_error),
+            [true, true, false]
+        );
         fuzz(["open /a/b: dial [::1]:80 bad address 'x:1' A_B='é'"]).text(|line| {
             let found = paths(line).into_iter().chain(variables(line)).chain(values(line));
             assert!(found.chain(unresolved_name(line).map(|it| it.0)).all(|part| line.contains(part)));

@@ -39,9 +39,12 @@ fn wrong(container: Container, summary: String, word: impl ToString, fix: &str) 
         "{fix}{}",
         place.as_ref().map(|place| format!(" in {}", place.trim_end_matches(','))).unwrap_or_default()
     );
+    let (summary, fix) = match variable.and_then(|variable| config::overridden(container, &variable)) {
+        Some(twice) => (format!("{summary}; {twice}"), format!("remove the definition that is not meant, or {fix}")),
+        None => (summary, fix),
+    };
     Finding::new(Cause::WrongAddress, summary)
         .with_evidence_from(place.map(|place| format!("{place} has {word}")))
-        .with_evidence_from(variable.and_then(|variable| config::overridden(container, &variable)))
         .fix(fix)
 }
 
@@ -142,7 +145,12 @@ fn to_own_pod(symptom: &Symptom, peer: &Peer, dialled: SocketAddr) -> Option<Fin
                 format!("hostAliases gives {} the address {}, so {summary}", short_list(&alias.hostnames), alias.ip);
             Finding::new(Cause::WrongAddress, summary).fix("correct or remove that entry").weight(Weight::Likely)
         }
-        None => wrong(container, summary, dialled.port(), "correct the address"),
+        None => {
+            // If a Service has that port, the host is the mistake.
+            let hosts = [dialled.ip().to_string(), "localhost".into()].into_iter();
+            let host = hosts.filter(|_| !services.is_empty()).find(|host| setting_with(container, host).is_some());
+            wrong(container, summary, host.unwrap_or(dialled.port().to_string()), "correct the address")
+        }
     };
     Some(finding.with_evidence_from((services.len() == 1).then(|| format!("Service {} has that port", services[0]))))
 }

@@ -2,6 +2,7 @@
 //!
 //! Each rule's summary goes on from "… because". One that infers rather than confirms has [`Weight::Likely`].
 
+mod backlog;
 mod clues;
 mod config;
 mod connection_limit;
@@ -16,6 +17,7 @@ mod program;
 mod relayed;
 mod rights;
 mod services;
+mod settings;
 mod suspects;
 mod symptom;
 mod waits;
@@ -71,8 +73,14 @@ const RULES: &[fn(&Symptom) -> Option<Finding>] = &[
 ];
 
 /// For a container that looks well. Each is shown only as the cause of a caller's fault.
-const LEADS: [fn(Container) -> Option<Finding>; 5] =
-    [routes::as_lead, changes::as_lead, slowness::shaping_as_lead, relayed::as_lead, slowness::as_lead];
+const LEADS: [fn(Container) -> Option<Finding>; 6] = [
+    routes::as_lead,
+    changes::as_lead,
+    slowness::shaping_as_lead,
+    relayed::as_lead,
+    backlog::as_lead,
+    slowness::as_lead,
+];
 
 /// Whether a finding tells what happens to a container, and leaves open why.
 pub fn is_open_question(finding: &Finding) -> bool {
@@ -136,6 +144,7 @@ pub fn explain(container: Container, findings: &mut Vec<Finding>) {
         (None, Some(open)) => with_repeated_error(&symptom, open)
             .with_evidence_from(symptom.calls.iter().take(2).map(describe_call))
             .with_evidence_from(activity::busiest(container).map(|it| format!("its CPU time goes to {}", it.text)))
+            .with_evidence_from(symptom.error_line().and_then(|line| settings::named_in(container, line)))
             .with_evidence_from(config::origins(&symptom)),
         (None, None) => working::errors_note(&symptom).unwrap_or(Finding::note("")),
     };
@@ -197,6 +206,7 @@ pub fn wanted_peers(pod: Pod, is_suspect: bool) -> Option<WantedPeers> {
     (!symptoms.is_empty()).then(|| WantedPeers {
         addresses: addresses.filter(|address| !is_own(address)).collect(),
         service_names: peers.iter().filter_map(|peer| Some(peer.name()?.split('.').next()?.into())).collect(),
+        has_backlog: pod.containers().any(|container| backlog::growth(container).is_some()),
         is_refused_by_api: symptoms.iter().any(|symptom| rights::refusal(symptom).is_some()),
     })
 }

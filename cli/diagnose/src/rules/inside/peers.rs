@@ -31,6 +31,8 @@ pub struct Wanted {
     /// In any namespace.
     pub service_names: BTreeSet<String>,
     pub is_refused_by_api: bool,
+    /// Whether its consumers are wanted, which may be any pods of its namespace.
+    pub has_backlog: bool,
 }
 
 #[derive(Clone, PartialEq, Eq)]

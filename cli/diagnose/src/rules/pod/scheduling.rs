@@ -150,16 +150,15 @@ fn volume(pod: Pod, reasons: &str) -> Option<Finding> {
         return Some(finding.fix("add nodes, or use a type that takes more volumes"));
     }
     blames_volume(reasons).then(|| {
-        Finding::new(
-            Cause::VolumePlacement,
-            "the pod cannot be scheduled: its volume is tied to a zone or node that cannot take it",
-        )
-        .with_evidence_from(
-            reasons
-                .contains("node affinity/selector")
-                .then(|| format!("the pod has the {}", placement::node_rule(pod).0)),
-        )
-        .fix("let the pod run where the volume's node affinity points, add a node there, or move the data")
+        let why =
+            placement::volume_rule(pod).unwrap_or("its volume is tied to a zone or node that cannot take it".into());
+        Finding::new(Cause::VolumePlacement, format!("the pod cannot be scheduled: {why}"))
+            .with_evidence_from(
+                reasons
+                    .contains("node affinity/selector")
+                    .then(|| format!("the pod has the {}", placement::node_rule(pod).0)),
+            )
+            .fix("let the pod run where the volume's node affinity points, add a node there, or move the data")
     })
 }
 
