@@ -80,8 +80,9 @@ views! {
     pub struct TemplateContainer {
         pub name: String,
         pub image: String,
-        pub command: Fingerprint,
-        pub args: Fingerprint,
+        /// This and `args` are not masked.
+        pub command: Vec<String>,
+        pub args: Vec<String>,
         pub env: Vec<TemplateVariable>,
         pub env_from: Fingerprint,
         pub volume_mounts: Fingerprint,

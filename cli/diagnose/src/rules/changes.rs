@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt::Display};
 
 use serde::de::IgnoredAny;
 
-use super::{line_diff, rollout::Rollout};
+use super::{line_diff, rollout::Rollout, slowness};
 use crate::{
     cause::Cause,
     facts::{Container, Facts, Source},
@@ -103,6 +103,7 @@ pub fn as_lead(container: Container) -> Option<Finding> {
     let Change { at, what, fix } = recent(container).into_iter().next()?;
     let summary = format!("a likely cause is that {} ago, {what}", duration_text(container.pod.facts.now - at));
     let finding = Finding::new(Cause::RecentChange, summary)
+        .with_evidence_from(slowness::signs(container).into_iter().map(|sign| format!("it is slow now: {sign}")))
         .with_evidence(format!("that is a setting of {container}, in which no other fault was found"));
     Some(finding.fix(fix).into_lead(Lead::Change(at)))
 }

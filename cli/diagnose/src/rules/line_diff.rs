@@ -1,4 +1,4 @@
-//! Says in a few words how two versions of a ConfigMap differ. What it quotes is masked.
+//! Says in a few words how two versions of a ConfigMap or of a script differ.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -26,17 +26,21 @@ fn only_in(one: &str, other: &str) -> Option<String> {
     (!lines.is_empty()).then(|| shown + &more.unwrap_or_default())
 }
 
-/// Of the first key that differs, as in "`read_only=off` became `read_only=on`".
+/// As in "`read_only=off` became `read_only=on`". The texts must be masked already.
+pub fn of_texts(old: &str, new: &str) -> Option<String> {
+    match (only_in(old, new), only_in(new, old)) {
+        (Some(removed), Some(added)) => Some(format!("{removed} became {added}")),
+        (Some(removed), None) => Some(format!("{removed} was removed")),
+        (None, added) => Some(format!("{} was added", added?)),
+    }
+}
+
+/// The same for the first key that differs. This masks what it quotes.
 pub fn describe(old: &BTreeMap<String, String>, new: &BTreeMap<String, String>) -> Option<String> {
     let keys = BTreeSet::from_iter(old.keys().chain(new.keys()));
-    keys.into_iter().filter(|key| old.get(*key) != new.get(*key)).find_map(|key| {
-        let (old, new) = (masked_text(key, old.get(key)), masked_text(key, new.get(key)));
-        match (only_in(&old, &new), only_in(&new, &old)) {
-            (Some(removed), Some(added)) => Some(format!("{removed} became {added}")),
-            (Some(removed), None) => Some(format!("{removed} was removed")),
-            (None, added) => Some(format!("{} was added", added?)),
-        }
-    })
+    keys.into_iter()
+        .filter(|key| old.get(*key) != new.get(*key))
+        .find_map(|key| of_texts(&masked_text(key, old.get(key)), &masked_text(key, new.get(key))))
 }
 
 #[cfg(test)]

@@ -83,7 +83,7 @@ pub fn for_pod(pod: Pod) -> Option<Finding> {
 fn absent(pod: Pod) -> Finding {
     let node = pod.node();
     if pod.object.condition("PodScheduled").is_some() {
-        return Finding::new(Cause::NodeNotReady, format!("the pod's node {node} has been removed from the cluster"))
+        return Finding::new(Cause::NodeGone, format!("the pod's node {node} has been removed from the cluster"))
             .fix("wait for Kubernetes to delete the pod, or delete it");
     }
     Finding::new(Cause::Placement, format!("the pod's spec has nodeName {node}, and there is no such node"))

@@ -19,6 +19,16 @@ pub struct Rollout<'a> {
     pub changes: Vec<String>,
 }
 
+fn command_change(pod: Pod, old: &TemplateContainer, new: &TemplateContainer) -> Option<String> {
+    let [before, _] = last_two_sets(pod).filter(|_| (&old.command, &old.args) != (&new.command, &new.args))?;
+    // Each template knows its own variables, and the pod also its Secrets.
+    let masker = pod.object.masker.with_values_of(&before.masker);
+    let masked =
+        |container: &TemplateContainer| masker.arguments(&[&*container.command, &container.args].concat()).join("\n");
+    let diff = line_diff::of_texts(&masked(old), &masked(new));
+    Some(format!("the command{}", diff.map(|diff| format!(", in which {diff}")).unwrap_or_default()))
+}
+
 fn container_changes(pod: Pod, old: &TemplateContainer, new: &TemplateContainer) -> Vec<String> {
     let variables = |of: &TemplateContainer, not_in: &TemplateContainer| {
         BTreeSet::from_iter(of.env.iter().filter(|it| !not_in.env.contains(it)).map(|it| it.name.clone()))
@@ -38,7 +48,6 @@ fn container_changes(pod: Pod, old: &TemplateContainer, new: &TemplateContainer)
     };
     let probes = |it: &TemplateContainer| [it.startup_probe, it.readiness_probe, it.liveness_probe];
     let others = [
-        ("the command", (old.command, old.args) != (new.command, new.args)),
         ("envFrom", old.env_from != new.env_from),
         ("the mounts", old.volume_mounts != new.volume_mounts),
         ("the resources", old.resources != new.resources),
@@ -47,7 +56,12 @@ fn container_changes(pod: Pod, old: &TemplateContainer, new: &TemplateContainer)
     ];
     let image = (old.image != new.image).then(|| format!("the image from {} to {}", old.image, new.image));
     let others = others.into_iter().filter(|(_, differs)| *differs).map(|(what, _)| what.into());
-    image.into_iter().chain(before.union(&after).map(describe)).chain(others).collect()
+    image
+        .into_iter()
+        .chain(command_change(pod, old, new))
+        .chain(before.union(&after).map(describe))
+        .chain(others)
+        .collect()
 }
 
 /// As in "ConfigMap web".

@@ -58,10 +58,14 @@ fn logged_durations(container: Container) -> Option<String> {
     ))
 }
 
-pub fn as_lead(container: Container) -> Option<Finding> {
+pub fn signs(container: Container) -> Vec<String> {
     let busiest = activity::busiest(container).map(|it| format!("its CPU time goes to {}", it.text));
     let signs = [unanswered_request(container).or_else(|| logged_durations(container)), busiest];
-    let signs = Some(Vec::from_iter(signs.into_iter().flatten())).filter(|signs| !signs.is_empty())?;
+    signs.into_iter().flatten().collect()
+}
+
+pub fn as_lead(container: Container) -> Option<Finding> {
+    let signs = Some(signs(container)).filter(|signs| !signs.is_empty())?;
     let pod = container.pod.command_arguments();
     let finding =
         Finding::new(Cause::SlowServer, format!("a likely cause is that {container} is slow: {}", signs.join("; ")))

@@ -185,9 +185,14 @@ fn creation_refused(workload: Workload) -> Option<Finding> {
             "change the settings that are named, or the namespace's level",
         )
     } else if let Some(webhook) = name("failed calling webhook \"") {
+        let why = match (name("no endpoints available for service \""), name(": service \"")) {
+            (Some(service), _) => format!("its Service {service} has no ready pod"),
+            (_, Some(service)) if message.contains("not found") => format!("its Service {service} does not exist"),
+            _ => innermost_error(message).into(),
+        };
         (
-            format!("the admission webhook {webhook} does not answer"),
-            "repair the webhook's Service and pods, or delete its configuration",
+            format!("the admission webhook {webhook} fails closed, and does not answer: {why}"),
+            "repair the webhook's Service and pods, or delete its configuration if the webhook has been retired",
         )
     } else if let Some(webhook) = name("admission webhook \"") {
         (format!("the admission webhook {webhook} denies them"), "change the template as the webhook asks")

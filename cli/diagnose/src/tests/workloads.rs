@@ -26,7 +26,7 @@ fn refusals_to_create_pods() {
     for (message, words) in [
         (
             "Internal error occurred: failed calling webhook \"inject.example.com\": no endpoints",
-            "inject.example.com does not answer",
+            "inject.example.com fails closed, and does not answer",
         ),
         ("admission webhook \"policy.example.com\" denied the request: no latest", "policy.example.com denies"),
         ("pods \"a\" is forbidden: failed quota: small: must specify limits.cpu for: app", "must specify limits.cpu"),

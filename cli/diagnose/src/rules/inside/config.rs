@@ -234,7 +234,9 @@ pub fn quoted_value(symptom: &Symptom) -> Option<Finding> {
     let container = symptom.container;
     let line = symptom.errors().find(|line| symptom.phase != Phase::Ready && contains_any(line, &SAYS_REJECTED))?;
     let message = log_line::message(line);
-    let values = clues::values(&message);
+    // A short last word could be anything.
+    let last_word = message.split_whitespace().next_back().filter(|word| word.len() > 3);
+    let values = Vec::from_iter(clues::values(&message).into_iter().chain(last_word));
     let declared = effective(container);
     let variable = declared.iter().find(|variable| variable.value.is_some_and(|value| values.contains(&value.trim())));
     let of_variable =
