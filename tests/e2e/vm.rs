@@ -65,3 +65,20 @@ fn a_native_nftables_rule_shows_when_it_drops() {
     let _sender = lab.on_node(9, "while echo >/dev/udp/127.0.0.1/9; read -t 0.2; (($? > 128)); do :; done").spawn();
     wait_until("the rule", || lab.nodescope("net node/node9").ok().contains("udp dport 9 counter drop"));
 }
+
+#[test]
+#[ignore = "needs node9"]
+fn why_reads_a_netem_queue_as_tc_has_set_it() {
+    let lab = Lab::shared();
+    let probe = json!({"httpGet": {"port": 8080, "path": "/healthz"}, "periodSeconds": 2, "timeoutSeconds": 2});
+    lab.create_pod("web", DISTROLESS, json!({"readinessProbe": probe}), json!({"nodeName": "node9"}));
+    let address = lab.ready("web");
+    let in_pod = format!(
+        "for n in $(ip netns | cut -d' ' -f1); do ip -n $n addr | grep -q ' {address}/' && echo $n; done; true"
+    );
+    let network = lab.on_node(9, &in_pod).ok();
+    lab.on_node(9, &format!("tc -n {network} qdisc add dev eth0 root netem delay 3s loss 10%")).ok();
+    let expected =
+        "a netem queueing discipline on eth0 of its pod delays each packet by 3s and drops 10% of the packets";
+    wait_until("the finding", || lab.nodescope("why web --no-replay").run().text().contains(expected));
+}

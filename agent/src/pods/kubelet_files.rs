@@ -1,6 +1,10 @@
 //! Names pods and containers from the kubelet's log folders, which need no running daemon.
 
-use std::{collections::BTreeSet, ffi::OsString, fs, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    path::{Path, PathBuf},
+};
 
 use super::inventory::{Container, ContainerState, Inventory, Pod};
 use crate::{
@@ -18,6 +22,8 @@ pub const CONTAINER_LINKS: &str = "/var/log/containers";
 
 /// Has a folder of logs for each pod, until its last sandbox has been removed.
 const POD_FOLDERS: &str = "/var/log/pods";
+
+pub type LogFiles = BTreeMap<PathBuf, BTreeSet<PathBuf>>;
 
 /// Adds the pod of a folder named `NAMESPACE_NAME_UID`.
 fn add_pod<'a>(inventory: &'a mut Inventory, folder: &Path) -> Option<&'a mut Pod> {
@@ -44,14 +50,27 @@ pub fn inventory(host: &Host) -> Result<Inventory> {
     found.ok_or_else(|| Error::unavailable("the node's /var/log does not answer"))
 }
 
-/// The names of the pods' folders and the containers' links. `None` if they cannot all be read.
-pub fn log_names(host: &Host) -> Option<BTreeSet<OsString>> {
-    let folders = [POD_FOLDERS, CONTAINER_LINKS].map(|folder| host.path(folder));
-    let list = move || {
-        let [pods, containers] = folders.map(fs::read_dir);
-        pods.ok()?.chain(containers.ok()?).map(|entry| Some(entry.ok()?.file_name())).collect()
+/// Whether this is the log folder of the pod with this UID. With none, any pod's will do.
+pub fn is_folder_of(folder: &Path, only_pod: Option<&str>) -> bool {
+    only_pod.is_none_or(|uid| folder.as_os_str().as_encoded_bytes().ends_with(uid.as_bytes()))
+}
+
+fn list(folder: &Path) -> Option<Vec<PathBuf>> {
+    fs::read_dir(folder).ok()?.map(|entry| Some(entry.ok()?.path())).collect()
+}
+
+/// By each pod's folder, the logs of its containers' runs. Even a run that could not start has one.
+/// `None` if they cannot all be read.
+pub fn log_files(host: &Host, only_pod: Option<&str>) -> Option<LogFiles> {
+    let (top, only_pod) = (host.path(POD_FOLDERS), only_pod.map(String::from));
+    let read = move || {
+        let of_pod = |pod: PathBuf| {
+            let runs: Option<Vec<_>> = list(&pod)?.iter().map(|container| list(container)).collect();
+            Some((pod, runs?.into_iter().flatten().collect()))
+        };
+        list(&top)?.into_iter().filter(|pod| is_folder_of(pod, only_pod.as_deref())).map(of_pod).collect()
     };
-    detached_io::run("the kubelet's logs".into(), list)?
+    detached_io::run("the kubelet's logs".into(), read)?
 }
 
 fn read(host: &Host) -> Inventory {

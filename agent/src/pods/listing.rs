@@ -5,7 +5,6 @@
 
 use std::{
     collections::{BTreeSet, HashSet},
-    ffi::OsString,
     sync::Arc,
 };
 
@@ -30,14 +29,14 @@ pub enum Scope {
 pub struct Traces {
     cgroups: BTreeSet<PodIds>,
     /// `None` if they were not needed, or cannot be read.
-    logs: Option<BTreeSet<OsString>>,
+    logs: Option<kubelet_files::LogFiles>,
 }
 
 impl Traces {
     pub fn read(host: &Host, only_pod: Option<&str>, scope: Scope) -> Self {
         Self {
             cgroups: tree::pod_cgroups(host, only_pod).into_keys().collect(),
-            logs: if scope == Scope::WithStopped { kubelet_files::log_names(host) } else { None },
+            logs: if scope == Scope::WithStopped { kubelet_files::log_files(host, only_pod) } else { None },
         }
     }
 }
@@ -97,6 +96,9 @@ impl Listing {
     /// `now` are the present traces of `only_pod`, or else of every pod.
     pub fn still_holds(&self, now: &Traces, only_pod: Option<&str>, scope: Scope) -> bool {
         let cgroups = self.traces.cgroups.iter().filter(|ids| only_pod.is_none_or(|uid| ids.pod_uid == uid));
-        cgroups.eq(&now.cgroups) && (scope == Scope::Running || now.logs.is_some() && now.logs == self.traces.logs)
+        let has_same_logs = self.traces.logs.as_ref().zip(now.logs.as_ref()).is_some_and(|(then, now)| {
+            then.iter().filter(|(folder, _)| kubelet_files::is_folder_of(folder, only_pod)).eq(now)
+        });
+        cgroups.eq(&now.cgroups) && (scope == Scope::Running || has_same_logs)
     }
 }

@@ -113,8 +113,7 @@ async fn the_runtime_is_asked_once_while_nothing_changes() {
 async fn stopped_pods_are_asked_for_again_only_when_the_kubelets_logs_change() {
     let node = TestNode::new();
     let logs = node.root.path().join("var/log");
-    fs::create_dir_all(logs.join("containers")).unwrap();
-    fs::create_dir_all(logs.join("pods/shop_job_2")).unwrap();
+    fs::create_dir_all(logs.join("pods/shop_job_2/app")).unwrap();
     let mut finished = pod("job", 2);
     finished.sandbox.as_mut().unwrap().is_ready = false;
     finished.containers[0].state = ContainerState::Exited;
@@ -124,8 +123,13 @@ async fn stopped_pods_are_asked_for_again_only_when_the_kubelets_logs_change() {
     }
     assert_eq!(node.listings(), 1);
 
+    // A run that fails to start leaves only its log.
+    fs::write(logs.join("pods/shop_job_2/app/1.log"), "").unwrap();
+    node.index.all(None).await.unwrap();
+    assert_eq!(node.listings(), 2);
+
     node.set_pods([pod("cart", 1)]);
-    fs::remove_dir(logs.join("pods/shop_job_2")).unwrap();
+    fs::remove_dir_all(logs.join("pods/shop_job_2")).unwrap();
     assert!(node.index.all(None).await.unwrap().pod(&uid(2)).is_none());
 }
 

@@ -91,11 +91,16 @@ impl Diagnosis {
                 None => target.mask(),
             }
         }
-        Self::unmasked(collected)
+        Self::judge(collected)
     }
 
     /// The same with nothing masked, for `--reveal`.
-    pub fn unmasked(Collected { facts, targets, is_sweep, checked, mut missing }: Collected) -> Self {
+    pub fn unmasked(mut collected: Collected) -> Self {
+        collected.facts.reveal();
+        Self::judge(collected)
+    }
+
+    fn judge(Collected { facts, targets, is_sweep, checked, mut missing }: Collected) -> Self {
         let (mut findings, notes): (Vec<_>, Vec<_>) =
             rules::judge_all(&facts, &targets).into_iter().partition(Finding::is_fault);
         let mut notes: Vec<_> = notes.into_iter().map(|note| note.summary).collect();

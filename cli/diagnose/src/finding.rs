@@ -48,6 +48,9 @@ pub struct Finding {
     /// Other objects whose own fault would explain it.
     #[serde(skip)]
     pub(crate) suspects: Vec<Suspect>,
+    /// The error that its container keeps logging, if the summary quotes that.
+    #[serde(skip)]
+    pub(crate) repeated_error: Option<String>,
     /// Set if it is no fault by itself.
     #[serde(skip)]
     pub(crate) lead: Option<Lead>,
@@ -125,6 +128,7 @@ impl Finding {
             workload: None,
             chain: Vec::new(),
             suspects: Vec::new(),
+            repeated_error: None,
             lead: None,
             since: None,
             weight: Weight::Certain,

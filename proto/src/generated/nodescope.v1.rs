@@ -11169,7 +11169,7 @@ pub struct BusyProgram {
     pub writes: ::core::option::Option<Transfers>,
     /// Whether one of them is the container's first process.
     #[prost(bool, tag = "8")]
-    pub first: bool,
+    pub is_main_process: bool,
 }
 /// Reads or writes, of files, pipes and sockets alike.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -11196,9 +11196,12 @@ pub struct MountContent {
     /// The masked path of a file, or with a slash at its end of a folder in which no one entry is more than half.
     #[prost(string, tag = "3")]
     pub path: ::prost::alloc::string::String,
-    /// Its size, or if the agent ran out of time at least that.
+    /// Its size.
     #[prost(uint64, tag = "4")]
     pub bytes: u64,
+    /// Whether the agent ran out of time, so that this may be larger, and another path larger still.
+    #[prost(bool, tag = "5")]
+    pub is_cut: bool,
 }
 /// The counters of a pod or a container. An absent limit is unlimited, and an absent figure is not kept by the node.
 #[derive(Clone, PartialEq, ::prost::Message)]

@@ -116,6 +116,7 @@ impl<'a> ProcessReader<'a> {
                 None => {
                     process.stat()?;
                     strings.command_line.clear();
+                    masker = Masker::withholding();
                     self.withheld = true;
                 }
             }

@@ -46,6 +46,7 @@ struct OpenFile {
 struct Progress {
     reads: Transfers,
     writes: Transfers,
+    /// Of all its threads.
     sleeps: u64,
     positions: BTreeMap<OpenFile, u64>,
 }
@@ -63,10 +64,13 @@ impl Progress {
             let file = OpenFile { path: from_bytes(&path), is_for_writing: flags & O_ACCMODE != O_RDONLY };
             Some((file, numbers(&info, "pos:").next()?))
         };
+        let sleeps =
+            |tid| numbers::<u64>(&process.text(&format!("task/{tid}/status"))?, "voluntary_ctxt_switches:").next();
+        process.stat()?;
         Some(Self {
             reads: Transfers { calls: counter("syscr:"), bytes: counter("rchar:"), files: Vec::new() },
             writes: Transfers { calls: counter("syscw:"), bytes: counter("wchar:"), files: Vec::new() },
-            sleeps: numbers(&process.text("status")?, "voluntary_ctxt_switches:").next()?,
+            sleeps: process.entries("task").take(MAX_THREADS).filter_map(sleeps).sum(),
             positions: files.filter_map(position).collect(),
         })
     }
@@ -75,8 +79,8 @@ impl Progress {
 struct Watched {
     container: String,
     command: String,
-    /// Nothing, for a process that started while the agent watched.
-    first: Option<Progress>,
+    /// Where it stood when it was first seen. `None` if it started while the agent watched.
+    baseline: Option<Progress>,
     last: Progress,
     /// Those whose position has moved, with masked paths.
     files: BTreeSet<OpenFile>,
@@ -91,8 +95,13 @@ fn add_growth(total: &mut Option<Transfers>, from: Transfers, to: Transfers, fil
     total.files.extend(paths.into_iter().take(2));
 }
 
-/// Takes `time`. `earlier` are the pids that the pod had before, and `firsts` its containers' first processes.
-pub fn watch(view: &TargetView, earlier: &[u32], firsts: &[ProcHandle], time: Duration) -> Vec<BusyProgram> {
+/// Watches for `time`.
+pub fn watch(
+    view: &TargetView,
+    pids_at_start: &[u32],
+    main_processes: &[ProcHandle],
+    time: Duration,
+) -> Vec<BusyProgram> {
     let mut reader = ProcessReader::new(view, false);
     let mut watched = HashMap::<u32, Watched>::new();
     for look in 0..LOOKS {
@@ -102,12 +111,12 @@ pub fn watch(view: &TargetView, earlier: &[u32], firsts: &[ProcHandle], time: Du
             }
             let Some(((shown, masker), now)) = reader.read(&process).zip(Progress::of(&process)) else { continue };
             let entry = watched.entry(process.pid).or_insert_with(|| {
-                let first = earlier.contains(&process.pid).then(|| now.clone());
+                let baseline = pids_at_start.contains(&process.pid).then(|| now.clone());
                 Watched {
                     container: shown.owner.map(|owner| owner.container).unwrap_or_default(),
                     command: String::new(),
-                    last: first.clone().unwrap_or_default(),
-                    first,
+                    last: baseline.clone().unwrap_or_default(),
+                    baseline,
                     files: BTreeSet::new(),
                     runnable_in: BTreeSet::new(),
                 }
@@ -128,17 +137,17 @@ pub fn watch(view: &TargetView, earlier: &[u32], firsts: &[ProcHandle], time: Du
         thread::sleep(time / LOOKS);
     }
     let mut programs = BTreeMap::<_, (BusyProgram, BTreeSet<u32>)>::new();
-    for (pid, Watched { container, command, first, last, files, runnable_in }) in watched {
+    for (pid, Watched { container, command, baseline, last, files, runnable_in }) in watched {
         let new = BusyProgram { container: container.clone(), command: command.clone(), ..Default::default() };
         let (program, looks) = programs.entry((container, command)).or_insert((new, BTreeSet::new()));
         program.processes += 1;
-        program.first |= firsts.iter().any(|process| process.pid == pid);
+        program.is_main_process |= main_processes.iter().any(|process| process.pid == pid);
         program.has_waited |=
-            runnable_in.len() < LOOKS as usize || first.as_ref().is_none_or(|it| it.sleeps != last.sleeps);
-        let first = first.unwrap_or_default();
+            runnable_in.len() < LOOKS as usize || baseline.as_ref().is_none_or(|it| it.sleeps != last.sleeps);
+        let baseline = baseline.unwrap_or_default();
         let (written, read) = files.into_iter().partition(|file| file.is_for_writing);
-        add_growth(&mut program.reads, first.reads, last.reads, read);
-        add_growth(&mut program.writes, first.writes, last.writes, written);
+        add_growth(&mut program.reads, baseline.reads, last.reads, read);
+        add_growth(&mut program.writes, baseline.writes, last.writes, written);
         looks.extend(runnable_in);
         program.runnable_percent = 100 * looks.len() as u32 / LOOKS;
     }

@@ -23,15 +23,18 @@ const SCAN_TIME: Duration = Duration::from_millis(200);
 
 /// `mounts` are those of the containers whose `main_processes` these are.
 pub fn of_full_mounts(view: &TargetView, main_processes: &[ProcHandle], mounts: &[MountUse]) -> Vec<MountContent> {
-    let is_full = |mount: &&MountUse| mount.error.is_none() && mount.available_bytes < mount.size_bytes / 10;
+    let is_full =
+        |mount: &&MountUse| mount.path != "/" && mount.error.is_none() && mount.available_bytes < mount.size_bytes / 10;
     let largest = |mount: &MountUse| {
         let process = main_processes.iter().find(|process| view.owner(process) == mount.owner)?;
         let (root, path) = (process.root()?, mount.path.clone());
         let scan = move || {
             let folder = root.handle(Path::new(&path)).ok()?;
-            Scan::of(folder.as_fd(), 1, Instant::now() + SCAN_TIME, CancellationToken::new()).largest.pop()
+            let mut scan = Scan::of(folder.as_fd(), 1, Instant::now() + SCAN_TIME, CancellationToken::new());
+            Some((scan.largest.pop()?.0, !scan.complete))
         };
-        let (bytes, inside, _) = detached_io::run(format!("scan of {} in {}", mount.path, process.pid), scan)??.0;
+        let ((bytes, inside, _), is_cut) =
+            detached_io::run(format!("scan of {} in {}", mount.path, process.pid), scan)??;
         let (_, masker) = ProcessReader::new(view, false).read(process)?;
         let path = from_bytes(&masker.path(format!("{}{inside}", mount.path.trim_end_matches('/')).as_bytes()));
         Some(MountContent {
@@ -39,7 +42,8 @@ pub fn of_full_mounts(view: &TargetView, main_processes: &[ProcHandle], mounts: 
             mount: mount.path.clone(),
             path,
             bytes,
+            is_cut,
         })
     };
-    mounts.iter().filter(is_full).take(MAX_MOUNTS).filter_map(largest).collect()
+    mounts.iter().filter(is_full).filter_map(largest).take(MAX_MOUNTS).collect()
 }

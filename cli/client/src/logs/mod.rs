@@ -7,6 +7,7 @@ mod read;
 use std::time::Duration;
 
 pub use batch::Lines;
+use batch::TimedLines;
 use futures::{StreamExt, future::ready};
 use jiff::Timestamp;
 pub use join::{MAX_LINE_BYTES, bytes_of};
@@ -15,7 +16,7 @@ use crate::{
     client::Client,
     error::Result,
     follow,
-    follow::{Event, Events, Require, TargetSet},
+    follow::{Event, Events, Require, TargetSet, Timed},
     target::{Need, Selection},
 };
 
@@ -59,8 +60,16 @@ pub async fn read(client: &Client, selection: &Selection, options: Options) -> R
         client.resolve_all(selection, Need::Logs).await?.into()
     };
     let duration = options.duration.filter(|_| options.follow);
+    let (notices, is_followed, mut latest) = (client.notices().clone(), options.follow, 0);
+    let mut unwrap = move |batch: TimedLines| {
+        if !is_followed && batch.first_time().is_some_and(|time| (1..latest).contains(&time)) {
+            notices.warn_once("order of lines", "some lines are out of time order, since their target was read late");
+        }
+        latest = latest.max(batch.last_time().unwrap_or(0));
+        batch.lines
+    };
     let events = follow::run(client, targets, duration, read::ReadLogs::new(options, selection));
-    let events = follow::in_time_order(events).map(|event| event.map(|batch| batch.lines));
+    let events = follow::in_time_order(events).map(move |event| event.map(&mut unwrap));
     let says_nothing =
         |event: &_| matches!(event, Event::Item(_, Lines { lines, is_incomplete: false, .. }) if lines.is_empty());
     Ok(events.filter(move |event| ready(!says_nothing(event))).boxed())

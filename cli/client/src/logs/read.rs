@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 use nodescope_proto::{
     batch::{Batch, LOGS_REVISION_HEADER},
@@ -196,8 +196,12 @@ impl Reader<'_> {
             let message = format!("a line of {} is longer than {limit}, and is split", self.follower.target());
             self.follower.client().notices().send(Notice::Error(Error::new(message)));
         }
+        // One line with a date far ahead would otherwise stand for all that follow it.
+        let latest_believed = Timestamp::now() + SignedDuration::from_hours(1);
         let times = Vec::from_iter(lines.iter().map(|line| {
-            let own = time_of(line).and_then(|time| time.as_nanosecond().try_into().ok());
+            let own = time_of(line)
+                .filter(|time| *time < latest_believed)
+                .and_then(|time| time.as_nanosecond().try_into().ok());
             self.latest_time = self.latest_time.max(own.unwrap_or(0));
             self.latest_time
         }));

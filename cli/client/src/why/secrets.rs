@@ -29,9 +29,10 @@ impl Collector {
             let facts = self.facts();
             let pods = facts.all(Kind::Pod, "").map(|pod| Pod::new(&facts, pod));
             let examined = Vec::from_iter(pods.filter(|pod| pod.examination().is_some()));
-            let refused = Vec::from_iter(examined.iter().filter(|pod| rules::has_refused_login(**pod)));
-            let may_have_refused = |pod: &Pod| refused.iter().any(|it| it.object.namespace() == pod.object.namespace());
-            for pod in examined.iter().filter(|pod| rules::may_be_quoted(**pod) || may_have_refused(pod)) {
+            // The settings of a healthy pod are quoted when a caller fails on it.
+            let quoted = examined.iter().filter(|pod| rules::may_be_quoted(**pod));
+            let troubled = BTreeSet::from_iter(quoted.map(|pod| pod.object.namespace()));
+            for pod in examined.iter().filter(|pod| troubled.contains(pod.object.namespace())) {
                 let sources = pod.containers().flat_map(|container| container.sources());
                 // One that was not read is absent, or the user may not read it.
                 for secret in sources.filter(|it| it.kind == Kind::Secret).filter_map(|it| it.object()) {

@@ -192,6 +192,11 @@ impl Facts {
         self.secret_digests.get(&(secret.uid().into(), key.into())).copied()
     }
 
+    /// Stops the masking that rules do themselves.
+    pub(crate) fn reveal(&mut self) {
+        self.objects.values_mut().for_each(|object| object.masker = Masker::unless(true));
+    }
+
     /// Masks the credentials in all that the rules may quote.
     pub(crate) fn mask(&mut self) {
         for object in self.objects.values_mut() {

@@ -7,7 +7,10 @@ use k8s_openapi::api::{
     policy::v1::PodDisruptionBudgetSpec,
     rbac::v1::{PolicyRule, Subject},
 };
-use serde::{Deserialize, de::IgnoredAny};
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use serde_json::Value;
 
 use super::view::views;
@@ -67,6 +70,9 @@ views! {
 
     pub struct IngressFields {
         pub spec: IngressSpec,
+        /// The spec as `kubectl apply` last wrote it.
+        #[serde(skip)]
+        pub last_applied: Option<IngressSpec>,
     }
 
     pub struct NetworkPolicyFields {
@@ -103,11 +109,22 @@ views! {
     }
 }
 
+/// The object as `kubectl apply` last wrote it. Other ways to edit it leave that copy as it was.
+fn last_applied<T: DeserializeOwned>(json: &Value) -> Option<T> {
+    serde_json::from_str(json["metadata"]["annotations"]["kubectl.kubernetes.io/last-applied-configuration"].as_str()?)
+        .ok()
+}
+
+impl IngressFields {
+    pub(super) fn read(json: &Value) -> serde_json::Result<Self> {
+        Ok(Self { last_applied: last_applied::<Self>(json).map(|applied| applied.spec), ..Self::deserialize(json)? })
+    }
+}
+
 impl ConfigMapFields {
     pub(super) fn read(json: &Value) -> serde_json::Result<Self> {
         let fields = Self::deserialize(json)?;
-        let applied = json["metadata"]["annotations"]["kubectl.kubernetes.io/last-applied-configuration"].as_str();
-        let applied = applied.and_then(|text| serde_json::from_str::<Self>(text).ok()).map(|applied| applied.data);
+        let applied = last_applied::<Self>(json).map(|applied| applied.data);
         Ok(Self { last_applied: applied.filter(|applied| *applied != fields.data), ..fields })
     }
 

@@ -95,7 +95,7 @@ impl Object {
             phase: None,
             conditions: Vec::new(),
             fields: KindFields::None,
-            masker: Masker::default().with_credentials_of(json),
+            masker: Masker::default().with_credentials_of(json).with_credentials_of(&json["spec"]["template"]),
         };
         object.kind = Kind::named(&object.qualified_kind());
         if let Err(error) = object.parse(json) {
@@ -135,7 +135,7 @@ impl Object {
             Kind::ConfigMap => KindFields::ConfigMap(ConfigMapFields::read(json)?),
             Kind::HorizontalPodAutoscaler => KindFields::Autoscaler(Deserialize::deserialize(json)?),
             Kind::PodDisruptionBudget => KindFields::Budget(Deserialize::deserialize(json)?),
-            Kind::Ingress => KindFields::Ingress(Deserialize::deserialize(json)?),
+            Kind::Ingress => KindFields::Ingress(IngressFields::read(json)?.into()),
             Kind::NetworkPolicy => KindFields::NetworkPolicy(Deserialize::deserialize(json)?),
             Kind::Role => KindFields::Role(Deserialize::deserialize(json)?),
             Kind::RoleBinding => KindFields::RoleBinding(Deserialize::deserialize(json)?),

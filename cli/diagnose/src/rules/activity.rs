@@ -54,7 +54,7 @@ fn activity_of(program: &BusyProgram) -> Activity {
     let (doing, fix) = match io {
         Some((doing, fix)) => (format!(", which {doing}"), fix),
         None if program.has_waited => (String::new(), None),
-        None if program.first => (", which computes and never waits, as a busy loop does".into(), None),
+        None if program.is_main_process => (", which computes and never waits, as a busy loop does".into(), None),
         None => (
             ", which is not its first process, and computes and never waits, as a busy loop does".into(),
             Some("find out what started that, and end it if it is not meant"),

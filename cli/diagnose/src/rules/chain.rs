@@ -72,7 +72,7 @@ fn with_only_callee(finding: Finding) -> Finding {
     const SAYS_BAD_ANSWER: [&str; 8] =
         ["validation", "invalid", "unexpected", "mismatch", "malformed", "unmarshal", "expected", "rejected"];
     let callees = BTreeSet::from_iter(finding.suspects.iter().filter(|it| it.kind == Kind::Service).map(|it| &it.name));
-    let logged = finding.summary.split_once("; it keeps logging: ").map(|(_, line)| line);
+    let logged = finding.repeated_error.as_deref();
     let (Some(callee), 1, Some(line)) = (callees.first(), callees.len(), logged) else { return finding };
     let how = match () {
         () if inside::has_server_error(line) => "fails its requests",
@@ -111,9 +111,13 @@ impl<'a> Search<'a> {
         let start = &self.start;
         match &root.lead {
             None | Some(Lead::Error) => true,
-            // A note of errors will do, and one that only carries suspects will not.
+            // A ready container's note about its errors may have a cause. A finding with no summary tells of no trouble.
             _ if start.summary.is_empty() => false,
-            Some(Lead::Backlog) => true,
+            Some(Lead::Backlog) => {
+                let says_waiting =
+                    |line: &String| contains_any(line, &["queue", "backlog", "pending", "stale", "behind"]);
+                start.is_fault() || slowness::tells_of_timeouts(start) || start.quotations().any(says_waiting)
+            }
             Some(Lead::Change(at)) => start.is_fault() && changes::may_have_begun(*at, start.since),
             Some(Lead::Shaping | Lead::Slowness) => slowness::tells_of_timeouts(start),
             Some(Lead::Route(path)) => start

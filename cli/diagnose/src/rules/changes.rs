@@ -50,7 +50,8 @@ fn latest_edit(
 fn edit(source: Source) -> Option<Change> {
     let change = latest_edit(source.object()?, source, "key", |fields| &fields.data)?;
     let config_map = source.object()?.as_config_map();
-    let diff = config_map.and_then(|it| line_diff::describe(it.last_applied.as_ref()?, &it.data));
+    let diff = config_map
+        .and_then(|it| line_diff::of_data(it.last_applied.as_ref()?, &it.data, &source.container.pod.object.masker));
     let diff = diff.map(|diff| format!(": since it was last applied, {diff}"));
     Some(Change { what: change.what + &diff.unwrap_or_default(), ..change })
 }
@@ -90,15 +91,17 @@ pub fn add_to(container: Container, finding: Finding, is_open: bool) -> Finding 
         finding.with_evidence(line)
     };
     // That is what has turned a bad rollout into an outage.
-    let Some(strategy) = Rollout::of(container.pod).and_then(|it| it.why_none_is_left()) else { return finding };
+    let rollout = Rollout::of(container.pod);
+    let Some(strategy) = rollout.as_ref().and_then(Rollout::why_none_is_left) else { return finding };
     let fix =
         format!("{}; then give the Deployment a strategy that keeps old pods until new ones are ready", finding.fix);
-    match strategy.contains("Recreate") {
+    match rollout.is_some_and(|it| it.recreates()) {
         true => finding.with_evidence(strategy),
         false => Finding { summary: format!("{}; nothing serves, since {strategy}", finding.summary), fix, ..finding },
     }
 }
 
+/// Its latest change, as a [`Lead`].
 pub fn as_lead(container: Container) -> Option<Finding> {
     let Change { at, what, fix } = recent(container).into_iter().next()?;
     let summary = format!("a likely cause is that {} ago, {what}", duration_text(container.pod.facts.now - at));

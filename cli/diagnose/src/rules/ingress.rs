@@ -17,7 +17,10 @@ fn spec(ingress: &Object) -> Option<&IngressSpec> {
 
 /// Empty for any other object.
 pub fn backends(ingress: &Object) -> Vec<&IngressServiceBackend> {
-    let Some(spec) = spec(ingress) else { return Vec::new() };
+    spec(ingress).map(backends_in).unwrap_or_default()
+}
+
+fn backends_in(spec: &IngressSpec) -> Vec<&IngressServiceBackend> {
     let of_rules =
         spec.rules.iter().flatten().flat_map(|rule| &rule.http).flat_map(|http| &http.paths).map(|path| &path.backend);
     of_rules.chain(&spec.default_backend).filter_map(|backend| backend.service.as_ref()).collect()
@@ -79,9 +82,11 @@ fn backend(facts: &Facts, ingress: &Object, backend: &IngressServiceBackend) -> 
     ))
 }
 
-/// A fault if the Ingress has just been edited, and otherwise a note: a front end may well pass that path on.
+/// A front end may well pass such a path on. So it is a fault only if a recent edit has taken the route away from the
+/// Service that is named after it.
 fn wrong_route(facts: &Facts, ingress: &Object) -> Option<Finding> {
-    let mut paths = spec(ingress)?.rules.iter().flatten().flat_map(|rule| &rule.http).flat_map(|http| &http.paths);
+    let KindFields::Ingress(fields) = &ingress.fields else { return None };
+    let mut paths = fields.spec.rules.iter().flatten().flat_map(|rule| &rule.http).flat_map(|http| &http.paths);
     paths.find_map(|rule| {
         let (path, target) = (rule.path.as_deref()?, &rule.backend.service.as_ref()?.name);
         let likelier = routes::likelier_target(facts, ingress.namespace(), path, target)?.name();
@@ -90,9 +95,12 @@ fn wrong_route(facts: &Facts, ingress: &Object) -> Option<Finding> {
         }
         let route =
             format!("{} routes {path} to Service {target}, and nothing to Service {likelier}", ingress.kind_and_name());
-        let Some(edit) = changes::of_routing(facts, ingress) else { return Some(Finding::note(route)) };
+        let was_routed = fields.last_applied.iter().flat_map(backends_in).any(|backend| backend.name == likelier);
+        let edit = changes::of_routing(facts, ingress).filter(|_| was_routed)?;
         let finding = Finding::new(Cause::WrongRoute, format!("{route}, which is probably a mistake"))
-            .with_evidence(format!("Service {likelier} is named after that path"))
+            .with_evidence(format!(
+                "Service {likelier} is named after that path, and was a backend when the Ingress was last applied"
+            ))
             .with_evidence(edit.summary);
         Some(finding.fix(format!("if Service {likelier} is meant, correct that backend")).weight(Weight::Likely))
     })

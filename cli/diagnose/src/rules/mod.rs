@@ -35,7 +35,7 @@ mod workload;
 
 pub use self::{
     ingress::secrets as tls_secrets,
-    inside::{WantedPeers, declared_files, has_refused_login, may_be_quoted, wanted_files, wanted_peers},
+    inside::{WantedPeers, declared_files, may_be_quoted, wanted_files, wanted_peers},
     past::Past,
     probes::is_worth_replaying,
     rollout::replaced_config_maps,

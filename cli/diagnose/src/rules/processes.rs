@@ -308,7 +308,7 @@ fn full_mount(container: Container) -> Option<Finding> {
             } else {
                 format!("{} takes", it.path)
             };
-            format!(", and {what} {} of it", bytes(it.bytes))
+            format!(", and {what} {}{} of it", if it.is_cut { "at least " } else { "" }, bytes(it.bytes))
         });
         Some(Finding { summary: finding.summary.clone() + &largest.unwrap_or_default(), ..finding })
     })

@@ -39,7 +39,10 @@ fn container_changes(pod: Pod, old: &TemplateContainer, new: &TemplateContainer)
     let present_value = |name: &String| {
         let variable =
             declared.iter().rfind(|it| it.name == *name).filter(|it| it.source.is_none() && !it.is_credential());
-        variable.and_then(|it| it.value).map(|value| format!(" (now {})", log_line::cut(value))).unwrap_or_default()
+        variable
+            .and_then(|it| it.value)
+            .map(|value| format!(" (now {})", log_line::cut(&pod.object.masker.named(name, value))))
+            .unwrap_or_default()
     };
     let describe = |name: &String| match (before.contains(name), after.contains(name)) {
         (true, true) => format!("variable {name}{}", present_value(name)),
@@ -85,7 +88,9 @@ fn volume_changes(pod: Pod, old: &[TemplateVolume], new: &[TemplateVolume]) -> V
                             .data,
                     )
                 };
-                let diff = data(before).zip(data(volume)).and_then(|(old, new)| line_diff::describe(old, new));
+                let diff = data(before)
+                    .zip(data(volume))
+                    .and_then(|(old, new)| line_diff::of_data(old, new, &pod.object.masker));
                 format!(
                     "volume {name} from {from} to {to}{}",
                     diff.map(|diff| format!(", in which {diff}")).unwrap_or_default()
@@ -157,11 +162,16 @@ impl<'a> Rollout<'a> {
         format!("kubectl -n {} rollout undo deployment/{}", self.deployment.namespace(), self.deployment.name())
     }
 
+    /// Whether its strategy is meant to stop the old pods first.
+    pub fn recreates(&self) -> bool {
+        self.deployment.as_workload().is_some_and(|it| it.spec.strategy.name == "Recreate")
+    }
+
     /// The setting by which no old pod has stayed, as evidence.
     pub fn why_none_is_left(&self) -> Option<String> {
         let workload = self.deployment.as_workload().filter(|it| it.status.available_replicas == 0)?;
         let setting = match &workload.spec.strategy.rolling_update.max_unavailable {
-            _ if workload.spec.strategy.name == "Recreate" => "Recreate".into(),
+            _ if self.recreates() => "Recreate".into(),
             Some(IntOrString::String(share)) if share == "100%" => "maxUnavailable 100%".into(),
             Some(IntOrString::Int(most)) if i64::from(*most) >= workload.spec.replicas? => {
                 format!("maxUnavailable {most}")

@@ -1,4 +1,5 @@
-//! What keeps a caller waiting. A long poll or a meant limit looks the same, so this only explains timeouts.
+//! What keeps a caller waiting. A long poll, or a rate limit that was set on purpose, looks the same.
+//! So this is only given as the cause of timeouts.
 
 use nodescope_history::words;
 use nodescope_proto::{
@@ -58,12 +59,14 @@ fn logged_durations(container: Container) -> Option<String> {
     ))
 }
 
+/// What shows that it is slow to answer.
 pub fn signs(container: Container) -> Vec<String> {
     let busiest = activity::busiest(container).map(|it| format!("its CPU time goes to {}", it.text));
     let signs = [unanswered_request(container).or_else(|| logged_durations(container)), busiest];
     signs.into_iter().flatten().collect()
 }
 
+/// That it is slow, as a [`Lead`].
 pub fn as_lead(container: Container) -> Option<Finding> {
     let signs = Some(signs(container)).filter(|signs| !signs.is_empty())?;
     let pod = container.pod.command_arguments();

@@ -127,7 +127,7 @@ pub fn port(line: &str) -> Option<u16> {
 /// The length of a queue, as in `depth=12` or `"lag": 300`.
 pub fn backlog(line: &str) -> Option<u64> {
     matches_of!(
-        r#"(?i-u)(?:depth|backlog|\blag|_lag|pending|queued|unacked|queue_size|queue_length)"?[=: ] ?(\d+)\b"#,
+        r#"(?i-u)(?:depth|backlog|\blag|_lag|\bpending|\bunacked|queue_size|queue_length)"?[=:] ?(\d+)\b"#,
         line
     )
     .next()?

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     cause::Cause,
-    facts::{Container, Declared, Pod},
+    facts::{Container, Declared},
     finding::{Finding, Weight},
     object::Kind,
     rules::{log_line, selection},
@@ -25,27 +25,23 @@ fn credentials(container: Container) -> Vec<String> {
     variables.chain(files.map(|(mount, _)| container.describe_mount(mount))).collect()
 }
 
-/// Whether comparing its credentials with a server's could explain one of its containers.
-pub fn has_refused_login(pod: Pod) -> bool {
-    pod.containers().filter_map(Symptom::of).any(|symptom| symptom.line_with(&SAYS_REFUSED).is_some())
-}
-
 /// The variables that hold a password from a Secret, each with a digest of that.
 fn passwords(container: Container<'_>) -> Vec<(Declared<'_>, u64)> {
     let with_digest = |variable: Declared<'_>| {
-        let (source, key) =
-            variable.source.filter(|_| contains_any(&variable.name, &["pass", "pwd", "token", "key"]))?;
+        let (source, key) = variable.source.filter(|_| contains_any(&variable.name, &["pass", "pwd"]))?;
         container.pod.facts.secret_digest(source.object()?, key)
     };
     let variables = config::effective(container).into_iter();
     variables.filter_map(|variable| Some((variable.clone(), with_digest(variable)?))).collect()
 }
 
-/// A password that is none of those which the server has.
+/// That its one password is not the server's one. With more on either side, it is not known which should match.
 fn differing_password(client: Container, server: Container) -> Option<String> {
-    let (own, theirs) = (passwords(client), passwords(server));
-    let is_shared = own.iter().any(|(_, digest)| theirs.iter().any(|(_, other)| other == digest));
-    let ((own, _), (theirs, _)) = own.first().zip(theirs.first()).filter(|_| !is_shared)?;
+    let (of_client, of_server) = (passwords(client), passwords(server));
+    let ([(own, own_digest)], [(theirs, their_digest)]) = (&of_client[..], &of_server[..]) else { return None };
+    if own_digest == their_digest {
+        return None;
+    }
     Some(format!("its {}, from {}, differs from {}", own.name, own.origin(), theirs.origin()))
 }
 
@@ -70,7 +66,7 @@ pub fn refused(symptom: &Symptom) -> Option<Finding> {
         let (server, how) =
             servers.iter().find_map(|&server| Some((name(server), differing_password(container, server)?)))?;
         let finding = Finding::new(Cause::LoginRefused, format!("its login is refused: {how}, which {server} has"));
-        Some(finding.fix("give both the same Secret, or correct the one that is out of date"))
+        Some(finding.fix("if both are for the same user, correct the one that is out of date"))
     };
     let finding = of_server.or_else(of_both).unwrap_or_else(|| {
         Finding::new(Cause::LoginRefused, format!("its login is refused, with {}", short_list(own)))

@@ -30,7 +30,6 @@ use nodescope_proto::v1::{PathEvidence, PathRole};
 use self::symptom::{Phase, Symptom};
 pub use self::{
     clues::has_server_error,
-    login::has_refused_login,
     peers::Wanted as WantedPeers,
     relayed::is_passed_on,
     services::is_client_of,
@@ -107,7 +106,14 @@ fn with_repeated_error(symptom: &Symptom, finding: Finding) -> Finding {
     let effect = finding.summary.trim_end_matches(", which the application does not serve");
     let summary = format!("{effect}; it keeps logging: {}", log_line::cut(line));
     let fix = format!("deal with what it logs; if that is harmless, {}", finding.fix);
-    Finding { cause, summary, fix, weight: finding.weight.max(Weight::Likely), ..finding }
+    Finding {
+        cause,
+        summary,
+        fix,
+        repeated_error: Some(line.into()),
+        weight: finding.weight.max(Weight::Likely),
+        ..finding
+    }
 }
 
 /// Replaces the finding that leaves the cause open with one that has it, or adds one for a container that looks well.

@@ -2,7 +2,7 @@
 
 use super::{
     clues, services, settings,
-    symptom::{Symptom, repeated_errors},
+    symptom::{Phase, Symptom, repeated_errors},
     working,
 };
 use crate::{
@@ -62,13 +62,20 @@ const SERVER_ERRORS: &[ServerError] = &[
         fix: "run the migration that is missing, or go back to the code that fits the schema",
     },
     ServerError {
-        phrases: &["not authorized on", "permission denied for ", "command denied to user", "noperm "],
+        phrases: &[
+            "not authorized on",
+            "permission denied for table",
+            "permission denied for schema",
+            "permission denied for database",
+            "command denied to user",
+            "noperm ",
+        ],
         meaning: "denies its user a right that it needs",
         topics: &["role", "grant", "privilege"],
         fix: "grant that user the right on that server",
     },
     ServerError {
-        phrases: &["usernotfound", "could not find user"],
+        phrases: &["usernotfound", "could not find user \""],
         meaning: "does not have its user",
         topics: &[],
         fix: "create that user on that server",
@@ -106,7 +113,12 @@ fn settings_on(server: Container, error: &ServerError) -> String {
 
 /// An error that only a server gives. The server itself often logs nothing.
 pub fn judge(symptom: &Symptom) -> Option<Finding> {
-    let (line, error) = symptom.lines.iter().find_map(|line| Some((line, server_error_in(line)?)))?;
+    // A gateway logs the same status for its own clients.
+    let is_from_server = |line: &&&str| {
+        !clues::has_http_error(line) || symptom.phase != Phase::Ready || working::is_about_own_call(line)
+    };
+    let (line, error) =
+        symptom.lines.iter().filter(is_from_server).find_map(|line| Some((line, server_error_in(line)?)))?;
     let (server, link, settings) = match &services::mentioned(symptom)[..] {
         _ if symptom.tolerates_failures() => return None,
         [(service, link)] => {
@@ -122,6 +134,7 @@ pub fn judge(symptom: &Symptom) -> Option<Finding> {
     Some(finding.with_evidence(log_line::quote(line)).with_evidence_from(link).fix(error.fix).weight(Weight::Likely))
 }
 
+/// The error that it keeps logging, as a [`Lead`].
 pub fn as_lead(container: Container) -> Option<Finding> {
     let (line, _) = repeated_errors(container.log()).into_iter().find(|(line, _)| log_line::is_error(line))?;
     let known = server_error_in(line);

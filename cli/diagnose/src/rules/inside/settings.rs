@@ -1,47 +1,45 @@
 //! Finds the setting that an error is about, by its name. What it quotes is masked.
 
-use nodescope_proto::mask::Masker;
-
 use super::config;
 use crate::{facts::Container, rules::log_line};
 
 /// One variable, or one line of a mounted ConfigMap.
-struct Setting<'a> {
+struct Setting {
     name: String,
-    value: &'a str,
+    /// Masked.
+    value: String,
     origin: String,
 }
 
-impl Setting<'_> {
+impl Setting {
     fn describe(&self) -> String {
-        let value = Masker::default().named(&self.name, self.value);
-        format!("{} has `{}={}`", self.origin, self.name, log_line::cut(&value))
+        format!("{} has `{}={}`", self.origin, self.name, log_line::cut(&self.value))
     }
 }
 
 /// Reads `name=value`, `name: value` and `name value`.
 fn name_and_value(line: &str) -> Option<(&str, &str)> {
-    let (name, value) = line.trim().split_once(['=', ':', ' '])?;
-    let (name, value) = (name.trim_matches('"'), value.trim_matches([' ', '=', ':', ',', ';']));
+    let (name, value) = line.trim().split_once(['=', ' '])?;
+    let (name, value) = (name.trim_matches(['"', ':']), value.trim_matches([' ', '=', ':', ',', ';']));
     let is_name = name.chars().all(|letter| letter.is_ascii_alphanumeric() || "_-.".contains(letter));
     (is_name && !name.is_empty() && !value.is_empty() && !value.contains(['$', ' '])).then_some((name, value))
 }
 
-fn all(container: Container<'_>) -> Vec<Setting<'_>> {
+fn all(container: Container) -> Vec<Setting> {
+    let masker = &container.pod.object.masker;
+    let setting = |name: &str, value: &str, origin| Setting {
+        name: name.into(),
+        value: masker.named(name, value).into(),
+        origin,
+    };
     let variables = config::effective(container).into_iter().filter(|variable| !variable.is_from_secret());
-    let mut found = Vec::from_iter(
-        variables.filter_map(|it| Some(Setting { origin: it.origin(), value: it.value?, name: it.name })),
-    );
+    let mut found = Vec::from_iter(variables.filter_map(|it| Some(setting(&it.name, it.value?, it.origin()))));
     for (_, source) in container.mounted_sources() {
         for key in source.keys().into_iter().flatten() {
-            let text = source.value(key).unwrap_or_default().trim();
-            let whole = Some((key, text)).filter(|_| !text.is_empty() && !text.contains(['\n', '=', ' ']));
+            let text = masker.named(key, source.value(key).unwrap_or_default().trim());
+            let whole = Some((key, &*text)).filter(|_| !text.is_empty() && !text.contains(['\n', '=', ' ', ':']));
             let lines = text.lines().filter_map(name_and_value).chain(whole);
-            found.extend(lines.map(|(name, value)| Setting {
-                name: name.into(),
-                value,
-                origin: format!("key {key} of {source}"),
-            }));
+            found.extend(lines.map(|(name, value)| setting(name, value, format!("key {key} of {source}"))));
         }
     }
     found
@@ -77,7 +75,7 @@ mod tests {
 
     #[test]
     fn fuzz_settings() {
-        let lines = ["read_only = on", r#"  "max-conns": 5,"#, "maxmemory 1mb", "if [ $a ]; then", "echo a b"];
+        let lines = ["read_only = on", r#"  "max-conns": 5,"#, "maxmemory 1mb", "db:5432:app:hunter2", "echo a b"];
         let expected = [Some(("read_only", "on")), Some(("max-conns", "5")), Some(("maxmemory", "1mb")), None, None];
         assert_eq!(lines.map(name_and_value), expected);
         fuzz(lines).text(|line| assert!(name_and_value(line).is_none_or(|(name, _)| !name.contains(' '))));
