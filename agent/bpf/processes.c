@@ -127,7 +127,8 @@ int snoop_exit(struct tracepoint *tracepoint) {
     record.start = BPF_CORE_READ(leader, start_time);
     struct life life = {record.start, record.header.process.pid};
     u8 yes = true;
-    if (bpf_map_update_elem(&reported_exits, &life, &yes, BPF_NOEXIST) == -EEXIST)
+    // Before Linux 6.4, only the lower half of this result is set.
+    if ((int)bpf_map_update_elem(&reported_exits, &life, &yes, BPF_NOEXIST) == -EEXIST)
         return 0;
     if (slots & settings.recorders && !is_within_allowance(&record))
         slots &= ~settings.recorders;

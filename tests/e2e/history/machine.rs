@@ -25,7 +25,9 @@ fn the_order_survives_a_clock_that_is_stepped_and_a_loss_of_power() {
     let on_node = |script: &str| lab.on_node(9, script);
     lab.create_pod("web", BUSYBOX, json!({}), json!({"nodeName": "node9"}));
     lab.ready("web");
-    history_when(&lab, "web", "the kernel programs", |it| it["coverage"].to_string().contains("\"kernelEvents\":true"));
+    history_when(&lab, "web", "the kernel programs", |it| {
+        it["coverage"].as_array().unwrap().last().is_some_and(|span| span["kernelEvents"] == true)
+    });
     kill_child(&lab, "first");
 
     // A step ends a segment.

@@ -14,9 +14,13 @@ fn each_death_has_its_killer_who_is_named_only_to_those_who_may_inspect_it() {
     let container = json!({"command": ["sleep", "100001"], "resources": {"limits": {"memory": "32Mi"}}});
     actor::create_pod(&lab, "web", container, json!({}));
     lab.ready("web");
+    // On cgroup v2 an OOM kill ends the whole container, unless the kubelet has singleProcessOOMKill.
+    let id = lab.get("pod/web", ".status.containerStatuses[0].containerID").replace("containerd://", "");
+    let spare_the_rest =
+        format!("find /sys/fs/cgroup -path '*{id}*/memory.oom.group' -exec sh -c 'echo 0 >{{}}' ';' 2>&-; true");
+    lab.on_node(chosen_node(), &spare_the_rest).ok();
     let script = "/actors/actor grow; /actors/actor fault 16; sleep 100 & sleep 0.2; kill $!; wait; false";
     lab.kubectl("exec web -- sh -c").arg(script).run();
-    let id = lab.get("pod/web", ".status.containerStatuses[0].containerID").replace("containerd://", "");
     let kill = format!("pid=$(ctr -n k8s.io task ls | awk '/^{id}/ {{print $2}}'); kill -KILL $pid; echo $pid $$");
     let pids = Vec::from_iter(lab.on_node(chosen_node(), &kill).ok().split(' ').map(|it| it.parse::<u32>().unwrap()));
 

@@ -1,7 +1,7 @@
 //! Slow readers, rollouts, and calls that are cut.
 
 use nix::sys::signal::Signal;
-use nodescope_tests::{BUSYBOX, Lab, wait_until};
+use nodescope_tests::{BUSYBOX, Lab, is_emulated, wait_until};
 use serde_json::{Value, json};
 
 use super::{all, node, one, pod, snoop, stop};
@@ -24,13 +24,15 @@ fn every_event_is_delivered_or_counted_and_a_stalled_reader_costs_the_others_not
 
     std::fs::write(lab.file("go"), "").unwrap();
     stalled.signal(Signal::SIGINT);
-    let outcome = stalled.finish().fails(0, "lost");
+    let outcome = stalled.finish().fails(0, "snooping on");
     let events = outcome.json_lines();
     let lost: u64 =
         all(&events, json!({"kind": "lost", "pod": "loud"})).iter().map(|it| it["count"].as_u64().unwrap()).sum();
     let number = |event: &&Value| event["path"].as_str().unwrap()["/numbered/".len()..].parse::<u64>().unwrap();
     let numbers = Vec::from_iter(all(&events, json!({"kind": "file"})).iter().map(number));
-    assert!(lost > 0 && numbers.is_sorted_by(|one, next| one < next));
+    // The emulated node makes its calls too slowly to overrun the buffers.
+    assert!((lost > 0 || is_emulated()) && outcome.stderr.contains("lost") == (lost > 0), "{}", outcome.stderr);
+    assert!(numbers.is_sorted_by(|one, next| one < next));
     assert_eq!(numbers.len() as u64 + lost, OPENS);
 }
 

@@ -360,9 +360,14 @@ fn pods_that_are_ready_and_do_not_work() {
         &[
             ("stopped", Now, "process-stopped", "httpd of container app is stopped"),
             ("frozen", Now, "process-stopped", "frozen"),
-            ("full", STAGED, "volume-full", "volume data at /data"),
+            (
+                "full",
+                STAGED,
+                "volume-full",
+                "volume data at /data of container app is full: it has no space left, and /data/fill takes",
+            ),
             ("files", STAGED, "file-limit", "limit of 8 open files"),
-            ("throttled", running_for(7), "cpu-throttled", "30m"),
+            ("throttled", running_for(7), "cpu-throttled", "30m; that time goes to `sh -c while :; do :; done`"),
             ("child", STAGED, "own-limit-oom", "memory limit of 24Mi"),
             ("deaf", STAGED, "not-accepting", "perl in container app listens on 0.0.0.0:8080"),
             ("forks", Log("can't fork"), "pid-limit", "pid limit of 20"),

@@ -25,13 +25,16 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{blocking::blocking, error::Result, tasks};
 
 /// Someone may be mending what keeps the kernel programs from loading.
-const KERNEL_RETRY: Duration = Duration::from_secs(300);
+const FIRST_KERNEL_RETRY: Duration = Duration::from_secs(5);
+const MAX_KERNEL_RETRY: Duration = Duration::from_secs(300);
 
 async fn watch_kernel(history: Arc<History>) -> Result<()> {
+    let mut pause = FIRST_KERNEL_RETRY;
     loop {
         let shared = history.clone();
         blocking(move || shared.watch_kernel()).await?;
-        tokio::time::sleep(KERNEL_RETRY).await;
+        tokio::time::sleep(pause).await;
+        pause = MAX_KERNEL_RETRY.min(2 * pause);
     }
 }
 

@@ -12,6 +12,8 @@ use crate::{
 
 /// Limits, and what reclaim changes in an idle cgroup, are read at one tick in this many.
 const TICKS_BETWEEN_REFRESHES: u64 = 4;
+/// The runtime sets a container's limits only at the end of creating it, which under a low CPU limit takes seconds.
+const STARTING_TICKS: u64 = 5;
 /// What a container has written reaches the disk up to half a minute after it has gone idle.
 const ACTIVE_FOR_TICKS: u64 = 8;
 
@@ -84,7 +86,7 @@ impl SampledCgroup {
         }
         let is_active = tick.number - self.last_active < ACTIVE_FOR_TICKS;
         let age = tick.number - self.first_tick;
-        let is_refresh = age < 2 || age.is_multiple_of(TICKS_BETWEEN_REFRESHES);
+        let is_refresh = age < STARTING_TICKS || age.is_multiple_of(TICKS_BETWEEN_REFRESHES);
         let Self { cgroup, row, totals, .. } = self;
         totals.advance(row, Metric::CpuMs, milliseconds(cpu));
         if is_refresh {
