@@ -79,6 +79,6 @@ fn why_reads_a_netem_queue_as_tc_has_set_it() {
     let network = lab.on_node(9, &in_pod).ok();
     lab.on_node(9, &format!("tc -n {network} qdisc add dev eth0 root netem delay 3s loss 10%")).ok();
     let expected =
-        "a netem queueing discipline on eth0 of its pod delays each packet by 3s and drops 10% of the packets";
+        "a netem queueing discipline on eth0 of its pod delays each packet by 3.0s and drops 10% of the packets";
     wait_until("the finding", || lab.nodescope("why web --no-replay").run().text().contains(expected));
 }

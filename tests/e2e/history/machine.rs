@@ -44,7 +44,9 @@ fn the_order_survives_a_clock_that_is_stepped_and_a_loss_of_power() {
     let has_all = |history: &Value| killed(history).len() == 3;
     let before = history_when(&lab, "web --no-fold", "all three kills", has_all);
     assert_eq!(killed(&before), ["first", "second", "third"]);
-    assert_eq!(all(items(&before), json!({"kind": "clock"})).len(), 2, "{}", before["items"]);
+    let kinds = items(&before).iter().map(|item| item["kind"].as_str().unwrap()).skip_while(|kind| *kind != "start");
+    let order = Vec::from_iter(kinds.filter(|kind| ["kill", "clock"].contains(kind)));
+    assert_eq!(order, ["kill", "clock", "kill", "clock", "kill"], "{}", before["items"]);
 
     let boot = || String::from_utf8(on_node("cat /proc/sys/kernel/random/boot_id").run().stdout).unwrap();
     let first_boot = boot();
