@@ -28,8 +28,8 @@ configure_vm() { # ROOT, whose files are hard links into the kept root: replace 
   local root=$1 from=$LAB_DIR/node1/etc
   mkdir -p "$root"/etc/{kubernetes/manifests,cni/net.d} "$root/root/.ssh"
   rm -f "$root"/etc/{hostname,hosts,resolv.conf,containerd/config.toml}
-  cp -L "$TOOLS/bin/kubelet" "$root/usr/local/bin/"
-  cp "$LAB_DIR/pki/ca.crt" "$root/etc/kubernetes/"
+  cp -L "$TOOLS"/bin/{kubelet,kube-proxy} "$root/usr/local/bin/"
+  cp "$LAB_DIR/pki/ca.crt" "$LAB_DIR/proxy.conf" "$root/etc/kubernetes/"
   cp "$LAB_DIR/node9.conf" "$root/etc/kubernetes/kubelet.conf"
   ssh-keygen -q -t ed25519 -N '' -f "$LAB_DIR/vm-key"
   cp "$LAB_DIR/vm-key.pub" "$root/root/.ssh/authorized_keys"
@@ -47,6 +47,8 @@ TOML
 ip route replace default via $API; mkdir -p /etc/dropbear; exec dropbear -F -R -s"
   add_vm_unit "$root" kubelet \
     "exec kubelet --config /etc/kubernetes/kubelet.yaml --kubeconfig /etc/kubernetes/kubelet.conf --node-ip $VM_ADDRESS"
+  add_vm_unit "$root" kube-proxy \
+    "modprobe br_netfilter; exec kube-proxy --kubeconfig /etc/kubernetes/proxy.conf --conntrack-max-per-core 0"
 }
 
 on_vm() {
@@ -73,6 +75,11 @@ start_vm() {
     -drive "file=$LAB_DIR/node9.img,if=virtio,format=raw,cache=unsafe" \
     -nic tap,ifname=vm0,script=no,downscript=no,model=virtio-net-pci
   wait_for on_vm ctr version
+  local n
+  for n in $(workers | grep -vx 9); do
+    on_vm ip route replace "198.18.$n.0/24" via "198.18.0.1$n"
+    on_node "$n" ip route replace 198.18.9.0/24 via $VM_ADDRESS
+  done
   on_node 1 ctr -n k8s.io images export - lab.local/{pause,busybox,distroless}:1 | on_vm ctr -n k8s.io images import - >/dev/null
   wait_for on_net kubectl wait --timeout 1s --for condition=Ready node/node9
 }

@@ -11136,7 +11136,7 @@ pub struct PodEvidence {
     /// One for each container that the runtime has.
     #[prost(message, repeated, tag = "7")]
     pub setups: ::prost::alloc::vec::Vec<ContainerSetup>,
-    /// Up to 8 programs that wanted a CPU while the agent watched, the busiest first.
+    /// Up to 8 programs that were busy while the agent watched, the busiest first.
     #[prost(message, repeated, tag = "8")]
     pub busy: ::prost::alloc::vec::Vec<BusyProgram>,
     /// For up to 4 volumes that are nearly full, what takes most of each.
@@ -11155,9 +11155,9 @@ pub struct BusyProgram {
     /// How many processes those were.
     #[prost(uint32, tag = "3")]
     pub processes: u32,
-    /// In what share of the agent's looks one of them was running, or waiting for a CPU.
+    /// In what share of the agent's looks one of them was running, or waiting for a CPU or a disk.
     #[prost(uint32, tag = "4")]
-    pub runnable_percent: u32,
+    pub busy_percent: u32,
     /// Whether any of them slept, started or ended.
     #[prost(bool, tag = "5")]
     pub has_waited: bool,

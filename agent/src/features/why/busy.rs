@@ -29,10 +29,10 @@ const MAX_THREADS: usize = 256;
 const MAX_DESCRIPTORS: usize = 64;
 const MAX_COMMAND_CHARS: usize = 70;
 
-/// Whether one of its threads is running, or waits for a CPU.
-pub fn is_runnable(process: &ProcHandle) -> bool {
+/// Whether one of its threads is running, or waits for a CPU or a disk.
+pub fn is_busy(process: &ProcHandle) -> bool {
     let state = |tid| Some(Stat::parse(&process.read(&format!("task/{tid}/stat"))?)?.state);
-    process.entries("task").take(MAX_THREADS).any(|tid| state(tid) == Some('R'))
+    process.entries("task").take(MAX_THREADS).any(|tid| matches!(state(tid), Some('R' | 'D')))
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -84,7 +84,7 @@ struct Watched {
     last: Progress,
     /// Those whose position has moved, with masked paths.
     files: BTreeSet<OpenFile>,
-    runnable_in: BTreeSet<u32>,
+    busy_in: BTreeSet<u32>,
 }
 
 fn add_growth(total: &mut Option<Transfers>, from: Transfers, to: Transfers, files: Vec<OpenFile>) {
@@ -105,7 +105,7 @@ pub fn watch(
     let mut reader = ProcessReader::new(view, false);
     let mut watched = HashMap::<u32, Watched>::new();
     for look in 0..LOOKS {
-        for process in view.live_processes().into_iter().flatten().filter(is_runnable) {
+        for process in view.live_processes().into_iter().flatten().filter(is_busy) {
             if watched.len() == MAX_PROCESSES && !watched.contains_key(&process.pid) {
                 continue;
             }
@@ -118,7 +118,7 @@ pub fn watch(
                     last: baseline.clone().unwrap_or_default(),
                     baseline,
                     files: BTreeSet::new(),
-                    runnable_in: BTreeSet::new(),
+                    busy_in: BTreeSet::new(),
                 }
             });
             let words = Vec::from_iter(shown.arguments.iter().map(|argument| from_bytes(argument))).join(" ");
@@ -132,27 +132,27 @@ pub fn watch(
                 |(file, _): (&OpenFile, _)| OpenFile { path: from_bytes(&masker.path(file.path.as_bytes())), ..*file };
             entry.files.extend(now.positions.iter().filter(has_moved).map(masked));
             entry.last = now;
-            entry.runnable_in.insert(look);
+            entry.busy_in.insert(look);
         }
         thread::sleep(time / LOOKS);
     }
     let mut programs = BTreeMap::<_, (BusyProgram, BTreeSet<u32>)>::new();
-    for (pid, Watched { container, command, baseline, last, files, runnable_in }) in watched {
+    for (pid, Watched { container, command, baseline, last, files, busy_in }) in watched {
         let new = BusyProgram { container: container.clone(), command: command.clone(), ..Default::default() };
         let (program, looks) = programs.entry((container, command)).or_insert((new, BTreeSet::new()));
         program.processes += 1;
         program.is_main_process |= main_processes.iter().any(|process| process.pid == pid);
         program.has_waited |=
-            runnable_in.len() < LOOKS as usize || baseline.as_ref().is_none_or(|it| it.sleeps != last.sleeps);
+            busy_in.len() < LOOKS as usize || baseline.as_ref().is_none_or(|it| it.sleeps != last.sleeps);
         let baseline = baseline.unwrap_or_default();
         let (written, read) = files.into_iter().partition(|file| file.is_for_writing);
         add_growth(&mut program.reads, baseline.reads, last.reads, read);
         add_growth(&mut program.writes, baseline.writes, last.writes, written);
-        looks.extend(runnable_in);
-        program.runnable_percent = 100 * looks.len() as u32 / LOOKS;
+        looks.extend(busy_in);
+        program.busy_percent = 100 * looks.len() as u32 / LOOKS;
     }
     let mut programs = Vec::from_iter(programs.into_values().map(|(program, _)| program));
-    programs.sort_by_key(|program| Reverse((program.runnable_percent, program.processes)));
+    programs.sort_by_key(|program| Reverse((program.busy_percent, program.processes)));
     programs.truncate(MAX_PROGRAMS);
     programs
 }

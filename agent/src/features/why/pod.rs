@@ -138,7 +138,7 @@ pub fn examine(
     let mut latest = sample();
     let first = latest.counters.clone();
     let mut busy = Vec::new();
-    if latest.needs_second_sample() || processes::reopened(view, &pids).any(|process| busy::is_runnable(&process)) {
+    if latest.needs_second_sample() || processes::reopened(view, &pids).any(|process| busy::is_busy(&process)) {
         busy = busy::watch(view, &pids, main_processes, SECOND_SAMPLE_DELAY);
         latest = sample().confirmed_by(&latest);
     }

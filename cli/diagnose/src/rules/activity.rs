@@ -1,4 +1,4 @@
-//! What a container's CPU time goes to.
+//! What a container's time goes to.
 
 use nodescope_proto::{
     units::bytes,
@@ -31,9 +31,9 @@ fn describe(verb: &str, moved: &Transfers) -> (String, Option<&'static str>) {
     (format!("keeps {verb}{what}, {} in each call", bytes(size)), fix)
 }
 
-/// The program that wanted a CPU for most of the time in which the agent watched.
+/// The program that was busy for most of the time in which the agent watched.
 pub fn busiest(container: Container) -> Option<Activity> {
-    programs(container).find(|it| it.runnable_percent >= 50).map(activity_of)
+    programs(container).find(|it| it.busy_percent >= 50).map(activity_of)
 }
 
 /// The same for a container that is known to be busy, where one that was seen briefly at much I/O will do too.

@@ -61,7 +61,7 @@ fn logged_durations(container: Container) -> Option<String> {
 
 /// What shows that it is slow to answer.
 pub fn signs(container: Container) -> Vec<String> {
-    let busiest = activity::busiest(container).map(|it| format!("its CPU time goes to {}", it.text));
+    let busiest = activity::busiest(container).map(|it| format!("it is busy with {}", it.text));
     let signs = [unanswered_request(container).or_else(|| logged_durations(container)), busiest];
     signs.into_iter().flatten().collect()
 }

@@ -149,7 +149,7 @@ pub fn explain(container: Container, findings: &mut Vec<Finding>) {
         }
         (None, Some(open)) => with_repeated_error(&symptom, open)
             .with_evidence_from(symptom.calls.iter().take(2).map(describe_call))
-            .with_evidence_from(activity::busiest(container).map(|it| format!("its CPU time goes to {}", it.text)))
+            .with_evidence_from(activity::busiest(container).map(|it| format!("it is busy with {}", it.text)))
             .with_evidence_from(symptom.error_line().and_then(|line| settings::named_in(container, line)))
             .with_evidence_from(config::origins(&symptom)),
         (None, None) => working::errors_note(&symptom).unwrap_or(Finding::note("")),

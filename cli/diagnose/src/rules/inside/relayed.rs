@@ -130,7 +130,8 @@ pub fn judge(symptom: &Symptom) -> Option<Finding> {
         [] => return None,
         _ => ("a server that it calls".into(), None, String::new()),
     };
-    let finding = Finding::new(Cause::ServerError, format!("{server} {}{settings}", error.meaning));
+    let detail = if settings.is_empty() { format!(": {}", log_line::cut(line)) } else { settings };
+    let finding = Finding::new(Cause::ServerError, format!("{server} {}{detail}", error.meaning));
     Some(finding.with_evidence(log_line::quote(line)).with_evidence_from(link).fix(error.fix).weight(Weight::Likely))
 }
 
