@@ -252,7 +252,8 @@ impl<O: Operation> Driver<O> {
         if let Some(entry) = self.entries.get_mut(&id) {
             entry.state = match outcome {
                 Err(_) => State::Failed,
-                Ok(_) if is_stopping => State::Done,
+                // Behind a slow reader, the end of a pod that went in time may be read only now.
+                Ok(_) if is_stopping && entry.lifecycle() < Lifecycle::Finished => State::Done,
                 // It was no longer selected, and now it is again.
                 Ok(true) if entry.lifecycle() == Lifecycle::Active => State::Waiting,
                 Ok(_) => State::Succeeded,
