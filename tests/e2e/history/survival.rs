@@ -112,7 +112,10 @@ fn with_no_kernel_programs_and_a_read_only_disk_there_are_still_samples_ends_oom
     }
     on_node("kill -KILL $(pgrep -ox containerd)").ok();
     history_with(&lab, "web", json!({"kind": "runtime", "summary": "containerd restarted"}));
-    lab.kubectl("delete pod web").ok();
+    // The kubelet keeps a container that was killed. One whose pod is deleted may be gone before the next sample.
+    let id = lab.get("pod/web", ".status.containerStatuses[0].containerID").replace("containerd://", "");
+    let kill = format!("kill -KILL $(ctr -n k8s.io task ls | awk '/^{id}/ {{print $2}}')");
+    wait_until("the runtime to list it", || on_node(&kill).succeeds());
     // The runtime calls this end OOMKilled.
     history_with(&lab, "web", json!({"kind": "exit", "pid": null, "status": 137}));
 }

@@ -85,7 +85,12 @@ fn pods_that_get_no_node() {
             ("no-claim", Status("not found"), "claim-unbound", "absent does not exist"),
             ("no-class", Status("unbound"), "claim-unbound", "StorageClass fast does not exist"),
             ("pvc/classless", Now, "claim-unbound", "StorageClass fast does not exist"),
-            ("zone", Status("node affinity"), "volume-placement", "zone or node"),
+            (
+                "zone",
+                Status("node affinity"),
+                "volume-placement",
+                "has a node affinity to zone=elsewhere, and no node has that",
+            ),
             ("ignored", Now, "no-scheduler", "nobody"),
             ("rejected", FAILED, "rejected", "OutOfcpu"),
         ],
