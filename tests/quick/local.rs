@@ -86,6 +86,12 @@ fn a_slow_reader_gets_every_line_and_a_frozen_or_killed_agent_is_an_error() {
             let agent = private_agent(&running);
             kill(agent, signal).unwrap();
             let frozen = (signal == Signal::SIGSTOP).then(|| {
+                // Until the last thread has stopped, the agent may still answer.
+                let is_stopped = |thread: std::fs::DirEntry| {
+                    std::fs::read_to_string(thread.path().join("status")).is_ok_and(|it| it.contains("State:\tT"))
+                };
+                let threads = || std::fs::read_dir(format!("/proc/{agent}/task")).unwrap().flatten();
+                nodescope_tests::wait_until("the agent to stop", || threads().all(is_stopped));
                 running.signal(Signal::SIGINT);
                 Undo::by(Run::new("kill", &format!("-KILL {agent}")))
             });
