@@ -3,16 +3,18 @@
 use std::fs::File;
 
 use nix::{
-    libc::{IFLA_IFNAME, RTM_GETLINK, RTM_GETQDISC, TCA_KIND, TCA_OPTIONS, TCA_STATS},
+    libc::{RTM_GETQDISC, TCA_KIND, TCA_OPTIONS, TCA_STATS},
     sys::socket::SockProtocol,
 };
 use nodescope_proto::v1::TrafficShaper;
 
-use crate::linux::netlink::{Fields, Netlink};
+use crate::{
+    features::net::route::Routing,
+    linux::netlink::{Fields, Netlink},
+};
 
 // The sizes of the fixed parts, after which attributes follow.
 const QDISC: usize = 20;
-const LINK: usize = 16;
 const NETEM_OPTIONS: usize = 24;
 
 const TCA_NETEM_RATE: u16 = 6;
@@ -46,13 +48,16 @@ fn shaper(answer: Fields) -> Option<(u32, TrafficShaper)> {
 /// Empty if the kernel does not say.
 pub fn of(network: &File) -> Vec<TrafficShaper> {
     let Ok(netlink) = Netlink::open(network, SockProtocol::NetlinkRoute) else { return Vec::new() };
+    let shapers = netlink.list(RTM_GETQDISC, &[0; QDISC], shaper).unwrap_or_default();
+    if shapers.is_empty() {
+        return Vec::new();
+    }
+    let links = Routing::open(network).and_then(|routing| routing.links()).unwrap_or_default();
     let named = |(index, shaper): (u32, TrafficShaper)| {
-        let mut request = [0; LINK];
-        request[4..8].copy_from_slice(&index.to_ne_bytes());
-        let name = netlink.get(RTM_GETLINK, &request, |link| Some(link.attribute(LINK, IFLA_IFNAME)?.text()));
-        TrafficShaper { interface: name.unwrap_or_default(), ..shaper }
+        let link = links.iter().find(|link| link.shown.index == index);
+        TrafficShaper { interface: link.map(|link| link.shown.name.clone()).unwrap_or_default(), ..shaper }
     };
-    netlink.list(RTM_GETQDISC, &[0; QDISC], shaper).unwrap_or_default().into_iter().map(named).collect()
+    shapers.into_iter().map(named).collect()
 }
 
 #[cfg(test)]

@@ -20,7 +20,6 @@ pub struct Source<'a> {
 }
 
 /// A variable that the pod's spec asks for.
-#[derive(Clone)]
 pub struct Declared<'a> {
     pub name: String,
     /// With the key. `None` if the value stands in the spec.

@@ -27,12 +27,12 @@ fn credentials(container: Container) -> Vec<String> {
 
 /// The variables that hold a password from a Secret, each with a digest of that.
 fn passwords(container: Container<'_>) -> Vec<(Declared<'_>, u64)> {
-    let with_digest = |variable: Declared<'_>| {
+    let digest_of = |variable: &Declared<'_>| {
         let (source, key) = variable.source.filter(|_| contains_any(&variable.name, &["pass", "pwd"]))?;
         container.pod.facts.secret_digest(source.object()?, key)
     };
     let variables = config::effective(container).into_iter();
-    variables.filter_map(|variable| Some((variable.clone(), with_digest(variable)?))).collect()
+    variables.filter_map(|variable| digest_of(&variable).map(|digest| (variable, digest))).collect()
 }
 
 /// That its one password is not the server's one. With more on either side, it is not known which should match.
