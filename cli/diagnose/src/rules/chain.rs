@@ -79,10 +79,8 @@ fn with_only_callee(finding: Finding) -> Finding {
         () if contains_any(line, &SAYS_BAD_ANSWER) => "gives it wrong answers",
         () => return finding,
     };
-    let summary = format!(
-        "{}; a likely cause is that Service {callee}, the only one that it calls, {how} and logs no error",
-        finding.summary
-    );
+    let summary =
+        format!("{}; a likely cause is that Service {callee}, the only one that it calls, {how}", finding.summary);
     let fix = format!("check the code and the data behind Service {callee}; otherwise {}", finding.fix);
     Finding { summary, fix, ..finding }
 }
