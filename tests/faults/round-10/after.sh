@@ -6,7 +6,7 @@ tool() {
   deployment=$1
   shift
   lib=/host/usr/lib/x86_64-linux-gnu
-  kubectl rollout status "deploy/$deployment" --timeout=120s
+  kubectl rollout status "deploy/$deployment" --timeout=300s
   kubectl exec "deploy/$deployment" -c agent -- env "XTABLES_LIBDIR=$lib/xtables" \
     "$lib/ld-linux-x86-64.so.2" --library-path "$lib" "$@"
 }
@@ -20,9 +20,9 @@ kubectl scale deploy/r10-21-store --replicas=0
 kubectl delete configmap r10-25
 kubectl delete pod -l app=r10-25 --wait=false
 
-kubectl wait --for=jsonpath='{.status.phase}'=Bound pvc/data-r10-13-0 --timeout=60s
+kubectl wait --for=jsonpath='{.status.phase}'=Bound pvc/data-r10-13-0 --timeout=300s
 kubectl scale sts/r10-13 --replicas=0
-kubectl delete pvc data-r10-13-0 --timeout=90s
+kubectl delete pvc data-r10-13-0 --timeout=300s
 kubectl scale sts/r10-13 --replicas=1
 
 tool r10-05-api /host/usr/sbin/xtables-nft-multi iptables -A INPUT -i eth0 -m statistic --mode random --probability 0.7 -j DROP

@@ -2,7 +2,7 @@
 set -eu
 kubectl patch configmap r11-07-db-conf --type merge -p '{"data":{"db.conf":"max_connections=100\nread_only=on\n"}}'
 for d in r11-05-agent r11-09-cache r11-06 r11-17-api r11-22; do
-  kubectl rollout status "deploy/$d" --timeout=20s
+  kubectl rollout status "deploy/$d" --timeout=300s
 done
 kubectl scale deploy/r11-05 deploy/r11-09 --replicas=1
 kubectl delete service r11-06-api

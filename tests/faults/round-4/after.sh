@@ -9,7 +9,7 @@ kubectl scale deploy/r4-06 --replicas=3
 
 kubectl rollout restart deploy/r4-12
 
-kubectl delete pvc r4-13-data --timeout=60s
+kubectl delete pvc r4-13-data --timeout=300s
 kubectl create -f - <<'END'
 apiVersion: v1
 kind: PersistentVolumeClaim
@@ -43,6 +43,6 @@ END
 
 kubectl set env sts/r4-24 STORE_ENGINE=lsm
 
-kubectl rollout status deploy/r4-08-be --timeout=90s
+kubectl rollout status deploy/r4-08-be --timeout=300s
 pid=$(kubectl exec deploy/r4-08-be -- cat /tmp/server.pid)
 kubectl exec deploy/r4-08-be -- sh -c "kill -STOP $pid"

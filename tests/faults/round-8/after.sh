@@ -13,6 +13,6 @@ kubectl delete pod -l app=r8-23-auth --wait=false
 kubectl patch cm r8-25-db-conf --type=merge -p '{"data":{"db.conf":"max_connections=50\nread_only=on\n"}}'
 kubectl rollout restart deploy/r8-25-db
 
-kubectl rollout status deploy/r8-03-api --timeout=90s
+kubectl rollout status deploy/r8-03-api --timeout=300s
 ip=$(kubectl get pod -l app=r8-03-api -o 'jsonpath={.items[0].status.podIP}')
 kubectl patch endpointslice r8-03-1 --type=merge -p "{\"endpoints\":[{\"addresses\":[\"$ip\"],\"conditions\":{\"ready\":true}}]}"

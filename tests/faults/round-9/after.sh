@@ -12,7 +12,7 @@ kubectl rollout restart deploy/r9-22-db
 kubectl patch deploy/r9-23-api --type=json \
   -p '[{"op":"replace","path":"/spec/template/spec/volumes/0/configMap/name","value":"r9-23-api-v2"}]'
 
-kubectl wait pvc/r9-14-archive --for=jsonpath='{.status.phase}'=Bound --timeout=120s
+kubectl wait pvc/r9-14-archive --for=jsonpath='{.status.phase}'=Bound --timeout=300s
 kubectl apply -f - <<END
 apiVersion: v1
 kind: PersistentVolumeClaim
@@ -28,7 +28,7 @@ spec:
 END
 kubectl scale deploy/r9-14 --replicas=1
 
-kubectl rollout status deploy/r9-25-api --timeout=120s
+kubectl rollout status deploy/r9-25-api --timeout=300s
 address=$(kubectl get pod -l app=r9-25-api -o jsonpath='{.items[0].status.podIP}')
 kubectl apply -f - <<END
 apiVersion: discovery.k8s.io/v1
