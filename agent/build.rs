@@ -1,22 +1,8 @@
-//! Compiles the kernel programs in `bpf/` with clang. The object is the same for every architecture.
+//! Compiles the kernel programs of `snoop` and of the recorder.
 
-use std::{env, path::PathBuf, process::Command};
+#[path = "bpf/compile.rs"]
+mod compile;
 
 fn main() -> Result<(), String> {
-    println!("cargo::rerun-if-changed=bpf");
-    println!("cargo::rerun-if-env-changed=CLANG");
-    let clang = env::var("CLANG").unwrap_or("clang".into());
-    let object = PathBuf::from(env::var_os("OUT_DIR").ok_or("cargo set no OUT_DIR")?).join("snoop.o");
-    let status = Command::new(&clang)
-        // The second instruction set runs on every kernel that has a ring buffer. `-g` is what makes the BTF.
-        .args(["-target", "bpf", "-mcpu=v2", "-O2", "-g", "-fdebug-compilation-dir=.", "-Wall", "-Werror"])
-        .args(["-c", "bpf/snoop.c", "-o"])
-        .arg(object)
-        .status();
-    let needs = "The agent needs clang 14 or later and libbpf's headers, which `make build` installs";
-    match status {
-        Ok(status) if status.success() => Ok(()),
-        Ok(_) => Err(format!("{clang} could not compile bpf/snoop.c. {needs}")),
-        Err(error) => Err(format!("cannot run {clang}: {error}. {needs}")),
-    }
+    compile::compile("bpf", "snoop")
 }

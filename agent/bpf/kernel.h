@@ -34,7 +34,7 @@ struct tracepoint {
 
 // The loader replaces the values of these.
 enum cgroup_subsys_id { cpu_cgrp_id, memory_cgrp_id, pids_cgrp_id };
-enum bpf_func_id { BPF_FUNC_get_current_task_btf, BPF_FUNC_snprintf };
+enum bpf_func_id { BPF_FUNC_get_current_task_btf, BPF_FUNC_snprintf, BPF_FUNC_task_pt_regs };
 
 // This one is read whole, since it lies in an array of no fixed length.
 struct upid {

@@ -1,14 +1,7 @@
 // Delivers records to subscribers. Each subscriber has a slot, and a set of slots is a mask with one bit for each.
 #pragma once
+#include "common.h"
 #include "records.h"
-
-#define MAP(name, map_type, key_type, value_type, entries)                                                             \
-    struct {                                                                                                           \
-        __uint(type, map_type);                                                                                        \
-        __type(key, key_type);                                                                                         \
-        __type(value, value_type);                                                                                     \
-        __uint(max_entries, entries);                                                                                  \
-    } name SEC(".maps")
 
 // A loop that builds a mask must have no branch inside: the verifier of Linux 6.12 would follow every combination.
 #define UP_TO_LAST_SLOT(slot, mask) _Pragma("nounroll") for (u32 slot = 0; slot < SLOTS && (mask) >> slot; slot++)

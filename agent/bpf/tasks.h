@@ -36,10 +36,6 @@ const volatile struct cgroup_path no_path = {};
 // How deep the node's pid namespace lies, plus one. It is 0 until a task of the node has been seen.
 u32 node_pid_depth;
 
-static __always_inline struct task_struct *current_task(void) {
-    return (struct task_struct *)bpf_get_current_task();
-}
-
 static __always_inline u32 v1_controller_index(void) {
     if (node.controller == CONTROLLER_PIDS)
         return bpf_core_enum_value(enum cgroup_subsys_id, pids_cgrp_id);
@@ -104,14 +100,6 @@ __noinline u64 judge_cgroup(u64 address) {
     verdict.slots &= ~excluded;
     bpf_map_update_elem(&verdicts, &verdict.cgroup, &verdict, BPF_ANY);
     return verdict.slots;
-}
-
-static __always_inline struct upid pid_at_level(struct pid *pid, u32 level) {
-    struct upid number = {};
-    if (level <= BPF_CORE_READ(pid, level))
-        bpf_probe_read_kernel(&number, sizeof(number),
-                              (void *)pid + FIELD_OFFSET(struct pid, numbers) + level * sizeof(number));
-    return number;
 }
 
 static __always_inline bool is_of_node(struct upid number) {
@@ -228,10 +216,6 @@ static __noinline void describe_parent(struct parent *parent, struct task_struct
 // The agent's own work would cause events without end.
 static __always_inline bool is_own(const struct process *process) {
     return process->pid == node.own_pids[0] || process->pid == node.own_pids[1];
-}
-
-static __always_inline bool is_x86(void) {
-    return HAS_FIELD(struct pt_regs___x86, orig_ax);
 }
 
 // Whether the task's present system call is of the 32-bit ABI.

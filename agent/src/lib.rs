@@ -26,7 +26,7 @@ use std::{io, io::Write, path::PathBuf, process::ExitCode, time::Duration};
 use clap::Parser;
 
 use crate::{
-    features::shell::{agent_program::set_agent_program, keeper},
+    features::{profiler, shell::{agent_program::set_agent_program, keeper}},
     options::Command,
 };
 
@@ -49,6 +49,7 @@ pub fn run() -> ExitCode {
         Command::StandBy => block_on(server::on_demand::stand_by()),
         Command::Ping => block_on(server::network::ping()),
         Command::Copy { arguments } => return nodescope_launcher::copy::run(&arguments),
+        Command::Profiler { cgroup } => profiler::run(cgroup.as_deref()).map_err(Into::into),
         Command::Keep => keeper::run().map_err(Into::into),
     };
     match outcome {

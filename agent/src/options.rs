@@ -19,6 +19,12 @@ pub enum Command {
     /// Enter a target and run one session. Only the agent starts this
     #[command(hide = true)]
     Keep,
+    /// Read stacks or memory for one call. Only the agent starts this
+    #[command(hide = true)]
+    Profiler {
+        /// The session's cgroup, for an agent in a pod
+        cgroup: Option<String>,
+    },
     /// Read or write files for `cp`, where there is no launcher. Only the agent starts this
     #[command(hide = true)]
     Copy {

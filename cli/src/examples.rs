@@ -47,6 +47,15 @@ snoop pod/web --failed
 snoop deploy/web -e signal,exit
 snoop node/node1 -e drop -o json
 snoop pod/web --summary --duration 10s
+profile deploy/web
+profile pod/web --duration 30s -w web.svg
+profile pod/web --off-cpu
+profile node/node1 -w node1.pb.gz
+stacks pod/web
+stacks node/node1 --pid 4242
+stacks pod/billing --thread-dump
+dump pod/web -w web.core --files web.files
+dump node/node1 --pid 4242 -w - --max-pause 30s | zstd >core.zst
 capture pod/web -- tcp port 8080
 capture deploy/web -w web.pcapng
 capture svc/web --summary --duration 30s

@@ -71,6 +71,7 @@ batches! {
     ExaminePodResponse.items: PodEvidence,
     ExamineFilesResponse.items: PathEvidence,
     ExamineNodeResponse.items: NodeEvidence,
+    ReadStacksResponse.items: ProcessStacks,
     ReadNodeLogResponse.items: LogLine with incomplete and behind,
     ReadPodLogResponse.items: LogLine with incomplete and behind,
 }

@@ -2,6 +2,7 @@
 
 pub mod batch;
 pub mod dns;
+mod frame;
 pub mod hint;
 pub mod history;
 pub mod identity;
@@ -14,6 +15,7 @@ pub mod right;
 pub mod similar;
 mod target;
 pub mod units;
+mod wait;
 
 /// The gRPC API, generated from `proto/nodescope/v1` by `make generate`.
 #[allow(clippy::all, clippy::unwrap_used)]

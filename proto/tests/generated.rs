@@ -13,7 +13,8 @@ use protox::{
 use tonic_prost_build::Builder;
 
 /// The files whose items the CLI prints as JSON just as they are.
-const REPORTS: [&str; 10] = ["disk", "inspect", "logs", "net", "ns", "probe", "reach", "snoop", "sockets", "top"];
+const REPORTS: [&str; 12] =
+    ["disk", "frame", "inspect", "logs", "net", "ns", "probe", "reach", "snoop", "sockets", "stacks", "top"];
 /// Messages in those files that the CLI lays out itself.
 const ENVELOPES: [&str; 3] = ["SnoopEvent", "SnoopStarted", "SyscallCount"];
 

@@ -62,7 +62,7 @@ impl Drop for Undo {
 }
 
 /// Sets in `base` each field that `changes` has, at any depth.
-fn merge(base: &mut Value, changes: Value) {
+pub(crate) fn merge(base: &mut Value, changes: Value) {
     match (base, changes) {
         (Value::Object(base), Value::Object(changes)) => {
             changes.into_iter().for_each(|(key, value)| merge(base.entry(key).or_insert(Value::Null), value));

@@ -18,6 +18,7 @@ mod scratch;
 pub mod server;
 mod settings;
 pub mod sidecar_injector;
+pub mod subject;
 mod terminal;
 mod wait;
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::sessions::session::Session;
 use crate::{
     error::Result,
-    linux::{namespace::Namespace, proc_handle::ProcHandle},
+    linux::{namespace::Namespace, proc_handle::ProcHandle, proc_text::{field, mask}},
     pods::{
         network::{Network, TargetNetwork},
         view::TargetView,
@@ -24,6 +24,27 @@ pub async fn require_node_if_shared(
         return session.require_node(&format!("the pod shares the node's {} namespace", kind.name())).await;
     }
     Ok(())
+}
+
+/// The same for acting on a process: also if it has more than its container, as one of a `shell --privileged` does.
+pub async fn require_node_if_beyond_pod(session: &Session, view: &Arc<TargetView>, process: &ProcHandle) -> Result<()> {
+    if view.pod.is_none() {
+        return Ok(());
+    }
+    for kind in [Namespace::Mount, Namespace::Net, Namespace::Pid, Namespace::Ipc] {
+        require_node_if_shared(session, view, process, kind).await?;
+    }
+    let main_processes = view.read(TargetView::main_processes).await?;
+    let status = |process: &ProcHandle| process.text("status");
+    let is_within = |main: &ProcHandle| {
+        let Some((own, of_main)) = status(process).zip(status(main)) else { return false };
+        let is_other_user = process.session().is_some() && field(&own, "Uid:") != field(&of_main, "Uid:");
+        mask(&own, "CapBnd:") & !mask(&of_main, "CapBnd:") == 0 && !is_other_user
+    };
+    if main_processes.iter().filter(|main| main.pod_ids == process.pod_ids).any(is_within) {
+        return Ok(());
+    }
+    session.require_node("the process has more rights than its container").await
 }
 
 /// Returns `found` if the caller has the right to that network.

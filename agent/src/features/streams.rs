@@ -1,7 +1,9 @@
 //! The messages between a feature and its client.
 
-use futures::stream::BoxStream;
-use tokio::sync::mpsc;
+use std::{future::pending, time::Duration};
+
+use futures::{StreamExt, stream::BoxStream};
+use tokio::{sync::mpsc, time::sleep};
 
 use crate::{
     blocking::blocking,
@@ -10,6 +12,16 @@ use crate::{
 
 /// What a client sends after its first message. An error means that the stream broke, which is not its end.
 pub type Requests<T> = BoxStream<'static, Result<T>>;
+
+/// Returns when the client says stop, or `duration_ms` after it is first polled.
+pub async fn stop_requested<T>(mut requests: Requests<T>, duration_ms: u64) {
+    tokio::select! {
+        // A client with nothing more to say, such as grpcurl, still wants its answer.
+        Some(Ok(_)) = requests.next() => {}
+        () = sleep(Duration::from_millis(duration_ms)), if duration_ms > 0 => {}
+        else => pending().await,
+    }
+}
 
 /// The sending side of a response stream. A slow client makes `send` wait.
 pub struct Sender<T>(mpsc::Sender<Result<T>>);

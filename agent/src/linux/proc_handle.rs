@@ -18,7 +18,7 @@ use nodescope_proto::json::from_bytes;
 use rustix::fs::Dir;
 
 use super::{
-    cgroups::pod_ids::PodIds,
+    cgroups::{layout::SESSION_CGROUP_PREFIX, pod_ids::PodIds},
     namespace::Namespace,
     proc_text::{field, inode_in},
     root::Root,
@@ -148,6 +148,17 @@ impl ProcHandle {
     /// Whether it is runc, which joins a container's cgroup a moment before it leaves the node's namespaces.
     pub fn is_runtime_helper(&self) -> bool {
         self.name().is_some_and(|name| name == "runc" || name.starts_with("runc:["))
+    }
+
+    /// The id of the nodescope session that it belongs to. A session's helper process is in a cgroup named after it.
+    pub fn session(&self) -> Option<String> {
+        const MAX_ANCESTORS: usize = 16;
+        let parent = |child: &Self| Self::open(child.stat()?.parent_pid);
+        std::iter::successors(Self::open(self.pid), parent).take(MAX_ANCESTORS).find_map(|ancestor| {
+            let cgroups = ancestor.text("cgroup")?;
+            let name = cgroups.split_once(SESSION_CGROUP_PREFIX)?.1.split(['/', '\n']).next()?;
+            Some(name.split_once('-')?.1.into())
+        })
     }
 
     pub fn root(&self) -> Option<Root> {

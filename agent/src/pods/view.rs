@@ -1,7 +1,7 @@
 //! What one call may see of the node: all of it, or one pod.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
@@ -16,6 +16,7 @@ use crate::{
         host::Host,
         namespace::Namespace,
         proc_handle::ProcHandle,
+        proc_text::numbers,
         process,
     },
 };
@@ -45,6 +46,11 @@ fn membership<'a>(inventory: &'a Inventory, target: &'a PodTarget) -> Result<imp
 
 fn all_pids() -> Result<Vec<u32>> {
     Ok(process::pids()?.into_iter().map(i32::unsigned_abs).collect())
+}
+
+/// This error does not reveal whether the pid exists outside the target.
+pub fn no_such_process(pid: u32) -> Error {
+    Error::not_found(format!("it has no process {pid}")).hint("--pid takes the PID column of: nodescope ps")
 }
 
 impl TargetView {
@@ -123,6 +129,28 @@ impl TargetView {
             .into_iter()
             .next()
             .ok_or_else(|| Error::failed_precondition("the target has no running process"))
+    }
+
+    /// The process with this pid, if it is in view. For a pod, 0 is its oldest.
+    pub fn process(&self, pid: u32) -> Result<ProcHandle> {
+        if pid == 0 && self.pod.is_some() {
+            return self.main_process();
+        }
+        let in_view = self.filter()?;
+        // /proc has a folder for each thread's id too.
+        let is_process = |process: &ProcHandle| process.text("status").and_then(|it| numbers(&it, "Tgid:").next()) == Some(pid);
+        let found = ProcHandle::open(pid).filter(|process| in_view(process.pod_ids.as_ref()));
+        found.filter(is_process).ok_or_else(|| no_such_process(pid))
+    }
+
+    /// The processes of one pod, by its UID, whichever container is in view. With none, those that are in no pod.
+    pub fn processes_of_pod<'a>(&self, uid: Option<&'a str>) -> impl Iterator<Item = ProcHandle> + use<'a> {
+        let pids = match uid {
+            Some(_) => tree::pod_cgroups(&self.host, uid).values().flat_map(|folder| tree::pids_below(folder)).collect(),
+            None => BTreeSet::from_iter(all_pids().unwrap_or_default()),
+        };
+        let processes = pids.into_iter().filter_map(ProcHandle::open);
+        processes.filter(move |process| process.pod_ids.as_ref().map(|ids| ids.pod_uid.as_str()) == uid)
     }
 
     /// A process that has the node's namespaces.

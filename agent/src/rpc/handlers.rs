@@ -33,6 +33,7 @@ pub struct Handlers {
     pub memory: MemoryBudget,
     pub tracer: Arc<Tracer>,
     pub snoops: Arc<Quota>,
+    pub profilers: Arc<Quota>,
     pub history: Arc<History>,
     /// The addresses at which clients reach this agent.
     pub addresses: Vec<IpAddr>,
@@ -76,6 +77,11 @@ pub fn missing_start() -> Status {
 /// The detail that the log shows for a call: a filter or a path, if one was given.
 pub fn detail_if_given(text: &str) -> Vec<String> {
     Vec::from_iter((!text.is_empty()).then(|| text.into()))
+}
+
+/// The same for a process. 0 names none.
+pub fn pid_if_given(pid: u32) -> Vec<String> {
+    Vec::from_iter((pid != 0).then(|| format!("--pid={pid}")))
 }
 
 /// Runs a session's `work` in a task of its own, and answers with what it sends.

@@ -9,7 +9,7 @@ use crate::{
         quota::Quota,
         sessions::{registry::Registry, session::Authorizer},
     },
-    features::{history, history::History, shell::recording::Recordings, snoop},
+    features::{history, history::History, profiler, shell::recording::Recordings, snoop},
     linux::{
         bpf::{Purpose, tracer::Tracer},
         host::Host,
@@ -68,8 +68,9 @@ impl Agent {
         let history = Arc::new(History::new(node.clone(), memory.clone(), history_settings(options)));
         let tracer = Arc::new(Tracer::new(node.host.clone(), memory.clone(), Purpose::Snoop { client_pid }));
         let snoops = Arc::new(snoop::quota());
+        let profilers = Arc::new(profiler::quota());
         let handlers =
-            Handlers { authorizer, memory, tracer, snoops, history, addresses: options.pod_ips.clone(), recordings };
+            Handlers { authorizer, memory, tracer, snoops, profilers, history, addresses: options.pod_ips.clone(), recordings };
         Ok(Self { node, handlers, stopping: CancellationToken::new(), connections: TaskTracker::new() })
     }
 }

@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::{
     client::Client,
     connect,
-    error::{Context, Error, Result, connection_lost},
+    error::{Context, Result, connection_lost},
     listing::MAX_REPORT_BYTES,
     ps::{ProcessSummary, mask_for_old_agent},
     target::{Need, Selection, Target},
@@ -41,9 +41,7 @@ pub struct ProcessReport {
 }
 
 async fn ask(client: &Client, target: &Target, options: Options) -> Result<ProcessReport> {
-    if options.pid.is_none() && target.proto.as_pod().is_none() {
-        return Err(Error::new("no process is named").hint("add --pid N, with a pid from: nodescope ps"));
-    }
+    target.check_process(options.pid)?;
     let channel = client.connect(target).await?;
     let node = connect::node_name(target, &channel).await?;
     let request = InspectProcessRequest {

@@ -54,6 +54,9 @@ pub struct Finding {
     /// Set if it is no fault by itself.
     #[serde(skip)]
     pub(crate) lead: Option<Lead>,
+    /// The pid of a process that does not go on, whose stack is worth quoting.
+    #[serde(skip)]
+    pub(crate) hung_process: Option<u32>,
     /// When it began, if that is known.
     #[serde(skip)]
     pub(crate) since: Option<Seconds>,
@@ -130,6 +133,7 @@ impl Finding {
             suspects: Vec::new(),
             repeated_error: None,
             lead: None,
+            hung_process: None,
             since: None,
             weight: Weight::Certain,
             workload_uid: String::new(),
@@ -218,6 +222,10 @@ impl Finding {
         let quoted =
             self.evidence.iter().filter(|line| ["log", "the log", "event"].iter().any(|it| line.starts_with(it)));
         quoted.chain([&self.summary])
+    }
+
+    pub(crate) fn about_hung(self, pid: impl Into<Option<u32>>) -> Self {
+        Self { hung_process: pid.into(), ..self }
     }
 
     pub fn is_fault(&self) -> bool {

@@ -8,6 +8,7 @@ mod cp;
 mod debug;
 mod disk;
 mod doctor;
+mod dump;
 mod history;
 mod inspect;
 mod install;
@@ -16,6 +17,7 @@ mod man;
 mod net;
 mod ns;
 mod probe;
+mod profile;
 mod proxy;
 mod ps;
 mod reach;
@@ -23,6 +25,7 @@ mod sessions;
 mod shell;
 mod snoop;
 mod sockets;
+mod stacks;
 mod top;
 mod uninstall;
 mod version;
@@ -67,6 +70,12 @@ pub enum Command {
     Reach(reach::Reach),
     /// Show what a pod or a node does, live: programs, signals, files, connections, drops and system calls
     Snoop(snoop::Snoop),
+    /// Find the functions that use the CPU, or that wait, and draw a flame graph
+    Profile(profile::Profile),
+    /// Show every thread's stack now, and what it waits for
+    Stacks(stacks::Stacks),
+    /// Fetch the core of a running process, for gdb
+    Dump(dump::Dump),
     /// Capture packets in a pod or on a node
     Capture(capture::Capture),
     /// Show each change to an object's status, live
@@ -124,6 +133,9 @@ impl Command {
             Self::Probe(command) => command.run(client).await,
             Self::Reach(command) => command.run(client).await,
             Self::Snoop(command) => command.run(client).await,
+            Self::Profile(command) => command.run(client).await,
+            Self::Stacks(command) => command.run(client).await,
+            Self::Dump(command) => command.run(client).await,
             Self::Capture(command) => command.run(client).await,
             Self::Status(command) => command.run(client, watch::Scope::Status).await,
             Self::Changes(command) => command.run(client, watch::Scope::Whole).await,

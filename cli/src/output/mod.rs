@@ -12,6 +12,7 @@ pub mod manifest;
 pub mod net;
 pub mod ns;
 pub mod probe;
+pub mod profile;
 pub mod progress;
 pub mod ps;
 mod pump;
@@ -20,6 +21,7 @@ pub mod screen;
 pub mod snoop;
 pub mod snoop_summary;
 pub mod sockets;
+pub mod stacks;
 mod table;
 pub mod text;
 pub mod top;
@@ -77,6 +79,22 @@ pub fn create_private(path: &std::path::Path) -> Result<std::fs::File> {
         };
         Error::new(message).hint("name another file with -w")
     })
+}
+
+/// A file for `-w` that is claimed before the work begins, and removed unless it is filled.
+pub struct NewFile(std::fs::File, tempfile::TempPath);
+
+impl NewFile {
+    pub fn create(path: &std::path::Path) -> Result<Self> {
+        Ok(Self(create_private(path)?, tempfile::TempPath::try_from_path(path)?))
+    }
+
+    pub fn fill(self, write: impl FnOnce(&std::fs::File) -> io::Result<()>) -> Result<()> {
+        let Self(file, mut path) = self;
+        write(&file).map_err(|error| Error::new(format!("cannot write {}: {error}", path.display())))?;
+        path.disable_cleanup(true);
+        Ok(())
+    }
 }
 
 /// The error for a failed write of results.

@@ -3091,6 +3091,564 @@ pub mod disk_service_server {
         const NAME: &'static str = SERVICE_NAME;
     }
 }
+/// Which process to dump.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct DumpRequest {
+    /// A node or one container.
+    #[prost(message, optional, tag = "1")]
+    pub target: ::core::option::Option<Target>,
+    /// Its id on the node. It must belong to the target. For a container, 0 means the oldest.
+    #[prost(uint32, tag = "2")]
+    pub pid: u32,
+    /// The longest that it may be paused, up to an hour. Past that it goes on, and the call fails. 0 means 10 seconds.
+    #[prost(uint32, tag = "3")]
+    pub max_pause_ms: u32,
+    /// Whether to send its program and libraries after the core.
+    #[prost(bool, tag = "4")]
+    pub with_files: bool,
+    /// Whether to compress the pieces.
+    #[prost(bool, tag = "5")]
+    pub compress: bool,
+}
+/// A step of the dump. One with nothing set shows that the agent still answers.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct DumpResponse {
+    /// What has happened.
+    #[prost(oneof = "dump_response::Step", tags = "1, 2, 3, 4")]
+    pub step: ::core::option::Option<dump_response::Step>,
+}
+/// Nested message and enum types in `DumpResponse`.
+pub mod dump_response {
+    /// What has happened.
+    #[derive(Clone, PartialEq, ::prost::Oneof)]
+    pub enum Step {
+        /// The first message: which process is about to be paused.
+        #[prost(message, tag = "1")]
+        Process(super::DumpedProcess),
+        /// A file begins. The first is the core.
+        #[prost(message, tag = "2")]
+        File(super::DumpedFile),
+        /// Bytes of the latest file, in rising order. Those that no piece has are zero.
+        #[prost(message, tag = "3")]
+        Piece(super::DumpPiece),
+        /// The last message.
+        #[prost(message, tag = "4")]
+        Finished(super::DumpSummary),
+    }
+}
+/// The process of a dump.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct DumpedProcess {
+    /// Its id on the node.
+    #[prost(uint32, tag = "1")]
+    pub pid: u32,
+    /// Its short name.
+    #[prost(string, tag = "2")]
+    pub command: ::prost::alloc::string::String,
+}
+/// A file of a dump.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct DumpedFile {
+    /// Its length.
+    #[prost(uint64, tag = "1")]
+    pub bytes: u64,
+    /// The paths by which the process knows it. The core has none.
+    #[prost(bytes = "bytes", repeated, tag = "2")]
+    pub paths: ::prost::alloc::vec::Vec<::prost::bytes::Bytes>,
+    /// Whether it is the process's program.
+    #[prost(bool, tag = "3")]
+    pub is_program: bool,
+}
+/// Part of a file, of at most 1 MiB.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct DumpPiece {
+    /// Where the bytes of `data` belong, one extent after another.
+    #[prost(message, repeated, tag = "1")]
+    pub extents: ::prost::alloc::vec::Vec<DumpExtent>,
+    /// The bytes.
+    #[prost(bytes = "bytes", tag = "2")]
+    pub data: ::prost::bytes::Bytes,
+    /// Whether `data` is a zstd frame.
+    #[prost(bool, tag = "3")]
+    pub compressed: bool,
+}
+/// A range of a file.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct DumpExtent {
+    /// Where it starts.
+    #[prost(uint64, tag = "1")]
+    pub offset: u64,
+    /// Its length.
+    #[prost(uint32, tag = "2")]
+    pub bytes: u32,
+}
+/// How a dump went.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct DumpSummary {
+    /// How long the process was paused.
+    #[prost(uint32, tag = "1")]
+    pub paused_microseconds: u32,
+    /// The number of its threads.
+    #[prost(uint32, tag = "2")]
+    pub threads: u32,
+    /// What the core leaves out, as one that the kernel writes would.
+    #[prost(string, repeated, tag = "3")]
+    pub notices: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    /// What was asked for and could not be read.
+    #[prost(string, repeated, tag = "4")]
+    pub losses: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
+/// Generated client implementations.
+pub mod dump_service_client {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    use tonic::codegen::http::Uri;
+    /// Core files.
+    #[derive(Debug, Clone)]
+    pub struct DumpServiceClient<T> {
+        inner: tonic::client::Grpc<T>,
+    }
+    impl<T> DumpServiceClient<T>
+    where
+        T: tonic::client::GrpcService<tonic::body::Body>,
+        T::Error: Into<StdError>,
+        T::ResponseBody: Body<Data = Bytes> + std::marker::Send + 'static,
+        <T::ResponseBody as Body>::Error: Into<StdError> + std::marker::Send,
+    {
+        pub fn new(inner: T) -> Self {
+            let inner = tonic::client::Grpc::new(inner);
+            Self { inner }
+        }
+        pub fn with_origin(inner: T, origin: Uri) -> Self {
+            let inner = tonic::client::Grpc::with_origin(inner, origin);
+            Self { inner }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> DumpServiceClient<InterceptedService<T, F>>
+        where
+            F: tonic::service::Interceptor,
+            T::ResponseBody: Default,
+            T: tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+                Response = http::Response<
+                    <T as tonic::client::GrpcService<tonic::body::Body>>::ResponseBody,
+                >,
+            >,
+            <T as tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+            >>::Error: Into<StdError> + std::marker::Send + std::marker::Sync,
+        {
+            DumpServiceClient::new(InterceptedService::new(inner, interceptor))
+        }
+        /// Compress requests with the given encoding.
+        ///
+        /// This requires the server to support it otherwise it might respond with an
+        /// error.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.send_compressed(encoding);
+            self
+        }
+        /// Enable decompressing responses.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.accept_compressed(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_decoding_message_size(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_encoding_message_size(limit);
+            self
+        }
+        /// Pauses a process, and sends its core. Needs `exec` on the target. The files are whole only if a message with
+        /// `finished` has come.
+        pub async fn dump(
+            &mut self,
+            request: impl tonic::IntoRequest<super::DumpRequest>,
+        ) -> std::result::Result<
+            tonic::Response<tonic::codec::Streaming<super::DumpResponse>>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/nodescope.v1.DumpService/Dump",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("nodescope.v1.DumpService", "Dump"));
+            self.inner.server_streaming(req, path, codec).await
+        }
+    }
+}
+/// Generated server implementations.
+pub mod dump_service_server {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    /// Generated trait containing gRPC methods that should be implemented for use with DumpServiceServer.
+    #[async_trait]
+    pub trait DumpService: std::marker::Send + std::marker::Sync + 'static {
+        /// Server streaming response type for the Dump method.
+        type DumpStream: tonic::codegen::tokio_stream::Stream<
+                Item = std::result::Result<super::DumpResponse, tonic::Status>,
+            >
+            + std::marker::Send
+            + 'static;
+        /// Pauses a process, and sends its core. Needs `exec` on the target. The files are whole only if a message with
+        /// `finished` has come.
+        async fn dump(
+            &self,
+            request: tonic::Request<super::DumpRequest>,
+        ) -> std::result::Result<tonic::Response<Self::DumpStream>, tonic::Status>;
+    }
+    /// Core files.
+    #[derive(Debug)]
+    pub struct DumpServiceServer<T> {
+        inner: Arc<T>,
+        accept_compression_encodings: EnabledCompressionEncodings,
+        send_compression_encodings: EnabledCompressionEncodings,
+        max_decoding_message_size: Option<usize>,
+        max_encoding_message_size: Option<usize>,
+    }
+    impl<T> DumpServiceServer<T> {
+        pub fn new(inner: T) -> Self {
+            Self::from_arc(Arc::new(inner))
+        }
+        pub fn from_arc(inner: Arc<T>) -> Self {
+            Self {
+                inner,
+                accept_compression_encodings: Default::default(),
+                send_compression_encodings: Default::default(),
+                max_decoding_message_size: None,
+                max_encoding_message_size: None,
+            }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> InterceptedService<Self, F>
+        where
+            F: tonic::service::Interceptor,
+        {
+            InterceptedService::new(Self::new(inner), interceptor)
+        }
+        /// Enable decompressing requests with the given encoding.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.accept_compression_encodings.enable(encoding);
+            self
+        }
+        /// Compress responses with the given encoding, if the client supports it.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.send_compression_encodings.enable(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.max_decoding_message_size = Some(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.max_encoding_message_size = Some(limit);
+            self
+        }
+    }
+    impl<T, B> tonic::codegen::Service<http::Request<B>> for DumpServiceServer<T>
+    where
+        T: DumpService,
+        B: Body + std::marker::Send + 'static,
+        B::Error: Into<StdError> + std::marker::Send + 'static,
+    {
+        type Response = http::Response<tonic::body::Body>;
+        type Error = std::convert::Infallible;
+        type Future = BoxFuture<Self::Response, Self::Error>;
+        fn poll_ready(
+            &mut self,
+            _cx: &mut Context<'_>,
+        ) -> Poll<std::result::Result<(), Self::Error>> {
+            Poll::Ready(Ok(()))
+        }
+        fn call(&mut self, req: http::Request<B>) -> Self::Future {
+            match req.uri().path() {
+                "/nodescope.v1.DumpService/Dump" => {
+                    #[allow(non_camel_case_types)]
+                    struct DumpSvc<T: DumpService>(pub Arc<T>);
+                    impl<
+                        T: DumpService,
+                    > tonic::server::ServerStreamingService<super::DumpRequest>
+                    for DumpSvc<T> {
+                        type Response = super::DumpResponse;
+                        type ResponseStream = T::DumpStream;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::ResponseStream>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::DumpRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as DumpService>::dump(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = DumpSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.server_streaming(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                _ => {
+                    Box::pin(async move {
+                        let mut response = http::Response::new(
+                            tonic::body::Body::default(),
+                        );
+                        let headers = response.headers_mut();
+                        headers
+                            .insert(
+                                tonic::Status::GRPC_STATUS,
+                                (tonic::Code::Unimplemented as i32).into(),
+                            );
+                        headers
+                            .insert(
+                                http::header::CONTENT_TYPE,
+                                tonic::metadata::GRPC_CONTENT_TYPE,
+                            );
+                        Ok(response)
+                    })
+                }
+            }
+        }
+    }
+    impl<T> Clone for DumpServiceServer<T> {
+        fn clone(&self) -> Self {
+            let inner = self.inner.clone();
+            Self {
+                inner,
+                accept_compression_encodings: self.accept_compression_encodings,
+                send_compression_encodings: self.send_compression_encodings,
+                max_decoding_message_size: self.max_decoding_message_size,
+                max_encoding_message_size: self.max_encoding_message_size,
+            }
+        }
+    }
+    /// Generated gRPC service name
+    pub const SERVICE_NAME: &str = "nodescope.v1.DumpService";
+    impl<T> tonic::server::NamedService for DumpServiceServer<T> {
+        const NAME: &'static str = SERVICE_NAME;
+    }
+}
+/// One call in a stack. It holds names and code addresses, and never a value from the stack itself.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct Frame {
+    /// Whose code it is.
+    #[prost(enumeration = "FrameKind", tag = "1")]
+    #[serde(serialize_with = "crate::json::name::<FrameKind, _>")]
+    pub kind: i32,
+    /// The function, demangled. Absent if no symbol covers the address.
+    #[prost(string, optional, tag = "2")]
+    pub function: ::core::option::Option<::prost::alloc::string::String>,
+    /// Its source file.
+    #[prost(string, optional, tag = "3")]
+    pub file: ::core::option::Option<::prost::alloc::string::String>,
+    /// The line in that file.
+    #[prost(uint32, optional, tag = "4")]
+    pub line: ::core::option::Option<u32>,
+    /// The program or library, by its path in the container.
+    #[prost(string, optional, tag = "5")]
+    pub module: ::core::option::Option<::prost::alloc::string::String>,
+    /// That file's GNU build id, in hexadecimal.
+    #[prost(string, optional, tag = "6")]
+    pub build_id: ::core::option::Option<::prost::alloc::string::String>,
+    /// The address in that file, as addr2line takes it. In a profile only a frame with no name has one, which is the
+    /// start of its function where that is known.
+    #[prost(uint64, optional, tag = "7")]
+    pub address: ::core::option::Option<u64>,
+}
+/// Whose code a frame is.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum FrameKind {
+    /// Not known to this version.
+    Unspecified = 0,
+    /// Machine code from a file, as that of C, C++, Rust and Go.
+    Native = 1,
+    /// The kernel's.
+    Kernel = 2,
+    /// A Python function.
+    Python = 3,
+    /// A method in a JVM.
+    Java = 4,
+    /// Other code that a runtime has generated, as Node.js does.
+    Jit = 5,
+    /// It could not be told, or it stands for frames that may be missing.
+    Unknown = 6,
+}
+impl FrameKind {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "FRAME_KIND_UNSPECIFIED",
+            Self::Native => "FRAME_KIND_NATIVE",
+            Self::Kernel => "FRAME_KIND_KERNEL",
+            Self::Python => "FRAME_KIND_PYTHON",
+            Self::Java => "FRAME_KIND_JAVA",
+            Self::Jit => "FRAME_KIND_JIT",
+            Self::Unknown => "FRAME_KIND_UNKNOWN",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "FRAME_KIND_UNSPECIFIED" => Some(Self::Unspecified),
+            "FRAME_KIND_NATIVE" => Some(Self::Native),
+            "FRAME_KIND_KERNEL" => Some(Self::Kernel),
+            "FRAME_KIND_PYTHON" => Some(Self::Python),
+            "FRAME_KIND_JAVA" => Some(Self::Java),
+            "FRAME_KIND_JIT" => Some(Self::Jit),
+            "FRAME_KIND_UNKNOWN" => Some(Self::Unknown),
+            _ => None,
+        }
+    }
+}
+/// Why a thread is not on a CPU.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum WaitReason {
+    /// It is on one, or the reason is not known to this version.
+    Unspecified = 0,
+    /// A lock or a condition variable, which the kernel cannot tell apart.
+    Lock = 1,
+    /// A disk or a file server.
+    Disk = 2,
+    /// One socket.
+    Network = 3,
+    /// A pipe or a terminal.
+    Pipe = 4,
+    /// Any of several descriptors, as in an event loop.
+    Poll = 5,
+    /// A timer or a signal.
+    Sleep = 6,
+    /// A child process.
+    Child = 7,
+    /// It could run, and no CPU is free.
+    RunQueue = 8,
+    /// It could run, and its cgroup has used up its CPU limit.
+    Throttled = 9,
+    /// A signal, a debugger or the freezer has stopped it.
+    Stopped = 10,
+    /// Something else, which its kernel frames show.
+    Other = 11,
+}
+impl WaitReason {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "WAIT_REASON_UNSPECIFIED",
+            Self::Lock => "WAIT_REASON_LOCK",
+            Self::Disk => "WAIT_REASON_DISK",
+            Self::Network => "WAIT_REASON_NETWORK",
+            Self::Pipe => "WAIT_REASON_PIPE",
+            Self::Poll => "WAIT_REASON_POLL",
+            Self::Sleep => "WAIT_REASON_SLEEP",
+            Self::Child => "WAIT_REASON_CHILD",
+            Self::RunQueue => "WAIT_REASON_RUN_QUEUE",
+            Self::Throttled => "WAIT_REASON_THROTTLED",
+            Self::Stopped => "WAIT_REASON_STOPPED",
+            Self::Other => "WAIT_REASON_OTHER",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "WAIT_REASON_UNSPECIFIED" => Some(Self::Unspecified),
+            "WAIT_REASON_LOCK" => Some(Self::Lock),
+            "WAIT_REASON_DISK" => Some(Self::Disk),
+            "WAIT_REASON_NETWORK" => Some(Self::Network),
+            "WAIT_REASON_PIPE" => Some(Self::Pipe),
+            "WAIT_REASON_POLL" => Some(Self::Poll),
+            "WAIT_REASON_SLEEP" => Some(Self::Sleep),
+            "WAIT_REASON_CHILD" => Some(Self::Child),
+            "WAIT_REASON_RUN_QUEUE" => Some(Self::RunQueue),
+            "WAIT_REASON_THROTTLED" => Some(Self::Throttled),
+            "WAIT_REASON_STOPPED" => Some(Self::Stopped),
+            "WAIT_REASON_OTHER" => Some(Self::Other),
+            _ => None,
+        }
+    }
+}
 /// The agent's verdict on a caller. On a network connection it is the first thing sent inside TLS,
 /// after its length as four big-endian bytes. gRPC follows only if the caller is admitted.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -8948,6 +9506,394 @@ pub mod probe_service_server {
         const NAME: &'static str = SERVICE_NAME;
     }
 }
+/// What to sample.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ProfileRequest {
+    /// A node, a pod or one container.
+    #[prost(message, optional, tag = "1")]
+    pub target: ::core::option::Option<Target>,
+    /// Only this process and those that it starts, by its id on the node. It must belong to the target.
+    #[prost(uint32, tag = "2")]
+    pub pid: u32,
+    /// Samples a second, up to 999. 0 means 99.
+    #[prost(uint32, tag = "3")]
+    pub frequency: u32,
+    /// Whether to sample the threads that are not on a CPU, in place of those that are.
+    #[prost(bool, tag = "4")]
+    pub off_cpu: bool,
+    /// How long to sample. 0 means until the client says stop, or the pod has gone.
+    #[prost(uint64, tag = "5")]
+    pub duration_ms: u64,
+}
+/// A step of the profile. One with nothing set shows that the agent still answers.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct ProfileResponse {
+    /// Set once, when sampling has begun.
+    #[prost(bool, tag = "1")]
+    pub started: bool,
+    /// Some of the samples. A long profile comes in several parts.
+    #[prost(message, optional, tag = "2")]
+    pub part: ::core::option::Option<ProfilePart>,
+    /// What the profile lacks, and why.
+    #[prost(string, repeated, tag = "3")]
+    pub notices: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    /// Set in the last message.
+    #[prost(bool, tag = "4")]
+    pub finished: bool,
+}
+/// Samples, with all that they refer to.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct ProfilePart {
+    /// The frames of the stacks.
+    #[prost(message, repeated, tag = "1")]
+    pub frames: ::prost::alloc::vec::Vec<Frame>,
+    /// Whose the stacks are.
+    #[prost(message, repeated, tag = "2")]
+    pub programs: ::prost::alloc::vec::Vec<SampledProgram>,
+    /// The stacks. One may be listed more than once.
+    #[prost(message, repeated, tag = "3")]
+    pub stacks: ::prost::alloc::vec::Vec<SampledStack>,
+    /// How many more samples found no room in the kernel's buffer.
+    #[prost(uint64, tag = "4")]
+    pub lost: u64,
+}
+/// The processes of one name in one cgroup.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct SampledProgram {
+    /// Their pod and container. Absent for the node's own.
+    #[prost(message, optional, tag = "1")]
+    pub owner: ::core::option::Option<Owner>,
+    /// Their short name.
+    #[prost(string, tag = "2")]
+    pub command: ::prost::alloc::string::String,
+    /// The systemd unit of the node's own processes.
+    #[prost(string, optional, tag = "3")]
+    pub service: ::core::option::Option<::prost::alloc::string::String>,
+    /// What its stacks lack, and what would help.
+    #[prost(string, repeated, tag = "4")]
+    pub notices: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
+/// One stack, and how often it was seen.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct SampledStack {
+    /// An index into the part's programs.
+    #[prost(uint32, tag = "1")]
+    pub program: u32,
+    /// Indexes into the part's frames, innermost first.
+    #[prost(uint32, repeated, tag = "2")]
+    pub frames: ::prost::alloc::vec::Vec<u32>,
+    /// The number of samples.
+    #[prost(uint64, tag = "3")]
+    pub count: u64,
+    /// Whether frames are or may be missing.
+    #[prost(bool, tag = "4")]
+    pub cut: bool,
+    /// In a profile of waiting, what for.
+    #[prost(enumeration = "WaitReason", tag = "5")]
+    pub reason: i32,
+}
+/// Generated client implementations.
+pub mod profile_service_client {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    use tonic::codegen::http::Uri;
+    /// Where a target spends its time.
+    #[derive(Debug, Clone)]
+    pub struct ProfileServiceClient<T> {
+        inner: tonic::client::Grpc<T>,
+    }
+    impl<T> ProfileServiceClient<T>
+    where
+        T: tonic::client::GrpcService<tonic::body::Body>,
+        T::Error: Into<StdError>,
+        T::ResponseBody: Body<Data = Bytes> + std::marker::Send + 'static,
+        <T::ResponseBody as Body>::Error: Into<StdError> + std::marker::Send,
+    {
+        pub fn new(inner: T) -> Self {
+            let inner = tonic::client::Grpc::new(inner);
+            Self { inner }
+        }
+        pub fn with_origin(inner: T, origin: Uri) -> Self {
+            let inner = tonic::client::Grpc::with_origin(inner, origin);
+            Self { inner }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> ProfileServiceClient<InterceptedService<T, F>>
+        where
+            F: tonic::service::Interceptor,
+            T::ResponseBody: Default,
+            T: tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+                Response = http::Response<
+                    <T as tonic::client::GrpcService<tonic::body::Body>>::ResponseBody,
+                >,
+            >,
+            <T as tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+            >>::Error: Into<StdError> + std::marker::Send + std::marker::Sync,
+        {
+            ProfileServiceClient::new(InterceptedService::new(inner, interceptor))
+        }
+        /// Compress requests with the given encoding.
+        ///
+        /// This requires the server to support it otherwise it might respond with an
+        /// error.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.send_compressed(encoding);
+            self
+        }
+        /// Enable decompressing responses.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.accept_compressed(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_decoding_message_size(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_encoding_message_size(limit);
+            self
+        }
+        /// Samples the stacks of a target's threads. Needs `inspect` on the target.
+        /// The first request starts it, and any later one ends it. The agent sends a message at least every second.
+        pub async fn profile(
+            &mut self,
+            request: impl tonic::IntoStreamingRequest<Message = super::ProfileRequest>,
+        ) -> std::result::Result<
+            tonic::Response<tonic::codec::Streaming<super::ProfileResponse>>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/nodescope.v1.ProfileService/Profile",
+            );
+            let mut req = request.into_streaming_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("nodescope.v1.ProfileService", "Profile"));
+            self.inner.streaming(req, path, codec).await
+        }
+    }
+}
+/// Generated server implementations.
+pub mod profile_service_server {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    /// Generated trait containing gRPC methods that should be implemented for use with ProfileServiceServer.
+    #[async_trait]
+    pub trait ProfileService: std::marker::Send + std::marker::Sync + 'static {
+        /// Server streaming response type for the Profile method.
+        type ProfileStream: tonic::codegen::tokio_stream::Stream<
+                Item = std::result::Result<super::ProfileResponse, tonic::Status>,
+            >
+            + std::marker::Send
+            + 'static;
+        /// Samples the stacks of a target's threads. Needs `inspect` on the target.
+        /// The first request starts it, and any later one ends it. The agent sends a message at least every second.
+        async fn profile(
+            &self,
+            request: tonic::Request<tonic::Streaming<super::ProfileRequest>>,
+        ) -> std::result::Result<tonic::Response<Self::ProfileStream>, tonic::Status>;
+    }
+    /// Where a target spends its time.
+    #[derive(Debug)]
+    pub struct ProfileServiceServer<T> {
+        inner: Arc<T>,
+        accept_compression_encodings: EnabledCompressionEncodings,
+        send_compression_encodings: EnabledCompressionEncodings,
+        max_decoding_message_size: Option<usize>,
+        max_encoding_message_size: Option<usize>,
+    }
+    impl<T> ProfileServiceServer<T> {
+        pub fn new(inner: T) -> Self {
+            Self::from_arc(Arc::new(inner))
+        }
+        pub fn from_arc(inner: Arc<T>) -> Self {
+            Self {
+                inner,
+                accept_compression_encodings: Default::default(),
+                send_compression_encodings: Default::default(),
+                max_decoding_message_size: None,
+                max_encoding_message_size: None,
+            }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> InterceptedService<Self, F>
+        where
+            F: tonic::service::Interceptor,
+        {
+            InterceptedService::new(Self::new(inner), interceptor)
+        }
+        /// Enable decompressing requests with the given encoding.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.accept_compression_encodings.enable(encoding);
+            self
+        }
+        /// Compress responses with the given encoding, if the client supports it.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.send_compression_encodings.enable(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.max_decoding_message_size = Some(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.max_encoding_message_size = Some(limit);
+            self
+        }
+    }
+    impl<T, B> tonic::codegen::Service<http::Request<B>> for ProfileServiceServer<T>
+    where
+        T: ProfileService,
+        B: Body + std::marker::Send + 'static,
+        B::Error: Into<StdError> + std::marker::Send + 'static,
+    {
+        type Response = http::Response<tonic::body::Body>;
+        type Error = std::convert::Infallible;
+        type Future = BoxFuture<Self::Response, Self::Error>;
+        fn poll_ready(
+            &mut self,
+            _cx: &mut Context<'_>,
+        ) -> Poll<std::result::Result<(), Self::Error>> {
+            Poll::Ready(Ok(()))
+        }
+        fn call(&mut self, req: http::Request<B>) -> Self::Future {
+            match req.uri().path() {
+                "/nodescope.v1.ProfileService/Profile" => {
+                    #[allow(non_camel_case_types)]
+                    struct ProfileSvc<T: ProfileService>(pub Arc<T>);
+                    impl<
+                        T: ProfileService,
+                    > tonic::server::StreamingService<super::ProfileRequest>
+                    for ProfileSvc<T> {
+                        type Response = super::ProfileResponse;
+                        type ResponseStream = T::ProfileStream;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::ResponseStream>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<
+                                tonic::Streaming<super::ProfileRequest>,
+                            >,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as ProfileService>::profile(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = ProfileSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.streaming(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                _ => {
+                    Box::pin(async move {
+                        let mut response = http::Response::new(
+                            tonic::body::Body::default(),
+                        );
+                        let headers = response.headers_mut();
+                        headers
+                            .insert(
+                                tonic::Status::GRPC_STATUS,
+                                (tonic::Code::Unimplemented as i32).into(),
+                            );
+                        headers
+                            .insert(
+                                http::header::CONTENT_TYPE,
+                                tonic::metadata::GRPC_CONTENT_TYPE,
+                            );
+                        Ok(response)
+                    })
+                }
+            }
+        }
+    }
+    impl<T> Clone for ProfileServiceServer<T> {
+        fn clone(&self) -> Self {
+            let inner = self.inner.clone();
+            Self {
+                inner,
+                accept_compression_encodings: self.accept_compression_encodings,
+                send_compression_encodings: self.send_compression_encodings,
+                max_decoding_message_size: self.max_decoding_message_size,
+                max_encoding_message_size: self.max_encoding_message_size,
+            }
+        }
+    }
+    /// Generated gRPC service name
+    pub const SERVICE_NAME: &str = "nodescope.v1.ProfileService";
+    impl<T> tonic::server::NamedService for ProfileServiceServer<T> {
+        const NAME: &'static str = SERVICE_NAME;
+    }
+}
 /// A name to resolve.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct ResolveNameRequest {
@@ -10955,6 +11901,562 @@ pub mod shell_service_server {
     /// Generated gRPC service name
     pub const SERVICE_NAME: &str = "nodescope.v1.ShellService";
     impl<T> tonic::server::NamedService for ShellServiceServer<T> {
+        const NAME: &'static str = SERVICE_NAME;
+    }
+}
+/// Whose stacks to read.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ReadStacksRequest {
+    /// A node, a pod or one container.
+    #[prost(message, optional, tag = "1")]
+    pub target: ::core::option::Option<Target>,
+    /// Only this process, by its id on the node. It must belong to the target. A node needs one.
+    #[prost(uint32, tag = "2")]
+    pub pid: u32,
+    /// Whether a thread may be paused for a moment, if its stack cannot be read otherwise.
+    #[prost(bool, tag = "3")]
+    pub may_pause: bool,
+}
+/// One batch of the answer.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct ReadStacksResponse {
+    /// The items in this batch.
+    #[prost(message, repeated, tag = "1")]
+    pub items: ::prost::alloc::vec::Vec<ProcessStacks>,
+    /// What the answer leaves out, and why.
+    #[prost(string, repeated, tag = "2")]
+    pub notices: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
+/// The threads of one process.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct ProcessStacks {
+    /// Its id on the node.
+    #[prost(uint32, tag = "1")]
+    pub pid: u32,
+    /// Its short name.
+    #[prost(string, tag = "2")]
+    pub command: ::prost::alloc::string::String,
+    /// Its pod and container.
+    #[prost(message, optional, tag = "3")]
+    #[serde(flatten, serialize_with = "crate::json::owner")]
+    pub owner: ::core::option::Option<Owner>,
+    /// Its threads. Those that are alike share an entry.
+    #[prost(message, repeated, tag = "4")]
+    pub stacks: ::prost::alloc::vec::Vec<ThreadGroup>,
+    /// What its stacks lack, and what would help.
+    #[prost(string, repeated, tag = "5")]
+    pub notices: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
+/// Threads that have the same stack, and wait for the same thing.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct ThreadGroup {
+    /// The threads.
+    #[prost(message, repeated, tag = "1")]
+    pub threads: ::prost::alloc::vec::Vec<StackThread>,
+    /// The kernel's letter for their state.
+    #[prost(string, tag = "2")]
+    pub state: ::prost::alloc::string::String,
+    /// Absent for a thread that can run.
+    #[prost(message, optional, tag = "3")]
+    pub wait: ::core::option::Option<ThreadWait>,
+    /// The stack, innermost first.
+    #[prost(message, repeated, tag = "4")]
+    pub frames: ::prost::alloc::vec::Vec<Frame>,
+    /// Why frames are or may be missing. Absent for a whole stack.
+    #[prost(string, optional, tag = "5")]
+    pub cut: ::core::option::Option<::prost::alloc::string::String>,
+}
+/// One thread.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct StackThread {
+    /// Its id on the node.
+    #[prost(uint32, tag = "1")]
+    pub tid: u32,
+    /// Its short name.
+    #[prost(string, tag = "2")]
+    pub name: ::prost::alloc::string::String,
+    /// How long it was paused. 0 if it was not.
+    #[prost(uint32, tag = "3")]
+    pub paused_microseconds: u32,
+}
+/// What a thread waits for.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct ThreadWait {
+    /// The kind of thing.
+    #[prost(enumeration = "WaitReason", tag = "1")]
+    #[serde(serialize_with = "crate::json::name::<WaitReason, _>")]
+    pub reason: i32,
+    /// The system call that it is in.
+    #[prost(string, optional, tag = "2")]
+    pub call: ::core::option::Option<::prost::alloc::string::String>,
+    /// The files, sockets and pipes that it waits on. At most 8 are listed.
+    #[prost(message, repeated, tag = "3")]
+    pub files: ::prost::alloc::vec::Vec<AwaitedFile>,
+    /// How many more there are.
+    #[prost(uint32, tag = "4")]
+    pub more_files: u32,
+    /// The address of a lock in the process's memory.
+    #[prost(uint64, optional, tag = "5")]
+    pub lock_address: ::core::option::Option<u64>,
+    /// Who has that lock or the file's, the child that is waited for, or the debugger.
+    #[prost(message, optional, tag = "6")]
+    pub holder: ::core::option::Option<Holder>,
+    /// Whether it waits in a circle of threads, each for a lock that the next one holds.
+    #[prost(bool, tag = "7")]
+    pub deadlocked: bool,
+}
+/// A file, a socket or a pipe that a thread waits on.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct AwaitedFile {
+    /// Its descriptor. Absent for one that is being opened.
+    #[prost(uint32, optional, tag = "1")]
+    pub fd: ::core::option::Option<u32>,
+    /// A masked path, `tcp LOCAL -> PEER`, `tcp LOCAL listening`, or a name such as `pipe:\[123\]`.
+    #[prost(string, tag = "2")]
+    pub name: ::prost::alloc::string::String,
+    /// The IP address of a socket's peer.
+    #[prost(string, optional, tag = "3")]
+    pub peer_address: ::core::option::Option<::prost::alloc::string::String>,
+    /// The pod or the Service at that address. The agent leaves this to the client.
+    #[prost(string, optional, tag = "4")]
+    pub peer_name: ::core::option::Option<::prost::alloc::string::String>,
+    /// A process of the same pod that has the other end of a pipe or a Unix socket.
+    #[prost(message, optional, tag = "5")]
+    pub other_end: ::core::option::Option<Holder>,
+}
+/// A process, or one thread. All is absent for one outside the pod that the caller may not inspect.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct Holder {
+    /// The process's id on the node.
+    #[prost(uint32, optional, tag = "1")]
+    pub pid: ::core::option::Option<u32>,
+    /// The thread's id on the node, where a thread holds it.
+    #[prost(uint32, optional, tag = "2")]
+    pub tid: ::core::option::Option<u32>,
+    /// Its short name.
+    #[prost(string, optional, tag = "3")]
+    pub command: ::core::option::Option<::prost::alloc::string::String>,
+    /// Its pod and container.
+    #[prost(message, optional, tag = "4")]
+    #[serde(flatten, serialize_with = "crate::json::owner")]
+    pub owner: ::core::option::Option<Owner>,
+}
+/// Which JVM to ask.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct DumpJavaThreadsRequest {
+    /// A node, a pod or one container.
+    #[prost(message, optional, tag = "1")]
+    pub target: ::core::option::Option<Target>,
+    /// Its id on the node. 0 means the target's only JVM.
+    #[prost(uint32, tag = "2")]
+    pub pid: u32,
+}
+/// A piece of the thread dump.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct DumpJavaThreadsResponse {
+    /// The JVM's text, in whole lines.
+    #[prost(string, tag = "1")]
+    pub text: ::prost::alloc::string::String,
+    /// What asking has left behind.
+    #[prost(string, repeated, tag = "2")]
+    pub notices: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
+/// Generated client implementations.
+pub mod stacks_service_client {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    use tonic::codegen::http::Uri;
+    /// What threads are doing now.
+    #[derive(Debug, Clone)]
+    pub struct StacksServiceClient<T> {
+        inner: tonic::client::Grpc<T>,
+    }
+    impl<T> StacksServiceClient<T>
+    where
+        T: tonic::client::GrpcService<tonic::body::Body>,
+        T::Error: Into<StdError>,
+        T::ResponseBody: Body<Data = Bytes> + std::marker::Send + 'static,
+        <T::ResponseBody as Body>::Error: Into<StdError> + std::marker::Send,
+    {
+        pub fn new(inner: T) -> Self {
+            let inner = tonic::client::Grpc::new(inner);
+            Self { inner }
+        }
+        pub fn with_origin(inner: T, origin: Uri) -> Self {
+            let inner = tonic::client::Grpc::with_origin(inner, origin);
+            Self { inner }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> StacksServiceClient<InterceptedService<T, F>>
+        where
+            F: tonic::service::Interceptor,
+            T::ResponseBody: Default,
+            T: tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+                Response = http::Response<
+                    <T as tonic::client::GrpcService<tonic::body::Body>>::ResponseBody,
+                >,
+            >,
+            <T as tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+            >>::Error: Into<StdError> + std::marker::Send + std::marker::Sync,
+        {
+            StacksServiceClient::new(InterceptedService::new(inner, interceptor))
+        }
+        /// Compress requests with the given encoding.
+        ///
+        /// This requires the server to support it otherwise it might respond with an
+        /// error.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.send_compressed(encoding);
+            self
+        }
+        /// Enable decompressing responses.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.accept_compressed(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_decoding_message_size(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_encoding_message_size(limit);
+            self
+        }
+        /// Reads the stack of every thread, and finds what each waits for. Needs `inspect` on the target.
+        pub async fn read_stacks(
+            &mut self,
+            request: impl tonic::IntoRequest<super::ReadStacksRequest>,
+        ) -> std::result::Result<
+            tonic::Response<tonic::codec::Streaming<super::ReadStacksResponse>>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/nodescope.v1.StacksService/ReadStacks",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("nodescope.v1.StacksService", "ReadStacks"));
+            self.inner.server_streaming(req, path, codec).await
+        }
+        /// Asks a JVM for its own thread dump. Needs `exec` on the target.
+        pub async fn dump_java_threads(
+            &mut self,
+            request: impl tonic::IntoRequest<super::DumpJavaThreadsRequest>,
+        ) -> std::result::Result<
+            tonic::Response<tonic::codec::Streaming<super::DumpJavaThreadsResponse>>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/nodescope.v1.StacksService/DumpJavaThreads",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(
+                    GrpcMethod::new("nodescope.v1.StacksService", "DumpJavaThreads"),
+                );
+            self.inner.server_streaming(req, path, codec).await
+        }
+    }
+}
+/// Generated server implementations.
+pub mod stacks_service_server {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    /// Generated trait containing gRPC methods that should be implemented for use with StacksServiceServer.
+    #[async_trait]
+    pub trait StacksService: std::marker::Send + std::marker::Sync + 'static {
+        /// Server streaming response type for the ReadStacks method.
+        type ReadStacksStream: tonic::codegen::tokio_stream::Stream<
+                Item = std::result::Result<super::ReadStacksResponse, tonic::Status>,
+            >
+            + std::marker::Send
+            + 'static;
+        /// Reads the stack of every thread, and finds what each waits for. Needs `inspect` on the target.
+        async fn read_stacks(
+            &self,
+            request: tonic::Request<super::ReadStacksRequest>,
+        ) -> std::result::Result<tonic::Response<Self::ReadStacksStream>, tonic::Status>;
+        /// Server streaming response type for the DumpJavaThreads method.
+        type DumpJavaThreadsStream: tonic::codegen::tokio_stream::Stream<
+                Item = std::result::Result<super::DumpJavaThreadsResponse, tonic::Status>,
+            >
+            + std::marker::Send
+            + 'static;
+        /// Asks a JVM for its own thread dump. Needs `exec` on the target.
+        async fn dump_java_threads(
+            &self,
+            request: tonic::Request<super::DumpJavaThreadsRequest>,
+        ) -> std::result::Result<
+            tonic::Response<Self::DumpJavaThreadsStream>,
+            tonic::Status,
+        >;
+    }
+    /// What threads are doing now.
+    #[derive(Debug)]
+    pub struct StacksServiceServer<T> {
+        inner: Arc<T>,
+        accept_compression_encodings: EnabledCompressionEncodings,
+        send_compression_encodings: EnabledCompressionEncodings,
+        max_decoding_message_size: Option<usize>,
+        max_encoding_message_size: Option<usize>,
+    }
+    impl<T> StacksServiceServer<T> {
+        pub fn new(inner: T) -> Self {
+            Self::from_arc(Arc::new(inner))
+        }
+        pub fn from_arc(inner: Arc<T>) -> Self {
+            Self {
+                inner,
+                accept_compression_encodings: Default::default(),
+                send_compression_encodings: Default::default(),
+                max_decoding_message_size: None,
+                max_encoding_message_size: None,
+            }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> InterceptedService<Self, F>
+        where
+            F: tonic::service::Interceptor,
+        {
+            InterceptedService::new(Self::new(inner), interceptor)
+        }
+        /// Enable decompressing requests with the given encoding.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.accept_compression_encodings.enable(encoding);
+            self
+        }
+        /// Compress responses with the given encoding, if the client supports it.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.send_compression_encodings.enable(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.max_decoding_message_size = Some(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.max_encoding_message_size = Some(limit);
+            self
+        }
+    }
+    impl<T, B> tonic::codegen::Service<http::Request<B>> for StacksServiceServer<T>
+    where
+        T: StacksService,
+        B: Body + std::marker::Send + 'static,
+        B::Error: Into<StdError> + std::marker::Send + 'static,
+    {
+        type Response = http::Response<tonic::body::Body>;
+        type Error = std::convert::Infallible;
+        type Future = BoxFuture<Self::Response, Self::Error>;
+        fn poll_ready(
+            &mut self,
+            _cx: &mut Context<'_>,
+        ) -> Poll<std::result::Result<(), Self::Error>> {
+            Poll::Ready(Ok(()))
+        }
+        fn call(&mut self, req: http::Request<B>) -> Self::Future {
+            match req.uri().path() {
+                "/nodescope.v1.StacksService/ReadStacks" => {
+                    #[allow(non_camel_case_types)]
+                    struct ReadStacksSvc<T: StacksService>(pub Arc<T>);
+                    impl<
+                        T: StacksService,
+                    > tonic::server::ServerStreamingService<super::ReadStacksRequest>
+                    for ReadStacksSvc<T> {
+                        type Response = super::ReadStacksResponse;
+                        type ResponseStream = T::ReadStacksStream;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::ResponseStream>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::ReadStacksRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as StacksService>::read_stacks(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = ReadStacksSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.server_streaming(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/nodescope.v1.StacksService/DumpJavaThreads" => {
+                    #[allow(non_camel_case_types)]
+                    struct DumpJavaThreadsSvc<T: StacksService>(pub Arc<T>);
+                    impl<
+                        T: StacksService,
+                    > tonic::server::ServerStreamingService<
+                        super::DumpJavaThreadsRequest,
+                    > for DumpJavaThreadsSvc<T> {
+                        type Response = super::DumpJavaThreadsResponse;
+                        type ResponseStream = T::DumpJavaThreadsStream;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::ResponseStream>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::DumpJavaThreadsRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as StacksService>::dump_java_threads(&inner, request)
+                                    .await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = DumpJavaThreadsSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.server_streaming(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                _ => {
+                    Box::pin(async move {
+                        let mut response = http::Response::new(
+                            tonic::body::Body::default(),
+                        );
+                        let headers = response.headers_mut();
+                        headers
+                            .insert(
+                                tonic::Status::GRPC_STATUS,
+                                (tonic::Code::Unimplemented as i32).into(),
+                            );
+                        headers
+                            .insert(
+                                http::header::CONTENT_TYPE,
+                                tonic::metadata::GRPC_CONTENT_TYPE,
+                            );
+                        Ok(response)
+                    })
+                }
+            }
+        }
+    }
+    impl<T> Clone for StacksServiceServer<T> {
+        fn clone(&self) -> Self {
+            let inner = self.inner.clone();
+            Self {
+                inner,
+                accept_compression_encodings: self.accept_compression_encodings,
+                send_compression_encodings: self.send_compression_encodings,
+                max_decoding_message_size: self.max_decoding_message_size,
+                max_encoding_message_size: self.max_encoding_message_size,
+            }
+        }
+    }
+    /// Generated gRPC service name
+    pub const SERVICE_NAME: &str = "nodescope.v1.StacksService";
+    impl<T> tonic::server::NamedService for StacksServiceServer<T> {
         const NAME: &'static str = SERVICE_NAME;
     }
 }

@@ -15,7 +15,7 @@ use nodescope_proto::{
 
 use crate::{
     access::{sessions::session::Session, target},
-    error::{Error, Result},
+    error::Result,
     features::{ps, sockets, streams::Sender, top},
     linux::{
         mounts,
@@ -25,25 +25,11 @@ use crate::{
         process_memory,
         process_memory::MAX_ENVIRONMENT_BYTES,
     },
-    pods::{network::Network, view::TargetView},
+    pods::{network::Network, view::{TargetView, no_such_process}},
 };
 
 /// For each of mounts, files, sockets and threads.
 const MAX_LISTED: usize = 5000;
-
-/// This error does not reveal whether the pid exists outside the target.
-fn no_such_process(pid: u32) -> Error {
-    Error::not_found(format!("it has no process {pid}")).hint("--pid takes the PID column of: nodescope ps")
-}
-
-/// The process with this pid, if it is in view. For a pod, 0 is its oldest.
-fn find(view: &TargetView, pid: u32) -> Result<ProcHandle> {
-    if pid == 0 && view.pod.is_some() {
-        return view.main_process();
-    }
-    let in_view = view.filter()?;
-    ProcHandle::open(pid).filter(|process| in_view(process.pod_ids.as_ref())).ok_or_else(|| no_such_process(pid))
-}
 
 fn thread(process: &ProcHandle, tid: u32) -> Option<ProcessThread> {
     let stat = Stat::parse(&process.read(&format!("task/{tid}/stat"))?)?;
@@ -61,21 +47,11 @@ fn thread(process: &ProcHandle, tid: u32) -> Option<ProcessThread> {
 
 fn sockets_of(process: &ProcHandle, files: &[OpenFile], shown: &nodescope_proto::v1::Process) -> Vec<Socket> {
     let inodes: HashSet<_> = files.iter().filter_map(|file| inode_in(file.path.as_bytes(), "socket")).collect();
-    let mut found = Vec::new();
-    let Some(network) = Network::of(process, None).ok().filter(|_| !inodes.is_empty()) else { return found };
-    for protocol in sockets::PROTOCOLS {
-        // A socket that this misses is still among the files.
-        let _ = sockets::diag::dump(&network.file, protocol, |socket| {
-            if inodes.contains(&socket.inode) {
-                let pid = Some(shown.pid);
-                let command = Some(from_bytes(&shown.name));
-                let owner = shown.owner.clone();
-                found.push(Socket { network_namespace: network.inode, pid, command, owner, ..socket });
-            }
-            true
-        });
-    }
-    found
+    let Some(network) = Network::of(process, None).ok().filter(|_| !inodes.is_empty()) else { return Vec::new() };
+    let command = Some(from_bytes(&shown.name));
+    let with_process = |socket| Socket { pid: Some(shown.pid), command: command.clone(), owner: shown.owner.clone(), ..socket };
+    // A socket that this misses is still among the files.
+    sockets::with_inodes(&network, &inodes).into_iter().map(with_process).collect()
 }
 
 fn bounded<T>(what: &str, items: impl Iterator<Item = T>, notices: &mut Vec<String>) -> Vec<T> {
@@ -167,7 +143,7 @@ pub async fn run(
         session.require_also(Right::Exec, "--reveal shows secrets").await?;
     }
     let view = session.view().await?;
-    let process = view.read(move |view| find(view, request.pid)).await?;
+    let process = view.read(move |view| view.process(request.pid)).await?;
     for kind in [Namespace::Mount, Namespace::Net] {
         target::require_node_if_shared(&session, &view, &process, kind).await?;
     }

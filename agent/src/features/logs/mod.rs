@@ -4,7 +4,7 @@
 //! misses none, and `follow` passes their `lines` to a format: `container` or `file`.
 
 mod calendar;
-mod container;
+pub mod container;
 mod file;
 mod follow;
 mod journal;

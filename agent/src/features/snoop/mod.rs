@@ -21,7 +21,6 @@ use std::{
     time::Duration,
 };
 
-use futures::StreamExt;
 use nodescope_proto::{
     right::Right,
     v1::{GetSnoopSupportResponse, MissingKind, SnoopEnd, SnoopKind, SnoopRequest, SnoopResponse, SnoopStarted},
@@ -36,7 +35,7 @@ use crate::{
     access::{quota::Quota, sessions::session::Session},
     blocking::blocking,
     error::{Error, Result},
-    features::streams::{Requests, Sender},
+    features::streams::{Requests, Sender, stop_requested},
     linux::bpf::{
         Kind, Scope,
         tracer::{Filter, Missing, Tracer},
@@ -95,16 +94,6 @@ fn filter_of(request: &SnoopRequest) -> Result<Filter> {
         slower_than: request.slower_nanoseconds,
         summary: request.summary,
     })
-}
-
-/// Returns when the client says stop, or `duration_ms` after it is first polled.
-async fn stop_requested(mut requests: Requests<SnoopRequest>, duration_ms: u64) {
-    tokio::select! {
-        // A client with nothing more to say, such as grpcurl, still wants its events.
-        Some(Ok(_)) = requests.next() => {}
-        () = sleep(Duration::from_millis(duration_ms)), if duration_ms > 0 => {}
-        else => pending().await,
-    }
 }
 
 fn last_message(end: SnoopEnd) -> SnoopResponse {

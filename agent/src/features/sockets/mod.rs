@@ -2,7 +2,7 @@
 
 pub mod diag;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::{HashMap, HashSet}, sync::Arc};
 
 use nodescope_proto::v1::{ListSocketsRequest, ListSocketsResponse, Socket, SocketProtocol, SocketState};
 
@@ -29,6 +29,18 @@ fn matches_filter(filter: &ListSocketsRequest, socket: &Socket) -> bool {
     (is_listening || !filter.listening)
         && (filter.states.is_empty() || filter.states.contains(&socket.state))
         && (filter.ports.is_empty() || filter.ports.iter().any(has_port))
+}
+
+/// The sockets of a network that have these inodes, as far as the kernel tells.
+pub fn with_inodes(network: &Network, inodes: &HashSet<u64>) -> Vec<Socket> {
+    let mut found = Vec::new();
+    for protocol in PROTOCOLS {
+        let _ = diag::dump(&network.file, protocol, |socket| {
+            found.extend(inodes.contains(&socket.inode).then_some(Socket { network_namespace: network.inode, ..socket }));
+            true
+        });
+    }
+    found
 }
 
 /// `network` is that of the pod in view. With none, every network namespace of the node is covered.

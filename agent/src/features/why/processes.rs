@@ -7,7 +7,6 @@ use nodescope_proto::v1::{Halt, OtherProcess, ProcessHealth};
 use super::{waits, waits::WaitingThread};
 use crate::{
     linux::{
-        cgroups::layout::SESSION_CGROUP_PREFIX,
         proc_handle::{ProcHandle, Stat},
         proc_text::{mask, numbers},
     },
@@ -46,17 +45,6 @@ fn ignores_sigterm(status: &str, waits_in: &str) -> bool {
     has("SigIgn:") || is_init && !has("SigCgt:") && !has("SigBlk:") && !waits_in.contains("sigtimedwait")
 }
 
-/// The id of the nodescope session that it belongs to. A session's keeper or launcher is in a cgroup named after it.
-fn session_of(process: &ProcHandle) -> Option<String> {
-    const MAX_ANCESTORS: usize = 16;
-    let parent = |child: &ProcHandle| ProcHandle::open(child.stat()?.parent_pid);
-    std::iter::successors(ProcHandle::open(process.pid), parent).take(MAX_ANCESTORS).find_map(|ancestor| {
-        let cgroups = ancestor.text("cgroup")?;
-        let name = cgroups.split_once(SESSION_CGROUP_PREFIX)?.1.split(['/', '\n']).next()?;
-        Some(name.split_once('-')?.1.into())
-    })
-}
-
 pub fn describe(view: &TargetView, process: &ProcHandle, halted: Option<&HaltedThread>) -> Option<ProcessHealth> {
     let channel = process.text(&format!("task/{}/wchan", halted.map_or(process.pid, |thread| thread.tid)));
     let waits_in = channel.filter(|function| function != "0").unwrap_or_default();
@@ -65,7 +53,7 @@ pub fn describe(view: &TargetView, process: &ProcHandle, halted: Option<&HaltedT
     Some(ProcessHealth {
         parent_pid: numbers(&status, "PPid:").next().unwrap_or(0),
         tracer: tracer.map(|tracer| OtherProcess {
-            session: session_of(&tracer).unwrap_or_default(),
+            session: tracer.session().unwrap_or_default(),
             ..waits::other_process(view, &tracer)
         }),
         pid: process.pid,

@@ -68,6 +68,12 @@ pub fn hierarchy_of_tasks(host: &Host) -> Option<Hierarchy> {
     candidates.max_by_key(|hierarchy| hierarchy.has("pids"))
 }
 
+/// The hierarchy by which perf events are kept to a cgroup. A controller that cgroup v1 has not taken is in v2's.
+pub fn hierarchy_of_perf_events(host: &Host) -> Option<Hierarchy> {
+    let candidates = hierarchies(host).into_iter().filter(|hierarchy| hierarchy.has("perf_event") || hierarchy.is_v2);
+    candidates.max_by_key(|hierarchy| hierarchy.has("perf_event"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -16,7 +16,7 @@ pub use resolve::{Picked, find_workload, get, pick_pod, workload_selector};
 pub(crate) use resolve::{no_pod_matches, no_pods_in};
 use serde::Serialize;
 
-use crate::error::Error;
+use crate::error::{Error, Result};
 
 /// What an operation is to act on, before it has been looked up.
 #[derive(Clone, Debug, Default)]
@@ -44,6 +44,15 @@ impl Selection {
     /// This machine.
     pub fn local() -> Self {
         Self { local: true, ..Self::default() }
+    }
+
+    /// Fails if a process is named beside what may be several pods or nodes. On each, its pid would be another's.
+    pub fn check_one_for(&self, pid: Option<u32>) -> Result<()> {
+        let has_workload = self.targets.iter().any(|name| matches!(name, TargetName::Workload(..)));
+        if pid.is_some() && (self.is_plural() || has_workload) {
+            return Err(Error::new("--pid needs one pod or one node").hint("name the one that has it, as in: nodescope ps"));
+        }
+        Ok(())
     }
 
     /// Whether the user asked for a set of targets, however many it turns out to hold.
@@ -119,6 +128,14 @@ impl Target {
             Some(pod) => format!("{}/{}", pod.namespace, pod.name),
             None => self.location.node().unwrap_or("local").into(),
         }
+    }
+
+    /// Fails for a node with no process named. A pod has a default.
+    pub fn check_process(&self, pid: Option<u32>) -> Result<()> {
+        if pid.is_none() && self.proto.as_pod().is_none() {
+            return Err(Error::new("no process is named").hint("add --pid N, with a pid from: nodescope ps"));
+        }
+        Ok(())
     }
 
     /// Records that this target gave no answer.

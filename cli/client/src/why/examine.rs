@@ -13,7 +13,7 @@ use nodescope_link::http2::Channel;
 use nodescope_proto::{
     units::count,
     v1::{
-        ExamineFilesRequest, ExamineNodeRequest, ExaminePodRequest, NodeEvidence, PodEvidence,
+        ExamineFilesRequest, ExamineNodeRequest, ExaminePodRequest, NodeEvidence, PodEvidence, ReadStacksRequest,
         why_service_client::WhyServiceClient,
     },
 };
@@ -27,6 +27,7 @@ use crate::{
     Client, PARALLEL, connect,
     error::{Error, Kind, Result},
     objects::well_known::is_sandbox,
+    stacks,
     target::Target,
 };
 
@@ -122,6 +123,7 @@ impl Collector {
         configuration_read.await;
         if let Some(channel) = channel.as_ref().ok().filter(|_| has_evidence) {
             self.examine_files(pod, channel).await;
+            self.read_stacks(pod, channel).await;
         }
         let declared = Vec::from_iter(
             Pod::new(&self.facts(), pod).containers().map(|it| (it.name.to_owned(), rules::declared_files(it))),
@@ -146,6 +148,20 @@ impl Collector {
                     self.record_checked("the files that it fails on");
                 }
                 Err(error) => self.record_missing("the container's files", error),
+            }
+        }
+    }
+
+    /// Reads the threads of the pod's processes that hang. It pauses none.
+    async fn read_stacks(&self, pod: &Object, channel: &Channel) {
+        let hung = rules::hung_processes(Pod::new(&self.facts(), pod));
+        for pid in hung {
+            let request = ReadStacksRequest { target: Some(pod_target(pod, "")), pid, may_pause: false };
+            match receive(stacks::service(channel.clone()).read_stacks(request)).await {
+                Ok(Answer { items, .. }) => {
+                    self.facts_mut().pods.entry(pod.uid().into()).or_default().stacks.extend(stacks::join_items(items));
+                }
+                Err(error) => self.record_missing("the stack of the process that hangs", error),
             }
         }
     }

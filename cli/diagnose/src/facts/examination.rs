@@ -5,7 +5,7 @@ use std::{collections::HashMap, time::Duration};
 use nodescope_proto::{
     mask::Masker,
     probe::ProbeKind,
-    v1::{PathEvidence, PodEvidence, ProbeOutcome},
+    v1::{PathEvidence, PodEvidence, ProbeOutcome, ProcessStacks},
 };
 
 use crate::mask::mask_output;
@@ -35,6 +35,8 @@ pub struct PodExamination {
     pub replays: Vec<ProbeReplay>,
     /// By container, what it finds at the paths that rules have asked for. The agent has masked them.
     pub files: HashMap<String, Vec<PathEvidence>>,
+    /// The threads of the processes that rules have found to hang. The agent has masked them.
+    pub stacks: Vec<ProcessStacks>,
 }
 
 impl PodExamination {

@@ -31,9 +31,17 @@ fn describe(verb: &str, moved: &Transfers) -> (String, Option<&'static str>) {
     (format!("keeps {verb}{what}, {} in each call", bytes(size)), fix)
 }
 
-/// The program that was busy for most of the time in which the agent watched.
+/// The program that was busy for most of the time in which the agent watched, and any stray loop beside it.
 pub fn busiest(container: Container) -> Option<Activity> {
-    programs(container).find(|it| it.busy_percent >= 50).map(activity_of)
+    let mut busy = programs(container).filter(|it| it.busy_percent >= 50);
+    let first = busy.next()?;
+    let activity = activity_of(first);
+    // The work that a loop starves piles up, and soon has more processes than the loop.
+    let is_stray_loop = |program: &BusyProgram| !program.has_waited && !program.is_main_process;
+    Some(match busy.find(|other| is_stray_loop(other) && !is_stray_loop(first)).map(activity_of) {
+        Some(stray) => Activity { text: format!("{}, and {}", activity.text, stray.text), fix: stray.fix.or(activity.fix) },
+        None => activity,
+    })
 }
 
 /// The same for a container that is known to be busy, where one that was seen briefly at much I/O will do too.

@@ -9,6 +9,7 @@ mod changes;
 mod claim;
 mod finalizers;
 mod gone_pods;
+mod hung;
 mod ingress;
 mod inside;
 mod line_diff;
@@ -37,6 +38,7 @@ pub use self::{
     ingress::secrets as tls_secrets,
     inside::{WantedPeers, declared_files, may_be_quoted, wanted_files, wanted_peers},
     past::Past,
+    pod::hung_processes,
     probes::is_worth_replaying,
     rollout::replaced_config_maps,
     workload::{failed_job_without_pods, matches_no_node},

@@ -5,7 +5,7 @@ use nodescope_proto::{
     v1::{CgroupHealth, Halt, MountUse, ProcessHealth},
 };
 
-use super::{activity, listeners, log_line, memory, node_limits::shortage, recent};
+use super::{activity, hung, listeners, log_line, memory, node_limits::shortage, recent};
 use crate::{
     cause::Cause,
     facts::{Container, Pod},
@@ -194,13 +194,10 @@ fn blocked(container: Container) -> Option<Finding> {
     };
     let process = container.processes().find(is_stuck)?;
     let summary = format!("process {} of {container} is stuck in the kernel, in uninterruptible sleep", process.name);
-    let fix = format!(
-        "it most likely waits for storage; see its stack: nodescope inspect {} --pid {}",
-        container.pod.command_arguments(),
-        process.pid
-    );
+    let stacks = hung::stacks_command(container, Some(process.pid));
+    let fix = format!("it most likely waits for storage; see all of its threads: {stacks}");
     Some(
-        Finding::new(Cause::ProcessBlocked, summary)
+        Finding::new(Cause::ProcessBlocked, summary).about_hung(process.pid)
             .with_evidence_from(blocked_processes(container))
             .fix(fix)
             .weight(Weight::Likely),
@@ -273,13 +270,13 @@ fn not_accepting(container: Container) -> Option<Finding> {
         listeners::address(socket)
     );
     let waits = container.processes().find(|process| Some(process.pid) == socket.pid && !process.waits_in.is_empty());
-    let finding = Finding::new(Cause::NotAccepting, summary)
+    let finding = Finding::new(Cause::NotAccepting, summary).about_hung(socket.pid)
         .with_evidence(format!(
             "{} wait in its accept queue, whose backlog is {backlog}",
             count(socket.receive_queue, "connection")
         ))
         .with_evidence_from(waits.map(|process| format!("{} waits in {}", name_and_pid(process), process.waits_in)))
-        .fix("it is hung or overloaded: take a thread dump, then restart it");
+        .fix(format!("it is hung or overloaded; before you restart it, see its threads: {}", hung::stacks_command(container, socket.pid)));
     Some(finding.weight(Weight::Likely))
 }
 

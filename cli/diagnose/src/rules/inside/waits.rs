@@ -7,6 +7,7 @@ use crate::{
     cause::Cause,
     facts::Container,
     finding::{Finding, Weight},
+    rules::hung,
 };
 
 fn name(holder: &OtherProcess) -> String {
@@ -50,7 +51,7 @@ fn describe(container: Container, process: &ProcessHealth, wait: &Wait) -> Optio
         }
         WaitKind::AllThreadsLocked if listens(container, process) => (
             "is deadlocked: each of its threads waits for a lock, with no time limit".into(),
-            "take a thread dump, then restart it",
+            "before you restart it, see its threads",
         ),
         _ => return None,
     })
@@ -80,6 +81,10 @@ pub fn judge(symptom: &Symptom) -> Option<Finding> {
         let (what, fix) = describe(container, process, wait)?;
         let finding = Finding::new(Cause::ProcessBlocked, format!("its process {} {what}", process.name))
             .with_evidence(format!("it is pid {} on the node, and did not run while the agent watched", process.pid));
-        Some(finding.fix(fix).weight(if may_be_its_job && !process.first { Weight::Likely } else { Weight::Certain }))
+        let fix = match wait.kind() {
+            WaitKind::AllThreadsLocked => format!("{fix}: {}", hung::stacks_command(container, Some(process.pid))),
+            _ => fix.into(),
+        };
+        Some(finding.about_hung(process.pid).fix(fix).weight(if may_be_its_job && !process.first { Weight::Likely } else { Weight::Certain }))
     })
 }

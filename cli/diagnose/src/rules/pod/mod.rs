@@ -9,7 +9,7 @@ mod waiting;
 
 use nodescope_proto::v1::Socket;
 
-use super::{changes, inside, listeners, log_line, node, probes, processes, recent};
+use super::{changes, hung, inside, listeners, log_line, node, probes, processes, recent};
 use crate::{
     cause::Cause,
     facts::{Container, Facts, Pod, Role},
@@ -64,6 +64,15 @@ pub fn judge(pod: Pod) -> Vec<Finding> {
     rank(findings)
 }
 
+/// The pids of the processes whose stacks its findings would quote.
+pub fn hung_processes(pod: Pod) -> Vec<u32> {
+    const MAX_PROCESSES: usize = 2;
+    let mut pids = Vec::from_iter(judge(pod).into_iter().filter(Finding::is_fault).filter_map(|it| it.hung_process));
+    pids.dedup();
+    pids.truncate(MAX_PROCESSES);
+    pids
+}
+
 fn judge_container(container: Container) -> Vec<Finding> {
     let mut findings = Vec::from_iter(waiting::judge(container).or_else(|| exits::judge(container)));
     findings.extend(processes::of_container(container));
@@ -82,7 +91,7 @@ fn judge_container(container: Container) -> Vec<Finding> {
         }
         _ => finding,
     };
-    findings.into_iter().map(|finding| with_change(finding).in_container(container.name)).collect()
+    findings.into_iter().map(|finding| hung::with_stack(container, with_change(finding)).in_container(container.name)).collect()
 }
 
 fn slow_init(container: Container) -> Option<Finding> {
@@ -91,7 +100,7 @@ fn slow_init(container: Container) -> Option<Finding> {
         return None;
     }
     let summary = format!("{container} has not finished after {}, and the others wait for it", duration_text(uptime));
-    let finding = Finding::new(Cause::InitHangs, summary)
+    let finding = Finding::new(Cause::InitHangs, summary).about_hung(hung::server(container))
         .with_evidence_from(log_line::latest(container.log()))
         .with_evidence_from(listeners::pending_connection(container))
         .with_evidence_from(container.command_line().map(|command| format!("it runs: {}", log_line::cut(&command))))

@@ -9,7 +9,7 @@ use crate::{
     cause::Cause,
     finding::{Finding, Weight},
     object::Port,
-    rules::{listeners, listeners::Mismatch, log_line, processes},
+    rules::{hung, listeners, listeners::Mismatch, log_line, processes},
     text::{contains_any, short_list},
     time::{SETTLING_TIME, duration_text},
 };
@@ -151,6 +151,7 @@ pub fn timeout(probe: &Probe) -> Option<Finding> {
         .with_evidence(throttling)
         .fix("raise or remove resources.limits.cpu, or raise the probe's timeoutSeconds"),
         None => Finding::new(Cause::ProbeTimeout, format!("{probe} gets no answer within its timeout of {timeout}"))
+            .about_hung(hung::server(probe.container))
             .with_evidence_from(
                 limit
                     .filter(|_| probe.container.pod.evidence().is_none())

@@ -1,0 +1,118 @@
+//! Packs a file's bytes into pieces with no zero pages, and queues them for the agent.
+//!
+//! The queue is large, so that a process whose core fits in it goes on however slow the link is.
+
+use std::{
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+        mpsc,
+    },
+    thread,
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use nodescope_proto::v1::{DumpExtent, DumpPiece, DumpResponse, dump_response::Step};
+use prost::Message;
+
+use crate::{messages::Report, output};
+
+pub const PIECE_BYTES: usize = 1 << 20;
+const QUEUE_BYTES: usize = 96 << 20;
+const BLOCK_BYTES: usize = 4096;
+/// The process is paused meanwhile, so this is the cheapest level that still codes entropy.
+const LEVEL: i32 = 1;
+
+#[derive(Default)]
+struct Backlog {
+    bytes: AtomicUsize,
+    is_abandoned: AtomicBool,
+}
+
+pub struct Pieces {
+    compressor: Option<zstd::bulk::Compressor<'static>>,
+    extents: Vec<DumpExtent>,
+    data: Vec<u8>,
+    queue: mpsc::Sender<DumpResponse>,
+    backlog: Arc<Backlog>,
+    sender: thread::JoinHandle<io::Result<()>>,
+}
+
+impl Pieces {
+    pub fn new(compress: bool) -> Result<Self> {
+        let (queue, queued) = mpsc::channel::<DumpResponse>();
+        let backlog = Arc::<Backlog>::default();
+        let shared = backlog.clone();
+        let sender = thread::Builder::new().spawn(move || {
+            queued.into_iter().take_while(|_| !shared.is_abandoned.load(Relaxed)).try_for_each(|message| {
+                shared.bytes.fetch_sub(message.encoded_len(), Relaxed);
+                output::send(Report::Dump(message))
+            })
+        })?;
+        let compressor = compress.then(|| zstd::bulk::Compressor::new(LEVEL)).transpose()?;
+        Ok(Self { compressor, extents: Vec::new(), data: Vec::new(), queue, backlog, sender })
+    }
+
+    /// Whether the next piece has to wait. This takes a moment if so.
+    pub fn is_full(&self) -> bool {
+        let is_full = self.backlog.bytes.load(Relaxed) >= QUEUE_BYTES && !self.sender.is_finished();
+        if is_full {
+            thread::sleep(Duration::from_millis(1));
+        }
+        is_full
+    }
+
+    fn enqueue(&self, step: Step) -> Result<()> {
+        let message = DumpResponse { step: Some(step) };
+        self.backlog.bytes.fetch_add(message.encoded_len(), Relaxed);
+        self.queue.send(message).ok().context("the agent has gone")
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        if self.data.is_empty() {
+            return Ok(());
+        }
+        let frame = self.compressor.as_mut().map(|compressor| compressor.compress(&self.data)).transpose()?;
+        let frame = frame.filter(|frame| frame.len() < self.data.len());
+        let compressed = frame.is_some();
+        let mut data = frame.unwrap_or_else(|| std::mem::take(&mut self.data));
+        data.shrink_to_fit();
+        self.data.clear();
+        let extents = std::mem::take(&mut self.extents);
+        self.enqueue(Step::Piece(DumpPiece { extents, data: data.into(), compressed }))
+    }
+
+    /// Queues a step that is not a piece, after all bytes so far.
+    pub fn announce(&mut self, step: Step) -> Result<()> {
+        self.flush()?;
+        self.enqueue(step)
+    }
+
+    /// Adds the bytes at `offset` of the current file.
+    pub fn add(&mut self, mut offset: u64, bytes: &[u8]) -> Result<()> {
+        for block in bytes.chunks(BLOCK_BYTES) {
+            if *block != [0; BLOCK_BYTES][..block.len()] {
+                if self.data.len() + block.len() > PIECE_BYTES {
+                    self.flush()?;
+                }
+                self.data.reserve_exact(PIECE_BYTES - self.data.len());
+                self.data.extend(block);
+                match self.extents.last_mut() {
+                    Some(last) if last.offset + u64::from(last.bytes) == offset => last.bytes += block.len() as u32,
+                    _ => self.extents.push(DumpExtent { offset, bytes: block.len() as u32 }),
+                }
+            }
+            offset += block.len() as u64;
+        }
+        Ok(())
+    }
+
+    /// Returns once the agent has all that is queued, or with `abandon` once it has the piece that is on its way.
+    pub fn close(self, abandon: bool) -> Result<()> {
+        self.backlog.is_abandoned.store(abandon, Relaxed);
+        drop(self.queue);
+        Ok(self.sender.join().ok().context("the sender has crashed")??)
+    }
+}

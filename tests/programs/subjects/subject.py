@@ -1,0 +1,73 @@
+"""A program whose hot functions and waits are known. The tests name its lines."""
+
+import statistics
+import sys
+import threading
+import time
+
+
+def heavy(value):
+    for _ in range(5000):
+        value = (value * 31 + 7) % 1000003
+    return value
+
+
+def light(value):
+    for _ in range(2000):
+        value = (value * 31 + 7) % 1000003
+    return value
+
+
+def third(value):
+    for _ in range(1500):
+        value = (value * 31 + 7) % 1000003
+    return value
+
+
+def fourth(value):
+    for _ in range(1000):
+        value = (value * 31 + 7) % 1000003
+    return value
+
+
+def fünfte(value):
+    for _ in range(500):
+        value = (value * 31 + 7) % 1000003
+    return value
+
+
+def work():
+    fünfte(fourth(third(light(heavy(1)))))
+
+
+def take(lock):
+    lock.acquire()
+
+
+def serve():
+    """One thread hangs, and each burst of work gets a new thread, as in a threading server."""
+    lock = threading.Lock()
+    lock.acquire()
+    threading.Thread(target=take, args=(lock,)).start()
+    print("started", flush=True)
+    while True:
+        thread = threading.Thread(target=work)
+        thread.start()
+        thread.join()
+        time.sleep(0.001)
+
+
+def batch():
+    began = time.monotonic()
+    for _ in range(100):
+        work()
+    return time.monotonic() - began
+
+
+def timed():
+    print("started", flush=True)
+    while True:
+        print(statistics.median(batch() for _ in range(25)), flush=True)
+
+
+timed() if sys.argv[1:] == ["timed"] else serve()
