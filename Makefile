@@ -2,8 +2,10 @@ TARGET := $(or $(CARGO_TARGET_DIR),$(CURDIR)/target)
 SCRIPTS := .ci/run $(wildcard tests/scripts/*) deploy/dist deploy/third-party-licenses deploy/build-image deploy/pack-image deploy/stage-root \
 	deploy/kubectl_complete-nodescope cli/audit/tests/fixtures/record cli/diagnose/src/tests/recorded/record tests/run tests/faults/run $(wildcard tests/faults/*/after.sh) tests/lab/lab tests/release/record tests/release/make-files $(wildcard tests/lab/*.sh) \
 	$(wildcard cli/client/src/debug/scripts/*.sh)
-C_SOURCES := $(wildcard agent/bpf/*.[ch] tests/programs/*.c)
-export PATH := $(or $(LAB_TOOLS),/opt/nodescope-lab$(LAB_KUBERNETES:%=-%))/checks/bin:$(PATH)
+SUBJECTS := tests/programs/subjects
+C_SOURCES := $(wildcard agent/bpf/*.[ch] tests/programs/*.c $(SUBJECTS)/*.c $(SUBJECTS)/*.cpp)
+TOOLS := $(or $(LAB_TOOLS),/opt/nodescope-lab$(LAB_KUBERNETES:%=-%))
+export PATH := $(TOOLS)/checks/bin:$(PATH)
 LAB := tests/scripts/as-root tests/lab/lab
 
 .PHONY: build dist demo soak fuzz test test-quick test-oldest test-release test-kernels test-vm test-faults lint bench lab lab-down generate
@@ -24,6 +26,9 @@ lint:
 	@tests/scripts/install-tools lab
 	cargo fmt --all --check
 	clang-format --dry-run --Werror $(C_SOURCES)
+	$(TOOLS)/peers/bin/ruff check --no-cache --quiet $(SUBJECTS)
+	go vet $(SUBJECTS)/subject.go
+	node --check $(SUBJECTS)/subject.js
 	shellcheck -x $(SCRIPTS)
 	actionlint
 	buf lint proto
@@ -71,10 +76,10 @@ test-kernels: build
 	@tests/scripts/install-tools vm
 	tests/scripts/kernels $(TARGET)/release $(TARGET)/kernels
 
-# The tests of inspection, limits, snoop and history, and what only cgroup v2 and systemd can show, on an emulated node.
+# The tests of inspection, limits, snoop, history, profile, stacks and dump, and what only cgroup v2 and systemd can show, on an emulated node.
 test-vm:
 	@tests/scripts/install-tools vm
-	tests/run --vm inspect:: limits:: snoop:: history:: vm::
+	tests/run --vm inspect:: limits:: snoop:: history:: profile:: stacks:: dump:: vm::
 
 # `why` on each round of staged faults, in a lab of its own. ONLY names rounds, and VM=--vm runs them on the emulated node.
 test-faults:

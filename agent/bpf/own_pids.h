@@ -7,10 +7,9 @@ enum { MAX_PID_LEVEL = 8 };
 // The inode number of that namespace. Set once, before loading.
 const volatile u32 own_pid_namespace = 0;
 
-// 0 for a task that the profiler cannot see. Global functions, which are verified only once, take no pointers.
-__noinline u32 own_pid(u64 address) {
-    struct task_struct *task = (struct task_struct *)address;
-    struct pid *pid = BPF_CORE_READ(task, thread_pid);
+// Global functions, which are verified only once, take no pointers.
+__noinline u32 own_number(u64 address) {
+    struct pid *pid = (struct pid *)address;
 #pragma nounroll
     for (u32 level = 0; level < MAX_PID_LEVEL; level++) {
         struct upid number = pid_at_level(pid, level);
@@ -19,4 +18,9 @@ __noinline u32 own_pid(u64 address) {
             return number.nr;
     }
     return 0;
+}
+
+// 0 for a task that the profiler cannot see.
+static __always_inline u32 own_pid(struct task_struct *task) {
+    return own_number((u64)BPF_CORE_READ(task, thread_pid));
 }

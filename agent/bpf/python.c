@@ -83,7 +83,7 @@ __noinline u64 find_thread_state(u64 state, u64 id_offset) {
 SEC("perf_event")
 int copy_python_frames(void *context) {
     struct task_struct *task = current_task();
-    u32 pid = own_pid((u64)BPF_CORE_READ(task, group_leader));
+    u32 pid = own_pid(BPF_CORE_READ(task, group_leader));
     struct frame_path *path = bpf_map_lookup_elem(&interpreters, &pid);
     if (!path)
         return 1;
@@ -93,7 +93,7 @@ int copy_python_frames(void *context) {
     u64 frame = user_word(state + path->thread_frame);
     if (path->indirect_frame >= 0)
         frame = user_word(frame + path->indirect_frame);
-    u32 tid = own_pid((u64)task);
+    u32 tid = own_pid(task);
     struct python_stack *stack = bpf_ringbuf_reserve(&python_stacks, sizeof(*stack), 0);
     if (!stack)
         return 1;

@@ -62,7 +62,7 @@ int list_runnable(struct task_iterator *iterator) {
     struct task_struct___scheduled *scheduled = (void *)task;
     if (!task || !can_run(task) || BPF_CORE_READ_BITFIELD_PROBED(scheduled, on_cpu))
         return 0;
-    struct runnable_thread thread = {.tid = own_pid((u64)task)};
+    struct runnable_thread thread = {.tid = own_pid(task)};
     // The count covers the limits of the cgroups above too.
     if (HAS_FIELD(struct cfs_rq, throttle_count))
         thread.is_throttled = BPF_CORE_READ(scheduled, se.cfs_rq, throttle_count) > 0;
@@ -82,7 +82,7 @@ int list_registers(struct task_iterator *iterator) {
     struct task_struct *task = iterator->task;
     if (!task || BPF_CORE_READ(task, flags) & PF_KTHREAD)
         return 0;
-    struct thread_registers thread = {.tid = own_pid((u64)task)};
+    struct thread_registers thread = {.tid = own_pid(task)};
     if (is_x86())
         bpf_probe_read_kernel(thread.registers, X86_REGISTERS * sizeof(u64), user_registers(task));
     else

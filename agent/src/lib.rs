@@ -26,7 +26,10 @@ use std::{io, io::Write, path::PathBuf, process::ExitCode, time::Duration};
 use clap::Parser;
 
 use crate::{
-    features::{profiler, shell::{agent_program::set_agent_program, keeper}},
+    features::{
+        profiler,
+        shell::{agent_program::set_agent_program, keeper},
+    },
     options::Command,
 };
 

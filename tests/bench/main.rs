@@ -7,6 +7,7 @@ mod capture;
 mod history;
 mod inspect;
 mod measure;
+mod profile;
 mod scale;
 mod shell;
 mod snoop;
@@ -27,6 +28,7 @@ const GROUPS: &[Group] = &[
     ("history", history::run),
     ("history-bystanders", history::run_bystanders),
     ("history-churn", history::run_churn),
+    ("profile", profile::run),
     ("inspect", inspect::run),
     ("who-deleted", who_deleted::run),
     ("watch", watch::run),

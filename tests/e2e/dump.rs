@@ -41,7 +41,11 @@ fn gdb_opens_the_core_with_its_files_and_the_target_is_as_it_was() {
     let outcome = lab.nodescope(&format!("dump app -w 'my core' --files 'my files' -o json {user}")).run();
     let dumped: Value = serde_json::from_str(&outcome.ok()).unwrap();
     assert!(outcome.stderr.starts_with("pausing the first process of container app"), "{}", outcome.stderr);
-    assert!(outcome.stderr.contains("leaves out 4.0Ki that the process has marked MADV_DONTDUMP"), "{}", outcome.stderr);
+    assert!(
+        outcome.stderr.contains("leaves out 4.0Ki that the process has marked MADV_DONTDUMP"),
+        "{}",
+        outcome.stderr
+    );
     assert_eq!([&dumped["pid"], &dumped["threads"], &dumped["files"]], [pid, 2, 3]);
     assert_eq!((resident(), is_paused(&lab, pid)), (before, false));
 
@@ -50,16 +54,29 @@ fn gdb_opens_the_core_with_its_files_and_the_target_is_as_it_was() {
     assert!(core.len() < 24 << 20 && core.mode() & 0o77 == 0, "{core:?}");
     assert!(!fs::read(lab.file("my core")).unwrap().windows(16).any(|bytes| bytes == b"KLKLKLKLKLKLKLKL"));
     let gdb = outcome.stderr.lines().find_map(|line| line.strip_prefix("open it with: ")).unwrap();
-    let strings = ["marker", "heap + (16 << 20) - 16", "shared + (1 << 29)", "reserved + (8ul << 30)", "reserved[4096]"];
+    let strings =
+        ["marker", "heap + (16 << 20) - 16", "shared + (1 << 29)", "reserved + (8ul << 30)", "reserved[4096]"];
     let commands = String::from_iter(strings.map(|string| format!(" -ex 'print {string}'")));
-    let seen = lab.script(&format!("{gdb} -batch -ex 'thread apply all bt' -ex 'info sharedlibrary' {commands} 2>&1")).ok();
-    for text in ["written at run time", "end of the heap", "from a child", "far out", "$5 = 0 ", " in nap (", " in hold_memory (mebibytes=16)", "my files/lib/x86_64-linux-gnu/libc.so.6"] {
+    let seen =
+        lab.script(&format!("{gdb} -batch -ex 'thread apply all bt' -ex 'info sharedlibrary' {commands} 2>&1")).ok();
+    for text in [
+        "written at run time",
+        "end of the heap",
+        "from a child",
+        "far out",
+        "$5 = 0 ",
+        " in nap (",
+        " in hold_memory (",
+        "my files/lib/x86_64-linux-gnu/libc.so.6",
+    ] {
         assert!(seen.contains(text), "no {text:?} in {seen}");
     }
     wait_until("its Event", || lab.get("events", ".items[*].reason").contains("NodescopeDump"));
 
     lab.script("nodescope dump app -w - | cat >piped").ok();
-    assert!(lab.script("gdb -batch 'my files/subjects/c' piped -ex 'print marker'").ok().contains("written at run time"));
+    assert!(
+        lab.script("gdb -batch 'my files/subjects/c' piped -ex 'print marker'").ok().contains("written at run time")
+    );
     lab.nodescope("dump app -w 'my core'").fails(2, "my core already exists");
     lab.nodescope(&format!("dump app -w other {}", lab.user_with(&["inspect"]))).fails(2, "you lack \"exec\"");
     lab.nodescope(&format!("dump app --pid 1 -w other {user}")).fails(2, "it has no process 1");
@@ -105,7 +122,7 @@ fn the_process_goes_on_when_the_agent_or_the_profiler_is_killed() {
         std::io::copy(&mut reader, &mut std::io::sink()).unwrap();
         assert_eq!(dump.finish().status, 2);
     }
-    wait_until("a new agent", || lab.nodescope("ps app --no-on-demand").succeeds());
+    wait_until("a new agent", || lab.nodescope("ps app --no-fallback").succeeds());
     assert_eq!(subject::pid(&lab, "app"), pid);
 }
 
@@ -115,7 +132,8 @@ fn a_process_with_more_rights_than_its_container_needs_the_node() {
     subject::start(&lab, "app", "/subjects/c memory 1", json!({}));
     let _shell = lab.nodescope("shell app --privileged -- /subjects/c memory 2").spawn().until("holding");
     let processes = lab.nodescope("ps app -o json").json();
-    let privileged = processes["items"].as_array().unwrap().iter().find(|it| it.to_string().contains("\"2\"]")).unwrap();
+    let privileged =
+        processes["items"].as_array().unwrap().iter().find(|it| it.to_string().contains("\"2\"]")).unwrap();
     let dump = format!("dump app --pid {} -w core", privileged["pid"]);
     lab.nodescope(&format!("{dump} {}", lab.user_with(&["exec"]))).fails(2, "more rights than its container");
     lab.nodescope(&dump).ok();

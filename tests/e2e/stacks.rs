@@ -43,7 +43,10 @@ fn each_wait_is_named_with_its_holder_and_no_sleeping_thread_is_paused() {
         assert_eq!(functions(named(&stacks, one))[..2], ["pthread_mutex_lock", "lock_both"]);
     }
     let holder = tid("holder");
-    assert_eq!([&wait("locker")["files"][0]["name"], &wait("locker")["holder"]["pid"]], [&json!("/www/healthz"), holder]);
+    assert_eq!(
+        [&wait("locker")["files"][0]["name"], &wait("locker")["holder"]["pid"]],
+        [&json!("/www/healthz"), holder]
+    );
     assert_eq!(&wait("piped")["files"][0]["otherEnd"]["pid"], holder);
     assert_eq!([&wait("c-plain")["reason"], &wait("c-plain")["holder"]["pid"]], [&json!("child"), holder]);
     for name in ["client", "poller"] {
@@ -56,7 +59,11 @@ fn each_wait_is_named_with_its_holder_and_no_sleeping_thread_is_paused() {
     assert_eq!(lab.kubectl("logs app").ok(), "started");
 
     let text = lab.nodescope("stacks app").ok();
-    let deadlock = format!("  deadlock: thread {} (left): waiting for a lock that thread {} (right) holds", tid("left"), tid("right"));
+    let deadlock = format!(
+        "  deadlock: thread {} (left): waiting for a lock that thread {} (right) holds",
+        tid("left"),
+        tid("right")
+    );
     assert!(text.lines().nth(2) == Some(&deadlock) && text.contains("5 threads: "), "{text}");
     let node = format!("node/node{}", chosen_node());
     lab.nodescope(&format!("stacks {node}")).fails(2, "add --pid");
@@ -74,7 +81,10 @@ fn a_holder_in_another_pod_is_named_only_to_those_who_may_inspect_it() {
     let holder_for = |user: &str| {
         wait_for("the child to wait", || {
             let stacks = lab.nodescope(&format!("stacks second -o json {user}")).json();
-            groups(&stacks).into_iter().find(|group| group["wait"]["call"] == "flock").map(|it| it["wait"]["holder"].clone())
+            groups(&stacks)
+                .into_iter()
+                .find(|group| group["wait"]["call"] == "flock")
+                .map(|it| it["wait"]["holder"].clone())
         })
     };
     assert_eq!(holder_for("")["pod"], "first");
@@ -94,7 +104,11 @@ fn a_running_thread_is_paused_unless_that_is_forbidden_and_a_stopped_one_stays_s
     let outcome = lab.nodescope("stacks app -o json").run();
     let stacks: Value = serde_json::from_str(&outcome.ok()).unwrap();
     let running = named(&stacks, "c");
-    assert!(outcome.stderr.contains("is paused") && running["threads"][0]["pausedMicroseconds"] != 0 && running["cut"].is_null());
+    assert!(
+        outcome.stderr.contains("is paused")
+            && running["threads"][0]["pausedMicroseconds"] != 0
+            && running["cut"].is_null()
+    );
     assert_eq!(functions(running).iter().filter(|name| **name == "descend").count(), 201);
     assert!(lab.nodescope("stacks app --no-pause").ok().contains("cut: the thread kept running"));
 
@@ -116,42 +130,68 @@ fn frames_are_those_of_gdb() {
     let _end = nodescope_tests::Undo::by(lab.on_node(1, &format!("pkill -P {pid}; kill {pid}")));
     let ours = wait_for("its last thread", || {
         let stacks = lab.nodescope(&format!("stacks node/node1 --pid {pid} -o json")).json();
-        groups(&stacks).iter().any(|group| group["threads"][4].is_object() && group["wait"]["reason"] == "sleep").then_some(stacks)
+        groups(&stacks)
+            .iter()
+            .any(|group| group["threads"][4].is_object() && group["wait"]["reason"] == "sleep")
+            .then_some(stacks)
     });
-    let by_gdb = lab.on_node(1, &format!("gdb -batch -p {pid} -ex 'set backtrace past-main' -ex 'thread apply all bt'")).ok();
+    let by_gdb =
+        lab.on_node(1, &format!("gdb -batch -p {pid} -ex 'set backtrace past-main' -ex 'thread apply all bt'")).ok();
     for name in ["left", "piped", "poller", "locker"] {
         let trace = by_gdb.split("\nThread ").find(|trace| trace.contains(&format!("\"{name}\""))).unwrap();
         // gdb also shows inlined calls, which have no address, where the C library's debugging symbols are installed.
-        let calls = trace.lines().filter(|line| line.starts_with("#0 ") || line.starts_with('#') && line.contains("  0x"));
+        let calls =
+            trace.lines().filter(|line| line.starts_with("#0 ") || line.starts_with('#') && line.contains("  0x"));
         let own = named(&ours, name)["frames"].as_array().unwrap().iter().filter(|frame| frame["kind"] == "native");
         let offsets = |addresses: Vec<u64>| Vec::from_iter(addresses.into_iter().skip(1).map(|address| address % 4096));
-        let address = |line: &str| line.split_once("  0x").map_or(0, |(_, rest)| u64::from_str_radix(&rest[..16], 16).unwrap() - 1);
+        let address = |line: &str| {
+            line.split_once("  0x").map_or(0, |(_, rest)| u64::from_str_radix(&rest[..16], 16).unwrap() - 1)
+        };
         let mut of_gdb = calls.map(address).collect::<Vec<_>>();
         of_gdb.dedup();
-        assert_eq!(offsets(own.map(|frame| frame["address"].as_u64().unwrap()).collect()), offsets(of_gdb), "{trace}\n{ours:#}");
+        assert_eq!(
+            offsets(own.map(|frame| frame["address"].as_u64().unwrap()).collect()),
+            offsets(of_gdb),
+            "{trace}\n{ours:#}"
+        );
     }
 }
 
 #[test]
 fn a_jvm_gives_its_methods_from_outside_and_its_own_thread_dump_with_exec() {
     let lab = Lab::shared();
-    let java = format!("{} -cp /subjects/java Subject", subject::JAVA);
+    let java = subject::java("");
     let [viewer, user] = [["inspect"], ["exec"]].map(|rights| lab.user_with(&rights));
-    for (pod, data, left_behind) in [("read-only", "/data", "printed the dump to its log"), ("writable", "/tmp", "/tmp/.java_pid1")] {
+    for (pod, data, left_behind) in
+        [("read-only", "/data", "printed the dump to its log"), ("writable", "/tmp", "/tmp/.java_pid1")]
+    {
         subject::start(&lab, pod, &java, json!({"dataAt": data, "resources": {"limits": {"cpu": "1"}}}));
         let stacks = lab.nodescope(&format!("stacks {pod} -o json {viewer}")).json();
         let of_java = Vec::from_iter(functions(named(&stacks, "left")).into_iter().filter(|name| name.contains('.')));
-        assert_eq!(of_java, ["Subject.lockBoth", "Subject.lambda$main$0", "Subject$$Lambda$1.run", "java.lang.Thread.run"]);
+        assert_eq!(
+            of_java,
+            ["Subject.lockBoth", "Subject.lambda$main$0", "Subject$$Lambda$1.run", "java.lang.Thread.run"]
+        );
 
         lab.nodescope(&format!("stacks {pod} --thread-dump {viewer}")).fails(2, "you lack \"exec\"");
         let outcome = lab.nodescope(&format!("stacks {pod} --thread-dump {user}")).run();
         let dump = outcome.ok();
-        assert!(dump.contains("Found one Java-level deadlock") && dump.contains("\tat Subject.lockBoth(Subject.java:26)"), "{dump}");
+        assert!(
+            dump.contains("Found one Java-level deadlock") && dump.contains("\tat Subject.lockBoth(Subject.java:26)"),
+            "{dump}"
+        );
         assert!(outcome.stderr.contains("SIGQUIT") && outcome.stderr.contains(left_behind), "{}", outcome.stderr);
-        assert!(!lab.on_node(1, &format!("ls -a /proc/{}/root{data}", subject::pid(&lab, pod))).ok().contains("attach"));
+        assert!(
+            !lab.on_node(1, &format!("ls -a /proc/{}/root{data}", subject::pid(&lab, pod))).ok().contains("attach")
+        );
         lab.kubectl(&format!("delete pod {pod} --wait=false")).ok();
     }
-    subject::start(&lab, "deaf", &java.replace(" -cp", " -Xrs -XX:+DisableAttachMechanism -cp"), json!({}));
+    subject::start(
+        &lab,
+        "deaf",
+        &subject::java("-Xrs -XX:+DisableAttachMechanism"),
+        json!({"resources": {"limits": {"cpu": "1"}}}),
+    );
     lab.nodescope("stacks deaf --thread-dump").fails(2, "does not handle SIGQUIT");
     assert_eq!(lab.get("pod/deaf", ".status.containerStatuses[0].restartCount"), "0");
 }
@@ -162,7 +202,13 @@ fn why_quotes_the_stack_of_a_server_that_hangs() {
     let probe = json!({"readinessProbe": {"httpGet": {"port": 7000}, "periodSeconds": 1}});
     let spec = subject::pod_spec(&lab, &format!("/subjects/c {WAITS}"), probe);
     lab.create_pod("app", nodescope_tests::DISTROLESS, json!({}), spec);
-    let answer = wait_for("a finding", || Some(lab.nodescope("why app").run().text()).filter(|text| text.contains("its thread")));
-    assert!(answer.contains("deadlock: its thread ") && answer.contains("at pthread_mutex_lock (libc.so.6) <- lock_both (c)"), "{answer}");
+    let answer = wait_for("a finding", || {
+        Some(lab.nodescope("why app").run().text()).filter(|text| text.contains("its thread"))
+    });
+    assert!(
+        answer.contains("deadlock: its thread ")
+            && answer.contains("at pthread_mutex_lock (libc.so.6) <- lock_both (c)"),
+        "{answer}"
+    );
     assert_eq!(lab.kubectl("logs app").ok(), "started");
 }

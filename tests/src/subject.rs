@@ -17,10 +17,18 @@ use crate::{
     wait::wait_until,
 };
 
-/// The command of the JVM that Debian has.
-pub const JAVA: &str = "/usr/lib/jvm/java-17-openjdk-amd64/bin/java -XX:ActiveProcessorCount=1";
 /// Where the programs are on a node. A pod has them in `/subjects`.
 const ON_NODE: &str = "/opt/subjects";
+
+/// Where Debian's JDK 17 has its programs.
+fn jdk() -> String {
+    format!("/usr/lib/jvm/java-17-openjdk-{}/bin", if cfg!(target_arch = "x86_64") { "amd64" } else { "arm64" })
+}
+
+/// The command of the Java program, with these flags for its JVM.
+pub fn java(flags: &str) -> String {
+    format!("{}/java -XX:ActiveProcessorCount=1 {flags} -cp /subjects/java Subject", jdk())
+}
 
 /// The script that makes one of the programs in the current folder. `$S` has the sources.
 fn recipe(name: &str) -> String {
@@ -43,7 +51,7 @@ fn recipe(name: &str) -> String {
         "rust" => "rustc --edition 2024 -O -D warnings $S/subject.rs -o rust".into(),
         "go" => format!("{go} -o go $S/subject.go"),
         "go-pie" => format!("{go} -buildmode pie -o go-pie $S/subject.go"),
-        "java" => "javac -Xlint -Werror -d java $S/Subject.java".into(),
+        "java" => format!("{}/javac -Xlint -Werror -d java $S/Subject.java", jdk()),
         "subject.py" | "subject.js" => format!("cp $S/{name} ."),
         // The interpreter, and as much of its library as the program needs.
         python => format!(
@@ -83,13 +91,15 @@ pub fn pod_spec(lab: &Lab, command: &str, container: Value) -> Value {
     // The emulated node has neither runtime.
     let needs_this_machine = command.starts_with("/usr/");
     let node = format!("node{}", if needs_this_machine { 1 } else { chosen_node() });
-    let words = Vec::from_iter(command.split(' '));
+    let words = Vec::from_iter(command.split_whitespace());
     for path in words.iter().filter_map(|word| word.strip_prefix("/subjects/")) {
         install(lab, &node, path.split('/').next().unwrap());
     }
     let mounts = [("subjects", ON_NODE), ("usr", "/usr"), ("lib", "/usr/lib"), ("lib64", "/usr/lib64")];
     let mut volumes = Vec::from_iter(mounts.map(|(name, path)| json!({"name": name, "hostPath": {"path": path}})));
-    let mut mounts = Vec::from_iter(mounts.map(|(name, _)| json!({"name": name, "mountPath": format!("/{name}"), "readOnly": true})));
+    let mut mounts = Vec::from_iter(
+        mounts.map(|(name, _)| json!({"name": name, "mountPath": format!("/{name}"), "readOnly": true})),
+    );
     volumes.push(json!({"name": "data", "emptyDir": {}}));
     let data = container["dataAt"].as_str().unwrap_or("/data");
     mounts.push(json!({"name": "data", "mountPath": data}));

@@ -41,8 +41,11 @@ impl<T: std::hash::Hash + Eq> Numbered<T> {
 }
 
 fn frames_in(module: &'static Module, addresses: &[u64], detail: Detail, tables: &mut Tables) -> Vec<Frame> {
-    let blank =
-        Frame { module: Some(module.path.clone()), build_id: module.elf.build_id(), ..Frame::of_kind(FrameKind::Native) };
+    let blank = Frame {
+        module: Some(module.path.clone()),
+        build_id: module.elf.build_id(),
+        ..Frame::of_kind(FrameKind::Native)
+    };
     let frame = |(&address, function): (&u64, Option<String>)| {
         let address = match (detail, &function) {
             (Detail::Instruction, _) => Some(address),

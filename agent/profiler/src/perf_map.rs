@@ -109,7 +109,8 @@ mod tests {
     #[test]
     fn fuzz_perf_maps() {
         let addresses = [0x17, 0x18, 0x20, 0x28, 0x30, 0x40];
-        let shown = look_up(MAP.as_bytes(), &addresses).into_iter().map(|it| it.map_or("-".into(), |it| it.to_string()));
+        let shown =
+            look_up(MAP.as_bytes(), &addresses).into_iter().map(|it| it.map_or("-".into(), |it| it.to_string()));
         assert_eq!(
             Vec::from_iter(shown),
             ["get size (/my app/a.js:7)", "old (/a.js:1)", "(anonymous) (node:fs:3)", "-", "Builtin:Add", "-"]

@@ -146,7 +146,13 @@ impl Process {
         at.step_by_frame_pointer(copy)
     }
 
-    fn walk(&mut self, registers: Registers, copy: &StackCopy, tables: &mut Tables, stack: &mut Stack) -> Result<(), Cut> {
+    fn walk(
+        &mut self,
+        registers: Registers,
+        copy: &StackCopy,
+        tables: &mut Tables,
+        stack: &mut Stack,
+    ) -> Result<(), Cut> {
         let mut at = Position { registers, is_interrupted: true };
         while stack.sites.len() < MAX_FRAMES {
             // What is not the address of code may be any value from the stack, and so is never shown.
@@ -170,7 +176,13 @@ impl Process {
     }
 
     /// `chain` has the thread's Python frames, if they were read at the same moment.
-    pub fn unwind(&mut self, registers: Registers, copy: &StackCopy, chain: Option<&Chain>, tables: &mut Tables) -> Stack {
+    pub fn unwind(
+        &mut self,
+        registers: Registers,
+        copy: &StackCopy,
+        chain: Option<&Chain>,
+        tables: &mut Tables,
+    ) -> Stack {
         let mut stack = Stack::default();
         let end = self.walk(registers, copy, tables, &mut stack).err();
         if stack.sites.is_empty() {

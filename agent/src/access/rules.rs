@@ -99,7 +99,10 @@ const RULES: &[(&str, Rule)] = &[
     ("/nodescope.v1.SnoopService/Snoop", needs(Right::Inspect, Targets::Any, "snoop", None)),
     ("/nodescope.v1.ProfileService/Profile", needs(Right::Inspect, Targets::Any, "profile", None)),
     ("/nodescope.v1.StacksService/ReadStacks", needs(Right::Inspect, Targets::Any, "stacks", None)),
-    ("/nodescope.v1.StacksService/DumpJavaThreads", needs(Right::Exec, Targets::Any, "thread-dump", Some("NodescopeDump"))),
+    (
+        "/nodescope.v1.StacksService/DumpJavaThreads",
+        needs(Right::Exec, Targets::Any, "thread-dump", Some("NodescopeDump")),
+    ),
     ("/nodescope.v1.DumpService/Dump", needs(Right::Exec, Targets::Any, "dump", Some("NodescopeDump"))),
     // What lies outside the target is sent only as far as the caller may inspect it.
     ("/nodescope.v1.HistoryService/ReadHistory", needs(Right::Inspect, Targets::AnyOrMany, "history", None)),

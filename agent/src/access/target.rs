@@ -5,7 +5,11 @@ use std::sync::Arc;
 use super::sessions::session::Session;
 use crate::{
     error::Result,
-    linux::{namespace::Namespace, proc_handle::ProcHandle, proc_text::{field, mask}},
+    linux::{
+        namespace::Namespace,
+        proc_handle::ProcHandle,
+        proc_text::{field, mask},
+    },
     pods::{
         network::{Network, TargetNetwork},
         view::TargetView,

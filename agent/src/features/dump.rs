@@ -19,7 +19,12 @@ use crate::{
 const DEFAULT_MAX_PAUSE_MS: u32 = 10_000;
 const LONGEST_PAUSE_MS: u32 = 3_600_000;
 
-pub async fn run(session: Arc<Session>, request: DumpRequest, quota: Arc<Quota>, sender: Sender<DumpResponse>) -> Result<()> {
+pub async fn run(
+    session: Arc<Session>,
+    request: DumpRequest,
+    quota: Arc<Quota>,
+    sender: Sender<DumpResponse>,
+) -> Result<()> {
     let DumpRequest { pid, max_pause_ms, with_files, compress, .. } = request;
     if max_pause_ms > LONGEST_PAUSE_MS {
         return Err(Error::invalid_argument("--max-pause is at most an hour"));

@@ -45,7 +45,10 @@ struct Scope {
 
 impl Scope {
     fn find(view: &TargetView, pid: u32) -> Result<Self> {
-        let lacking = || Error::failed_precondition("the node has no cgroups for perf events").hint("mount the perf_event controller");
+        let lacking = || {
+            Error::failed_precondition("the node has no cgroups for perf events")
+                .hint("mount the perf_event controller")
+        };
         let hierarchy = layout::hierarchy_of_perf_events(&view.host).ok_or_else(lacking)?;
         let process = (pid != 0).then(|| view.process(pid)).transpose()?;
         if view.pod.is_none() {
@@ -61,7 +64,8 @@ impl Scope {
             let pod_folder = tree::pod_cgroups(&view.host, Some(uid)).remove(&PodIds::of_pod(uid))?;
             Some((hierarchy.root_on_node.join(common), uid.clone(), pod_folder))
         };
-        let not_running = || Error::not_found("the node is not running that pod").hint("see why with: nodescope why POD");
+        let not_running =
+            || Error::not_found("the node is not running that pod").hint("see why with: nodescope why POD");
         let (cgroup, uid, folder) = view.pods()?.into_iter().find_map(|pod| find(&pod.uid)).ok_or_else(not_running)?;
         Ok(Self { cgroup, pod_uid: Some(uid), pod_folder: Some(folder), process })
     }

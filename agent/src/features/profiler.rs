@@ -131,7 +131,9 @@ impl Profiler {
         match bytes.and_then(|bytes| Envelope::decode(bytes.ok()?.freeze()).ok()?.report) {
             None => Err(self.crash().await),
             Some(Report::Done(())) => Ok(None),
-            Some(Report::Failed(failure)) => Err(Error { hint: failure.hint, ..Error::failed_precondition(failure.message) }),
+            Some(Report::Failed(failure)) => {
+                Err(Error { hint: failure.hint, ..Error::failed_precondition(failure.message) })
+            }
             report => Ok(report),
         }
     }

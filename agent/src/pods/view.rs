@@ -138,7 +138,8 @@ impl TargetView {
         }
         let in_view = self.filter()?;
         // /proc has a folder for each thread's id too.
-        let is_process = |process: &ProcHandle| process.text("status").and_then(|it| numbers(&it, "Tgid:").next()) == Some(pid);
+        let is_process =
+            |process: &ProcHandle| process.text("status").and_then(|it| numbers(&it, "Tgid:").next()) == Some(pid);
         let found = ProcHandle::open(pid).filter(|process| in_view(process.pod_ids.as_ref()));
         found.filter(is_process).ok_or_else(|| no_such_process(pid))
     }
@@ -146,7 +147,9 @@ impl TargetView {
     /// The processes of one pod, by its UID, whichever container is in view. With none, those that are in no pod.
     pub fn processes_of_pod<'a>(&self, uid: Option<&'a str>) -> impl Iterator<Item = ProcHandle> + use<'a> {
         let pids = match uid {
-            Some(_) => tree::pod_cgroups(&self.host, uid).values().flat_map(|folder| tree::pids_below(folder)).collect(),
+            Some(_) => {
+                tree::pod_cgroups(&self.host, uid).values().flat_map(|folder| tree::pids_below(folder)).collect()
+            }
             None => BTreeSet::from_iter(all_pids().unwrap_or_default()),
         };
         let processes = pids.into_iter().filter_map(ProcHandle::open);

@@ -69,8 +69,16 @@ impl Agent {
         let tracer = Arc::new(Tracer::new(node.host.clone(), memory.clone(), Purpose::Snoop { client_pid }));
         let snoops = Arc::new(snoop::quota());
         let profilers = Arc::new(profiler::quota());
-        let handlers =
-            Handlers { authorizer, memory, tracer, snoops, profilers, history, addresses: options.pod_ips.clone(), recordings };
+        let handlers = Handlers {
+            authorizer,
+            memory,
+            tracer,
+            snoops,
+            profilers,
+            history,
+            addresses: options.pod_ips.clone(),
+            recordings,
+        };
         Ok(Self { node, handlers, stopping: CancellationToken::new(), connections: TaskTracker::new() })
     }
 }

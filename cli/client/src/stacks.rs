@@ -54,7 +54,9 @@ pub async fn read(client: &Client, selection: &Selection, options: &Options) -> 
     let targets = client.resolve_all(selection, Need::Processes).await?;
     targets.targets.iter().try_for_each(|target| target.check_process(options.pid))?;
     if options.may_pause && !targets.targets.is_empty() {
-        client.notices().info("a thread that is running is paused while its stack is copied; --no-pause leaves it alone");
+        client
+            .notices()
+            .info("a thread that is running is paused while its stack is copied; --no-pause leaves it alone");
     }
     let ask = async |target: &Target, channel: Channel| {
         let node = connect::node_name(target, &channel).await?;

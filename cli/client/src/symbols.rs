@@ -56,7 +56,9 @@ impl Symbols {
                 }
             }
             if !has_elf {
-                return Err(refuse(&"it has no readable 64-bit ELF file with a build id; an archive must be unpacked first"));
+                return Err(refuse(
+                    &"it has no readable 64-bit ELF file with a build id; an archive must be unpacked first",
+                ));
             }
         }
         Ok(symbols)

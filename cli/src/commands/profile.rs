@@ -65,7 +65,8 @@ enum FileFormat {
 
 fn output_file(path: &str) -> Result<(PathBuf, FileFormat), &'static str> {
     let endings = [(".svg", FileFormat::FlameGraph), (".folded", FileFormat::Folded), (".pb.gz", FileFormat::Pprof)];
-    let by_ending = endings.into_iter().find(|(ending, _)| path.to_lowercase().ends_with(ending)).map(|(_, format)| format);
+    let by_ending =
+        endings.into_iter().find(|(ending, _)| path.to_lowercase().ends_with(ending)).map(|(_, format)| format);
     let format = by_ending.or((path == "-").then_some(FileFormat::Folded));
     Ok((path.into(), format.ok_or("give a name that ends in .svg, .folded or .pb.gz, or - for folded stacks")?))
 }
@@ -74,7 +75,10 @@ impl Profile {
     /// A workload's pods are merged. Those of a node are told apart.
     fn is_by_pod(&self) -> bool {
         let has_node = self.selection.targets.iter().any(|target| matches!(target, TargetName::Node(_)));
-        has_node || self.selection.all_nodes || self.selection.nodes.is_some() || self.selection.local && self.pid.is_none()
+        has_node
+            || self.selection.all_nodes
+            || self.selection.nodes.is_some()
+            || self.selection.local && self.pid.is_none()
     }
 
     fn write_file(&self, profile: &profile::Profile, format: FileFormat, out: impl Write) -> std::io::Result<()> {
@@ -114,7 +118,8 @@ impl Profile {
         match self.output {
             _ if is_to_stdout => {
                 output::notice(output::profile::headline(&profile));
-                self.write_file(&profile, FileFormat::Folded, std::io::stdout().lock()).map_err(output::write_failed)?;
+                self.write_file(&profile, FileFormat::Folded, std::io::stdout().lock())
+                    .map_err(output::write_failed)?;
             }
             Format::Json => output::print_json(&output::profile::json(&profile))?,
             Format::Text => output::print(output::profile::text(&profile, self.limit))?,

@@ -45,7 +45,8 @@ impl Stacks {
             }
             return Ok(0);
         }
-        let options = stacks::Options { pid: self.pid, may_pause: !self.no_pause, symbols: Symbols::find(&self.symbols)? };
+        let options =
+            stacks::Options { pid: self.pid, may_pause: !self.no_pause, symbols: Symbols::find(&self.symbols)? };
         let list = stacks::read(client, &self.selection, &options).await?;
         match self.output {
             Format::Json => output::print_json(&list)?,

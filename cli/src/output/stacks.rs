@@ -13,7 +13,8 @@ use super::{BAD, WARNING, layout::heading, profile::unnamed, text::escape};
 const MAX_NAMED: usize = 6;
 const MAX_WAITS_FOR_STACK: usize = 20;
 /// Every system call passes through these.
-const KERNEL_ENTRY: [&str; 6] = ["entry_SYSCALL", "do_syscall_64", "x64_sys_call", "el0", "do_el0_svc", "invoke_syscall"];
+const KERNEL_ENTRY: [&str; 6] =
+    ["entry_SYSCALL", "do_syscall_64", "x64_sys_call", "el0", "do_el0_svc", "invoke_syscall"];
 
 /// The first few of a list, and how many more there are.
 fn some(names: impl ExactSizeIterator<Item = String>) -> String {
@@ -31,8 +32,10 @@ fn thread_names(threads: &[&StackThread]) -> String {
 
 fn frame_lines(frames: &[Frame]) -> String {
     let (kernel, own) = frames.split_at(frames.iter().take_while(|frame| frame.kind() == FrameKind::Kernel).count());
-    let kernel = kernel.iter().map(Frame::name).filter(|name| !KERNEL_ENTRY.iter().any(|entry| name.starts_with(entry)));
-    let kernel = Some(Vec::from_iter(kernel).join(" <- ")).filter(|line| !line.is_empty()).map(|line| format!("kernel: {line}"));
+    let kernel =
+        kernel.iter().map(Frame::name).filter(|name| !KERNEL_ENTRY.iter().any(|entry| name.starts_with(entry)));
+    let kernel =
+        Some(Vec::from_iter(kernel).join(" <- ")).filter(|line| !line.is_empty()).map(|line| format!("kernel: {line}"));
     let own = own.chunk_by(PartialEq::eq).map(|same| match same.len() {
         1 => same[0].to_string(),
         times => format!("{}, {times} times", same[0]),
@@ -60,8 +63,13 @@ fn one_stack(groups: &[&ThreadGroup]) -> String {
         let threads = Vec::from_iter(same.iter().flat_map(|group| &group.threads));
         let deadlock = if same[0].is_deadlocked() { format!("{BAD}deadlock:{BAD:#} ") } else { String::new() };
         let longest = threads.iter().map(|thread| thread.paused_microseconds).max().filter(|time| *time > 0);
-        let paused = longest.map(|time| format!("; paused for {}", microseconds(time.max(100).into()))).unwrap_or_default();
-        let _ = writeln!(text, "  {deadlock}{}{paused}", escape(&format!("{}: {}", thread_names(&threads), same[0].activity())));
+        let paused =
+            longest.map(|time| format!("; paused for {}", microseconds(time.max(100).into()))).unwrap_or_default();
+        let _ = writeln!(
+            text,
+            "  {deadlock}{}{paused}",
+            escape(&format!("{}: {}", thread_names(&threads), same[0].activity()))
+        );
     }
     let others: usize = waits.iter().skip(MAX_WAITS_FOR_STACK).flatten().map(|group| group.threads.len()).sum();
     if others > 0 {
@@ -75,7 +83,10 @@ fn one_stack(groups: &[&ThreadGroup]) -> String {
 /// `processes` have the same container and name.
 fn one_program(processes: &[&OnNode<ProcessStacks>]) -> String {
     let OnNode { node, item: first } = processes[0];
-    let place = first.owner.as_ref().map_or(format!("node {node}"), |it| format!("pod {}, container {}", it.pod_label(), it.container));
+    let place = first
+        .owner
+        .as_ref()
+        .map_or(format!("node {node}"), |it| format!("pod {}, container {}", it.pod_label(), it.container));
     let pids = some(processes.iter().map(|process| process.item.pid.to_string()));
     let groups = || processes.iter().flat_map(|process| &process.item.stacks);
     let threads = count(groups().map(|group| group.threads.len()).sum::<usize>(), "thread");
@@ -85,7 +96,9 @@ fn one_program(processes: &[&OnNode<ProcessStacks>]) -> String {
     text.extend(notices.into_iter().map(|notice| format!("  note: {}\n", escape(notice))));
     let mut stacks = folded(groups(), |group| (frame_lines(&group.frames), &group.cut));
     // What is odd comes first: a deadlock, and then the stacks that few threads have.
-    stacks.sort_by_key(|same| (!same.iter().any(|it| it.is_deadlocked()), same.iter().map(|it| it.threads.len()).sum::<usize>()));
+    stacks.sort_by_key(|same| {
+        (!same.iter().any(|it| it.is_deadlocked()), same.iter().map(|it| it.threads.len()).sum::<usize>())
+    });
     text.extend(stacks.iter().map(|same| one_stack(same)));
     text
 }

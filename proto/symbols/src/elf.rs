@@ -182,7 +182,10 @@ mod tests {
         let [start, size] = [line[0], line[1]].map(|number| u64::from_str_radix(number, 16).unwrap());
         let elf = Elf::parse(&file[..]).unwrap();
         let names = elf.names(&[start - 1, start, start + size - 1, start + size]);
-        assert_eq!(Vec::from_iter(names.iter().map(Option::as_deref)), [Some("inner"), Some("outer"), Some("outer"), None]);
+        assert_eq!(
+            Vec::from_iter(names.iter().map(Option::as_deref)),
+            [Some("inner"), Some("outer"), Some("outer"), None]
+        );
         assert_eq!(elf.build_id().unwrap(), "0badc0de");
         assert_eq!((elf.exported("outer"), elf.exported("inner")), (Some(start..start + size), None));
     }

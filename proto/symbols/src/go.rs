@@ -114,7 +114,8 @@ mod tests {
     fn table() -> Vec<u8> {
         let header = [1, 0, 0, 72, 0, 0, 80, 88].map(u64::to_le_bytes).concat();
         let functions = [0, 16, 32, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0].map(u32::to_le_bytes).concat();
-        [&GO_1_20.to_le_bytes()[..], &[0, 0, 1, 8], &header, b"main.f\0\0", &[0, 2, 4, 48, 28, 0, 0, 0], &functions].concat()
+        [&GO_1_20.to_le_bytes()[..], &[0, 0, 1, 8], &header, b"main.f\0\0", &[0, 2, 4, 48, 28, 0, 0, 0], &functions]
+            .concat()
     }
 
     #[test]

@@ -12,7 +12,8 @@ fn go_tool_pprof_reads_the_same_samples() {
     start(&lab, "/subjects/c spin");
     let profile = lab.nodescope(&format!("profile app {BRIEFLY} -w cpu.pb.gz -o json")).json();
     let top = lab.script("go tool pprof -sample_index samples -tagfocus pod=app -top cpu.pb.gz").ok();
-    let first = Vec::from_iter(top.lines().skip_while(|line| !line.contains("flat%")).nth(1).unwrap().split_whitespace());
+    let first =
+        Vec::from_iter(top.lines().skip_while(|line| !line.contains("flat%")).nth(1).unwrap().split_whitespace());
     assert_eq!([first[0], first[5]], [&profile["items"][0]["selfSamples"].to_string(), "heavy"], "{top}");
     assert!(top.contains(&format!("Total samples = {} ", profile["samples"])), "{top}");
     assert!(lab.script("go tool pprof -traces cpu.pb.gz | tr -s ' \n' ' '").ok().contains(" heavy work spin main "));
@@ -44,10 +45,13 @@ fn the_flame_graph_zooms_and_searches_in_a_browser_and_names_stay_text() {
     start(&lab, "/subjects/c-hostile spin");
     lab.nodescope(&format!("profile app {BRIEFLY} -w flame.svg")).ok();
     fs::write(lab.file("driver.html"), DRIVER).unwrap();
-    let offline = "--disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync";
+    let offline =
+        "--disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync";
     // The suite runs as root, as which Chromium has no sandbox.
     let flags = "--headless --no-sandbox --disable-gpu --allow-file-access-from-files --virtual-time-budget=5000";
-    let page = lab.script(&format!("chromium {flags} {offline} --user-data-dir=chromium --dump-dom file://$PWD/driver.html")).ok();
+    let page = lab
+        .script(&format!("chromium {flags} {offline} --user-data-dir=chromium --dump-dom file://$PWD/driver.html"))
+        .ok();
     let seen: serde_json::Value = serde_json::from_str(page.split("RESULT").nth(1).unwrap()).expect(&page);
     let [matched, before, after] = ["matched", "before", "after"].map(|key| seen[key].as_f64().unwrap());
     assert!((5.0..40.0).contains(&before) && (matched - before).abs() < 0.2 && after > 99.9, "{seen}");

@@ -22,7 +22,8 @@ struct Folded(Vec<(String, u64)>);
 
 impl Folded {
     fn parse(text: &str) -> Self {
-        let line = |line: &str| line.rsplit_once(' ').map(|(stack, count)| (stack.into(), count.parse().unwrap())).unwrap();
+        let line =
+            |line: &str| line.rsplit_once(' ').map(|(stack, count)| (stack.into(), count.parse().unwrap())).unwrap();
         let folded = Self(text.lines().map(line).collect());
         assert!(folded.samples(|_| true) >= 50, "too few samples: {text}");
         folded

@@ -58,9 +58,14 @@ fn stripped_code_has_its_address_and_build_id_and_symbols_name_it() {
     let build_id = from_binutils(r#"readelf -n "$DEBUG" 2>/dev/null | sed -n 's/.*Build ID: //p'"#);
     let hottest = &report(&lab, "app")["items"][0];
     assert_eq!(hottest["name"], format!("c-stripped+0x{address}"));
-    assert_eq!([&hottest["function"], &hottest["module"], &hottest["buildId"]], [&json!(null), &json!("/subjects/c-stripped"), &json!(build_id)]);
+    assert_eq!(
+        [&hottest["function"], &hottest["module"], &hottest["buildId"]],
+        [&json!(null), &json!("/subjects/c-stripped"), &json!(build_id)]
+    );
 
-    lab.script(r#"mkdir -p 'my symbols/deep' other && cp "$DEBUG" 'my symbols/deep/x' && cp /bin/true other"#).env("DEBUG", &debug).ok();
+    lab.script(r#"mkdir -p 'my symbols/deep' other && cp "$DEBUG" 'my symbols/deep/x' && cp /bin/true other"#)
+        .env("DEBUG", &debug)
+        .ok();
     Folded::of(&lab, "app --symbols 'my symbols'").expect(&[";main;spin;work;heavy"], 35..=65);
     let other = lab.nodescope("profile app --duration 1s --symbols other").run();
     assert!(other.ok().contains(&build_id) && other.stderr.contains("are of other builds"), "{other:?}");
@@ -91,7 +96,10 @@ fn python_has_functions_files_and_lines(interpreter: &str) {
 
     let stacks = lab.nodescope("stacks app --no-pause").ok();
     let hung = Vec::from_iter(stacks.split("\n\n").filter(|it| it.contains("take (/subjects/subject.py:44)")));
-    assert!(hung.len() == 1 && hung[0].contains("for a lock") && hung[0].contains("run (") && !hung[0].contains("cut:"), "{stacks}");
+    assert!(
+        hung.len() == 1 && hung[0].contains("for a lock") && hung[0].contains("run (") && !hung[0].contains("cut:"),
+        "{stacks}"
+    );
 }
 
 macro_rules! pythons {
@@ -121,7 +129,7 @@ fn java_methods_need_no_flag_and_no_exec() {
     let lab = Lab::shared();
     let user = lab.user_with(&["inspect"]);
     for (pod, mode) in [("compiled", "-Xmixed"), ("interpreted", "-Xint")] {
-        let java = format!("{} {mode} -cp /subjects/java Subject", subject::JAVA);
+        let java = subject::java(mode);
         subject::start(&lab, pod, &java, json!({"resources": {"limits": {"cpu": "1"}}}));
         let folded = Folded::of(&lab, &format!("{pod} {user}"));
         folded.expect(&["JavaMain;", ";Subject.main_[j];Subject.work_[j];Subject.heavy_[j]"], 50..=90);
@@ -134,7 +142,12 @@ fn java_methods_need_no_flag_and_no_exec() {
 fn node_js_is_named_by_its_perf_map_and_without_one_the_flag_is_given() {
     let lab = Lab::shared();
     let flags = "--perf-basic-prof --interpreted-frames-native-stack --no-turbo-inlining";
-    subject::start(&lab, "app", &format!("/usr/bin/node {flags} /subjects/subject.js"), json!({"dataAt": "/tmp", "workingDir": "/tmp"}));
+    subject::start(
+        &lab,
+        "app",
+        &format!("/usr/bin/node {flags} /subjects/subject.js"),
+        json!({"dataAt": "/tmp", "workingDir": "/tmp"}),
+    );
     let frames = ["node::Start;", ";work (/subjects/subject.js:17)_[j];heavy (/subjects/subject.js:5)_[j]"];
     Folded::of(&lab, "app").expect(&frames, 50..=90);
     lab.kubectl("delete pod app --wait=false").ok();

@@ -43,7 +43,10 @@ fn a_workloads_pods_are_merged_a_nodes_are_apart_and_a_container_or_a_process_st
     let node = format!("node/node{}", chosen_node());
     let whole = Folded::of(&lab, &node);
     for pod in &pods {
-        assert!(whole.samples(|stack| stack.starts_with(&format!("{}/{pod};c;_start;", lab.namespace))) > 0, "{whole:#?}");
+        assert!(
+            whole.samples(|stack| stack.starts_with(&format!("{}/{pod};c;_start;", lab.namespace))) > 0,
+            "{whole:#?}"
+        );
     }
     let one = report(&lab, &format!("{node} --pid {}", subject::pid(&lab, pod)));
     assert_eq!((values(&one, "pod"), values(&one, "command")), ([pod.clone()].into(), ["c".to_owned()].into()));
@@ -81,7 +84,9 @@ fn a_profiler_that_falls_behind_counts_its_loss_and_one_that_dies_fails_only_its
     subject::start(&lab, "app", "/subjects/c spin", json!({"resources": {"limits": {"cpu": "1"}}}));
     let profiler = || lab.on_node(node, "pgrep -x nodescope-prof").ok();
     let endless = || lab.nodescope("profile app --duration 0 -F 999 -o json").spawn().until("sampling");
-    let cpu_ticks = || -> u64 { lab.on_node(node, &format!("cut -d' ' -f14 /proc/{}/stat", subject::pid(&lab, "app"))).ok().parse().unwrap() };
+    let cpu_ticks = || -> u64 {
+        lab.on_node(node, &format!("cut -d' ' -f14 /proc/{}/stat", subject::pid(&lab, "app"))).ok().parse().unwrap()
+    };
 
     let behind = endless();
     let stalled = profiler();
@@ -95,7 +100,8 @@ fn a_profiler_that_falls_behind_counts_its_loss_and_one_that_dies_fails_only_its
     let profile: Value = serde_json::from_str(&outcome.ok()).unwrap();
     assert!(profile["lost"].as_u64().unwrap() > 300 && outcome.stderr.contains("samples were lost"), "{profile:#}");
 
-    let leftovers = "! pgrep -x nodescope-prof && ! find /sys/fs/cgroup -maxdepth 2 -name 'nodescope-session-*' | grep -q .";
+    let leftovers =
+        "! pgrep -x nodescope-prof && ! find /sys/fs/cgroup -maxdepth 2 -name 'nodescope-session-*' | grep -q .";
     wait_until("the profiler to go", || lab.on_node(node, leftovers).succeeds());
     let crashed = endless();
     lab.on_node(node, &format!("kill -KILL {}", profiler())).ok();

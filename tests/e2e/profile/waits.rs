@@ -37,7 +37,10 @@ fn short_waits_for_a_lock_a_timer_and_a_disk_are_told_apart() {
     let folded = Folded::of(&lab, "app --off-cpu");
     folded.expect(&[";contend;", "pthread_mutex_lock;", "[lock or condition]"], 12..=30);
     folded.expect(&[";doze;", "[sleep]"], 5..=30);
-    assert!(folded.samples(|stack| stack.contains(";sync_forever;fsync;") && stack.ends_with("[disk]")) > 0, "{folded:#?}");
+    assert!(
+        folded.samples(|stack| stack.contains(";sync_forever;fsync;") && stack.ends_with("[disk]")) > 0,
+        "{folded:#?}"
+    );
     assert_eq!(folded.samples(|stack| stack.contains(";doze;") && stack.ends_with("[lock or condition]")), 0);
 }
 
@@ -55,5 +58,8 @@ fn throttling_and_the_run_queue_are_told_apart() {
         lab.on_node(nodescope_tests::chosen_node(), &format!("taskset -p 1 {}", subject::pid(&lab, pod))).ok();
     }
     let profile = report(&lab, "one --off-cpu");
-    assert!((0.5..=1.0).contains(&threads(&profile, "run-queue")) && threads(&profile, "throttled") == 0.0, "{profile:#}");
+    assert!(
+        (0.5..=1.0).contains(&threads(&profile, "run-queue")) && threads(&profile, "throttled") == 0.0,
+        "{profile:#}"
+    );
 }

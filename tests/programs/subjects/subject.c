@@ -65,24 +65,38 @@ OWN_FRAME static void *spin(void *unused) {
     return unused;
 }
 
-// Each second it prints the time of its median round, which is steadier than a total.
 static int by_value(const void *one, const void *other) {
     return (*(double *)one > *(double *)other) - (*(double *)one < *(double *)other);
 }
 
-static void timed(void) {
+// Keeps printing the median time of some batches, each of which is long enough for several samples.
+static void timed(void (*step)(void), int steps) {
     for (;;) {
-        double batches[25];
-        for (int batch = 0; batch < 25; batch++) {
+        double batches[11];
+        for (int batch = 0; batch < 11; batch++) {
             double began = seconds(CLOCK_MONOTONIC);
-            for (int round = 0; round < 30; round++)
-                work();
+            for (int round = 0; round < steps; round++)
+                step();
             batches[batch] = seconds(CLOCK_MONOTONIC) - began;
         }
-        qsort(batches, 25, sizeof(double), by_value);
-        printf("%.9f\n", batches[12]);
+        qsort(batches, 11, sizeof(double), by_value);
+        printf("%.9f\n", batches[5]);
         fflush(stdout);
     }
+}
+
+static int there[2], back[2];
+
+static void *echo(void *unused) {
+    for (char byte; read(there[0], &byte, 1) == 1 && write(back[1], &byte, 1) == 1;)
+        ;
+    return unused;
+}
+
+static void ping(void) {
+    char byte = 0;
+    if (write(there[1], &byte, 1) != 1 || read(back[0], &byte, 1) != 1)
+        exit(1);
 }
 
 OWN_FRAME static void handler(int signal) {
@@ -221,18 +235,18 @@ static char *map(size_t bytes, int flags) {
 }
 
 // Holds `mebibytes` that do not compress, and says for each pause of over 50 ms how long it took.
-OWN_FRAME static void hold_memory(size_t mebibytes) {
+OWN_FRAME static void hold_memory(size_t mebibytes, size_t reserved_bytes) {
     strcpy(marker, "written at run time");
     heap = malloc(mebibytes << 20);
     for (size_t word = 0; word < mebibytes << 17; word++)
         ((uint64_t *)heap)[word] = sink = sink * 6364136223846793005u + 1442695040888963407u;
     strcpy(heap + (mebibytes << 20) - 16, "end of the heap");
-    shared = map(1 << 30, MAP_SHARED);
+    shared = map(reserved_bytes / 16, MAP_SHARED);
     if (fork() == 0)
-        _exit(!strcpy(shared + (1 << 29), "from a child"));
+        _exit(!strcpy(shared + reserved_bytes / 32, "from a child"));
     wait(NULL);
-    reserved = map(16ul << 30, MAP_PRIVATE);
-    strcpy(reserved + (8ul << 30), "far out");
+    reserved = map(reserved_bytes, MAP_PRIVATE);
+    strcpy(reserved + reserved_bytes / 2, "far out");
     withheld = map(4096, MAP_PRIVATE);
     madvise(withheld, 4096, MADV_DONTDUMP);
     for (int place = 0; place < 16; place++)
@@ -259,7 +273,10 @@ int main(int count, char **arguments) {
     if (!strcmp(mode, "spin")) {
         spin(NULL);
     } else if (!strcmp(mode, "timed")) {
-        timed();
+        timed(work, 40);
+    } else if (!strcmp(mode, "switching") && pipe(there) == 0 && pipe(back) == 0) {
+        start(echo, "echo", NULL);
+        timed(ping, 2000);
     } else if (!strcmp(mode, "signal")) {
         signal(SIGUSR1, handler);
         raise(SIGUSR1);
@@ -277,7 +294,7 @@ int main(int count, char **arguments) {
         start(sync_forever, "writer", arguments[2]);
         doze(NULL);
     } else if (!strcmp(mode, "memory")) {
-        hold_memory(atoi(arguments[2]));
+        hold_memory(atoi(arguments[2]), count > 3 ? 1 << 20 : 16ul << 30);
     }
     return 2;
 }

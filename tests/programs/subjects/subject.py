@@ -67,7 +67,10 @@ def batch():
 def timed():
     print("started", flush=True)
     while True:
-        print(statistics.median(batch() for _ in range(25)), flush=True)
+        print(statistics.median(batch() for _ in range(11)), flush=True)
 
 
-timed() if sys.argv[1:] == ["timed"] else serve()
+if "timed" in sys.argv:
+    timed()
+else:
+    serve()

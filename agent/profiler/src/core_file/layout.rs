@@ -47,7 +47,13 @@ fn segments(region: &Region) -> Vec<Segment<'_>> {
     segments
 }
 
-fn program_header(kind: u32, flags: u32, in_file: Range<u64>, addresses: &Range<u64>, align: u64) -> ProgramHeader64<LE> {
+fn program_header(
+    kind: u32,
+    flags: u32,
+    in_file: Range<u64>,
+    addresses: &Range<u64>,
+    align: u64,
+) -> ProgramHeader64<LE> {
     ProgramHeader64 {
         p_type: U32::new(LE, kind),
         p_flags: U32::new(LE, flags),
@@ -90,7 +96,8 @@ fn file_header(segments: usize) -> Vec<u8> {
         e_shstrndx: short(0),
     };
     let mut section = [0; size_of::<SectionHeader64<LE>>()];
-    section[std::mem::offset_of!(SectionHeader64<LE>, sh_info)..][..4].copy_from_slice(&(segments as u32).to_le_bytes());
+    section[std::mem::offset_of!(SectionHeader64<LE>, sh_info)..][..4]
+        .copy_from_slice(&(segments as u32).to_le_bytes());
     [bytes_of(&header), &section[..section_size]].concat()
 }
 

@@ -39,7 +39,8 @@ fn loaded_names(memory: Memory, headers: u64, count: u64) -> Option<Vec<(Vec<u8>
 }
 
 pub fn find(folder: &Folder, regions: &[Region]) -> Vec<Library> {
-    let path_at = |address: u64| regions.iter().find(|it| it.mapping.addresses.contains(&address)).map(|it| it.mapping.path());
+    let path_at =
+        |address: u64| regions.iter().find(|it| it.mapping.addresses.contains(&address)).map(|it| it.mapping.path());
     let headers = auxiliary(folder, AT_PHDR).unwrap_or(0);
     let mut libraries = BTreeMap::new();
     let code = regions.iter().map(|region| &region.mapping).filter(|it| it.has(b'x') && it.has(b'p') && it.inode != 0);

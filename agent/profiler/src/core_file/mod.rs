@@ -51,7 +51,11 @@ struct Dumper<'a> {
 
 fn too_long(job: &DumpJob, done: u64, total: u64) -> anyhow::Error {
     let limit = units::microseconds(1000 * u64::from(job.max_pause_ms));
-    let progress = if total == 0 { String::new() } else { format!(", with {} of {} read", units::bytes(done), units::bytes(total)) };
+    let progress = if total == 0 {
+        String::new()
+    } else {
+        format!(", with {} of {} read", units::bytes(done), units::bytes(total))
+    };
     let message = format!("the pause reached its limit of {limit}{progress}, and the process has been let go on");
     Failure::hinted(message, "raise --max-pause, as far as its liveness probe allows, or use a faster link or disk")
 }
@@ -91,14 +95,17 @@ impl Dumper<'_> {
         }
         ensure!(Instant::now() < paused.deadline, too_long(self.job, done, total));
         if unreadable > 0 {
-            self.summary.losses.push(format!("{} of its memory could not be read, and is zeros", units::bytes(unreadable)));
+            self.summary
+                .losses
+                .push(format!("{} of its memory could not be read, and is zeros", units::bytes(unreadable)));
         }
         Ok(())
     }
 
     /// Only SIGKILL ends a paused process.
     fn is_alive(&self, paused: &Paused) -> bool {
-        let lives = |tid: &u32| self.folder.status(*tid).is_some_and(|it| !it.has_ended() && !it.field("VmSize").is_empty());
+        let lives =
+            |tid: &u32| self.folder.status(*tid).is_some_and(|it| !it.has_ended() && !it.field("VmSize").is_empty());
         paused.threads.keys().next().is_some_and(lives)
     }
 
@@ -110,7 +117,8 @@ impl Dumper<'_> {
         }
         let count = units::count(held.len(), "thread");
         self.summary.notices.push(format!("the core has only some registers of {count} that the kernel holds"));
-        let listed = self.lister.as_mut().and_then(|it| it.registers(|tid| held.contains(&tid)).ok()).unwrap_or_default();
+        let listed =
+            self.lister.as_mut().and_then(|it| it.registers(|tid| held.contains(&tid)).ok()).unwrap_or_default();
         let of = |tid: u32| {
             let entry = Glimpse::of(self.folder, tid, listed.get(&tid)).and_then(|glimpse| glimpse.entry);
             let words = entry.map(|entry| entry.registers).unwrap_or_default().to_user_words();
@@ -177,7 +185,8 @@ impl Dumper<'_> {
 pub fn run(job: &DumpJob) -> Result<()> {
     let folder = &Folder::of(job.process).context(ENDED)?;
     let refused = |error| Failure::hinted(format!("cannot read its memory: {error}"), "with --local, use sudo");
-    let has_held_thread = folder.threads().into_iter().any(|tid| folder.status(tid).is_some_and(|it| it.state() == 'D'));
+    let has_held_thread =
+        folder.threads().into_iter().any(|tid| folder.status(tid).is_some_and(|it| it.state() == 'D'));
     let mut dumper = Dumper {
         job,
         folder,

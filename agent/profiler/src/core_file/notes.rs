@@ -4,7 +4,10 @@
 use object::elf::{NT_AUXV, NT_FILE, NT_FPREGSET, NT_PRPSINFO, NT_PRSTATUS};
 
 use super::regions::Region;
-use crate::{pause::RegisterSets, target::folder::Folder};
+use crate::{
+    pause::RegisterSets,
+    target::{folder::Folder, maps::Mapping},
+};
 
 /// Where `elf_prstatus` has the thread's id, and where its registers begin.
 const STATUS_ID: usize = 32;
@@ -48,7 +51,9 @@ fn process_info(folder: &Folder) -> Vec<u8> {
 
 fn mapped_files(regions: &[Region]) -> Vec<u8> {
     let page = rustix::param::page_size() as u64;
-    let files = Vec::from_iter(regions.iter().map(|region| &region.mapping).filter(|mapping| mapping.inode != 0));
+    // Shared memory has a path too, which a debugger would try to open.
+    let is_file = |mapping: &&Mapping| mapping.inode != 0 && !(mapping.has(b's') && mapping.is_deleted());
+    let files = Vec::from_iter(regions.iter().map(|region| &region.mapping).filter(is_file));
     let places = files.iter().flat_map(|file| [file.addresses.start, file.addresses.end, file.offset / page]);
     let numbers = [files.len() as u64, page].into_iter().chain(places).flat_map(u64::to_le_bytes);
     numbers.chain(files.iter().flat_map(|file| file.path().iter().copied().chain([0]))).collect()

@@ -36,7 +36,9 @@ fn read_usage(folder: &Folder) -> io::Result<Vec<(Mapping, Usage)>> {
     for line in maps::lines(folder, "smaps")? {
         let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
         match (words.next().unwrap_or_default(), all.last_mut()) {
-            (b"Anonymous:" | b"Swap:" | b"Private_Hugetlb:", Some((_, usage))) => usage.has_own_pages |= words.next() != Some(b"0"),
+            (b"Anonymous:" | b"Swap:" | b"Private_Hugetlb:", Some((_, usage))) => {
+                usage.has_own_pages |= words.next() != Some(b"0")
+            }
             (b"VmFlags:", Some((_, usage))) => words.for_each(|flag| {
                 usage.is_withheld |= flag == b"dd";
                 usage.is_device |= flag == b"io" || flag == b"pf";
@@ -49,7 +51,11 @@ fn read_usage(folder: &Folder) -> io::Result<Vec<(Mapping, Usage)>> {
     Ok(all)
 }
 
-fn existing_pages(pagemap: &File, addresses: &Range<u64>, check: &impl Fn() -> anyhow::Result<()>) -> anyhow::Result<Vec<Range<u64>>> {
+fn existing_pages(
+    pagemap: &File,
+    addresses: &Range<u64>,
+    check: &impl Fn() -> anyhow::Result<()>,
+) -> anyhow::Result<Vec<Range<u64>>> {
     let size = rustix::param::page_size() as u64;
     let pages = addresses.start / size..addresses.end / size;
     let mut runs: Vec<Range<u64>> = Vec::new();

@@ -72,7 +72,9 @@ impl CodeCache<'_> {
         let details = memory.pointer(method, layout.method_details)?;
         let pool = memory.pointer(details, layout.details_pool)?;
         // Other memory would not lead back to the pool.
-        let class = memory.pointer(pool, layout.pool_class).filter(|it| memory.pointer(*it, layout.class_pool) == Some(pool))?;
+        let class = memory
+            .pointer(pool, layout.pool_class)
+            .filter(|it| memory.pointer(*it, layout.class_pool) == Some(pool))?;
         let index = u64::from(memory.get::<u16>(details, layout.details_name)?);
         let name = self.symbol(memory.pointer(pool, layout.pool_size.checked_add(8 * index)?)? & !1)?;
         let class = self.symbol(memory.pointer(class, layout.class_name)?)?;
@@ -86,10 +88,12 @@ impl CodeCache<'_> {
     pub fn inlined_methods(&self, blob: u64, address: u64) -> Option<Vec<u64>> {
         let Self { layout, memory } = *self;
         let start = self.number(blob, layout.compiled_records)?;
-        let length = self.number(blob, layout.compiled_records_end)?.checked_sub(start).filter(|it| *it <= MAX_RECORD_BYTES)?;
+        let length =
+            self.number(blob, layout.compiled_records_end)?.checked_sub(start).filter(|it| *it <= MAX_RECORD_BYTES)?;
         let records = memory.bytes(blob.checked_add(start)?, length as usize)?;
         let position = i32::try_from(address.checked_sub(memory.pointer(blob, layout.blob_code)?)?).ok()?;
-        let field = |record: &[u8], offset: u64| Some(i32::from_ne_bytes(*record.get(offset as usize..)?.first_chunk()?));
+        let field =
+            |record: &[u8], offset: u64| Some(i32::from_ne_bytes(*record.get(offset as usize..)?.first_chunk()?));
         let mut records = records.chunks_exact(layout.record_size.max(1) as usize);
         let record = records.find(|record| field(record, layout.record_position) > Some(position))?;
 

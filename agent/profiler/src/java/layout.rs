@@ -13,7 +13,9 @@ struct Listing(HashMap<String, u64>);
 impl Listing {
     fn read(memory: Memory, jvm: Loaded) -> Option<Self> {
         let variable = |name: &str| memory.get::<u64>(jvm.address_of(&format!("gHotSpotVM{name}"))?, 0u32);
-        let text = |entry, offset: u64| String::from_utf8(memory.c_string(memory.pointer(entry, offset)?, MAX_NAME_BYTES)?).ok();
+        let text = |entry, offset: u64| {
+            String::from_utf8(memory.c_string(memory.pointer(entry, offset)?, MAX_NAME_BYTES)?).ok()
+        };
         let entries = |list: &str, stride: &str| {
             let (start, stride) = variable(list).zip(variable(stride))?;
             Some((0..MAX_ENTRIES).map(move |index| start.wrapping_add(index.wrapping_mul(stride))))
@@ -22,7 +24,8 @@ impl Listing {
         let [kind, field, is_static, offset, address] =
             ["TypeName", "FieldName", "IsStatic", "Offset", "Address"].map(column);
         let mut values = HashMap::from_iter(entries("Structs", "StructEntryArrayStride")?.map_while(|entry| {
-            let value = memory.get(entry, if memory.get::<u32>(entry, is_static?)? == 0 { offset? } else { address? })?;
+            let value =
+                memory.get(entry, if memory.get::<u32>(entry, is_static?)? == 0 { offset? } else { address? })?;
             Some((format!("{}::{}", text(entry, kind?)?, text(entry, field?)?), value))
         }));
         let (kind, size) = variable("TypeEntryTypeNameOffset").zip(variable("TypeEntrySizeOffset"))?;

@@ -68,7 +68,8 @@ pub fn detect(space: &AddressSpace) -> Detected {
     let Some(jvm) = space.program_and("libjvm").find(|it| it.address_of("gHotSpotVMStructs").is_some()) else {
         return Detected::Absent;
     };
-    let with = |layout| Jvm { layout, instructions: HashMap::new(), methods: HashMap::new(), cached_since: Instant::now() };
+    let with =
+        |layout| Jvm { layout, instructions: HashMap::new(), methods: HashMap::new(), cached_since: Instant::now() };
     Layout::read(space.memory, jvm).map_or(Detected::Unsupported, |layout| Detected::Found(Box::new(with(layout))))
 }
 
@@ -76,7 +77,9 @@ pub fn detect(space: &AddressSpace) -> Detected {
 fn interrupted_shape(cache: &CodeCache, blob: u64, pc: u64, size: u64) -> Option<Shape> {
     let CodeCache { layout, memory } = *cache;
     let entry = memory.pointer(blob, layout.compiled_entry)?;
-    let complete = memory.pointer(blob, layout.blob_code)?.checked_add(cache.number(blob, layout.blob_frame_complete).unwrap_or(0))?;
+    let complete = memory
+        .pointer(blob, layout.blob_code)?
+        .checked_add(cache.number(blob, layout.blob_frame_complete).unwrap_or(0))?;
     let state = match (pc <= entry, pc < complete) {
         (true, _) => Some(FrameState::Absent),
         (false, true) if IS_X86 && pc - entry <= MAX_PROLOGUE_BYTES => {

@@ -14,6 +14,7 @@ pub fn load() -> Result<(Ebpf, Btf)> {
     let _ = setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY);
     let namespace = fs::metadata("/proc/self/ns/pid")?.ino() as u32;
     let btf = Btf::from_sys_fs().ok().context("the kernel has no BTF")?;
-    let object = EbpfLoader::new().btf(Some(&btf)).override_global("own_pid_namespace", &namespace, true).load(OBJECT)?;
+    let object =
+        EbpfLoader::new().btf(Some(&btf)).override_global("own_pid_namespace", &namespace, true).load(OBJECT)?;
     Ok((object, btf))
 }

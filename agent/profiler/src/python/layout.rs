@@ -55,7 +55,9 @@ fn minor_version(elf: &Elf) -> Option<u8> {
         return elf.bytes_from(variable.start)?.data.get(2).copied();
     }
     // Each is the first release that has the function.
-    [("Py_NewRef", 10), ("PyFrame_GetCode", 9)].into_iter().find_map(|(name, minor)| elf.exported(name).and(Some(minor)))
+    [("Py_NewRef", 10), ("PyFrame_GetCode", 9)]
+        .into_iter()
+        .find_map(|(name, minor)| elf.exported(name).and(Some(minor)))
 }
 
 impl Layout {

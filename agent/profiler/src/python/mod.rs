@@ -57,7 +57,8 @@ pub enum Detected {
 
 pub fn detect(space: &AddressSpace) -> Detected {
     // A program that only starts the library may have a copy of the variable, but never the function.
-    let found = space.program_and("python").find_map(|it| Some((it, it.module.elf.exported("_PyEval_EvalFrameDefault")?)));
+    let found =
+        space.program_and("python").find_map(|it| Some((it, it.module.elf.exported("_PyEval_EvalFrameDefault")?)));
     let Some((loaded, evaluator)) = found else { return Detected::Absent };
     let python = || {
         Some(Python {
@@ -80,7 +81,8 @@ impl Python {
         let path = &self.layout.path;
         let first = memory.pointer(memory.pointer(path.interpreter, 0u32)?, path.first_thread);
         let states = std::iter::successors(first, |state| memory.pointer(*state, NEXT_THREAD)).take(MAX_THREADS);
-        let states = Vec::from_iter(states.filter_map(|state| Some((memory.get::<u64>(state, path.thread_id)?, state))));
+        let states =
+            Vec::from_iter(states.filter_map(|state| Some((memory.get::<u64>(state, path.thread_id)?, state))));
         // A `pthread_t` lies at the end of its thread's stack, but for that of the first thread, whose state is the oldest.
         let end = if stack.bytes.len() < limit { stack.end() } else { stack.start.saturating_add(USUAL_STACK_BYTES) };
         let own = states.iter().filter(|(id, _)| (stack.start..end).contains(id)).min();
@@ -108,14 +110,20 @@ impl Python {
         let length = memory.get::<u64>(object, LENGTH)?.min(MAX_CHARACTERS) as usize;
         let bytes = memory.bytes(object.checked_add(start)?, length * width)?;
         let character = |bytes: &[u8]| bytes.iter().rev().fold(0, |value, byte| value << 8 | u32::from(*byte));
-        let characters = bytes.chunks(width).map(|it| char::from_u32(character(it)).unwrap_or(char::REPLACEMENT_CHARACTER));
+        let characters =
+            bytes.chunks(width).map(|it| char::from_u32(character(it)).unwrap_or(char::REPLACEMENT_CHARACTER));
         Some(shorten(&String::from_iter(characters)))
     }
 
     fn line(&self, memory: Memory, table: u64, first_line: i32, offset: u64) -> Option<u32> {
         const BYTES: u64 = 32;
         let length = memory.get::<u64>(table, LENGTH).filter(|length| *length <= MAX_LINE_TABLE_BYTES)?;
-        lines::line_of(self.layout.minor, &memory.bytes(table.checked_add(BYTES)?, length as usize)?, first_line, offset)
+        lines::line_of(
+            self.layout.minor,
+            &memory.bytes(table.checked_add(BYTES)?, length as usize)?,
+            first_line,
+            offset,
+        )
     }
 
     /// The outer `None` is for what is no longer a code object.
@@ -157,7 +165,8 @@ impl Python {
         let is_own = |site: &Site| matches!(site, Site::InModule(module, _) if *module == self.module);
         let end = native.iter().position(|site| self.is_evaluating(site)).or_else(|| native.iter().position(is_own));
         let called = native[..end.unwrap_or(native.len())].iter().filter(|site| !is_own(site)).cloned();
-        let name = |frame: &RawFrame| self.site(memory, *frame).unwrap_or_else(|| Some(Site::nameless(FrameKind::Python)));
+        let name =
+            |frame: &RawFrame| self.site(memory, *frame).unwrap_or_else(|| Some(Site::nameless(FrameKind::Python)));
         called.chain(chain.frames.iter().filter_map(name)).collect()
     }
 }

@@ -61,7 +61,10 @@ impl Processes {
             let folder = Folder::open(pid);
             let space = folder.as_ref().and_then(|folder| AddressSpace::read(folder, self.modules.clone()).ok());
             let command = folder.and_then(|folder| folder.name(pid)).unwrap_or("[unknown]".into());
-            Sampled::new(Process::new(space.unwrap_or_else(|| AddressSpace::empty(pid, self.modules.clone()))), command.into())
+            Sampled::new(
+                Process::new(space.unwrap_or_else(|| AddressSpace::empty(pid, self.modules.clone()))),
+                command.into(),
+            )
         };
         Some(self.by_pid.entry(pid).or_insert_with(read))
     }
@@ -85,13 +88,17 @@ impl Processes {
                 let process = Process::new(AddressSpace::empty(pid, self.modules.clone()));
                 self.by_pid.insert(pid, Sampled::new(process, name.into()));
             }
-            Kind::Renamed { name, .. } if pid == tid => self.get(pid).into_iter().for_each(|it| it.command = name.as_str().into()),
+            Kind::Renamed { name, .. } if pid == tid => {
+                self.get(pid).into_iter().for_each(|it| it.command = name.as_str().into())
+            }
             Kind::Mapped(mapping) => {
                 if let Some(sampled) = self.get(pid) {
                     sampled.process.map(mapping);
                 }
             }
-            Kind::Exited if pid == tid => self.by_pid.get_mut(&pid).into_iter().for_each(|it| it.exited = Some(Instant::now())),
+            Kind::Exited if pid == tid => {
+                self.by_pid.get_mut(&pid).into_iter().for_each(|it| it.exited = Some(Instant::now()))
+            }
             // What was lost may have told of new code, so each is read again.
             Kind::Lost(_) => self.by_pid.clear(),
             _ => {}

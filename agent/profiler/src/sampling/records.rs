@@ -29,9 +29,14 @@ pub enum Kind {
     Sample(Box<Sample>),
     Mapped(Mapping),
     /// The thread has a new name. With `is_exec` it has a new program too.
-    Renamed { name: String, is_exec: bool },
+    Renamed {
+        name: String,
+        is_exec: bool,
+    },
     /// A process has started. The record's ids are the new one's.
-    Forked { parent: u32 },
+    Forked {
+        parent: u32,
+    },
     Exited,
     SwitchedIn,
     /// It has left the CPU, and could have run on.
@@ -94,7 +99,12 @@ fn sample(mut fields: Fields) -> Option<Sample> {
     let bytes = fields.bytes(room)?;
     let filled = if room == 0 { 0 } else { usize::try_from(fields.next::<u64>()?).ok()? };
     let start = if let User::At(registers) = user { registers.stack_pointer() } else { 0 };
-    Some(Sample { kernel_chain, user, stack: StackCopy { start, bytes: bytes.get(..filled)?.into() }, cgroup: fields.next()? })
+    Some(Sample {
+        kernel_chain,
+        user,
+        stack: StackCopy { start, bytes: bytes.get(..filled)?.into() },
+        cgroup: fields.next()?,
+    })
 }
 
 fn mapping(mut fields: Fields) -> Option<Mapping> {
@@ -156,11 +166,16 @@ mod tests {
     #[test]
     fn fuzz_perf_records() {
         let registers = vec![64; PERF_MASK.count_ones() as usize];
-        let words = [&[8 << 32 | 7, 99, 2, perf::PERF_CONTEXT_KERNEL, 5, 2][..], &registers, &[16, 11, 12, 8, 42]].concat();
+        let words =
+            [&[8 << 32 | 7, 99, 2, perf::PERF_CONTEXT_KERNEL, 5, 2][..], &registers, &[16, 11, 12, 8, 42]].concat();
         let sample = record(perf::PERF_RECORD_SAMPLE, &words);
         let Some(Record { time: 99, pid: 7, tid: 8, kind: Kind::Sample(read) }) = parse(&sample) else { panic!() };
-        assert_eq!((read.kernel_chain, read.stack.word(64), read.stack.word(72), read.cgroup), (vec![5], Some(11), None, 42));
-        let others = [perf::PERF_RECORD_MMAP2, perf::PERF_RECORD_COMM, perf::PERF_RECORD_FORK].map(|it| record(it, &[3; 12]));
+        assert_eq!(
+            (read.kernel_chain, read.stack.word(64), read.stack.word(72), read.cgroup),
+            (vec![5], Some(11), None, 42)
+        );
+        let others =
+            [perf::PERF_RECORD_MMAP2, perf::PERF_RECORD_COMM, perf::PERF_RECORD_FORK].map(|it| record(it, &[3; 12]));
         fuzz(others.into_iter().chain([sample])).bytes(|bytes| {
             if let Some(Record { kind: Kind::Sample(sample), .. }) = parse(bytes) {
                 assert!(sample.stack.bytes.len() < bytes.len());

@@ -42,7 +42,9 @@ fn settings(trigger: Trigger, ring_bytes: usize) -> perf::perf_event_attr {
     let mut settings = perf::perf_event_attr::default();
     let (event, period, stack_bytes) = match trigger {
         // Cloud machines often lack hardware counters.
-        Trigger::Clock(period) => (perf::PERF_COUNT_SW_CPU_CLOCK, period.as_nanos() as u64, MAX_STACK_BYTES.min(ring_bytes / 8)),
+        Trigger::Clock(period) => {
+            (perf::PERF_COUNT_SW_CPU_CLOCK, period.as_nanos() as u64, MAX_STACK_BYTES.min(ring_bytes / 8))
+        }
         Trigger::Switch => (perf::PERF_COUNT_SW_CONTEXT_SWITCHES, 1, STACK_BYTES_AT_SWITCH),
     };
     settings.type_ = perf::PERF_TYPE_SOFTWARE;

@@ -138,13 +138,22 @@ impl Sampler {
     /// The frames of a sample outside the kernel.
     pub fn user_stack(&mut self, pid: u32, sample: &Sample, chain: Option<&Chain>) -> Stack {
         match (sample.user, self.processes.get(pid)) {
-            (User::At(registers), Some(sampled)) => sampled.process.unwind(registers, &sample.stack, chain, &mut self.tables),
+            (User::At(registers), Some(sampled)) => {
+                sampled.process.unwind(registers, &sample.stack, chain, &mut self.tables)
+            }
             (User::NotA64BitProgram, _) => Stack::unknown(Cut::NotA64BitProgram),
             _ => Stack::default(),
         }
     }
 
-    pub fn count(&mut self, (pid, program): (u32, &Program), kernel: &[Site], user: &Stack, reason: WaitReason, count: u64) {
+    pub fn count(
+        &mut self,
+        (pid, program): (u32, &Program),
+        kernel: &[Site],
+        user: &Stack,
+        reason: WaitReason,
+        count: u64,
+    ) {
         if let Some(sampled) = self.processes.get(pid) {
             self.tally.add_notices(program, &sampled.process.notices);
         }

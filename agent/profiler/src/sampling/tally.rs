@@ -70,7 +70,10 @@ impl Tally {
         let stacks = counts.into_iter().map(|(stack, count)| SampledStack { count, ..stack }).collect();
         let describe = |(index, Program { cgroup, command })| {
             let notices = self.notices.remove(&index).into_iter().flatten().map(Into::into).collect();
-            (SampledProgram { command: String::from(&*command), notices, ..Default::default() }, cgroup.to_string_lossy().into_owned())
+            (
+                SampledProgram { command: String::from(&*command), notices, ..Default::default() },
+                cgroup.to_string_lossy().into_owned(),
+            )
         };
         let (programs, cgroups) = (0..).zip(self.programs.into_list()).map(describe).unzip();
         Samples { part: ProfilePart { frames, programs, stacks, lost: self.lost }, cgroups }

@@ -60,7 +60,17 @@ struct Wait {
 
 impl Wait {
     fn new(pid: u32, program: Program, sample: Box<Sample>) -> Self {
-        Self { pid, program, sample, kernel_frames: None, chain: None, stack: None, stage: Stage::Asleep, ticks: [0; 3], new_ticks: 0 }
+        Self {
+            pid,
+            program,
+            sample,
+            kernel_frames: None,
+            chain: None,
+            stack: None,
+            stage: Stage::Asleep,
+            ticks: [0; 3],
+            new_ticks: 0,
+        }
     }
 
     fn has_ticks(&self) -> bool {
@@ -105,7 +115,14 @@ impl Waits {
             notice(format!("{lacks}: {}", error.root_cause()))?;
         }
         let period = period.as_nanos() as u64;
-        Ok(Self { open: HashMap::new(), period, next_tick: 0, lister: lister.ok(), next_listing: Instant::now(), is_in_doubt: false })
+        Ok(Self {
+            open: HashMap::new(),
+            period,
+            next_tick: 0,
+            lister: lister.ok(),
+            next_listing: Instant::now(),
+            is_in_doubt: false,
+        })
     }
 
     /// Finds the threads that wait already. If one has run since sampling began, its records replace what is found.
@@ -122,7 +139,12 @@ impl Waits {
                 // The kernel's own threads have no stack pointer here. They nearly all wait for work.
                 let registers = glimpse.entry.map(|entry| entry.registers).or_else(of_queued);
                 let Some(registers) = registers.filter(|it| it.stack_pointer() != 0) else { continue };
-                let sample = Sample { kernel_chain: Vec::new(), user: User::At(registers), stack: StackCopy::default(), cgroup: 0 };
+                let sample = Sample {
+                    kernel_chain: Vec::new(),
+                    user: User::At(registers),
+                    stack: StackCopy::default(),
+                    cgroup: 0,
+                };
                 let wait = Wait::new(pid, program.clone(), Box::new(sample));
                 self.open.insert(tid, Wait { kernel_frames: Some(glimpse.kernel_frames), stage, ..wait });
             }
@@ -208,7 +230,8 @@ impl Waits {
         let have_run: HashSet<_> = sampler.rings.waiting.iter().map(|record| record.tid).collect();
         for (tid, snapshot) in snapshots.into_iter().filter(|(tid, _)| !have_run.contains(tid)) {
             let Some(wait) = self.open.get_mut(&tid) else { continue };
-            wait.stack = sampler.processes.get(wait.pid).map(|it| snapshot.unwind(&mut it.process, &mut sampler.tables));
+            wait.stack =
+                sampler.processes.get(wait.pid).map(|it| snapshot.unwind(&mut it.process, &mut sampler.tables));
             wait.sample.stack = StackCopy::default();
         }
     }

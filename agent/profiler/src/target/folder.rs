@@ -53,7 +53,9 @@ fn regular_file(handle: impl AsRawFd + std::os::fd::AsFd) -> Option<File> {
 impl Folder {
     pub fn open(pid: u32) -> Option<Self> {
         let of = |live_id| Some(Self { pid, live_id, folder: File::open(format!("/proc/{live_id}")).ok()? });
-        let has_root = |folder: &Self| fs::read_link(folder.path("root")).map_err(|error| error.kind()) != Err(std::io::ErrorKind::NotFound);
+        let has_root = |folder: &Self| {
+            fs::read_link(folder.path("root")).map_err(|error| error.kind()) != Err(std::io::ErrorKind::NotFound)
+        };
         let own = of(pid)?;
         if has_root(&own) { Some(own) } else { own.threads().into_iter().filter_map(of).find(has_root) }
     }

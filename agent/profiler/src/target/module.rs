@@ -54,7 +54,8 @@ impl Hash for Module {
 /// The kernel gives every 64-bit process the same one.
 static OWN_VDSO: LazyLock<Option<Vec<u8>>> = LazyLock::new(|| {
     let own = Folder::open(std::process::id())?;
-    let mapping = maps::lines(&own, "maps").ok()?.filter_map(|line| Mapping::parse(&line)).find(|it| it.name == VDSO)?;
+    let mapping =
+        maps::lines(&own, "maps").ok()?.filter_map(|line| Mapping::parse(&line)).find(|it| it.name == VDSO)?;
     own.memory().bytes(mapping.addresses.start, (mapping.addresses.end - mapping.addresses.start) as usize)
 });
 

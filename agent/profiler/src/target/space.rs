@@ -126,7 +126,11 @@ impl AddressSpace {
             let module = self.module(region)?;
             let (address, offset) = module.elf.first_code()?;
             let loaded_at = region.mapping.addresses.start.wrapping_add(offset.wrapping_sub(region.mapping.offset));
-            region.mapping.addresses.contains(&loaded_at).then(|| Loaded { module, bias: loaded_at.wrapping_sub(address) })
+            region
+                .mapping
+                .addresses
+                .contains(&loaded_at)
+                .then(|| Loaded { module, bias: loaded_at.wrapping_sub(address) })
         })
     }
 }

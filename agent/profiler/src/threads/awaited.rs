@@ -36,7 +36,8 @@ fn selected(memory: Memory, count: u64, sets: &[u64]) -> Vec<u32> {
 
 fn in_epoll(folder: &Folder, epoll: u32) -> Vec<u32> {
     let details = String::from_utf8(folder.read(&format!("fdinfo/{epoll}")).unwrap_or_default()).unwrap_or_default();
-    let watched = details.lines().filter_map(|line| line.strip_prefix("tfd:")?.split_ascii_whitespace().next()?.parse().ok());
+    let watched =
+        details.lines().filter_map(|line| line.strip_prefix("tfd:")?.split_ascii_whitespace().next()?.parse().ok());
     let mut watched = Vec::from_iter(watched);
     watched.sort_unstable();
     watched
@@ -92,7 +93,9 @@ pub fn of_call(folder: &Folder, tid: u32, number: usize, arguments: [u64; 6]) ->
         "open" => awaited.path = memory.c_string(first, MAX_PATH_BYTES),
         "openat" | "openat2" => awaited.path = memory.c_string(second, MAX_PATH_BYTES),
         "wait4" => awaited.other_process = child(folder, tid, first as i32),
-        "waitid" => awaited.other_process = child(folder, tid, if first as u32 == libc::P_PID { second as i32 } else { -1 }),
+        "waitid" => {
+            awaited.other_process = child(folder, tid, if first as u32 == libc::P_PID { second as i32 } else { -1 })
+        }
         "futex" => {
             awaited.lock_address = Some(first);
             owner = lock_owner(memory, arguments);

@@ -41,16 +41,18 @@ impl Glimpse {
     /// `listed` are all of its registers at an earlier moment. They are used if it is still at the same place.
     pub fn of(folder: &Folder, tid: u32, listed: Option<&Registers>) -> Option<Self> {
         let status = folder.status(tid).filter(|status| !status.has_ended())?;
-        let mut entry = folder.of_thread(tid, "syscall").filter(|_| status.state() != 'R').and_then(|it| parse_entry(&it));
+        let mut entry =
+            folder.of_thread(tid, "syscall").filter(|_| status.state() != 'R').and_then(|it| parse_entry(&it));
         let mut kernel_frames = Vec::new();
         if let Some(Entry { registers, .. }) = &mut entry {
             let place = |registers: &Registers| (registers.pc, registers.stack_pointer());
             *registers = *listed.filter(|listed| place(listed) == place(registers)).unwrap_or(registers);
             // Only root may read the stack. Anyone who may trace the thread gets its innermost function.
             kernel_frames = match folder.of_thread(tid, "stack") {
-                Some(stack) => {
-                    stack.lines().filter_map(|line| Some(site_of(line.split_once("] ")?.1.split_once('+')?.0))).collect()
-                }
+                Some(stack) => stack
+                    .lines()
+                    .filter_map(|line| Some(site_of(line.split_once("] ")?.1.split_once('+')?.0)))
+                    .collect(),
                 None => Vec::from_iter(folder.of_thread(tid, "wchan").filter(|it| it != "0").as_deref().map(site_of)),
             };
         }
@@ -59,7 +61,9 @@ impl Glimpse {
 
     /// Whether the thread has not run since, so that all that was read meanwhile is of one moment.
     pub fn still_holds(&self, folder: &Folder, tid: u32) -> bool {
-        folder.status(tid).is_some_and(|now| now.state() == self.status.state() && switches(&now) == switches(&self.status))
+        folder
+            .status(tid)
+            .is_some_and(|now| now.state() == self.status.state() && switches(&now) == switches(&self.status))
     }
 }
 
@@ -73,7 +77,10 @@ mod tests {
     fn fuzz_entries() {
         let lines = ["7 0x1 0x2 0x3 0x4 0x5 0x6 0x7ffd 0x4a\n", "-1 0x7ffd 0x4a\n", "running\n"];
         let read = |line: &str| parse_entry(line).map(|it| (it.call, it.registers.stack_pointer(), it.registers.pc));
-        assert_eq!(lines.map(read), [Some((Some((7, [1, 2, 3, 4, 5, 6])), 0x7ffd, 0x4a)), Some((None, 0x7ffd, 0x4a)), None]);
+        assert_eq!(
+            lines.map(read),
+            [Some((Some((7, [1, 2, 3, 4, 5, 6])), 0x7ffd, 0x4a)), Some((None, 0x7ffd, 0x4a)), None]
+        );
         fuzz(lines).text(|line| assert!(read(line).is_none() || line.contains("0x")));
     }
 }

@@ -29,7 +29,8 @@ use crate::{
 const MAX_STACK_BYTES: usize = 512 << 10;
 /// A throttled thread stops only when it gets a CPU again. Until then it is not paused.
 const MAX_WAIT_FOR_PAUSE: Duration = Duration::from_secs(2);
-const GOROUTINES: &str = "goroutines that wait have no thread, and so are not shown; a core from `nodescope dump` has them";
+const GOROUTINES: &str =
+    "goroutines that wait have no thread, and so are not shown; a core from `nodescope dump` has them";
 
 /// All that a stack needs of the thread's memory.
 pub struct Snapshot {
@@ -82,12 +83,15 @@ impl Reader {
     fn read_as_it_lies(&mut self, folder: &Folder, process: &mut Process, tid: u32) -> Option<(Read, Option<Stack>)> {
         let glimpse = Glimpse::of(folder, tid, self.listed.get(&tid))?;
         let thread = Thread { tid, name: folder.name(tid)?, state: "R".into(), ..Default::default() };
-        let mut read = Read { thread, inner_tid: glimpse.status.number("NSpid") as u32, lock_owner: None, sites: Vec::new() };
+        let mut read =
+            Read { thread, inner_tid: glimpse.status.number("NSpid") as u32, lock_owner: None, sites: Vec::new() };
         let Some(entry) = &glimpse.entry else { return Some((read, None)) };
         // A thread of the kernel has no stack of the user's.
-        let snapshot = (entry.registers.stack_pointer() != 0).then(|| Snapshot::take(process, tid, entry.registers, MAX_STACK_BYTES));
+        let snapshot = (entry.registers.stack_pointer() != 0)
+            .then(|| Snapshot::take(process, tid, entry.registers, MAX_STACK_BYTES));
         let call = entry.call.filter(|_| snapshot.is_some());
-        let (mut wait, owner) = call.map(|(number, arguments)| awaited::of_call(folder, tid, number, arguments)).unwrap_or_default();
+        let (mut wait, owner) =
+            call.map(|(number, arguments)| awaited::of_call(folder, tid, number, arguments)).unwrap_or_default();
         if !glimpse.still_holds(folder, tid) {
             return Some((read, None));
         }
@@ -116,7 +120,8 @@ impl Reader {
     }
 
     fn read_thread(&mut self, folder: &Folder, process: &mut Process, tid: u32) -> Option<Read> {
-        let lacks_register = |stack: &Option<Stack>| stack.as_ref().is_some_and(|it| it.cut == Some(Cut::UnknownRegister));
+        let lacks_register =
+            |stack: &Option<Stack>| stack.as_ref().is_some_and(|it| it.cut == Some(Cut::UnknownRegister));
         let (mut read, mut stack) = self.read_as_it_lies(folder, process, tid)?;
         if lacks_register(&stack) {
             self.list_registers(folder);
@@ -132,7 +137,8 @@ impl Reader {
     }
 
     fn read_process(&mut self, folder: &Folder) -> Result<Threads> {
-        let refused = |error| Failure::hinted(format!("cannot read process {}: {error}", folder.pid), "with --local, use sudo");
+        let refused =
+            |error| Failure::hinted(format!("cannot read process {}: {error}", folder.pid), "with --local, use sudo");
         let space = match AddressSpace::read(folder, self.modules.clone()) {
             Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => return Err(refused(error)),
             space => space.unwrap_or_else(|_| AddressSpace::empty(folder.pid, self.modules.clone())),
@@ -160,9 +166,18 @@ impl Reader {
 }
 
 /// Points the thread to its named frames, and to the thread that holds its lock.
-fn finish(Read { mut thread, lock_owner, .. }: Read, frames: &[Frame], indexes: &[u32], on_node: &HashMap<u32, u32>) -> Thread {
+fn finish(
+    Read { mut thread, lock_owner, .. }: Read,
+    frames: &[Frame],
+    indexes: &[u32],
+    on_node: &HashMap<u32, u32>,
+) -> Thread {
     thread.frames.iter_mut().for_each(|frame| *frame = indexes[*frame as usize]);
-    let locks_mutex = |index: &u32| ["pthread_mutex_lock", "pthread_mutex_timedlock"].iter().any(|name| frames[*index as usize].function().ends_with(name));
+    let locks_mutex = |index: &u32| {
+        ["pthread_mutex_lock", "pthread_mutex_timedlock"]
+            .iter()
+            .any(|name| frames[*index as usize].function().ends_with(name))
+    };
     let owner = match lock_owner {
         Some(Owner::Certain(tid)) => Some(tid),
         Some(Owner::IfMutex(tid)) => thread.frames.iter().any(locks_mutex).then_some(tid),

@@ -60,9 +60,14 @@ impl<'a> Table<'a> {
     fn with_own_index(elf: &Elf<'a>) -> Option<Self> {
         let header = elf.eh_frame_hdr()?;
         let bases = BaseAddresses::default().set_eh_frame_hdr(header.address);
-        let index = EhFrameHdr::new(header.data, LittleEndian).parse(&bases, 8).ok().filter(|it| it.table().is_some())?;
+        let index =
+            EhFrameHdr::new(header.data, LittleEndian).parse(&bases, 8).ok().filter(|it| it.table().is_some())?;
         let entries = elf.bytes_from(index.eh_frame_ptr().direct().ok()?)?;
-        Some(Self { entries: eh_frame(entries.data), bases: bases.set_eh_frame(entries.address), index: Index::InFile(index) })
+        Some(Self {
+            entries: eh_frame(entries.data),
+            bases: bases.set_eh_frame(entries.address),
+            index: Index::InFile(index),
+        })
     }
 
     fn with_built_index(data: &'a [u8], address: u64) -> Self {
@@ -110,7 +115,13 @@ impl<'a> Table<'a> {
 }
 
 impl Row<'_> {
-    fn evaluate(&self, code: UnwindExpression<usize>, frame: Option<u64>, at: &Position, stack: &StackCopy) -> Result<u64, Cut> {
+    fn evaluate(
+        &self,
+        code: UnwindExpression<usize>,
+        frame: Option<u64>,
+        at: &Position,
+        stack: &StackCopy,
+    ) -> Result<u64, Cut> {
         let mut evaluation = code.get(&self.entries).map_err(|_| Cut::NoTable)?.evaluation(self.encoding);
         evaluation.set_max_iterations(MAX_EXPRESSION_STEPS);
         frame.into_iter().for_each(|frame| evaluation.set_initial_value(frame));
@@ -135,7 +146,14 @@ impl Row<'_> {
         }
     }
 
-    fn restore(&self, number: u16, rule: &RegisterRule<usize>, frame: u64, at: &Position, stack: &StackCopy) -> Result<u64, Cut> {
+    fn restore(
+        &self,
+        number: u16,
+        rule: &RegisterRule<usize>,
+        frame: u64,
+        at: &Position,
+        stack: &StackCopy,
+    ) -> Result<u64, Cut> {
         match *rule {
             RegisterRule::SameValue => at.register(number),
             // On its way out, a function has taken the value back before its table says so.

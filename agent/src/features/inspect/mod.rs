@@ -25,7 +25,10 @@ use crate::{
         process_memory,
         process_memory::MAX_ENVIRONMENT_BYTES,
     },
-    pods::{network::Network, view::{TargetView, no_such_process}},
+    pods::{
+        network::Network,
+        view::{TargetView, no_such_process},
+    },
 };
 
 /// For each of mounts, files, sockets and threads.
@@ -49,7 +52,8 @@ fn sockets_of(process: &ProcHandle, files: &[OpenFile], shown: &nodescope_proto:
     let inodes: HashSet<_> = files.iter().filter_map(|file| inode_in(file.path.as_bytes(), "socket")).collect();
     let Some(network) = Network::of(process, None).ok().filter(|_| !inodes.is_empty()) else { return Vec::new() };
     let command = Some(from_bytes(&shown.name));
-    let with_process = |socket| Socket { pid: Some(shown.pid), command: command.clone(), owner: shown.owner.clone(), ..socket };
+    let with_process =
+        |socket| Socket { pid: Some(shown.pid), command: command.clone(), owner: shown.owner.clone(), ..socket };
     // A socket that this misses is still among the files.
     sockets::with_inodes(&network, &inodes).into_iter().map(with_process).collect()
 }

@@ -2,7 +2,10 @@
 
 pub mod diag;
 
-use std::{collections::{HashMap, HashSet}, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use nodescope_proto::v1::{ListSocketsRequest, ListSocketsResponse, Socket, SocketProtocol, SocketState};
 
@@ -36,7 +39,9 @@ pub fn with_inodes(network: &Network, inodes: &HashSet<u64>) -> Vec<Socket> {
     let mut found = Vec::new();
     for protocol in PROTOCOLS {
         let _ = diag::dump(&network.file, protocol, |socket| {
-            found.extend(inodes.contains(&socket.inode).then_some(Socket { network_namespace: network.inode, ..socket }));
+            found.extend(
+                inodes.contains(&socket.inode).then_some(Socket { network_namespace: network.inode, ..socket }),
+            );
             true
         });
     }

@@ -22,7 +22,9 @@ pub struct Descriptor<'a> {
 /// `line` is one of `fdinfo`, as in `lock: 1: POSIX ADVISORY WRITE 42 08:01:7 0 EOF`.
 fn conflicts(line: &str, wanted: &FileLock) -> bool {
     let words = Vec::from_iter(line.split_ascii_whitespace());
-    let ["lock:", _, class @ ("FLOCK" | "POSIX" | "OFDLCK"), _, mode, _, _, first, last] = words[..] else { return false };
+    let ["lock:", _, class @ ("FLOCK" | "POSIX" | "OFDLCK"), _, mode, _, _, first, last] = words[..] else {
+        return false;
+    };
     let overlaps = first.parse().is_ok_and(|first: u64| first <= wanted.last_byte)
         && last.parse().unwrap_or(u64::MAX) >= wanted.first_byte;
     (class == "FLOCK") == wanted.is_flock && (wanted.is_exclusive || mode == "WRITE") && overlaps
@@ -49,7 +51,9 @@ impl Descriptor<'_> {
 
     /// Whether one is open for reading and the other for writing.
     pub fn is_opposite(&self, other: &Self) -> bool {
-        self.access().zip(other.access()).is_some_and(|both| !matches!(both, (O_RDONLY, O_RDONLY) | (O_WRONLY, O_WRONLY)))
+        self.access()
+            .zip(other.access())
+            .is_some_and(|both| !matches!(both, (O_RDONLY, O_RDONLY) | (O_WRONLY, O_WRONLY)))
     }
 }
 

@@ -73,7 +73,8 @@ impl Trigger {
     fn create(jvm: &ProcHandle, inner_pid: u32, user: u32) -> Option<Self> {
         let folder = jvm.root()?.handle("/tmp").ok()?;
         let name = format!(".attach_pid{inner_pid}");
-        let file = openat(&folder, &name, OFlags::CREATE | OFlags::EXCL | OFlags::WRONLY | OFlags::CLOEXEC, Mode::RUSR).ok()?;
+        let file = openat(&folder, &name, OFlags::CREATE | OFlags::EXCL | OFlags::WRONLY | OFlags::CLOEXEC, Mode::RUSR)
+            .ok()?;
         let _ = fchown(file, Some(Uid::from_raw(user)), None);
         Some(Self { folder, name })
     }
@@ -125,7 +126,9 @@ impl Sink<LogLine> for LoggedDump {
             self.has_threads |= line.message.starts_with("JNI global ref");
             // After the threads come any deadlocks, and then a summary of the heap.
             self.is_whole = self.has_threads && line.message == "Heap";
-            self.text.extend([line.message.as_str(), if line.partial { "" } else { "\n" }].into_iter().filter(|_| !self.is_whole));
+            self.text.extend(
+                [line.message.as_str(), if line.partial { "" } else { "\n" }].into_iter().filter(|_| !self.is_whole),
+            );
         }
         Ok(())
     }
@@ -139,8 +142,10 @@ impl Sink<LogLine> for LoggedDump {
 
 fn dump_in_log(view: &TargetView, jvm: &ProcHandle, since: jiff::Timestamp) -> Option<String> {
     let owner = view.owner(jvm)?;
-    let container = PodTarget { namespace: owner.namespace, name: owner.pod, uid: owner.pod_uid, container: owner.container };
-    let range = Range::new(Some(LogRange { since_unix_ms: Some(since.as_millisecond()), ..Default::default() })).ok()?;
+    let container =
+        PodTarget { namespace: owner.namespace, name: owner.pod, uid: owner.pod_uid, container: owner.container };
+    let range =
+        Range::new(Some(LogRange { since_unix_ms: Some(since.as_millisecond()), ..Default::default() })).ok()?;
     let mut dump = LoggedDump::default();
     logs::container::read(&view.host, &container, false, range, &mut dump).ok()?;
     dump.is_whole.then_some(dump.text)
@@ -149,10 +154,12 @@ fn dump_in_log(view: &TargetView, jvm: &ProcHandle, since: jiff::Timestamp) -> O
 fn quit(jvm: &ProcHandle) -> Result<()> {
     let process = Pid::from_raw(jvm.pid.cast_signed()).and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
     // Read only now, the status also shows that the pid is still the JVM's.
-    let (process, status) = process.zip(jvm.text("status")).ok_or_else(|| Error::failed_precondition("the JVM has ended"))?;
+    let (process, status) =
+        process.zip(jvm.text("status")).ok_or_else(|| Error::failed_precondition("the JVM has ended"))?;
     let from_outside = "without --thread-dump, its stacks are read from outside";
     if mask(&status, "SigCgt:") >> (SIGQUIT - 1) & 1 == 0 {
-        return Err(Error::failed_precondition("the JVM does not handle SIGQUIT, as with -Xrs, and it would end it").hint(from_outside));
+        return Err(Error::failed_precondition("the JVM does not handle SIGQUIT, as with -Xrs, and it would end it")
+            .hint(from_outside));
     }
     if field(&status, "State:").is_some_and(|state| state.starts_with(['T', 't'])) {
         return Err(Error::failed_precondition("the JVM is stopped").hint(from_outside));
@@ -179,14 +186,20 @@ fn thread_dump(view: &TargetView, jvm: &ProcHandle) -> Result<(String, Option<St
             return Ok((ask(socket)?, Some(format!("the JVM has opened {socket_path}, and keeps it until it ends"))));
         }
         if let Some(dump) = dump_in_log(view, jvm, since) {
-            let notice = "the JVM opens no socket in /tmp, so it has printed the dump to its log, among its other lines";
+            let notice =
+                "the JVM opens no socket in /tmp, so it has printed the dump to its log, among its other lines";
             return Ok((dump, Some(notice.into())));
         }
     }
-    Err(no_answer().hint("it may have printed it to its standard output; without --thread-dump, its stacks are read from outside"))
+    Err(no_answer()
+        .hint("it may have printed it to its standard output; without --thread-dump, its stacks are read from outside"))
 }
 
-pub async fn run(session: Arc<Session>, request: DumpJavaThreadsRequest, sender: Sender<DumpJavaThreadsResponse>) -> Result<()> {
+pub async fn run(
+    session: Arc<Session>,
+    request: DumpJavaThreadsRequest,
+    sender: Sender<DumpJavaThreadsResponse>,
+) -> Result<()> {
     let view = session.view().await?;
     let jvm = view.read(move |view| find(view, request.pid)).await?;
     target::require_node_if_beyond_pod(&session, &view, &jvm).await?;

@@ -40,7 +40,9 @@ fn choose(view: &TargetView, pid: u32) -> Result<Vec<ProcessId>> {
     };
     let describe = |process: ProcHandle| Some((profiler::identify(&process)?, process.stat()?.threads));
     let chosen = match view.pod.is_some() && pid == 0 {
-        true => view.live_processes()?.filter(|it| !is_pause(it) && !it.is_runtime_helper()).filter_map(describe).collect(),
+        true => {
+            view.live_processes()?.filter(|it| !is_pause(it) && !it.is_runtime_helper()).filter_map(describe).collect()
+        }
         false => Vec::from_iter(describe(view.process(pid)?)),
     };
     match chosen.iter().map(|(_, threads)| threads).sum() {
@@ -53,7 +55,8 @@ fn choose(view: &TargetView, pid: u32) -> Result<Vec<ProcessId>> {
 
 /// The threads that wait in a circle, each for a lock of the next.
 fn deadlocked(threads: &[Thread]) -> HashSet<u32> {
-    let mut holders: HashMap<_, _> = threads.iter().filter_map(|it| Some((it.tid, it.wait.as_ref()?.holding_thread?))).collect();
+    let mut holders: HashMap<_, _> =
+        threads.iter().filter_map(|it| Some((it.tid, it.wait.as_ref()?.holding_thread?))).collect();
     let mut found = HashSet::new();
     for thread in threads {
         // Each thread is passed once, since its step is taken out of the map.
@@ -91,7 +94,8 @@ fn fold(threads: Vec<Thread>, mut name_wait: impl FnMut(&Thread) -> Option<Threa
 /// Blanks a holder outside the target, unless the caller may inspect it.
 async fn hide_if_outside(session: &Session, holder: &mut Holder) {
     let Some(target) = session.pod() else { return };
-    let pod = holder.owner.as_ref().filter(|owner| !owner.pod.is_empty()).map(|it| (it.namespace.clone(), it.pod.clone()));
+    let pod =
+        holder.owner.as_ref().filter(|owner| !owner.pod.is_empty()).map(|it| (it.namespace.clone(), it.pod.clone()));
     let may_see = match pod {
         Some((namespace, name)) if namespace == target.namespace && name == target.name => true,
         Some((namespace, name)) => session.may_inspect(Scope::Pod { namespace, name }).await,
@@ -111,7 +115,8 @@ async fn send_process(
     profiler::mask(&mut threads.frames);
     let Threads { pid, frames, threads, notices } = threads;
     let describe = move |view: &TargetView| {
-        let is_same = |process: &ProcHandle| profiler::identify(process).is_some_and(|now| now.start_ticks == id.start_ticks);
+        let is_same =
+            |process: &ProcHandle| profiler::identify(process).is_some_and(|now| now.start_ticks == id.start_ticks);
         let Some(process) = ProcHandle::open(pid).filter(is_same) else { return Ok(None) };
         let command = process.name().unwrap_or_default();
         let blank = ProcessStacks { pid, command, owner: view.owner(&process), stacks: Vec::new(), notices };
@@ -125,7 +130,9 @@ async fn send_process(
         let mut item = blank.clone();
         let mut bytes = 0;
         while let Some(Folded { mut group, frames: indexes }) = groups.next_if(|_| bytes < ITEM_BYTES) {
-            if let Some(holder) = group.wait.as_mut().and_then(|wait| wait.holder.as_mut()).filter(|it| it.pid != Some(pid)) {
+            if let Some(holder) =
+                group.wait.as_mut().and_then(|wait| wait.holder.as_mut()).filter(|it| it.pid != Some(pid))
+            {
                 let found = holder.clone();
                 match shown_holders.get(&found) {
                     Some(shown) => holder.clone_from(shown),
@@ -174,7 +181,11 @@ mod tests {
     #[test]
     fn only_the_threads_in_a_circle_are_deadlocked() {
         let waits = [(1, Some(2)), (2, Some(3)), (3, Some(2)), (4, Some(5)), (5, None), (6, Some(6)), (7, Some(3))];
-        let thread = |(tid, holding_thread)| Thread { tid, wait: Some(Awaited { holding_thread, ..Default::default() }), ..Default::default() };
+        let thread = |(tid, holding_thread)| Thread {
+            tid,
+            wait: Some(Awaited { holding_thread, ..Default::default() }),
+            ..Default::default()
+        };
         assert_eq!(deadlocked(&waits.map(thread)), HashSet::from([2, 3, 6]));
     }
 }

@@ -99,7 +99,8 @@ impl<'a> WaitNamer<'a> {
             file.peer_address = socket.peer_address;
         } else if link.starts_with(b"pipe:") || reason == WaitReason::Pipe && !link.starts_with(b"/dev/") {
             let own = Descriptor { process: self.process, fd };
-            file.other_end = self.neighbour(&link, |other| other.identity() == own.identity() && other.is_opposite(&own));
+            file.other_end =
+                self.neighbour(&link, |other| other.identity() == own.identity() && other.is_opposite(&own));
         }
         if file.name.contains('/') {
             file.name = self.masked(file.name.as_bytes());
@@ -117,12 +118,15 @@ impl<'a> WaitNamer<'a> {
         let identity = own.identity()?;
         let holds = |process: &ProcHandle| {
             let files = process.descriptors().filter(|(_, link)| link.starts_with(b"/"));
-            let mut others = files.map(|(fd, _)| Descriptor { process, fd }).filter(|it| (process.pid, it.fd) != (self.process.pid, fd));
+            let mut others = files
+                .map(|(fd, _)| Descriptor { process, fd })
+                .filter(|it| (process.pid, it.fd) != (self.process.pid, fd));
             others.any(|other| other.has_lock_against(wanted) && other.identity() == Some(identity))
         };
         let pod = self.process.pod_ids.as_ref().map(|ids| ids.pod_uid.as_str());
         let of_node = std::iter::once_with(|| process::pids().unwrap_or_default()).flatten();
-        let mut all = self.view.processes_of_pod(pod).chain(of_node.filter_map(|pid| ProcHandle::open(pid.unsigned_abs())));
+        let mut all =
+            self.view.processes_of_pod(pod).chain(of_node.filter_map(|pid| ProcHandle::open(pid.unsigned_abs())));
         let found = all.find(holds).map(|process| self.holder(&process));
         self.lock_holders.entry(key).or_insert(found).clone()
     }
@@ -142,6 +146,14 @@ impl<'a> WaitNamer<'a> {
             (None, None) => awaited.other_process.and_then(ProcHandle::open).map(|other| self.holder(&other)),
         };
         let call = awaited.call.clone();
-        ThreadWait { reason: awaited.reason, call, files, more_files, lock_address: *lock_address, holder, deadlocked: false }
+        ThreadWait {
+            reason: awaited.reason,
+            call,
+            files,
+            more_files,
+            lock_address: *lock_address,
+            holder,
+            deadlocked: false,
+        }
     }
 }

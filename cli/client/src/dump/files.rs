@@ -39,7 +39,11 @@ impl Drop for PartialFiles {
 }
 
 /// A file or a folder, under a name that says that it is not whole. Only its owner can read it.
-fn create_beside<T>(wanted: &Path, flag: &str, create: impl FnOnce(&tempfile::Builder, &Path) -> io::Result<T>) -> Result<T> {
+fn create_beside<T>(
+    wanted: &Path,
+    flag: &str,
+    create: impl FnOnce(&tempfile::Builder, &Path) -> io::Result<T>,
+) -> Result<T> {
     let refuse = |cause: String| Error::new(cause).hint(format!("give {flag} another name"));
     if wanted.symlink_metadata().is_ok() {
         return Err(refuse(format!("{} already exists", wanted.display())));
@@ -153,7 +157,9 @@ impl Writer {
                 (Output::File(file), Some(Staged { partial, wanted }))
             }
         };
-        let stage = |wanted: PathBuf| Ok::<_, Error>(Staged { partial: create_beside(&wanted, "--files", |new, at| new.tempdir_in(at))?, wanted });
+        let stage = |wanted: PathBuf| {
+            Ok::<_, Error>(Staged { partial: create_beside(&wanted, "--files", |new, at| new.tempdir_in(at))?, wanted })
+        };
         let folder = folder.map(stage).transpose()?;
         Ok(Self { core_output: Some(output), core, folder, current: None, core_bytes: 0, files: 0, program: None })
     }
@@ -245,8 +251,9 @@ mod tests {
     fn fuzz_pieces() {
         let extents = vec![DumpExtent { offset: 1, bytes: 2 }, DumpExtent { offset: 5, bytes: 1 }];
         let zstd = ruzstd::encoding::compress_to_vec(&b"abc"[..], ruzstd::encoding::CompressionLevel::Fastest);
-        let pieces = [(b"abc".to_vec(), false), (zstd, true)]
-            .map(|(data, compressed)| DumpPiece { extents: extents.clone(), data: data.into(), compressed }.encode_to_vec());
+        let pieces = [(b"abc".to_vec(), false), (zstd, true)].map(|(data, compressed)| {
+            DumpPiece { extents: extents.clone(), data: data.into(), compressed }.encode_to_vec()
+        });
         let written = |bytes: &[u8]| {
             let mut file = tempfile::tempfile().unwrap();
             let mut current = Current { output: Output::File(file.try_clone().unwrap()), position: 0, bytes: 8 };

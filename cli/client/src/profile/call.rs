@@ -37,7 +37,10 @@ impl Sampling {
             duration => format!("for {}", humantime::format_duration(duration)),
         };
         let target = follower.target();
-        follower.client().notices().info(format_args!("sampling {what}{target} at {} Hz {until}", self.options.frequency));
+        follower
+            .client()
+            .notices()
+            .info(format_args!("sampling {what}{target} at {} Hz {until}", self.options.frequency));
     }
 
     async fn call(&self, follower: &Follower<Progress>) -> Result<()> {

@@ -57,7 +57,9 @@ struct Sums {
 /// The functions at one depth of these paths, each with its samples, and with the most first.
 fn commonest(paths: &[&Path], depth: usize) -> Vec<(usize, u64)> {
     let mut sums = BTreeMap::<_, u64>::new();
-    paths.iter().for_each(|(path, samples)| path.get(depth).into_iter().for_each(|it| *sums.entry(*it).or_default() += samples));
+    paths.iter().for_each(|(path, samples)| {
+        path.get(depth).into_iter().for_each(|it| *sums.entry(*it).or_default() += samples)
+    });
     let mut sums = Vec::from_iter(sums);
     sums.sort_by_key(|(_, samples)| Reverse(*samples));
     sums
@@ -112,10 +114,13 @@ impl Profile {
             let mut distinct = Vec::from_iter(frames.iter().map(|frame| function_of[*frame as usize]));
             distinct.sort_unstable();
             distinct.dedup();
-            distinct.into_iter().for_each(|function| sums.entry((function, stack.reason)).or_default().total += stack.count);
+            distinct
+                .into_iter()
+                .for_each(|function| sums.entry((function, stack.reason)).or_default().total += stack.count);
         }
         let describe = |((function, reason), sums): ((usize, i32), Sums)| {
-            let busiest = sums.own.iter().max_by_key(|(_, samples)| **samples).map(|(frame, _)| &self.frames[*frame as usize]);
+            let busiest =
+                sums.own.iter().max_by_key(|(_, samples)| **samples).map(|(frame, _)| &self.frames[*frame as usize]);
             HotFunction {
                 name: functions[function].name(),
                 frame: busiest.unwrap_or(&functions[function]).clone(),
@@ -142,11 +147,17 @@ mod tests {
             let kind = if name.is_uppercase() { FrameKind::Kernel } else { FrameKind::Native };
             Frame { function: Some(name.into()), ..Frame::of_kind(kind) }
         };
-        let stack = |(names, count): &(&str, u64)| SampledStack { frames: names.bytes().map(Into::into).collect(), count: *count, ..Default::default() };
+        let stack = |(names, count): &(&str, u64)| SampledStack {
+            frames: names.bytes().map(Into::into).collect(),
+            count: *count,
+            ..Default::default()
+        };
         let frames = ('\0'..='z').map(frame).collect();
         let profile = Profile { off_cpu, frames, stacks: stacks.iter().map(stack).collect(), ..Default::default() };
         let line = |it: HotFunction| {
-            let callers = String::from_iter(it.callers.iter().map(|chain| format!(" {}:{}", chain.names.concat(), chain.samples)));
+            let callers = String::from_iter(
+                it.callers.iter().map(|chain| format!(" {}:{}", chain.names.concat(), chain.samples)),
+            );
             format!("{} {}/{}{callers}", it.name, it.self_samples, it.total_samples)
         };
         profile.hottest().into_iter().map(line).collect()

@@ -147,9 +147,10 @@ impl Merger {
         let mut programs = Vec::new();
         for sampled in part.programs {
             for notice in sampled.notices {
-self.notices.entry(notice).or_default().insert(sampled.command.clone());
-}
-            let program = Program { node: node.into(), owner: sampled.owner, service: sampled.service, command: sampled.command };
+                self.notices.entry(notice).or_default().insert(sampled.command.clone());
+            }
+            let program =
+                Program { node: node.into(), owner: sampled.owner, service: sampled.service, command: sampled.command };
             programs.push(self.programs.number(program));
         }
         self.add_stacks(part.stacks.into_iter(), &frames, &programs);
@@ -168,8 +169,21 @@ self.notices.entry(notice).or_default().insert(sampled.command.clone());
         let stacks = std::mem::take(&mut self.counts).into_iter().map(counted);
         self.add_stacks(stacks, &frames, &Vec::from_iter(0..self.programs.list.len() as u32));
         let mut stacks = Vec::from_iter(self.counts.into_iter().map(counted));
-        stacks.sort_by(|one, other| (one.program, &one.frames, one.reason, one.cut).cmp(&(other.program, &other.frames, other.reason, other.cut)));
-        Profile { frames: self.frames.list, programs: self.programs.list, stacks, lost: self.lost, ..Default::default() }
+        stacks.sort_by(|one, other| {
+            (one.program, &one.frames, one.reason, one.cut).cmp(&(
+                other.program,
+                &other.frames,
+                other.reason,
+                other.cut,
+            ))
+        });
+        Profile {
+            frames: self.frames.list,
+            programs: self.programs.list,
+            stacks,
+            lost: self.lost,
+            ..Default::default()
+        }
     }
 }
 
@@ -185,7 +199,10 @@ mod tests {
         let part = |names: [&str; 2], stacks: &[[u32; 2]]| ProfilePart {
             frames: names.map(frame).into(),
             programs: vec![SampledProgram::default()],
-            stacks: stacks.iter().map(|it| SampledStack { frames: it.into(), count: 3, ..Default::default() }).collect(),
+            stacks: stacks
+                .iter()
+                .map(|it| SampledStack { frames: it.into(), count: 3, ..Default::default() })
+                .collect(),
             lost: 1,
         };
         let mut merger = Merger::default();

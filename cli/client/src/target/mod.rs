@@ -50,7 +50,9 @@ impl Selection {
     pub fn check_one_for(&self, pid: Option<u32>) -> Result<()> {
         let has_workload = self.targets.iter().any(|name| matches!(name, TargetName::Workload(..)));
         if pid.is_some() && (self.is_plural() || has_workload) {
-            return Err(Error::new("--pid needs one pod or one node").hint("name the one that has it, as in: nodescope ps"));
+            return Err(
+                Error::new("--pid needs one pod or one node").hint("name the one that has it, as in: nodescope ps")
+            );
         }
         Ok(())
     }

@@ -39,7 +39,9 @@ pub fn busiest(container: Container) -> Option<Activity> {
     // The work that a loop starves piles up, and soon has more processes than the loop.
     let is_stray_loop = |program: &BusyProgram| !program.has_waited && !program.is_main_process;
     Some(match busy.find(|other| is_stray_loop(other) && !is_stray_loop(first)).map(activity_of) {
-        Some(stray) => Activity { text: format!("{}, and {}", activity.text, stray.text), fix: stray.fix.or(activity.fix) },
+        Some(stray) => {
+            Activity { text: format!("{}, and {}", activity.text, stray.text), fix: stray.fix.or(activity.fix) }
+        }
         None => activity,
     })
 }

@@ -197,7 +197,8 @@ fn blocked(container: Container) -> Option<Finding> {
     let stacks = hung::stacks_command(container, Some(process.pid));
     let fix = format!("it most likely waits for storage; see all of its threads: {stacks}");
     Some(
-        Finding::new(Cause::ProcessBlocked, summary).about_hung(process.pid)
+        Finding::new(Cause::ProcessBlocked, summary)
+            .about_hung(process.pid)
             .with_evidence_from(blocked_processes(container))
             .fix(fix)
             .weight(Weight::Likely),
@@ -270,13 +271,17 @@ fn not_accepting(container: Container) -> Option<Finding> {
         listeners::address(socket)
     );
     let waits = container.processes().find(|process| Some(process.pid) == socket.pid && !process.waits_in.is_empty());
-    let finding = Finding::new(Cause::NotAccepting, summary).about_hung(socket.pid)
+    let finding = Finding::new(Cause::NotAccepting, summary)
+        .about_hung(socket.pid)
         .with_evidence(format!(
             "{} wait in its accept queue, whose backlog is {backlog}",
             count(socket.receive_queue, "connection")
         ))
         .with_evidence_from(waits.map(|process| format!("{} waits in {}", name_and_pid(process), process.waits_in)))
-        .fix(format!("it is hung or overloaded; before you restart it, see its threads: {}", hung::stacks_command(container, socket.pid)));
+        .fix(format!(
+            "it is hung or overloaded; before you restart it, see its threads: {}",
+            hung::stacks_command(container, socket.pid)
+        ));
     Some(finding.weight(Weight::Likely))
 }
 

@@ -13,7 +13,9 @@ use crate::output::text::escape;
 fn literal(name: &str) -> String {
     let mut name = escape(name).replace(';', ",").replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}").trim().to_owned();
     // A number at the end would be read as a count, and `#` at the start as a comment.
-    if let Some((start, _)) = name.rsplit_once(' ').filter(|(_, end)| end.bytes().all(|it| it.is_ascii_digit() || it == b'.')) {
+    if let Some((start, _)) =
+        name.rsplit_once(' ').filter(|(_, end)| end.bytes().all(|it| it.is_ascii_digit() || it == b'.'))
+    {
         name.replace_range(start.len()..=start.len(), "_");
     }
     if name.is_empty() || name.starts_with('#') { format!("_{name}") } else { name }
@@ -46,7 +48,8 @@ pub fn lines(profile: &Profile, by_pod: bool) -> Vec<String> {
 
 pub fn flame_graph(profile: &Profile, by_pod: bool, mut out: impl Write) -> io::Result<()> {
     if profile.stacks.is_empty() {
-        return out.write_all(br#"<svg xmlns="http://www.w3.org/2000/svg"><text x="10" y="20">no samples</text></svg>"#);
+        return out
+            .write_all(br#"<svg xmlns="http://www.w3.org/2000/svg"><text x="10" y="20">no samples</text></svg>"#);
     }
     let mut options = Options::default();
     options.title = format!("{}, {:.0}", if profile.off_cpu { "Waiting" } else { "On a CPU" }, profile.started);

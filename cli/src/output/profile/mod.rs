@@ -68,19 +68,27 @@ fn programs(profile: &Profile, samples: u64) -> String {
     }
     let row = |(program, own): &(&Program, u64)| {
         let container = program.owner.as_ref().map(|owner| &owner.container);
-        let names = [Cell::new(&program.node), Cell::new(home(program)), Cell::maybe(container), Cell::new(&program.command)];
+        let names =
+            [Cell::new(&program.node), Cell::new(home(program)), Cell::maybe(container), Cell::new(&program.command)];
         Vec::from_iter(amounts(profile, *own, samples).into_iter().chain(names))
     };
-    let table = Table::new(&["SHARE", if profile.off_cpu { "THREADS" } else { "CPUS" }, "NODE", "POD", "CONTAINER", "COMMAND"]);
+    let table =
+        Table::new(&["SHARE", if profile.off_cpu { "THREADS" } else { "CPUS" }, "NODE", "POD", "CONTAINER", "COMMAND"]);
     let table = table.show_if("NODE", all.iter().any(|(program, _)| program.node != all[0].0.node));
     let rest = all.get(MAX_PROGRAMS..).filter(|rest| !rest.is_empty()).map(|rest| {
-        format!("and {}, with {}\n", count(rest.len(), "more program"), share(rest.iter().map(|(_, own)| own).sum(), samples))
+        format!(
+            "and {}, with {}\n",
+            count(rest.len(), "more program"),
+            share(rest.iter().map(|(_, own)| own).sum(), samples)
+        )
     });
     format!("\n{}{}", table.rows(all.iter().take(MAX_PROGRAMS).map(row)), rest.unwrap_or_default())
 }
 
 fn reasons(profile: &Profile, samples: u64) -> String {
-    let row = |(reason, own)| Vec::from_iter(amounts(profile, own, samples).into_iter().chain([Cell::new(waiting_for(reason))]));
+    let row = |(reason, own)| {
+        Vec::from_iter(amounts(profile, own, samples).into_iter().chain([Cell::new(waiting_for(reason))]))
+    };
     let table = Table::new(&["SHARE", "THREADS", "WAITING FOR"]).rows(profile.by_reason().into_iter().map(row));
     if profile.off_cpu { format!("\n{table}") } else { String::new() }
 }
@@ -99,10 +107,18 @@ fn function_lines(function: &HotFunction, samples: u64) -> String {
 /// The files that lack names, with the build ids by which to find their symbols.
 pub fn unnamed<'a>(frames: impl Iterator<Item = &'a nodescope_proto::v1::Frame>) -> String {
     let line = |(path, id): (&str, Option<&str>)| {
-        format!("  {}  {}\n", escape(path), escape(&id.map_or("no build id, so no file can be matched".into(), |id| format!("build id {id}"))))
+        format!(
+            "  {}  {}\n",
+            escape(path),
+            escape(&id.map_or("no build id, so no file can be matched".into(), |id| format!("build id {id}")))
+        )
     };
     let lines = String::from_iter(unnamed_modules(frames).into_iter().map(line));
-    if lines.is_empty() { lines } else { format!("\nFrames with an address are of stripped code, which --symbols DIR can name:\n{lines}") }
+    if lines.is_empty() {
+        lines
+    } else {
+        format!("\nFrames with an address are of stripped code, which --symbols DIR can name:\n{lines}")
+    }
 }
 
 pub fn text(profile: &Profile, limit: usize) -> String {

@@ -85,6 +85,10 @@ pub fn judge(symptom: &Symptom) -> Option<Finding> {
             WaitKind::AllThreadsLocked => format!("{fix}: {}", hung::stacks_command(container, Some(process.pid))),
             _ => fix.into(),
         };
-        Some(finding.about_hung(process.pid).fix(fix).weight(if may_be_its_job && !process.first { Weight::Likely } else { Weight::Certain }))
+        Some(finding.about_hung(process.pid).fix(fix).weight(if may_be_its_job && !process.first {
+            Weight::Likely
+        } else {
+            Weight::Certain
+        }))
     })
 }

@@ -91,7 +91,10 @@ fn judge_container(container: Container) -> Vec<Finding> {
         }
         _ => finding,
     };
-    findings.into_iter().map(|finding| hung::with_stack(container, with_change(finding)).in_container(container.name)).collect()
+    findings
+        .into_iter()
+        .map(|finding| hung::with_stack(container, with_change(finding)).in_container(container.name))
+        .collect()
 }
 
 fn slow_init(container: Container) -> Option<Finding> {
@@ -100,7 +103,8 @@ fn slow_init(container: Container) -> Option<Finding> {
         return None;
     }
     let summary = format!("{container} has not finished after {}, and the others wait for it", duration_text(uptime));
-    let finding = Finding::new(Cause::InitHangs, summary).about_hung(hung::server(container))
+    let finding = Finding::new(Cause::InitHangs, summary)
+        .about_hung(hung::server(container))
         .with_evidence_from(log_line::latest(container.log()))
         .with_evidence_from(listeners::pending_connection(container))
         .with_evidence_from(container.command_line().map(|command| format!("it runs: {}", log_line::cut(&command))))
