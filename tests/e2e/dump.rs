@@ -133,7 +133,7 @@ fn a_process_with_more_rights_than_its_container_needs_the_node() {
     let _shell = lab.nodescope("shell app --privileged -- /subjects/c memory 2").spawn().until("holding");
     let processes = lab.nodescope("ps app -o json").json();
     let privileged =
-        processes["items"].as_array().unwrap().iter().find(|it| it.to_string().contains("\"2\"]")).unwrap();
+        processes["items"].as_array().unwrap().iter().find(|it| it["command"] == "/subjects/c memory 2").unwrap();
     let dump = format!("dump app --pid {} -w core", privileged["pid"]);
     lab.nodescope(&format!("{dump} {}", lab.user_with(&["exec"]))).fails(2, "more rights than its container");
     lab.nodescope(&dump).ok();

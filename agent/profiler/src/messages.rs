@@ -41,6 +41,9 @@ pub struct ProfileJob {
     pub frequency: u32,
     #[prost(bool, tag = "4")]
     pub off_cpu: bool,
+    /// 0 is until the agent says stop.
+    #[prost(uint64, tag = "5")]
+    pub duration_ms: u64,
 }
 
 #[derive(Message)]

@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use nix::errno::Errno;
 use object::elf::{NT_ARM_TLS, NT_FPREGSET, NT_PRSTATUS};
 
@@ -83,7 +83,7 @@ fn stop(folder: &Folder, only: Option<u32>, limit: Duration) -> Result<Paused> {
         while !stopping.is_empty() {
             let now = Instant::now();
             if now >= paused.deadline {
-                bail!("its threads got no CPU on which to stop");
+                return Err(Failure::hinted("its threads got no CPU on which to stop in time", "raise --max-pause"));
             }
             // The state is read through the folder, so it is absent for another process's thread with the same id.
             stopping.retain(|&tid| match (RegisterSets::read(tid), state(tid)) {

@@ -11,7 +11,7 @@ use std::{
 use nodescope_profiler::messages::{ProfileJob, Report, Samples, Task};
 use nodescope_proto::v1::{ProfilePart, ProfileRequest, ProfileResponse, SampledProgram};
 use prost::Message;
-use tokio::{sync::Notify, time::sleep};
+use tokio::time::sleep;
 
 use super::{
     profiler,
@@ -92,7 +92,13 @@ enum Verdict {
 }
 
 /// Names the owner of a program, and tells whether it is the target's.
-async fn judge(session: &Session, pod_uid: Option<&str>, cgroup: &str, program: &mut SampledProgram) -> Verdict {
+async fn judge(
+    session: &Session,
+    view: &TargetView,
+    pod_uid: Option<&str>,
+    cgroup: &str,
+    program: &mut SampledProgram,
+) -> Verdict {
     let ids = PodIds::of_path(cgroup).filter(|ids| ids.container_id.is_some());
     let Some(ids) = ids.filter(|ids| pod_uid.is_none_or(|uid| uid == ids.pod_uid)) else {
         program.service = service_in(cgroup);
@@ -100,20 +106,27 @@ async fn judge(session: &Session, pod_uid: Option<&str>, cgroup: &str, program: 
     };
     let owner = program.owner.insert(session.node().pods.owner(&ids).await);
     let Some(target) = session.pod() else { return Verdict::Target };
+    if view.inventory.is_sandbox(&ids) {
+        return Verdict::Other;
+    }
     owner.namespace = target.namespace.clone();
     owner.pod = target.name.clone();
     if target.container.is_empty() || target.container == owner.container {
         return Verdict::Target;
     }
-    // A pause process has no name either, but it never runs.
-    if owner.container.is_empty() && program.command != "pause" { Verdict::Unknown } else { Verdict::Other }
+    if owner.container.is_empty() { Verdict::Unknown } else { Verdict::Other }
 }
 
 /// The target's samples, with nothing of any other.
-async fn keep_to_target(session: &Session, scope: &Scope, Samples { mut part, cgroups }: Samples) -> ProfilePart {
+async fn keep_to_target(
+    session: &Session,
+    view: &TargetView,
+    scope: &Scope,
+    Samples { mut part, cgroups }: Samples,
+) -> ProfilePart {
     let mut verdicts = Vec::new();
     for (program, cgroup) in part.programs.iter_mut().zip(&cgroups) {
-        let verdict = judge(session, scope.pod_uid.as_deref(), cgroup, program).await;
+        let verdict = judge(session, view, scope.pod_uid.as_deref(), cgroup, program).await;
         if !matches!(verdict, Verdict::Target) {
             *program = SampledProgram::default();
         }
@@ -147,14 +160,12 @@ pub async fn run(
     let frequency = if frequency == 0 { DEFAULT_FREQUENCY } else { frequency };
     let view = session.view().await?;
     let scope = view.read(move |view| Scope::find(view, pid)).await?;
-    let job = ProfileJob { cgroup: scope.cgroup.clone().into_os_string().into_vec(), pid, frequency, off_cpu };
+    let job =
+        ProfileJob { cgroup: scope.cgroup.clone().into_os_string().into_vec(), pid, frequency, off_cpu, duration_ms };
     let (mut profiler, mut orders) = Profiler::start(&session, &quota, Task::Profile(job)).await?;
-    let started = Notify::new();
-    // This does not wait for a slow client, so the samples cover the time that was asked for.
     let control = async {
-        started.notified().await;
         let notice = tokio::select! {
-            () = stop_requested(requests, duration_ms) => None,
+            () = stop_requested(requests, 0) => None,
             notice = scope.gone() => Some(notice.into()),
         };
         if notice.is_some() {
@@ -168,12 +179,13 @@ pub async fn run(
             let mut response = ProfileResponse::default();
             match report {
                 Report::Started(()) => {
-                    started.notify_one();
                     response.started = true;
                     response.notices = view.sandbox_notices();
                 }
                 Report::Notice(notice) => response.notices.push(notice),
-                Report::Samples(samples) => response.part = Some(keep_to_target(&session, &scope, samples).await),
+                Report::Samples(samples) => {
+                    response.part = Some(keep_to_target(&session, &view, &scope, samples).await)
+                }
                 _ => {}
             }
             session.count_out(response.encoded_len());

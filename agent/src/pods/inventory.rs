@@ -121,6 +121,12 @@ impl Inventory {
         self.by_uid.get(uid)
     }
 
+    /// Whether these are the ids of a pod's sandbox, and so of its pause process.
+    pub fn is_sandbox(&self, pod_ids: &PodIds) -> bool {
+        let sandbox = self.pod(&pod_ids.pod_uid).and_then(|pod| pod.sandbox.as_ref());
+        sandbox.is_some_and(|sandbox| pod_ids.container_id.as_ref() == Some(&sandbox.id))
+    }
+
     pub fn retain(&mut self, mut keep: impl FnMut(&Pod) -> bool) {
         self.by_uid.retain(|_, pod| keep(pod));
     }

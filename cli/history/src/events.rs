@@ -132,6 +132,7 @@ fn death_item(time: i64, death: &Death) -> Item {
         reason: cause.and_then(|(_, signal)| signal.reason.clone()),
         lifetime_seconds: death.lifetime_ms.map(|ms| ms as f64 / 1000.0),
         last_calls,
+        calls_incomplete: death.last_calls.as_ref().and_then(|recorded| recorded.incomplete.clone()),
     };
     let repeat_key = Some(death_words(death, false));
     Item {

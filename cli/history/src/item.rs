@@ -82,6 +82,9 @@ pub struct DeathDetails {
     pub lifetime_seconds: Option<f64>,
     /// `None` unless its calls were watched.
     pub last_calls: Option<Vec<LastCall>>,
+    /// Why calls may be missing from those. The item's evidence says it too.
+    #[serde(skip)]
+    pub calls_incomplete: Option<String>,
 }
 
 /// What an item has besides its summary.

@@ -36,6 +36,7 @@ fn frame_lines(frames: &[Frame]) -> String {
         kernel.iter().map(Frame::name).filter(|name| !KERNEL_ENTRY.iter().any(|entry| name.starts_with(entry)));
     let kernel =
         Some(Vec::from_iter(kernel).join(" <- ")).filter(|line| !line.is_empty()).map(|line| format!("kernel: {line}"));
+    let own = Vec::from_iter(own.iter().map(Frame::to_string));
     let own = own.chunk_by(PartialEq::eq).map(|same| match same.len() {
         1 => same[0].to_string(),
         times => format!("{}, {times} times", same[0]),

@@ -3094,7 +3094,7 @@ pub mod disk_service_server {
 /// Which process to dump.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct DumpRequest {
-    /// A node or one container.
+    /// A node, a pod or one container.
     #[prost(message, optional, tag = "1")]
     pub target: ::core::option::Option<Target>,
     /// Its id on the node. It must belong to the target. For a container, 0 means the oldest.
@@ -9556,6 +9556,9 @@ pub struct ProfilePart {
     /// How many more samples found no room in the kernel's buffer.
     #[prost(uint64, tag = "4")]
     pub lost: u64,
+    /// In the last part, for how long the target was sampled.
+    #[prost(uint64, tag = "5")]
+    pub sampled_ms: u64,
 }
 /// The processes of one name in one cgroup.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]

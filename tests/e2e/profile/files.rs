@@ -34,7 +34,7 @@ window.onload = () => setTimeout(() => {
   page.search("^light");
   const matched = parseFloat(page.document.getElementById("matched").textContent.replace("Matched: ", "")), before = width();
   box.dispatchEvent(new page.MouseEvent("click", {bubbles: true}));
-  const hostile = titles.filter(title => title.textContent.includes("<script>top.hit++</script>")).length;
+  const hostile = titles.filter(title => title.textContent.includes("</title><script>top.hit++")).length;
   document.getElementById("out").textContent = "RESULT" + JSON.stringify({matched, before, after: width(), hostile, hit: window.hit}) + "RESULT";
 }, 100);
 </script>"#;

@@ -53,26 +53,29 @@ pub fn run(job: &ProfileJob, should_stop: &AtomicBool) -> Result<()> {
     let mut sampler = Sampler::start(job, if job.off_cpu { Trigger::Switch } else { Trigger::Clock(period) })?;
     waits.iter_mut().for_each(|waits| waits.find_waiting(&mut sampler));
     output::send(Report::Started(()))?;
+    let began = rings::now();
+    let end =
+        if job.duration_ms == 0 { u64::MAX } else { began.saturating_add(job.duration_ms.saturating_mul(1_000_000)) };
     let mut tidied = Instant::now();
-    loop {
+    let ended = loop {
         let until_tick = waits.as_ref().map(|waits| Duration::from_nanos(waits.next_tick.saturating_sub(rings::now())));
         sampler.rings.wait(until_tick.map_or(READ_INTERVAL, |time| time.min(READ_INTERVAL)));
         let is_last = should_stop.load(Relaxed);
-        let time = rings::now();
+        let time = rings::now().min(end);
         match &mut waits {
             Some(waits) => waits.advance(time, &mut sampler)?,
             None => count_running(time, &mut sampler)?,
         }
-        if is_last {
-            break;
+        if is_last || time == end {
+            break time;
         }
         sampler.send_if_full()?;
         if tidied.elapsed() >= TIDY_INTERVAL {
             tidied = Instant::now();
             sampler.tidy()?;
         }
-    }
+    };
     sampler.rings.set_enabled(false)?;
     waits.iter_mut().try_for_each(|waits| waits.close_all(&mut sampler))?;
-    Ok(sampler.finish()?)
+    Ok(sampler.finish(Duration::from_nanos(ended - began))?)
 }

@@ -1,6 +1,6 @@
 //! What both kinds of profile share: the kernel's records, the processes, and the counted stacks.
 
-use std::{io, path::PathBuf, rc::Rc};
+use std::{io, path::PathBuf, rc::Rc, time::Duration};
 
 use anyhow::Result;
 use nodescope_proto::v1::WaitReason;
@@ -160,12 +160,11 @@ impl Sampler {
         self.tally.add(program.clone(), Stack { sites: [kernel, &user.sites].concat(), cut: user.cut }, reason, count);
     }
 
-    fn send_part(&mut self) -> io::Result<()> {
-        output::send(Report::Samples(std::mem::take(&mut self.tally).into_samples(&mut self.tables)))
-    }
-
     pub fn send_if_full(&mut self) -> io::Result<()> {
-        if self.tally.is_full() { self.send_part() } else { Ok(()) }
+        if !self.tally.is_full() {
+            return Ok(());
+        }
+        output::send(Report::Samples(std::mem::take(&mut self.tally).into_samples(&mut self.tables)))
     }
 
     /// Call this every second.
@@ -177,11 +176,13 @@ impl Sampler {
         output::send(Report::Alive(()))
     }
 
-    pub fn finish(mut self) -> io::Result<()> {
+    pub fn finish(mut self, sampled: Duration) -> io::Result<()> {
         self.tally.lost += self.rings.lost().saturating_sub(self.lost_by_records);
         if self.was_skipped {
             notice("the kernel has skipped samples to spare its CPUs, and does not say how many: lower --frequency")?;
         }
-        self.send_part()
+        let mut samples = self.tally.into_samples(&mut self.tables);
+        samples.part.sampled_ms = sampled.as_millis() as u64;
+        output::send(Report::Samples(samples))
     }
 }

@@ -76,6 +76,6 @@ impl Tally {
             )
         };
         let (programs, cgroups) = (0..).zip(self.programs.into_list()).map(describe).unzip();
-        Samples { part: ProfilePart { frames, programs, stacks, lost: self.lost }, cgroups }
+        Samples { part: ProfilePart { frames, programs, stacks, lost: self.lost, sampled_ms: 0 }, cgroups }
     }
 }

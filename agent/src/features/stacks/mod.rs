@@ -34,10 +34,7 @@ const MAX_THREADS: u32 = 20_000;
 const ITEM_BYTES: usize = 1 << 20;
 
 fn choose(view: &TargetView, pid: u32) -> Result<Vec<ProcessId>> {
-    let is_pause = |process: &ProcHandle| {
-        let sandbox = |uid| view.inventory.pod(uid)?.sandbox.as_ref().map(|sandbox| &sandbox.id);
-        process.pod_ids.as_ref().is_some_and(|ids| ids.container_id.as_ref() == sandbox(&ids.pod_uid))
-    };
+    let is_pause = |process: &ProcHandle| process.pod_ids.as_ref().is_some_and(|ids| view.inventory.is_sandbox(ids));
     let describe = |process: ProcHandle| Some((profiler::identify(&process)?, process.stat()?.threads));
     let chosen = match view.pod.is_some() && pid == 0 {
         true => {

@@ -54,15 +54,14 @@ impl Sampling {
             pid: self.options.pid.unwrap_or(0),
             frequency: self.options.frequency,
             off_cpu: self.options.off_cpu,
-            // The agent stops by itself too, in case this program is suspended. Zero would be no limit.
-            duration_ms: follower.time_left().map_or(0, |time| time.as_millis() as u64 + 1),
+            // The agent keeps the time. Zero would be no limit.
+            duration_ms: follower.time_left().map_or(0, |time| (time.as_millis() as u64).max(1)),
         });
         let mut service = ProfileServiceClient::new(channel).max_decoding_message_size(MAX_REPORT_BYTES);
         let mut replies = service.profile(UnboundedReceiverStream::new(queued)).await?.into_inner();
         let say_stop = async {
             tokio::select! {
                 () = client.cancellation().cancelled() => {}
-                () = follower.time_is_up() => {}
                 () = follower.pod_has_left() => {}
             }
             let _ = requests.send(ProfileRequest::default());

@@ -34,7 +34,7 @@ pub struct Program {
 pub struct Profile {
     /// When sampling began, by this machine's clock.
     pub started: Timestamp,
-    /// How long it took.
+    /// The longest that a target was sampled.
     pub duration: Duration,
     /// Samples a second.
     pub frequency: u32,
@@ -204,6 +204,7 @@ mod tests {
                 .map(|it| SampledStack { frames: it.into(), count: 3, ..Default::default() })
                 .collect(),
             lost: 1,
+            sampled_ms: 0,
         };
         let mut merger = Merger::default();
         merger.add("node1", part(["leaf", "main"], &[[0, 1]]));

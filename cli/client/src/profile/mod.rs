@@ -4,7 +4,7 @@ mod call;
 mod hottest;
 mod merged;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::StreamExt;
 pub use hottest::{Callers, HotFunction};
@@ -50,22 +50,20 @@ pub async fn sample(client: &Client, selection: &Selection, options: &Options) -
     let mut duration = Duration::ZERO;
     while let Some(event) = events.next().await {
         match event {
-            Event::Item(_, call::Progress::Started) => drop(began.get_or_insert((Timestamp::now(), Instant::now()))),
+            Event::Item(_, call::Progress::Started) => began = began.or(Some(Timestamp::now())),
             Event::Item(_, call::Progress::Part { node, part }) => {
-                duration = began.map_or(duration, |(_, began)| began.elapsed());
+                duration = duration.max(Duration::from_millis(part.sampled_ms));
                 merger.add(&node, part);
             }
             Event::Failed(failure) => failures.push(failure),
             Event::Started(_) | Event::Late(_) | Event::Ended(_) => {}
         }
     }
-    let Some((started, _)) = began else {
+    let Some(started) = began else {
         let first = (!failures.is_empty()).then(|| failures.remove(0).error);
         failures.into_iter().for_each(|failure| client.notices().send(crate::Notice::Error(failure.error)));
         return Err(first.unwrap_or_else(|| Error::new("no target was sampled").hint("see why with: nodescope why")));
     };
-    // The last part comes a moment after sampling has ended.
-    let duration = if options.duration.is_zero() { duration } else { duration.min(options.duration) };
     let Options { frequency, off_cpu, .. } = *options;
     let merged = merger.finish(&options.symbols, client.notices());
     Ok(Profile { started, duration, frequency, off_cpu, failures, ..merged })

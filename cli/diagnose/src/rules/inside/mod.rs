@@ -149,6 +149,7 @@ pub fn explain(container: Container, findings: &mut Vec<Finding>) {
         }
         (None, Some(open)) => with_repeated_error(&symptom, open)
             .with_evidence_from(symptom.calls.iter().take(2).map(describe_call))
+            .with_evidence_from(symptom::calls_not_recorded(&symptom))
             .with_evidence_from(activity::busiest(container).map(|it| format!("it is busy with {}", it.text)))
             .with_evidence_from(symptom.error_line().and_then(|line| settings::named_in(container, line)))
             .with_evidence_from(config::origins(&symptom)),

@@ -96,6 +96,13 @@ fn last_calls(container: Container<'_>) -> Vec<(&LastCall, i64)> {
     recorded.map(|(end, _)| telling_calls(end)).unwrap_or_default()
 }
 
+/// Says so if the calls that could explain its exit were to be recorded, and were not.
+pub fn calls_not_recorded(symptom: &Symptom) -> Option<String> {
+    let last = symptom.container.history().rev().find_map(|item| item.death().filter(|it| it.main_process))?;
+    let cause = last.calls_incomplete.as_ref().filter(|_| symptom.phase == Phase::Ended && symptom.calls.is_empty())?;
+    Some(format!("the calls that failed before its exit may not be known: {cause}"))
+}
+
 /// The calls that failed before this exit and are not routine, the last first, each with the milliseconds until the exit.
 pub fn telling_calls(end: &Item) -> Vec<(&LastCall, i64)> {
     let calls = end.death().and_then(|death| death.last_calls.as_deref()).unwrap_or_default();
