@@ -100,14 +100,16 @@ int copy_python_frames(void *context) {
     stack->time = bpf_ktime_get_ns();
     stack->tid = tid;
     u32 count = 0;
+    u64 code = 0;
 #pragma nounroll
     for (; count < MAX_PYTHON_FRAMES && frame; count++) {
-        stack->frames[count].code = user_word(frame + path->code);
+        stack->frames[count].code = code = user_word(frame + path->code);
         stack->frames[count].position = user_word(frame + path->position);
         frame = user_word(frame + path->caller);
     }
     stack->count = count;
-    stack->is_whole = !frame;
+    // A frame that could not be read also ends the loop.
+    stack->is_whole = !frame && code;
     bpf_ringbuf_submit(stack, BPF_RB_NO_WAKEUP);
     return 1;
 }

@@ -9,6 +9,7 @@ pub mod identity;
 pub mod json;
 pub mod mask;
 pub mod names;
+pub mod numbered;
 pub mod probe;
 pub mod quote;
 pub mod right;

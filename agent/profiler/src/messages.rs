@@ -44,6 +44,9 @@ pub struct ProfileJob {
     /// 0 is until the agent says stop.
     #[prost(uint64, tag = "5")]
     pub duration_ms: u64,
+    /// If there are any, only the cgroups whose paths have one of these count.
+    #[prost(string, repeated, tag = "6")]
+    pub cgroup_marks: Vec<String>,
 }
 
 #[derive(Message)]
@@ -181,9 +184,7 @@ pub struct Awaited {
     /// The lock that it wants on its one descriptor.
     #[prost(message, optional, tag = "5")]
     pub file_lock: Option<FileLock>,
-    #[prost(uint64, optional, tag = "6")]
-    pub lock_address: Option<u64>,
-    /// The thread of the same process that has that lock.
+    /// The thread of the same process that has the mutex which it wants.
     #[prost(uint32, optional, tag = "7")]
     pub holding_thread: Option<u32>,
     /// The child that it waits for, or its debugger.

@@ -2,9 +2,15 @@
 
 use std::collections::HashMap;
 
-use nodescope_proto::v1::{Frame, FrameKind};
+use nodescope_proto::{
+    numbered::Numbered,
+    v1::{Frame, FrameKind},
+};
 
 use crate::{site::Site, target::module::Module, unwind::tables::Tables};
+
+/// Of all perf maps together. Reading that takes a few seconds.
+const MAX_PERF_MAP_BYTES: u64 = 1 << 30;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Detail {
@@ -12,32 +18,6 @@ pub enum Detail {
     Instruction,
     /// The frames of one function are alike, also if it has no name.
     Function,
-}
-
-/// Numbers each distinct value by the order in which it first came.
-pub struct Numbered<T>(HashMap<T, u32>);
-
-impl<T> Default for Numbered<T> {
-    fn default() -> Self {
-        Self(HashMap::new())
-    }
-}
-
-impl<T: std::hash::Hash + Eq> Numbered<T> {
-    pub fn number(&mut self, value: T) -> u32 {
-        let next = self.0.len() as u32;
-        *self.0.entry(value).or_insert(next)
-    }
-
-    pub fn count(&self) -> usize {
-        self.0.len()
-    }
-
-    pub fn into_list(self) -> Vec<T> {
-        let mut numbered = Vec::from_iter(self.0);
-        numbered.sort_unstable_by_key(|(_, number)| *number);
-        numbered.into_iter().map(|(value, _)| value).collect()
-    }
 }
 
 fn frames_in(module: &'static Module, addresses: &[u64], detail: Detail, tables: &mut Tables) -> Vec<Frame> {
@@ -63,6 +43,7 @@ fn frames_in(module: &'static Module, addresses: &[u64], detail: Detail, tables:
 pub fn name(sites: &[Site], detail: Detail, tables: &mut Tables) -> (Vec<Frame>, Vec<u32>) {
     let mut frames = Numbered::default();
     let mut indexes = vec![0; sites.len()];
+    #[expect(clippy::mutable_key_type, reason = "a module is hashed by its address")]
     let mut in_modules = HashMap::<_, Vec<_>>::new();
     let mut in_perf_maps = HashMap::<_, Vec<_>>::new();
     for (index, site) in sites.iter().enumerate() {
@@ -80,9 +61,10 @@ pub fn name(sites: &[Site], detail: Detail, tables: &mut Tables) -> (Vec<Frame>,
     for (module, places) in in_modules {
         fill(places, &mut |addresses| frames_in(module, addresses, detail, tables));
     }
+    let mut budget = MAX_PERF_MAP_BYTES;
     for (map, places) in in_perf_maps {
         let or_nameless = |frame: Option<Frame>| frame.unwrap_or_else(|| Frame::of_kind(FrameKind::Jit));
-        fill(places, &mut |addresses| map.frames(addresses).into_iter().map(or_nameless).collect());
+        fill(places, &mut |addresses| map.frames(addresses, &mut budget).into_iter().map(or_nameless).collect());
     }
     (frames.into_list(), indexes)
 }

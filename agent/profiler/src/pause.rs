@@ -18,7 +18,7 @@ use crate::{
     messages::Failure,
     sys::ptrace,
     target::{
-        folder::Folder,
+        folder::ProcFolder,
         registers::{IS_X86, Registers, USER_WORDS},
     },
 };
@@ -56,14 +56,14 @@ pub struct Paused {
     pub deadline: Instant,
 }
 
-fn refusal(folder: &Folder, tid: u32, error: Errno) -> anyhow::Error {
+fn refusal(folder: &ProcFolder, tid: u32, error: Errno) -> anyhow::Error {
     match folder.status(tid).map_or(0, |status| status.number("TracerPid")) {
         0 => Failure::hinted(format!("the kernel does not let it be paused: {error}"), "with --local, use sudo"),
         _ => Failure::hinted("a debugger or another dump is attached to it", "see who with: nodescope stacks"),
     }
 }
 
-fn stop(folder: &Folder, only: Option<u32>, limit: Duration) -> Result<Paused> {
+fn stop(folder: &ProcFolder, only: Option<u32>, limit: Duration) -> Result<Paused> {
     let began = Instant::now();
     let mut paused = Paused { threads: BTreeMap::new(), since: began, deadline: began + limit };
     let mut seen = BTreeSet::new();
@@ -89,7 +89,10 @@ fn stop(folder: &Folder, only: Option<u32>, limit: Duration) -> Result<Paused> {
             stopping.retain(|&tid| match (RegisterSets::read(tid), state(tid)) {
                 (_, None) => false,
                 (None, Some(state)) if state != 'D' || now < began + PATIENCE_FOR_BLOCKED => true,
-                (registers, Some(_)) => paused.threads.insert(tid, registers).is_some(),
+                (registers, Some(_)) => {
+                    paused.threads.insert(tid, registers);
+                    false
+                }
             });
             if !stopping.is_empty() {
                 paused.since = if only.is_some() { now } else { began };
@@ -102,7 +105,7 @@ fn stop(folder: &Folder, only: Option<u32>, limit: Duration) -> Result<Paused> {
 /// Runs `work` while one thread, or every thread, is paused. Returns its result, and how long the pause took.
 /// After `limit` they go on, even if `work` has not returned.
 pub fn while_paused<T>(
-    folder: &Folder,
+    folder: &ProcFolder,
     only: Option<u32>,
     limit: Duration,
     work: impl FnOnce(&Paused) -> Result<T>,

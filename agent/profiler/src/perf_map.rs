@@ -4,7 +4,8 @@ use std::{
     fs,
     fs::File,
     hash::{Hash, Hasher},
-    io::{BufRead, BufReader, Read, Seek},
+    io::{BufRead, BufReader, Read, Seek, SeekFrom},
+    rc::Rc,
     time::Duration,
 };
 
@@ -15,10 +16,12 @@ use nodescope_proto::{
 };
 use nodescope_symbols::shorten;
 
-use crate::target::folder::Folder;
+use crate::target::folder::ProcFolder;
 
-/// Only the start of a larger file is read. That takes about a second.
-const MAX_BYTES: u64 = 512 << 20;
+/// Of a larger file only the end is read, whose lines are the ones that hold.
+const MAX_BYTES: u64 = 256 << 20;
+/// How often one file's lines may give an address a name. A line can cover them all.
+const MAX_NAMINGS: usize = 10_000_000;
 const MAX_LINE_BYTES: u64 = 16 << 10;
 /// A runtime opens its map as it starts.
 const MAX_DESCRIPTORS: usize = 64;
@@ -42,6 +45,8 @@ impl Hash for PerfMap {
 
 /// V8 writes `JS:*handle /app/server.js:12:3`, where the mark tells how far it has optimized the function.
 fn frame_of(name: &str) -> Frame {
+    // Its pattern follows, which may have been built from the program's data.
+    let name = if name.starts_with("RegExp") { "RegExp" } else { name };
     let tags = ["JS:", "LazyCompile:", "Function:", "InterpretedFunction:", "Script:", "Eval:"];
     let of_script = || {
         let rest = tags.iter().find_map(|tag| name.strip_prefix(tag))?.trim_start_matches(['*', '~', '^', '+', '\'']);
@@ -57,26 +62,31 @@ fn frame_of(name: &str) -> Frame {
 
 /// The frame at each of `addresses`, which are sorted. A later line replaces an earlier one.
 fn look_up(mut map: impl BufRead, addresses: &[u64]) -> Vec<Option<Frame>> {
-    let mut frames = vec![None; addresses.len()];
+    let mut names = vec![None; addresses.len()];
     let mut line = Vec::new();
+    let mut namings = 0;
     while matches!(map.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line), Ok(1..)) {
         // A line with no end is still being written.
         let mut fields = line.strip_suffix(b"\n").unwrap_or_default().splitn(3, |&byte| byte == b' ');
         let mut number = || u64::from_str_radix(str::from_utf8(fields.next()?).ok()?.trim_start_matches("0x"), 16).ok();
         if let (Some(start), Some(size), Some(name)) = (number(), number(), fields.next()) {
             let place = |address| addresses.partition_point(|&other| other < address);
-            let covered = &mut frames[place(start)..place(start.saturating_add(size))];
+            let covered = &mut names[place(start)..place(start.saturating_add(size))];
             if !covered.is_empty() {
-                covered.fill(Some(frame_of(from_bytes(name).trim_end())));
+                namings += covered.len();
+                if namings > MAX_NAMINGS {
+                    return vec![None; addresses.len()];
+                }
+                covered.fill(Some(Rc::<[u8]>::from(name)));
             }
         }
         line.clear();
     }
-    frames
+    names.into_iter().map(|name| Some(frame_of(from_bytes(&name?).trim_end()))).collect()
 }
 
 impl PerfMap {
-    pub fn find(folder: &Folder) -> Option<Self> {
+    pub fn find(folder: &ProcFolder) -> Option<Self> {
         let name = format!("perf-{}.map", folder.status(folder.pid)?.number("NSpid"));
         let links = folder.entries("fd").into_iter().take(MAX_DESCRIPTORS).map(|fd| format!("fd/{fd}"));
         let mut own = links.filter(|link| fs::read_link(folder.path(link)).is_ok_and(|path| path.ends_with(&name)));
@@ -89,11 +99,18 @@ impl PerfMap {
         })
     }
 
-    pub fn frames(&self, addresses: &[u64]) -> Vec<Option<Frame>> {
-        let _ = (&self.0).rewind();
+    /// It reads no more than `budget` bytes, and takes what it reads from that.
+    pub fn frames(&self, addresses: &[u64], budget: &mut u64) -> Vec<Option<Frame>> {
         // A file of /proc in its place has no length, and reading it could have an effect.
-        let length = self.0.metadata().map_or(0, |file| file.len().min(MAX_BYTES));
-        look_up(BufReader::with_capacity(256 << 10, (&self.0).take(length)), addresses)
+        let end = self.0.metadata().map_or(0, |file| file.len());
+        let length = end.min(MAX_BYTES).min(*budget);
+        *budget -= length;
+        let is_placed = (&self.0).seek(SeekFrom::Start(end - length)).is_ok();
+        let mut map = BufReader::with_capacity(256 << 10, (&self.0).take(if is_placed { length } else { 0 }));
+        if length < end {
+            let _ = map.skip_until(b'\n');
+        }
+        look_up(map, addresses)
     }
 }
 

@@ -18,7 +18,7 @@ use crate::{
     python::{Chain, Python},
     site::Site,
     target::{
-        folder::Folder,
+        folder::ProcFolder,
         maps::Mapping,
         memory::StackCopy,
         module::Module,
@@ -96,7 +96,7 @@ impl Process {
     fn generated_site(&mut self, address: u64) -> Site {
         if self.perf_map.is_none() && self.perf_map_sought.is_none_or(|time| time.elapsed() > PERF_MAP_RETRY) {
             self.perf_map_sought = Some(Instant::now());
-            let folder = Folder::open(self.space.pid);
+            let folder = ProcFolder::open(self.space.pid);
             self.perf_map = folder.as_ref().and_then(PerfMap::find).map(Rc::new);
             if folder.is_some() && self.perf_map.is_none() && matches!(self.jvm, Some(java::Detected::Absent)) {
                 let is_node = self.space.program_and("libnode").any(|loaded| loaded.module.has_v8());
@@ -114,7 +114,7 @@ impl Process {
                 }
             }
             java::Detected::Unsupported => drop(self.notices.insert(OTHER_JVM)),
-            java::Detected::Absent => {}
+            java::Detected::Absent | java::Detected::Gone => {}
         }
         stack.sites.push(self.generated_site(at.address()));
         // A JVM's compiled code uses the frame pointer for other things.
@@ -153,7 +153,7 @@ impl Process {
         tables: &mut Tables,
         stack: &mut Stack,
     ) -> Result<(), Cut> {
-        let mut at = Position { registers, is_interrupted: true };
+        let mut at = Position::at(registers);
         while stack.sites.len() < MAX_FRAMES {
             // What is not the address of code may be any value from the stack, and so is never shown.
             let step = match self.space.code_at(at.address()).ok_or(Cut::BadFrame)? {

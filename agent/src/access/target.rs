@@ -8,7 +8,7 @@ use crate::{
     linux::{
         namespace::Namespace,
         proc_handle::ProcHandle,
-        proc_text::{field, mask},
+        proc_text::{mask, numbers},
     },
     pods::{
         network::{Network, TargetNetwork},
@@ -30,7 +30,7 @@ pub async fn require_node_if_shared(
     Ok(())
 }
 
-/// The same for acting on a process: also if it has more than its container, as one of a `shell --privileged` does.
+/// The same for acting on a process: also if it has more than its container, as a setuid one or one of `shell --privileged`.
 pub async fn require_node_if_beyond_pod(session: &Session, view: &Arc<TargetView>, process: &ProcHandle) -> Result<()> {
     if view.pod.is_none() {
         return Ok(());
@@ -42,8 +42,9 @@ pub async fn require_node_if_beyond_pod(session: &Session, view: &Arc<TargetView
     let status = |process: &ProcHandle| process.text("status");
     let is_within = |main: &ProcHandle| {
         let Some((own, of_main)) = status(process).zip(status(main)) else { return false };
-        let is_other_user = process.session().is_some() && field(&own, "Uid:") != field(&of_main, "Uid:");
-        mask(&own, "CapBnd:") & !mask(&of_main, "CapBnd:") == 0 && !is_other_user
+        let user = |status: &str| numbers::<u32>(status, "Uid:").nth(1);
+        let is_other_user = user(&own) != user(&of_main) && (user(&own) == Some(0) || process.session().is_some());
+        ["CapBnd:", "CapPrm:"].iter().all(|set| mask(&own, set) & !mask(&of_main, set) == 0) && !is_other_user
     };
     if main_processes.iter().filter(|main| main.pod_ids == process.pod_ids).any(is_within) {
         return Ok(());

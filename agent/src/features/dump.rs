@@ -8,11 +8,11 @@ use prost::Message;
 
 use super::{
     profiler,
-    profiler::{PATIENCE, Profiler},
+    profiler::{PATIENCE, Profiler, Quotas},
     streams::Sender,
 };
 use crate::{
-    access::{quota::Quota, sessions::session::Session, target},
+    access::{sessions::session::Session, target},
     error::{Error, Result},
 };
 
@@ -22,7 +22,7 @@ const LONGEST_PAUSE_MS: u32 = 3_600_000;
 pub async fn run(
     session: Arc<Session>,
     request: DumpRequest,
-    quota: Arc<Quota>,
+    quotas: Arc<Quotas>,
     sender: Sender<DumpResponse>,
 ) -> Result<()> {
     let DumpRequest { pid, max_pause_ms, with_files, compress, .. } = request;
@@ -47,7 +47,7 @@ pub async fn run(
     let about = DumpedProcess { pid: id.pid, command: process.name().unwrap_or_default() };
     sender.send(DumpResponse { step: Some(Step::Process(about)) }).await?;
     let job = DumpJob { process: id, max_pause_ms, with_files, compress };
-    let (mut profiler, _orders) = Profiler::start(&session, &quota, Task::Dump(job)).await?;
+    let (mut profiler, _orders) = Profiler::start(&session, &quotas, Task::Dump(job)).await?;
     // A stretch of zero pages gives no piece, however long it takes to read.
     let patience = PATIENCE + Duration::from_millis(max_pause_ms.into());
     while let Some(report) = profiler.next(patience).await? {

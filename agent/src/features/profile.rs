@@ -15,12 +15,12 @@ use tokio::time::sleep;
 
 use super::{
     profiler,
-    profiler::{PATIENCE, Profiler},
+    profiler::{PATIENCE, Profiler, Quotas},
     snoop::owners::service_in,
     streams::{Requests, Sender, stop_requested},
 };
 use crate::{
-    access::{quota::Quota, sessions::session::Session},
+    access::sessions::session::Session,
     error::{Error, Result},
     linux::{
         cgroups::{layout, pod_ids::PodIds, tree},
@@ -149,7 +149,7 @@ async fn keep_to_target(
 pub async fn run(
     session: Arc<Session>,
     request: ProfileRequest,
-    quota: Arc<Quota>,
+    quotas: Arc<Quotas>,
     requests: Requests<ProfileRequest>,
     sender: Sender<ProfileResponse>,
 ) -> Result<()> {
@@ -160,9 +160,17 @@ pub async fn run(
     let frequency = if frequency == 0 { DEFAULT_FREQUENCY } else { frequency };
     let view = session.view().await?;
     let scope = view.read(move |view| Scope::find(view, pid)).await?;
-    let job =
-        ProfileJob { cgroup: scope.cgroup.clone().into_os_string().into_vec(), pid, frequency, off_cpu, duration_ms };
-    let (mut profiler, mut orders) = Profiler::start(&session, &quota, Task::Profile(job)).await?;
+    // systemd spells a pod's UID with underscores.
+    let cgroup_marks = scope.pod_uid.iter().flat_map(|uid| [uid.clone(), uid.replace('-', "_")]).collect();
+    let job = ProfileJob {
+        cgroup_marks,
+        cgroup: scope.cgroup.clone().into_os_string().into_vec(),
+        pid,
+        frequency,
+        off_cpu,
+        duration_ms,
+    };
+    let (mut profiler, mut orders) = Profiler::start(&session, &quotas, Task::Profile(job)).await?;
     let control = async {
         let notice = tokio::select! {
             () = stop_requested(requests, 0) => None,

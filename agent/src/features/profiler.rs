@@ -13,7 +13,12 @@ use nodescope_profiler::{
     MAX_HEAP_BYTES,
     messages::{Envelope, Job, ProcessId, Report, Task},
 };
-use nodescope_proto::{json::from_bytes, mask::Masker, units, v1::Frame};
+use nodescope_proto::{
+    json::from_bytes,
+    mask::Masker,
+    units,
+    v1::{Frame, FrameKind},
+};
 use prost::Message;
 use tokio::{
     io::AsyncWriteExt,
@@ -34,13 +39,33 @@ use crate::{
 
 /// Its heap, and room for the pages of the files that it reads.
 const CGROUP_BYTES: u64 = MAX_HEAP_BYTES + (48 << 20);
-const MAX_REPORT_BYTES: usize = 48 << 20;
+const MAX_REPORT_BYTES: usize = 32 << 20;
 /// It reports every second. One that is silent for this long is stuck on a file, or in a loop.
 pub const PATIENCE: Duration = Duration::from_secs(25);
 
-/// One command on a workload asks 32 of its pods at once, and all may be on one node.
-pub fn quota() -> Quota {
-    Quota::new("profilers", 40, 32)
+/// How many profilers may run. They are outside the limits of any pod.
+pub struct Quotas {
+    of_node: Quota,
+    /// Its users are pairs of a user and a pod, or of a user and the node.
+    of_target: Quota,
+}
+
+impl Default for Quotas {
+    fn default() -> Self {
+        // One command on a workload asks 32 of its pods at once, and all may be on one node.
+        Self { of_node: Quota::new("profilers", 40, 32), of_target: Quota::new("profilers of this target", 40, 4) }
+    }
+}
+
+impl Quotas {
+    pub fn take(&self, session: &Session) -> Result<[Slot; 2]> {
+        let user = &session.record.user;
+        let pod = session.pod().map(|pod| format!("{}/{}", pod.namespace, pod.name)).unwrap_or_default();
+        let both = || Ok([self.of_node.take(user)?, self.of_target.take(&format!("{pod} {user}"))?]);
+        both().map_err(|error: Error| {
+            error.hint("name the node in place of its pods, or end some: see `nodescope sessions`")
+        })
+    }
 }
 
 /// The helper's own `main`.
@@ -62,7 +87,7 @@ pub struct Profiler {
     child: Option<Child>,
     reports: FramedRead<ChildStdout, LengthDelimitedCodec>,
     cgroup: Option<(Host, String)>,
-    _slot: Slot,
+    _slots: [Slot; 2],
 }
 
 /// The helper exits when this is dropped.
@@ -80,18 +105,20 @@ pub fn identify(process: &ProcHandle) -> Option<ProcessId> {
     Some(ProcessId { pid: process.pid, start_ticks: process.stat()?.start_ticks })
 }
 
-/// Masks what has the form of a credential in the paths of frames.
+/// Masks what has the form of a credential in the paths of frames, and in what a runtime says of its generated code.
 pub fn mask(frames: &mut [Frame]) {
     let masker = Masker::default();
+    for frame in frames.iter_mut().filter(|frame| frame.kind() == FrameKind::Jit) {
+        frame.function.iter_mut().for_each(|name| masker.in_place(name));
+    }
     for path in frames.iter_mut().flat_map(|frame| [&mut frame.file, &mut frame.module]).flatten() {
         *path = from_bytes(&masker.path(path.as_bytes()));
     }
 }
 
 impl Profiler {
-    pub async fn start(session: &Session, quota: &Quota, task: Task) -> Result<(Self, Orders)> {
-        let fewer = "name the node in place of its pods, or end some: see `nodescope sessions`";
-        let _slot = quota.take(&session.record.user).map_err(|error| error.hint(fewer))?;
+    pub async fn start(session: &Session, quotas: &Quotas, task: Task) -> Result<(Self, Orders)> {
+        let _slots = quotas.take(session)?;
         let host = &session.node().host;
         let cgroup = matches!(host, Host::MountedAt(_)).then(|| (host.clone(), cgroup::name_for(&session.record.id)));
         let mut command = Command::new(agent_program());
@@ -103,7 +130,7 @@ impl Profiler {
         let (mut orders, output) = pipes.ok_or_else(|| Error::internal("the profiler has no pipes"))?;
         let _ = rustix::pipe::fcntl_setpipe_size(&output, 1 << 20);
         let reports = LengthDelimitedCodec::builder().max_frame_length(MAX_REPORT_BYTES).new_read(output);
-        let profiler = Self { child: Some(child), reports, cgroup, _slot };
+        let profiler = Self { child: Some(child), reports, cgroup, _slots };
         let job = Job { task: Some(task) }.encode_to_vec();
         let _ = orders.write_all(&[&(job.len() as u32).to_be_bytes(), &job[..]].concat()).await;
         Ok((profiler, Orders(orders)))
@@ -113,7 +140,7 @@ impl Profiler {
         let ending = async { self.child.as_mut()?.wait().await.ok() };
         let cause = match timeout(Duration::from_secs(1), ending).await.ok().flatten() {
             Some(status) if status.signal() == Some(SIGABRT) => {
-                format!("it needed more than its {} of memory", units::bytes(MAX_HEAP_BYTES))
+                format!("it has aborted, as it does when it needs more than {}", units::bytes(MAX_HEAP_BYTES))
             }
             Some(status) => status.to_string(),
             None => "its report cannot be read".into(),

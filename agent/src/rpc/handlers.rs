@@ -16,6 +16,7 @@ use crate::{
     error::{Error, Result},
     features::{
         history::History,
+        profiler,
         shell::recording::Recordings,
         streams::{Requests, Sender},
     },
@@ -33,7 +34,7 @@ pub struct Handlers {
     pub memory: MemoryBudget,
     pub tracer: Arc<Tracer>,
     pub snoops: Arc<Quota>,
-    pub profilers: Arc<Quota>,
+    pub profilers: Arc<profiler::Quotas>,
     pub history: Arc<History>,
     /// The addresses at which clients reach this agent.
     pub addresses: Vec<IpAddr>,

@@ -22,6 +22,6 @@ impl StacksService for Handlers {
     async fn dump_java_threads(&self, request: Request<DumpJavaThreadsRequest>) -> Answer<Self::DumpJavaThreadsStream> {
         let (call, request) = unpack(request)?;
         let session = call.authorize(request.target.clone(), pid_if_given(request.pid)).await?;
-        stream(session, |session, sender| stacks::java::run(session, request, sender))
+        stream(session, |session, sender| stacks::java::run(session, request, self.profilers.clone(), sender))
     }
 }

@@ -68,7 +68,7 @@ impl Agent {
         let history = Arc::new(History::new(node.clone(), memory.clone(), history_settings(options)));
         let tracer = Arc::new(Tracer::new(node.host.clone(), memory.clone(), Purpose::Snoop { client_pid }));
         let snoops = Arc::new(snoop::quota());
-        let profilers = Arc::new(profiler::quota());
+        let profilers = Arc::new(profiler::Quotas::default());
         let handlers = Handlers {
             authorizer,
             memory,

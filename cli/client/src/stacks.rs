@@ -22,7 +22,7 @@ use crate::{
 pub struct Options {
     /// Only this process, by its id on the node. A node needs one.
     pub pid: Option<u32>,
-    /// Whether a thread that runs may be paused for a moment. Otherwise its stack is unknown.
+    /// Whether a thread may be paused for a moment, if its stack cannot be read otherwise.
     pub may_pause: bool,
     /// Names for stripped code.
     pub symbols: Symbols,
@@ -56,7 +56,7 @@ pub async fn read(client: &Client, selection: &Selection, options: &Options) -> 
     if options.may_pause && !targets.targets.is_empty() {
         client
             .notices()
-            .info("a thread that is running is paused while its stack is copied; --no-pause leaves it alone");
+            .info("a thread is paused for a moment if its stack cannot be read otherwise; --no-pause forbids that");
     }
     let ask = async |target: &Target, channel: Channel| {
         let node = connect::node_name(target, &channel).await?;

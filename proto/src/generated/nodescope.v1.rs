@@ -9556,7 +9556,7 @@ pub struct ProfilePart {
     /// How many more samples found no room in the kernel's buffer.
     #[prost(uint64, tag = "4")]
     pub lost: u64,
-    /// In the last part, for how long the target was sampled.
+    /// For how long the target has been sampled so far.
     #[prost(uint64, tag = "5")]
     pub sampled_ms: u64,
 }
@@ -12006,14 +12006,11 @@ pub struct ThreadWait {
     /// How many more there are.
     #[prost(uint32, tag = "4")]
     pub more_files: u32,
-    /// The address of a lock in the process's memory.
-    #[prost(uint64, optional, tag = "5")]
-    pub lock_address: ::core::option::Option<u64>,
-    /// Who has that lock or the file's, the child that is waited for, or the debugger.
-    #[prost(message, optional, tag = "6")]
+    /// Who has the lock, the child that is waited for, or the debugger.
+    #[prost(message, optional, tag = "5")]
     pub holder: ::core::option::Option<Holder>,
     /// Whether it waits in a circle of threads, each for a lock that the next one holds.
-    #[prost(bool, tag = "7")]
+    #[prost(bool, tag = "6")]
     pub deadlocked: bool,
 }
 /// A file, a socket or a pipe that a thread waits on.

@@ -10,6 +10,17 @@ use object::{
 
 use crate::{demangle::demangle, go, shorten};
 
+// A sparse file of any size costs its maker nothing. These are far above what a linker writes.
+const MAX_HEADERS: usize = 512;
+const MAX_SECTION_NAME_BYTES: u64 = 64 << 10;
+const MAX_NOTES: usize = 1000;
+const MAX_EXPORTED_SYMBOLS: usize = 500_000;
+const MAX_SYMBOLS: usize = 10_000_000;
+const MAX_RELOCATIONS: usize = 5_000_000;
+const MAX_SEARCHED_BYTES: usize = 128 << 20;
+/// For one look-up: the bytes of the names that are read, and the addresses that they cover.
+const MAX_NAMING_WORK: usize = 100_000_000;
+
 type Header = FileHeader64<LE>;
 
 /// A 64-bit, little-endian ELF file. Only the parts that are asked for are touched.
@@ -35,8 +46,13 @@ impl<'data, R: ReadRef<'data>> Elf<'data, R> {
     pub fn parse(data: R) -> Option<Self> {
         let header = Header::parse(data).ok().filter(|header| header.endian().is_ok())?;
         // A program runs without its sections, and some are shipped so.
-        let sections = header.sections(LE, data).unwrap_or_default();
-        let mut file = Self { data, segments: header.program_headers(LE, data).ok()?, sections, go: None };
+        let is_plausible = |sections: &SectionTable<'data, Header, R>| {
+            let names = header.section_strings_index(LE, data).and_then(|index| sections.section(index));
+            sections.len() <= MAX_HEADERS && names.is_ok_and(|names| names.sh_size(LE) <= MAX_SECTION_NAME_BYTES)
+        };
+        let sections = header.sections(LE, data).ok().filter(is_plausible).unwrap_or_default();
+        let segments = header.program_headers(LE, data).ok().filter(|segments| segments.len() <= MAX_HEADERS)?;
+        let mut file = Self { data, segments, sections, go: None };
         file.go = file.find_go_table();
         Some(file)
     }
@@ -84,7 +100,7 @@ impl<'data, R: ReadRef<'data>> Elf<'data, R> {
         const MAX_BYTES: usize = 64;
         let of_sections = self.sections.iter().filter_map(|section| section.notes(LE, self.data).ok()?);
         let of_segments = self.segments.iter().filter_map(|segment| segment.notes(LE, self.data).ok()?);
-        let mut notes = of_sections.chain(of_segments).flat_map(|notes| notes.map_while(Result::ok));
+        let mut notes = of_sections.chain(of_segments).flat_map(|notes| notes.map_while(Result::ok)).take(MAX_NOTES);
         let id = notes.find(|note| note.name() == elf::ELF_NOTE_GNU && note.n_type(LE) == elf::NT_GNU_BUILD_ID)?;
         Some(id.desc()).filter(|id| (1..=MAX_BYTES).contains(&id.len())).map(hex::encode)
     }
@@ -96,14 +112,22 @@ impl<'data, R: ReadRef<'data>> Elf<'data, R> {
     /// The addresses of a function or a variable that the file exports.
     pub fn exported(&self, name: &str) -> Option<Range<u64>> {
         let table = self.symbols(elf::SHT_DYNSYM);
-        let is_named = |symbol: &&Sym64<LE>| symbol.name(LE, table.strings()) == Ok(name.as_bytes());
-        table.iter().filter(|symbol| !symbol.is_undefined(LE)).find(is_named).map(extent)
+        let names = self.sections.section(table.string_section()).ok()?.data(LE, self.data).ok()?;
+        let is_named = |symbol: &&Sym64<LE>| {
+            let rest = names.get(symbol.st_name(LE) as usize..).and_then(|from| from.strip_prefix(name.as_bytes()));
+            rest.is_some_and(|rest| rest.starts_with(&[0]))
+        };
+        table.iter().take(MAX_EXPORTED_SYMBOLS).filter(|symbol| !symbol.is_undefined(LE)).find(is_named).map(extent)
     }
 
     /// The value that the loader gives the pointer at `address`, for a file that is loaded at address 0.
     fn pointer_at(&self, address: u64) -> Option<u64> {
         let relocations = self.sections.iter().filter_map(|section| section.rela(LE, self.data).ok()?);
-        match relocations.flat_map(|(entries, _)| entries).find(|entry| entry.r_offset.get(LE) == address) {
+        match relocations
+            .flat_map(|(entries, _)| entries)
+            .take(MAX_RELOCATIONS)
+            .find(|entry| entry.r_offset.get(LE) == address)
+        {
             Some(relocation) => u64::try_from(relocation.r_addend.get(LE)).ok(),
             None => Some(u64::from_le_bytes(*self.bytes_from(address)?.data.first_chunk()?)),
         }
@@ -120,7 +144,9 @@ impl<'data, R: ReadRef<'data>> Elf<'data, R> {
         named.and_then(read).or_else(|| {
             // A C linker merges it into this section of a position-independent program.
             let Segment { address, data } = self.section(".data.rel.ro")?;
-            let starts = (0..data.len()).step_by(8).filter(|&start| go::Table::may_start(&data[start..]));
+            let starts = (0..data.len().min(MAX_SEARCHED_BYTES))
+                .step_by(8)
+                .filter(|&start| go::Table::may_start(&data[start..]));
             starts.take(8).find_map(|at| read(Segment { address: address.checked_add(at as u64)?, data: &data[at..] }))
         })
     }
@@ -134,13 +160,23 @@ impl<'data, R: ReadRef<'data>> Elf<'data, R> {
     /// it gets none. The symbols are read once, and not kept.
     pub fn names(&self, addresses: &[u64]) -> Vec<Option<String>> {
         let mut best: Vec<Option<(_, &[u8])>> = vec![None; addresses.len()];
+        let mut work = 0;
         for table in [elf::SHT_SYMTAB, elf::SHT_DYNSYM].map(|kind| self.symbols(kind)) {
             let is_code = |symbol: &&Sym64<LE>| matches!(symbol.st_type(), elf::STT_FUNC | elf::STT_GNU_IFUNC);
-            for symbol in table.iter().filter(is_code).filter(|symbol| !symbol.is_undefined(LE)) {
+            for symbol in table.iter().take(MAX_SYMBOLS).filter(is_code).filter(|symbol| !symbol.is_undefined(LE)) {
                 let Range { start, end } = extent(symbol);
                 let first = addresses.partition_point(|&address| address < start);
                 let covered = first..addresses.partition_point(|&address| address < end);
-                let Some(Ok(name)) = (!covered.is_empty()).then(|| symbol.name(LE, table.strings())) else { continue };
+                if covered.is_empty() {
+                    continue;
+                }
+                let name = symbol.name(LE, table.strings());
+                // A name with no end has been read to the end of its table.
+                work += covered.len() + name.map_or(MAX_NAMING_WORK / 10, <[u8]>::len);
+                if work > MAX_NAMING_WORK {
+                    return vec![None; addresses.len()];
+                }
+                let Ok(name) = name else { continue };
                 // The innermost symbol wins, and among the aliases of one function that which a programmer would call.
                 let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
                 let rank = (Reverse(start), underscores, symbol.is_local(), name.len());

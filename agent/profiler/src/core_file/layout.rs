@@ -137,7 +137,7 @@ mod tests {
         for islands in [3, 70_000] {
             let filled = Vec::from_iter((1..=islands).map(|island| island << 22..(island << 22) + page));
             let mapping = Mapping { addresses: 0..1 << 40, permissions: *b"rw-p", ..Default::default() };
-            let regions = [Region { mapping, filled, backing: None, is_withheld: false }];
+            let regions = [Region { mapping, filled, backing: None, is_withheld: false, is_partial: false }];
             let layout = Layout::new(&regions, b"");
             assert_eq!(layout.bytes, (layout.head.len() as u64).next_multiple_of(page) + islands * page);
             let head = &layout.head[..];

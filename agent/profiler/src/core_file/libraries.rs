@@ -6,7 +6,7 @@ use nix::libc::{AT_PHDR, AT_PHNUM};
 use object::elf::{DT_DEBUG, ELFMAG, PT_DYNAMIC, PT_PHDR};
 
 use super::regions::Region;
-use crate::target::{folder::Folder, memory::Memory};
+use crate::target::{folder::ProcFolder, memory::Memory};
 
 const MAX_ENTRIES: u64 = 4096;
 
@@ -19,7 +19,7 @@ pub struct Library {
 }
 
 /// A value that the kernel has handed to the program.
-fn auxiliary(folder: &Folder, key: u64) -> Option<u64> {
+fn auxiliary(folder: &ProcFolder, key: u64) -> Option<u64> {
     let vector = folder.read("auxv")?;
     let mut pairs = vector.chunks_exact(16).map(bytemuck::pod_read_unaligned::<[u64; 2]>);
     pairs.find(|[found, _]| *found == key).map(|[_, value]| value)
@@ -32,13 +32,13 @@ fn loaded_names(memory: Memory, headers: u64, count: u64) -> Option<Vec<(Vec<u8>
     // The segment of the headers comes first.
     let dynamic = headers.wrapping_sub(address_of(PT_PHDR)?).wrapping_add(address_of(PT_DYNAMIC)?);
     let mut entries = (0..MAX_ENTRIES).map_while(|index| memory.get::<[u64; 2]>(dynamic, 16 * index));
-    let [_, list] = entries.find(|[tag, _]| *tag == 0 || *tag as i64 == DT_DEBUG as i64)?;
+    let [_, list] = entries.find(|[tag, _]| *tag == 0 || tag.cast_signed() == DT_DEBUG)?;
     let links = std::iter::successors(memory.pointer(list, 8u32), |link| memory.pointer(*link, 24u32));
     let named = |link| Some((memory.c_string(memory.pointer(link, 8u32)?, 4096)?, memory.pointer(link, 16u32)?));
     Some(links.take(MAX_ENTRIES as usize).filter_map(named).collect())
 }
 
-pub fn find(folder: &Folder, regions: &[Region]) -> Vec<Library> {
+pub fn find(folder: &ProcFolder, regions: &[Region]) -> Vec<Library> {
     let path_at =
         |address: u64| regions.iter().find(|it| it.mapping.addresses.contains(&address)).map(|it| it.mapping.path());
     let headers = auxiliary(folder, AT_PHDR).unwrap_or(0);

@@ -24,13 +24,14 @@ use self::{
     layout::{Layout, Part},
     libraries::Library,
     pieces::{PIECE_BYTES, Pieces},
+    regions::Region,
 };
 use crate::{
     kernel::threads::ThreadLister,
     messages::{DumpJob, Failure},
     pause::{Paused, RegisterSets, while_paused},
-    target::folder::Folder,
-    threads::glimpse::Glimpse,
+    target::{folder::ProcFolder, maps::Mapping},
+    threads::state::ThreadState,
 };
 
 const ENDED: &str = "the process has ended";
@@ -39,7 +40,7 @@ const READ_BYTES: usize = PIECE_BYTES / 4;
 
 struct Dumper<'a> {
     job: &'a DumpJob,
-    folder: &'a Folder,
+    folder: &'a ProcFolder,
     /// This reads what the process itself may not, as a page that it has protected.
     forced_memory: File,
     /// Loaded before the pause, if the kernel holds a thread then.
@@ -72,6 +73,12 @@ impl Dumper<'_> {
         }
     }
 
+    /// A file may be shorter than its mapping. The process cannot read there either.
+    fn is_past_end_of_file(&self, mapping: &Mapping, address: u64) -> bool {
+        let file = (mapping.inode != 0).then(|| mapping.open(self.folder)?.metadata().ok()).flatten();
+        file.is_some_and(|file| mapping.offset + (address - mapping.addresses.start) >= file.len())
+    }
+
     fn copy_memory(&mut self, parts: &[Part], paused: &Paused) -> Result<()> {
         let total = parts.iter().map(|part| part.addresses.end - part.addresses.start).sum();
         let mut done = 0;
@@ -80,15 +87,17 @@ impl Dumper<'_> {
             let mut address = part.addresses.start;
             while address < part.addresses.end {
                 ensure!(Instant::now() < paused.deadline, too_long(self.job, done, total));
-                if self.pieces.is_full() {
+                if !self.pieces.wait_for_room(Some(paused.deadline)) {
                     continue;
                 }
                 let length = self.read(part, address);
                 self.pieces.add(part.offset + (address - part.addresses.start), &self.buffer[..length])?;
                 let skipped = if length == 0 { rustix::param::page_size() as u64 } else { 0 };
                 ensure!(skipped == 0 || self.is_alive(paused), ENDED);
-                // A file may be shorter than its mapping. The process cannot read there either.
-                unreadable += if part.region.mapping.inode == 0 { skipped } else { 0 };
+                if skipped > 0 && self.is_past_end_of_file(&part.region.mapping, address) {
+                    break;
+                }
+                unreadable += skipped;
                 address += length as u64 + skipped;
                 done += length as u64 + skipped;
             }
@@ -120,11 +129,38 @@ impl Dumper<'_> {
         let listed =
             self.lister.as_mut().and_then(|it| it.registers(|tid| held.contains(&tid)).ok()).unwrap_or_default();
         let of = |tid: u32| {
-            let entry = Glimpse::of(self.folder, tid, listed.get(&tid)).and_then(|glimpse| glimpse.entry);
+            let entry = ThreadState::of(self.folder, tid, listed.get(&tid)).and_then(|state| state.entry);
             let words = entry.map(|entry| entry.registers).unwrap_or_default().to_user_words();
             (tid, RegisterSets(vec![(NT_PRSTATUS, bytemuck::cast_slice(&words).to_vec())]))
         };
         held.iter().copied().map(of).collect()
+    }
+
+    fn describe_omissions(&mut self, regions: &[Region]) {
+        let size_of = |picks: fn(&&Region) -> bool| {
+            let bytes =
+                regions.iter().filter(picks).map(|it| it.mapping.addresses.end - it.mapping.addresses.start).sum();
+            (bytes > 0).then(|| units::bytes(bytes))
+        };
+        let DumpSummary { notices, losses, .. } = &mut self.summary;
+        let withheld = size_of(|region| region.is_withheld);
+        notices.extend(
+            withheld.map(|size| format!("the core leaves out {size} that the process has marked MADV_DONTDUMP")),
+        );
+        let in_files = size_of(|Region { mapping, .. }| {
+            mapping.has(b's') && mapping.has(b'w') && mapping.name.starts_with(b"/") && !mapping.is_deleted()
+        });
+        notices.extend(
+            in_files.map(|size| {
+                format!("the core leaves out {size} of files that it shares and can write, as in /dev/shm")
+            }),
+        );
+        let partial = size_of(|region| region.is_partial);
+        losses.extend(
+            partial.map(|size| {
+                format!("of {size} of shared memory, only root can read what other processes have written")
+            }),
+        );
     }
 
     /// Returns the libraries to send afterwards.
@@ -136,16 +172,11 @@ impl Dumper<'_> {
         ensure!(threads.iter().all(|(_, sets)| sets.general().is_some()), "only a 64-bit program can be dumped");
         self.summary.threads = threads.len() as u32;
 
-        let in_time = || Ok(ensure!(Instant::now() < paused.deadline, too_long(self.job, 0, 0)));
+        let in_time = || if Instant::now() < paused.deadline { Ok(()) } else { Err(too_long(self.job, 0, 0)) };
         let regions = regions::read(self.folder, &in_time);
         ensure!(self.is_alive(paused), ENDED);
         let regions = regions?;
-        let withheld = regions.iter().filter(|region| region.is_withheld);
-        let withheld: u64 = withheld.map(|region| region.mapping.addresses.end - region.mapping.addresses.start).sum();
-        if withheld > 0 {
-            let size = units::bytes(withheld);
-            self.summary.notices.push(format!("the core leaves out {size} that the process has marked MADV_DONTDUMP"));
-        }
+        self.describe_omissions(&regions);
         let layout = Layout::new(&regions, &notes::write(self.folder, &threads, &regions));
         self.pieces.announce(Step::File(DumpedFile { bytes: layout.bytes, ..Default::default() }))?;
         self.pieces.add(0, &layout.head)?;
@@ -165,7 +196,7 @@ impl Dumper<'_> {
         let paths = paths.into_iter().map(Into::into).collect();
         self.pieces.announce(Step::File(DumpedFile { bytes, paths, is_program }))?;
         for offset in (0..bytes).step_by(READ_BYTES) {
-            while self.pieces.is_full() {}
+            self.pieces.wait_for_room(None);
             let buffer = &mut self.buffer[..READ_BYTES.min((bytes - offset) as usize)];
             file.read_exact_at(buffer, offset).with_context(|| format!("cannot read {name}"))?;
             self.pieces.add(offset, buffer)?;
@@ -183,7 +214,7 @@ impl Dumper<'_> {
 }
 
 pub fn run(job: &DumpJob) -> Result<()> {
-    let folder = &Folder::of(job.process).context(ENDED)?;
+    let folder = &ProcFolder::of(job.process).context(ENDED)?;
     let refused = |error| Failure::hinted(format!("cannot read its memory: {error}"), "with --local, use sudo");
     let has_held_thread =
         folder.threads().into_iter().any(|tid| folder.status(tid).is_some_and(|it| it.state() == 'D'));

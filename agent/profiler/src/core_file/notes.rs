@@ -6,7 +6,7 @@ use object::elf::{NT_AUXV, NT_FILE, NT_FPREGSET, NT_PRPSINFO, NT_PRSTATUS};
 use super::regions::Region;
 use crate::{
     pause::RegisterSets,
-    target::{folder::Folder, maps::Mapping},
+    target::{folder::ProcFolder, maps::Mapping},
 };
 
 /// Where `elf_prstatus` has the thread's id, and where its registers begin.
@@ -34,11 +34,11 @@ fn put(structure: &mut [u8], start: usize, end: usize, bytes: &[u8]) {
     structure[start..end].iter_mut().zip(bytes).for_each(|(place, byte)| *place = *byte);
 }
 
-fn number(folder: &Folder, tid: u32, key: &str) -> [u8; 4] {
+fn number(folder: &ProcFolder, tid: u32, key: &str) -> [u8; 4] {
     (folder.status(tid).map_or(0, |status| status.number(key)) as u32).to_le_bytes()
 }
 
-fn process_info(folder: &Folder) -> Vec<u8> {
+fn process_info(folder: &ProcFolder) -> Vec<u8> {
     let mut info = vec![0; INFO_BYTES];
     let arguments = folder.read("cmdline").unwrap_or_default();
     let arguments = Vec::from_iter(arguments.iter().take(80).map(|&byte| if byte == 0 { b' ' } else { byte }));
@@ -60,7 +60,7 @@ fn mapped_files(regions: &[Region]) -> Vec<u8> {
 }
 
 /// `threads` begin with the one that a debugger is to show first.
-pub fn write(folder: &Folder, threads: &[(u32, &RegisterSets)], regions: &[Region]) -> Vec<u8> {
+pub fn write(folder: &ProcFolder, threads: &[(u32, &RegisterSets)], regions: &[Region]) -> Vec<u8> {
     let mut notes = Vec::new();
     for (index, (tid, RegisterSets(sets))) in threads.iter().enumerate() {
         let Some(((_, general), others)) = sets.split_first() else { continue };

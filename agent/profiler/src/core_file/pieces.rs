@@ -10,7 +10,7 @@ use std::{
         mpsc,
     },
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
@@ -55,13 +55,15 @@ impl Pieces {
         Ok(Self { compressor, extents: Vec::new(), data: Vec::new(), queue, backlog, sender })
     }
 
-    /// Whether the next piece has to wait. This takes a moment if so.
-    pub fn is_full(&self) -> bool {
-        let is_full = self.backlog.bytes.load(Relaxed) >= QUEUE_BYTES && !self.sender.is_finished();
-        if is_full {
+    /// Returns whether the queue has room, which it has unless `deadline` came first.
+    pub fn wait_for_room(&self, deadline: Option<Instant>) -> bool {
+        while self.backlog.bytes.load(Relaxed) >= QUEUE_BYTES && !self.sender.is_finished() {
+            if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                return false;
+            }
             thread::sleep(Duration::from_millis(1));
         }
-        is_full
+        true
     }
 
     fn enqueue(&self, step: Step) -> Result<()> {

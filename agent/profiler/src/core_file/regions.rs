@@ -6,7 +6,7 @@ use std::{fs::File, io, ops::Range, os::unix::fs::FileExt};
 
 use rustix::fs::{SeekFrom, seek};
 
-use crate::target::{folder::Folder, maps, maps::Mapping};
+use crate::target::{folder::ProcFolder, maps, maps::Mapping};
 
 const PAGES_AT_ONCE: u64 = 1 << 16;
 const IS_PRESENT_OR_SWAPPED: u64 = 3 << 62;
@@ -19,6 +19,8 @@ pub struct Region {
     pub backing: Option<File>,
     /// Whether the process has asked to keep it out of cores.
     pub is_withheld: bool,
+    /// Whether it is shared memory of which only the pages that the process itself has touched can be read.
+    pub is_partial: bool,
 }
 
 #[derive(Default)]
@@ -31,7 +33,7 @@ struct Usage {
     is_huge: bool,
 }
 
-fn read_usage(folder: &Folder) -> io::Result<Vec<(Mapping, Usage)>> {
+fn read_usage(folder: &ProcFolder) -> io::Result<Vec<(Mapping, Usage)>> {
     let mut all: Vec<(Mapping, Usage)> = Vec::new();
     for line in maps::lines(folder, "smaps")? {
         let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
@@ -87,7 +89,7 @@ fn parts_with_data(file: &File, mapping: &Mapping) -> Vec<Range<u64>> {
 }
 
 /// `check` fails once the work is to be given up.
-pub fn read(folder: &Folder, check: &impl Fn() -> anyhow::Result<()>) -> anyhow::Result<Vec<Region>> {
+pub fn read(folder: &ProcFolder, check: &impl Fn() -> anyhow::Result<()>) -> anyhow::Result<Vec<Region>> {
     let pagemap = File::open(folder.path("pagemap"))?;
     let mut regions = Vec::new();
     for (mapping, usage) in read_usage(folder)? {
@@ -104,12 +106,13 @@ pub fn read(folder: &Folder, check: &impl Fn() -> anyhow::Result<()>) -> anyhow:
             None if usage.has_own_pages || is_shared_memory => existing_pages(&pagemap, &whole, check)?,
             // A program's first page has its build id, by which a debugger finds it.
             None if starts_file && folder.memory().get(whole.start, 0u32) == Some(*b"\x7fELF") => {
-                vec![whole.start..whole.start + rustix::param::page_size() as u64]
+                Vec::from_iter(Some(whole.start..whole.start + rustix::param::page_size() as u64))
             }
             None => Vec::new(),
         };
         let is_withheld = usage.is_withheld && usage.has_own_pages && !usage.is_device;
-        regions.push(Region { mapping, filled, backing, is_withheld });
+        let is_partial = is_shared_memory && !is_left_out && !usage.is_huge && backing.is_none();
+        regions.push(Region { mapping, filled, backing, is_withheld, is_partial });
     }
     Ok(regions)
 }

@@ -59,6 +59,8 @@ pub struct Jvm {
 
 pub enum Detected {
     Absent,
+    /// Its process has ended.
+    Gone,
     Unsupported,
     Found(Box<Jvm>),
 }
@@ -68,6 +70,9 @@ pub fn detect(space: &AddressSpace) -> Detected {
     let Some(jvm) = space.program_and("libjvm").find(|it| it.address_of("gHotSpotVMStructs").is_some()) else {
         return Detected::Absent;
     };
+    if jvm.address_of("gHotSpotVMStructs").and_then(|list| space.memory.pointer(list, 0u32)).is_none() {
+        return Detected::Gone;
+    }
     let with =
         |layout| Jvm { layout, instructions: HashMap::new(), methods: HashMap::new(), cached_since: Instant::now() };
     Layout::read(space.memory, jvm).map_or(Detected::Unsupported, |layout| Detected::Found(Box::new(with(layout))))

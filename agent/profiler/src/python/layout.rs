@@ -50,6 +50,34 @@ pub struct Layout {
     pub other_text: u64,
 }
 
+/// Later releases are written as changes to this one.
+const PYTHON_3_9: Layout = Layout {
+    minor: 9,
+    path: FramePath {
+        interpreter: 0,
+        first_thread: 8,
+        thread_id: 176,
+        thread_frame: 24,
+        indirect_frame: -1,
+        code: 32,
+        position: 104,
+        caller: 24,
+        padding: 0,
+    },
+    file: 104,
+    name: 112,
+    first_line: 40,
+    line_table: 120,
+    instructions: 0,
+    ascii_text: 48,
+    other_text: 72,
+};
+
+// Places in the list of offsets that Python 3.13 has.
+const IS_FREE_THREADED: usize = 1;
+const NEWEST_INTERPRETER: usize = 4;
+const FIRST_THREAD: usize = 8;
+
 fn minor_version(elf: &Elf) -> Option<u8> {
     if let Some(variable) = elf.exported("Py_Version") {
         return elf.bytes_from(variable.start)?.data.get(2).copied();
@@ -73,34 +101,54 @@ impl Layout {
             let list = elf.bytes_from(elf.exported("_PyRuntime")?.start)?.data.strip_prefix(b"xdebugpy")?;
             Some(u32::from_le_bytes(*list.get(8 * index..)?.first_chunk()?))
         };
-        let is_free_threaded = || listed(1) != Some(0);
-        let (main, first_thread, thread_id, thread_frame, indirect_frame, [code, position, caller]) = match minor {
-            9 => (40, 8, 176, 24, -1, [32, 104, 24]),
-            10 => (40, 8, 176, 24, -1, [32, 96, 24]),
-            11 => (48, 16, 152, 56, 8, [32, 56, 48]),
-            12 => (48, 72, 136, 56, 0, [0, 56, 8]),
-            13 if !is_free_threaded() => (listed(4)?.checked_add(8)?, listed(8)?, 152, 72, -1, [0, 56, 8]),
+        let interpreter = |offset: u32| runtime.checked_add(offset.into());
+        let mut layout = Self { minor, ..PYTHON_3_9 };
+        let path = layout.path;
+        layout.path = match minor {
+            9 => FramePath { interpreter: interpreter(40)?, ..path },
+            10 => FramePath { interpreter: interpreter(40)?, position: 96, ..path },
+            11 => FramePath {
+                interpreter: interpreter(48)?,
+                first_thread: 16,
+                thread_id: 152,
+                thread_frame: 56,
+                indirect_frame: 8,
+                position: 56,
+                caller: 48,
+                ..path
+            },
+            12 => FramePath {
+                interpreter: interpreter(48)?,
+                first_thread: 72,
+                thread_id: 136,
+                thread_frame: 56,
+                indirect_frame: 0,
+                code: 0,
+                position: 56,
+                caller: 8,
+                ..path
+            },
+            13 if listed(IS_FREE_THREADED)? == 0 => FramePath {
+                // The pointer to the main interpreter follows that to the newest.
+                interpreter: interpreter(listed(NEWEST_INTERPRETER)?.checked_add(8)?)?,
+                first_thread: listed(FIRST_THREAD)?,
+                thread_id: 152,
+                thread_frame: 72,
+                code: 0,
+                position: 56,
+                caller: 8,
+                ..path
+            },
             _ => return None,
         };
-        let (file, name, first_line, line_table, instructions) = match minor {
-            9 | 10 => (104, 112, 40, 120, 0),
-            11 => (112, 128, 72, 136, 184),
-            12 => (112, 128, 68, 136, 192),
-            _ => (112, 128, 68, 136, 200),
-        };
-        let (ascii_text, other_text) = if minor < 12 { (48, 72) } else { (40, 56) };
-        let interpreter = runtime.checked_add(u64::from(main))?;
-        let path = FramePath {
-            interpreter,
-            first_thread,
-            thread_id,
-            thread_frame,
-            indirect_frame,
-            code,
-            position,
-            caller,
-            padding: 0,
-        };
-        Some(Self { minor, path, file, name, first_line, line_table, instructions, ascii_text, other_text })
+        // From 3.11 the name is the qualified one.
+        let since_3_11 = Self { file: 112, name: 128, first_line: 72, line_table: 136, instructions: 184, ..layout };
+        let since_3_12 = Self { first_line: 68, instructions: 192, ascii_text: 40, other_text: 56, ..since_3_11 };
+        Some(match minor {
+            ..=10 => layout,
+            11 => since_3_11,
+            12 => since_3_12,
+            _ => Self { instructions: 200, ..since_3_12 },
+        })
     }
 }

@@ -1,30 +1,23 @@
 //! The cgroups that are sampled. A sample has its cgroup's id, which is the inode number of its folder.
 
-use std::{
-    collections::HashMap,
-    fs,
-    os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
-    rc::Rc,
-};
+use std::{collections::HashMap, fs, os::unix::fs::MetadataExt, path::PathBuf, rc::Rc};
+
+use crate::target::folder::cgroup_members;
 
 /// A container can make cgroups below its own.
 const MAX_CGROUPS: usize = 50_000;
 
 pub struct Cgroups {
     pub top: PathBuf,
+    /// If there are any, only the cgroups whose paths have one of these count.
+    marks: Vec<String>,
     /// `None` for one that had gone before it was looked for.
     folders: HashMap<u64, Option<Rc<PathBuf>>>,
 }
 
-fn members(folder: &Path) -> Vec<u32> {
-    let listed = fs::read_to_string(folder.join("cgroup.procs")).unwrap_or_default();
-    listed.lines().filter_map(|pid| pid.parse().ok()).filter(|pid| *pid != 0).collect()
-}
-
 impl Cgroups {
-    pub fn below(top: PathBuf) -> Self {
-        let mut cgroups = Self { top, folders: HashMap::new() };
+    pub fn below(top: PathBuf, marks: &[String]) -> Self {
+        let mut cgroups = Self { top, marks: marks.into(), folders: HashMap::new() };
         cgroups.walk();
         cgroups
     }
@@ -50,9 +43,14 @@ impl Cgroups {
         self.folders.entry(id).or_default().clone()
     }
 
+    pub fn counts(&self, folder: &std::path::Path) -> bool {
+        self.marks.is_empty() || self.marks.iter().any(|mark| folder.to_string_lossy().contains(mark))
+    }
+
     /// Each process, with its cgroup's folder.
     pub fn processes(&self) -> Vec<(u32, Rc<PathBuf>)> {
-        let of = |folder: &Rc<PathBuf>| Vec::from_iter(members(folder).into_iter().map(|pid| (pid, folder.clone())));
-        self.folders.values().flatten().flat_map(of).collect()
+        let of =
+            |folder: &Rc<PathBuf>| Vec::from_iter(cgroup_members(folder).into_iter().map(|pid| (pid, folder.clone())));
+        self.folders.values().flatten().filter(|folder| self.counts(folder)).flat_map(of).collect()
     }
 }

@@ -38,7 +38,7 @@ fn count_running(time: u64, sampler: &mut Sampler) -> io::Result<()> {
             sampler.apply(record);
             continue;
         };
-        let Some(program) = sampler.program(pid, sample.cgroup) else { continue };
+        let Some(program) = sampler.program(pid, sample.cgroup).filter(|_| time >= sampler.began) else { continue };
         let chain = sampler.python_frames(pid, tid, time)?;
         let user = sampler.user_stack(pid, &sample, chain.as_ref());
         let kernel = sampler.kernel.sites(&sample.kernel_chain);
@@ -54,10 +54,11 @@ pub fn run(job: &ProfileJob, should_stop: &AtomicBool) -> Result<()> {
     waits.iter_mut().for_each(|waits| waits.find_waiting(&mut sampler));
     output::send(Report::Started(()))?;
     let began = rings::now();
+    sampler.began = began;
     let end =
         if job.duration_ms == 0 { u64::MAX } else { began.saturating_add(job.duration_ms.saturating_mul(1_000_000)) };
     let mut tidied = Instant::now();
-    let ended = loop {
+    loop {
         let until_tick = waits.as_ref().map(|waits| Duration::from_nanos(waits.next_tick.saturating_sub(rings::now())));
         sampler.rings.wait(until_tick.map_or(READ_INTERVAL, |time| time.min(READ_INTERVAL)));
         let is_last = should_stop.load(Relaxed);
@@ -67,15 +68,15 @@ pub fn run(job: &ProfileJob, should_stop: &AtomicBool) -> Result<()> {
             None => count_running(time, &mut sampler)?,
         }
         if is_last || time == end {
-            break time;
+            break;
         }
-        sampler.send_if_full()?;
+        sampler.send_if_due()?;
         if tidied.elapsed() >= TIDY_INTERVAL {
             tidied = Instant::now();
             sampler.tidy()?;
         }
-    };
+    }
     sampler.rings.set_enabled(false)?;
-    waits.iter_mut().try_for_each(|waits| waits.close_all(&mut sampler))?;
-    Ok(sampler.finish(Duration::from_nanos(ended - began))?)
+    waits.iter_mut().try_for_each(|waits| waits.finish(&mut sampler))?;
+    Ok(sampler.finish()?)
 }

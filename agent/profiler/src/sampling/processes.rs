@@ -10,7 +10,7 @@ use std::{
 use super::records::{Kind, Record};
 use crate::{
     stack::Process,
-    target::{folder::Folder, module::Modules, space::AddressSpace},
+    target::{folder::ProcFolder, module::Modules, space::AddressSpace},
 };
 
 /// A process is still sampled while it frees its memory.
@@ -37,10 +37,12 @@ pub struct Processes {
     by_pid: HashMap<u32, Sampled>,
     /// If set, only these count, and those that they start.
     only: Option<HashSet<u32>>,
+    /// Whether records were lost, which may have told of new code.
+    is_stale: bool,
 }
 
 fn descends_from(pid: u32, ancestor: u32) -> bool {
-    let parent = |pid: &u32| Some(Folder::open(*pid)?.status(*pid)?.number("PPid") as u32);
+    let parent = |pid: &u32| Some(ProcFolder::open(*pid)?.status(*pid)?.number("PPid") as u32);
     std::iter::successors(Some(pid), parent).take(MAX_ANCESTORS).any(|pid| pid == ancestor)
 }
 
@@ -58,7 +60,7 @@ impl Processes {
     pub fn get(&mut self, pid: u32) -> Option<&mut Sampled> {
         self.counts(pid).then_some(())?;
         let read = || {
-            let folder = Folder::open(pid);
+            let folder = ProcFolder::open(pid);
             let space = folder.as_ref().and_then(|folder| AddressSpace::read(folder, self.modules.clone()).ok());
             let command = folder.and_then(|folder| folder.name(pid)).unwrap_or("[unknown]".into());
             Sampled::new(
@@ -99,14 +101,16 @@ impl Processes {
             Kind::Exited if pid == tid => {
                 self.by_pid.get_mut(&pid).into_iter().for_each(|it| it.exited = Some(Instant::now()))
             }
-            // What was lost may have told of new code, so each is read again.
-            Kind::Lost(_) => self.by_pid.clear(),
+            Kind::Lost(_) => self.is_stale = true,
             _ => {}
         }
     }
 
-    /// Forgets the processes that have ended, and returns their pids.
+    /// Forgets the processes that have ended, and returns their pids. After a loss, it has the others read again.
     pub fn remove_ended(&mut self) -> Vec<u32> {
+        if std::mem::take(&mut self.is_stale) {
+            self.by_pid.retain(|_, sampled| sampled.exited.is_some());
+        }
         let ended = self.by_pid.extract_if(|_, it| it.exited.is_some_and(|time| time.elapsed() > KEPT_AFTER_EXIT));
         ended.map(|(pid, _)| pid).collect()
     }

@@ -10,9 +10,6 @@ use rustix::event::{PollFd, PollFlags, poll};
 use super::{records, records::Record};
 use crate::{messages::Failure, sys::perf_event::PerfEvent, target::registers::PERF_MASK};
 
-/// For all CPUs together, unless that leaves each less than the least.
-const TOTAL_RING_BYTES: usize = 32 << 20;
-const RING_BYTES: std::ops::RangeInclusive<usize> = 256 << 10..=8 << 20;
 /// A record has at most 64 KiB.
 const MAX_STACK_BYTES: usize = 62 << 10;
 /// Threads may switch a hundred thousand times a second. The rest of a long wait's stack is read while it lasts.
@@ -36,6 +33,12 @@ pub struct Rings {
 /// In nanoseconds, as records have it.
 pub fn now() -> u64 {
     ClockId::CLOCK_MONOTONIC.now().map_or(0, |time| Duration::from(time).as_nanos() as u64)
+}
+
+/// The size of each CPU's ring: 32 MiB for all together, or up to 64 where that leaves each too little.
+fn ring_bytes(cpus: usize) -> usize {
+    let share_of = |mebibytes: usize| (mebibytes << 20) / cpus.max(1);
+    1 << share_of(32).max(share_of(64).min(1 << 20)).clamp(256 << 10, 8 << 20).ilog2()
 }
 
 fn settings(trigger: Trigger, ring_bytes: usize) -> perf::perf_event_attr {
@@ -84,8 +87,7 @@ impl Rings {
     pub fn open(cgroup: &Path, trigger: Trigger) -> Result<Self> {
         let cgroup = File::open(cgroup).map_err(|error| anyhow!("cannot open its cgroup: {error}"))?;
         let cpus = aya::util::online_cpus().map_err(|(file, error)| anyhow!("cannot read {file}: {error}"))?;
-        let share = (TOTAL_RING_BYTES / cpus.len().max(1)).clamp(*RING_BYTES.start(), *RING_BYTES.end());
-        let ring_bytes = 1 << share.ilog2();
+        let ring_bytes = ring_bytes(cpus.len());
         let open = |cpu| {
             let mut settings = settings(trigger, ring_bytes);
             PerfEvent::open(settings, &cgroup, cpu, ring_bytes).or_else(|_| {

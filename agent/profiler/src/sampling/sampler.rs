@@ -1,6 +1,11 @@
 //! What both kinds of profile share: the kernel's records, the processes, and the counted stacks.
 
-use std::{io, path::PathBuf, rc::Rc, time::Duration};
+use std::{
+    io,
+    path::PathBuf,
+    rc::Rc,
+    time::{Duration, Instant},
+};
 
 use anyhow::Result;
 use nodescope_proto::v1::WaitReason;
@@ -22,7 +27,13 @@ use crate::{
     unwind::{Cut, tables::Tables},
 };
 
+/// A long profile that fails keeps the parts that were sent.
+const PART_INTERVAL: Duration = Duration::from_secs(30);
+
 pub struct Sampler {
+    /// When the time that counts began, as records have it.
+    pub began: u64,
+    last_part: Instant,
     pub rings: Rings,
     pub cgroups: Cgroups,
     pub processes: Processes,
@@ -45,12 +56,12 @@ impl Sampler {
     /// It samples from when this returns.
     pub fn start(job: &ProfileJob, trigger: Trigger) -> Result<Self> {
         let top = PathBuf::from(<std::ffi::OsString as std::os::unix::ffi::OsStringExt>::from_vec(job.cgroup.clone()));
-        let mut cgroups = Cgroups::below(top);
+        let mut cgroups = Cgroups::below(top, &job.cgroup_marks);
         let mut processes = Processes::default();
         if job.pid != 0 {
             let own = cgroups.processes().into_iter().find(|(pid, _)| *pid == job.pid);
             let (_, folder) = own.ok_or_else(|| Failure::hinted("the process has ended", "see: nodescope ps"))?;
-            cgroups = Cgroups::below(folder.to_path_buf());
+            cgroups = Cgroups::below(folder.to_path_buf(), &[]);
             processes.narrow_to(job.pid, cgroups.processes().into_iter().map(|(pid, _)| pid));
         }
         let mut sampler = Self {
@@ -61,12 +72,16 @@ impl Sampler {
             kernel: KernelSymbols::load(),
             tally: Tally::default(),
             python: None,
+            began: 0,
+            last_part: Instant::now(),
             taken_until: 0,
             lost_by_records: 0,
             was_skipped: false,
         };
         if sampler.kernel.is_empty() {
-            notice("the kernel's functions are not named, since kernel.kptr_restrict hides them")?;
+            let unnamed =
+                if job.off_cpu { "short waits have no reason" } else { "the kernel's functions are not named" };
+            notice(format!("{unnamed}, since kernel.kptr_restrict hides the kernel's symbols"))?;
         }
         for (pid, _) in sampler.cgroups.processes() {
             sampler.watch_if_python(pid)?;
@@ -75,6 +90,7 @@ impl Sampler {
         // No record tells of what they have done meanwhile, so they are read again.
         for (pid, _) in sampler.cgroups.processes() {
             sampler.processes.read_again(pid);
+            sampler.rings.drain();
         }
         sampler.processes.modules.release_pages();
         Ok(sampler)
@@ -120,7 +136,7 @@ impl Sampler {
         self.processes.counts(pid).then_some(())?;
         let folder = self.cgroups.folder(cgroup);
         self.tally.lost += u64::from(folder.is_none());
-        self.program_in(pid, folder?)
+        self.program_in(pid, folder.filter(|folder| self.cgroups.counts(folder))?)
     }
 
     pub fn program_in(&mut self, pid: u32, cgroup: Rc<PathBuf>) -> Option<Program> {
@@ -160,11 +176,15 @@ impl Sampler {
         self.tally.add(program.clone(), Stack { sites: [kernel, &user.sites].concat(), cut: user.cut }, reason, count);
     }
 
-    pub fn send_if_full(&mut self) -> io::Result<()> {
-        if !self.tally.is_full() {
-            return Ok(());
-        }
-        output::send(Report::Samples(std::mem::take(&mut self.tally).into_samples(&mut self.tables)))
+    fn send_part(&mut self) -> io::Result<()> {
+        let mut samples = std::mem::take(&mut self.tally).into_samples(&mut self.tables);
+        samples.part.sampled_ms = self.taken_until.saturating_sub(self.began) / 1_000_000;
+        self.last_part = Instant::now();
+        output::send(Report::Samples(samples))
+    }
+
+    pub fn send_if_due(&mut self) -> io::Result<()> {
+        if self.tally.is_full() || self.last_part.elapsed() > PART_INTERVAL { self.send_part() } else { Ok(()) }
     }
 
     /// Call this every second.
@@ -176,13 +196,11 @@ impl Sampler {
         output::send(Report::Alive(()))
     }
 
-    pub fn finish(mut self, sampled: Duration) -> io::Result<()> {
+    pub fn finish(mut self) -> io::Result<()> {
         self.tally.lost += self.rings.lost().saturating_sub(self.lost_by_records);
         if self.was_skipped {
             notice("the kernel has skipped samples to spare its CPUs, and does not say how many: lower --frequency")?;
         }
-        let mut samples = self.tally.into_samples(&mut self.tables);
-        samples.part.sampled_ms = sampled.as_millis() as u64;
-        output::send(Report::Samples(samples))
+        self.send_part()
     }
 }

@@ -6,16 +6,12 @@ use std::{
     rc::Rc,
 };
 
-use nodescope_proto::v1::{ProfilePart, SampledProgram, SampledStack, WaitReason};
-
-use crate::{
-    messages::Samples,
-    names,
-    names::{Detail, Numbered},
-    site::Site,
-    stack::Stack,
-    unwind::tables::Tables,
+use nodescope_proto::{
+    numbered::Numbered,
+    v1::{ProfilePart, SampledProgram, SampledStack, WaitReason},
 };
+
+use crate::{messages::Samples, names, names::Detail, site::Site, stack::Stack, unwind::tables::Tables};
 
 const MAX_SITES: usize = 20_000;
 const MAX_FRAMES_IN_STACKS: usize = 500_000;

@@ -23,13 +23,15 @@ use crate::{
     python::Chain,
     site::Site,
     stack::Stack,
-    target::{folder::Folder, memory::StackCopy},
-    threads::{Snapshot, glimpse::Glimpse},
+    target::{folder::ProcFolder, memory::StackCopy},
+    threads::{Snapshot, state::ThreadState},
 };
 
 const MAX_STACK_BYTES: usize = 64 << 10;
 /// Listing the node's threads may take this share of a CPU.
 const LISTING_SHARE: u32 = 10;
+/// Listings that are further apart than this on average get a notice.
+const NOTABLE_GAP: Duration = Duration::from_millis(30);
 /// The most stacks that are read between two looks at the rings.
 const STACKS_AT_ONCE: usize = 200;
 
@@ -102,6 +104,9 @@ pub struct Waits {
     pub next_tick: u64,
     lister: Option<ThreadLister>,
     next_listing: Instant,
+    /// How many listings there have been, and how long they took together.
+    listings: u32,
+    listing_time: Duration,
     /// Whether records were lost, so that it is not known who waits.
     is_in_doubt: bool,
 }
@@ -121,6 +126,8 @@ impl Waits {
             next_tick: 0,
             lister: lister.ok(),
             next_listing: Instant::now(),
+            listings: 0,
+            listing_time: Duration::ZERO,
             is_in_doubt: false,
         })
     }
@@ -131,13 +138,13 @@ impl Waits {
         let runnable = lister.as_mut().and_then(|it| it.runnable().ok()).unwrap_or_default();
         let listed = lister.and_then(|it| it.registers(|_| true).ok()).unwrap_or_default();
         for (pid, cgroup) in sampler.cgroups.processes() {
-            let Some((folder, program)) = Folder::open(pid).zip(sampler.program_in(pid, cgroup)) else { continue };
+            let Some((folder, program)) = ProcFolder::open(pid).zip(sampler.program_in(pid, cgroup)) else { continue };
             for tid in folder.threads() {
-                let Some(glimpse) = Glimpse::of(&folder, tid, listed.get(&tid)) else { continue };
+                let Some(state) = ThreadState::of(&folder, tid, listed.get(&tid)) else { continue };
                 let of_queued = || listed.get(&tid).copied().filter(|_| runnable.contains_key(&tid));
-                let stage = if glimpse.entry.is_some() { Stage::Asleep } else { Stage::Queued };
+                let stage = if state.entry.is_some() { Stage::Asleep } else { Stage::Queued };
                 // The kernel's own threads have no stack pointer here. They nearly all wait for work.
-                let registers = glimpse.entry.map(|entry| entry.registers).or_else(of_queued);
+                let registers = state.entry.map(|entry| entry.registers).or_else(of_queued);
                 let Some(registers) = registers.filter(|it| it.stack_pointer() != 0) else { continue };
                 let sample = Sample {
                     kernel_chain: Vec::new(),
@@ -146,7 +153,7 @@ impl Waits {
                     cgroup: 0,
                 };
                 let wait = Wait::new(pid, program.clone(), Box::new(sample));
-                self.open.insert(tid, Wait { kernel_frames: Some(glimpse.kernel_frames), stage, ..wait });
+                self.open.insert(tid, Wait { kernel_frames: Some(state.kernel_frames), stage, ..wait });
             }
         }
         self.is_in_doubt = false;
@@ -165,10 +172,20 @@ impl Waits {
         self.open.remove(&tid).into_iter().for_each(|wait| wait.count(sampler));
     }
 
-    pub fn close_all(&mut self, sampler: &mut Sampler) -> io::Result<()> {
+    pub fn finish(&mut self, sampler: &mut Sampler) -> io::Result<()> {
+        let gap = self.listing_time * LISTING_SHARE / self.listings.max(1);
+        if gap > Duration::from_nanos(3 * self.period).max(NOTABLE_GAP) {
+            let lacks =
+                "shorter throttling counts as the run queue, and a shorter queue after a wake-up as the wait before it";
+            notice(format!("the node's threads could be listed only every {} ms, so {lacks}", gap.as_millis()))?;
+        }
+        self.close_all(sampler)
+    }
+
+    fn close_all(&mut self, sampler: &mut Sampler) -> io::Result<()> {
         self.open.drain().try_for_each(|(_, wait)| {
             wait.count(sampler);
-            sampler.send_if_full()
+            sampler.send_if_due()
         })
     }
 
@@ -207,7 +224,10 @@ impl Waits {
             return;
         }
         let runnable = self.lister.as_mut().and_then(|lister| lister.runnable().ok()).unwrap_or_default();
-        self.next_listing = began + began.elapsed().min(Duration::from_millis(50)) * LISTING_SHARE;
+        let time = began.elapsed().min(Duration::from_millis(50));
+        self.next_listing = began + time * LISTING_SHARE;
+        self.listings += 1;
+        self.listing_time += time;
         for (tid, wait) in &mut self.open {
             if let Some(&is_throttled) = runnable.get(tid) {
                 wait.stage = if is_throttled { Stage::Throttled } else { Stage::Queued };
@@ -221,17 +241,25 @@ impl Waits {
         let wanted = self.open.iter().filter(|(_, wait)| wait.stack.is_none() && wait.has_ticks());
         let snapshots = Vec::from_iter(wanted.take(STACKS_AT_ONCE).filter_map(|(&tid, wait)| {
             let User::At(registers) = wait.sample.user else { return None };
-            Some((tid, Snapshot::take(&mut sampler.processes.get(wait.pid)?.process, tid, registers, MAX_STACK_BYTES)))
+            // /proc names a thread's kernel frames also where their addresses are hidden.
+            let of_proc = || Some(ThreadState::of(&ProcFolder::open(wait.pid)?, tid, None)?.kernel_frames);
+            let kernel_frames = sampler.kernel.is_empty().then(of_proc).flatten();
+            Some((
+                tid,
+                Snapshot::take(&mut sampler.processes.get(wait.pid)?.process, tid, registers, MAX_STACK_BYTES),
+                kernel_frames,
+            ))
         }));
         if snapshots.is_empty() {
             return;
         }
         sampler.rings.drain();
         let have_run: HashSet<_> = sampler.rings.waiting.iter().map(|record| record.tid).collect();
-        for (tid, snapshot) in snapshots.into_iter().filter(|(tid, _)| !have_run.contains(tid)) {
+        for (tid, snapshot, kernel_frames) in snapshots.into_iter().filter(|(tid, ..)| !have_run.contains(tid)) {
             let Some(wait) = self.open.get_mut(&tid) else { continue };
             wait.stack =
                 sampler.processes.get(wait.pid).map(|it| snapshot.unwind(&mut it.process, &mut sampler.tables));
+            wait.kernel_frames = kernel_frames.or(wait.kernel_frames.take());
             wait.sample.stack = StackCopy::default();
         }
     }

@@ -3,6 +3,7 @@
 use std::{
     fs,
     fs::File,
+    io::Read,
     os::{fd::AsRawFd, unix::ffi::OsStrExt},
     path::{Path, PathBuf},
 };
@@ -15,7 +16,7 @@ use crate::messages::ProcessId;
 
 const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
-pub struct Folder {
+pub struct ProcFolder {
     pub pid: u32,
     /// The pid, or a live thread's id if the first thread has ended. That one shows no memory and no files.
     live_id: u32,
@@ -47,10 +48,19 @@ impl Status {
 /// Opens what a handle refers to, if that is a regular file. Opening a device or a pipe could have an effect.
 fn regular_file(handle: impl AsRawFd + std::os::fd::AsFd) -> Option<File> {
     let is_regular = FileType::from_raw_mode(fstat(&handle).ok()?.st_mode) == FileType::RegularFile;
-    is_regular.then(|| File::open(format!("/proc/self/fd/{}", handle.as_raw_fd())).ok())?
+    // Without this flag, a lease on the file would hold the profiler up.
+    let flags = OFlags::NONBLOCK | OFlags::CLOEXEC;
+    is_regular
+        .then(|| open(format!("/proc/self/fd/{}", handle.as_raw_fd()), flags, Mode::empty()).ok().map(File::from))?
 }
 
-impl Folder {
+/// The processes in a cgroup's folder, as far as this one can see them.
+pub fn cgroup_members(cgroup: &Path) -> Vec<u32> {
+    let listed = fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
+    listed.lines().filter_map(|pid| pid.parse().ok()).filter(|pid| *pid != 0).collect()
+}
+
+impl ProcFolder {
     pub fn open(pid: u32) -> Option<Self> {
         let of = |live_id| Some(Self { pid, live_id, folder: File::open(format!("/proc/{live_id}")).ok()? });
         let has_root = |folder: &Self| {
@@ -101,6 +111,11 @@ impl Folder {
 
     pub fn threads(&self) -> Vec<u32> {
         self.entries("task")
+    }
+
+    pub fn runs_32_bit_program(&self) -> bool {
+        let mut start = [0; 5];
+        self.linked_file("exe").is_some_and(|mut file| file.read_exact(&mut start).is_ok()) && start == *b"\x7fELF\x01"
     }
 
     pub fn memory(&self) -> Memory {

@@ -7,7 +7,7 @@ use std::{
     os::unix::fs::MetadataExt,
 };
 
-use super::folder::Folder;
+use super::folder::ProcFolder;
 
 const DELETED: &[u8] = b" (deleted)";
 
@@ -60,7 +60,7 @@ impl Mapping {
     }
 
     /// Opens the mapped file through `folder`: that of the process itself, or of another with the same root.
-    pub fn open(&self, folder: &Folder) -> Option<File> {
+    pub fn open(&self, folder: &ProcFolder) -> Option<File> {
         // overlayfs may put the number of a layer in the upper bits, and has a device of its own.
         let is_same = |file: &File| file.metadata().is_ok_and(|found| found.ino() as u32 == self.inode as u32);
         let link = format!("map_files/{:x}-{:x}", self.addresses.start, self.addresses.end);
@@ -69,7 +69,7 @@ impl Mapping {
 }
 
 /// The lines of `maps` or `smaps`. A path in them need not be UTF-8.
-pub fn lines(folder: &Folder, entry: &str) -> std::io::Result<impl Iterator<Item = Vec<u8>> + use<>> {
+pub fn lines(folder: &ProcFolder, entry: &str) -> std::io::Result<impl Iterator<Item = Vec<u8>> + use<>> {
     Ok(BufReader::with_capacity(64 << 10, File::open(folder.path(entry))?).split(b'\n').map_while(Result::ok))
 }
 

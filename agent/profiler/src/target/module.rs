@@ -11,7 +11,7 @@ use std::{
 use nodescope_proto::json::from_bytes;
 use nodescope_symbols::Elf;
 
-use super::{folder::Folder, maps, maps::Mapping};
+use super::{folder::ProcFolder, maps, maps::Mapping};
 use crate::sys::mapped_file::MappedFile;
 
 /// Each takes one of this process's own mappings.
@@ -53,7 +53,7 @@ impl Hash for Module {
 
 /// The kernel gives every 64-bit process the same one.
 static OWN_VDSO: LazyLock<Option<Vec<u8>>> = LazyLock::new(|| {
-    let own = Folder::open(std::process::id())?;
+    let own = ProcFolder::open(std::process::id())?;
     let mapping =
         maps::lines(&own, "maps").ok()?.filter_map(|line| Mapping::parse(&line)).find(|it| it.name == VDSO)?;
     own.memory().bytes(mapping.addresses.start, (mapping.addresses.end - mapping.addresses.start) as usize)

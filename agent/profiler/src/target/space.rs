@@ -1,14 +1,19 @@
 //! The code in one process's address space.
 
-use std::{cell::OnceCell, collections::BTreeMap, fs, path::PathBuf, rc::Rc};
+use std::{cell::OnceCell, collections::BTreeMap, path::PathBuf, rc::Rc};
 
 use super::{
-    folder::Folder,
+    folder::{ProcFolder, cgroup_members},
     maps,
     maps::Mapping,
     memory::Memory,
     module::{Module, Modules, VDSO},
 };
+
+const MAX_NEIGHBOURS_TRIED: usize = 4;
+/// Code past this many mappings, or bytes of their paths, is not known. A process can have 65,000 of 4 KiB each.
+const MAX_REGIONS: usize = 16_000;
+const MAX_PATH_BYTES: usize = 1 << 20;
 
 #[derive(Clone)]
 struct Region {
@@ -23,8 +28,9 @@ pub struct AddressSpace {
     /// Its cgroup's folder. If the process has gone, its files are looked for through others there.
     pub cgroup: Option<Rc<PathBuf>>,
     modules: Rc<Modules>,
-    /// The executable mappings, by their start.
-    regions: BTreeMap<u64, Rc<Region>>,
+    /// The executable mappings, by their start. A child shares its parent's until either changes.
+    regions: Rc<BTreeMap<u64, Rc<Region>>>,
+    path_bytes: usize,
 }
 
 /// What is at an address.
@@ -58,11 +64,11 @@ fn is_file(mapping: &Mapping) -> bool {
 
 impl AddressSpace {
     pub fn empty(pid: u32, modules: Rc<Modules>) -> Self {
-        Self { pid, memory: Memory::of(pid), cgroup: None, modules, regions: BTreeMap::new() }
+        Self { pid, memory: Memory::of(pid), cgroup: None, modules, regions: Rc::default(), path_bytes: 0 }
     }
 
     /// As it is now.
-    pub fn read(folder: &Folder, modules: Rc<Modules>) -> std::io::Result<Self> {
+    pub fn read(folder: &ProcFolder, modules: Rc<Modules>) -> std::io::Result<Self> {
         let mut space = Self { memory: folder.memory(), ..Self::empty(folder.pid, modules) };
         let mappings = maps::lines(folder, "maps")?.filter_map(|line| Mapping::parse(&line));
         mappings.filter(|mapping| mapping.has(b'x')).for_each(|mapping| space.map(mapping));
@@ -77,30 +83,31 @@ impl AddressSpace {
     /// Adds code. What was at its addresses goes.
     pub fn map(&mut self, mapping: Mapping) {
         let new = mapping.addresses.clone();
-        let earlier = self.regions.range(..new.end).rev().map(|(_, region)| region);
+        let regions = Rc::make_mut(&mut self.regions);
+        let earlier = regions.range(..new.end).rev().map(|(_, region)| region);
         for old in Vec::from_iter(earlier.take_while(|it| it.mapping.addresses.end > new.start).cloned()) {
             let whole = old.mapping.addresses.clone();
-            self.regions.remove(&whole.start);
+            regions.remove(&whole.start);
+            self.path_bytes -= old.mapping.name.len();
             for addresses in [whole.start..new.start, new.end..whole.end].into_iter().filter(|it| !it.is_empty()) {
                 let mut rest = Region::clone(&old);
                 rest.mapping.offset = rest.mapping.offset.wrapping_add(addresses.start - whole.start);
                 rest.mapping.addresses = addresses;
-                self.regions.insert(rest.mapping.addresses.start, Rc::new(rest));
+                self.path_bytes += rest.mapping.name.len();
+                regions.insert(rest.mapping.addresses.start, Rc::new(rest));
             }
         }
-        self.regions.insert(new.start, Rc::new(Region { mapping, module: OnceCell::new() }));
-    }
-
-    fn neighbours(&self) -> Vec<u32> {
-        const MAX_TRIED: usize = 4;
-        let listed = self.cgroup.as_ref().and_then(|folder| fs::read_to_string(folder.join("cgroup.procs")).ok());
-        listed.unwrap_or_default().lines().filter_map(|pid| pid.parse().ok()).take(MAX_TRIED).collect()
+        if regions.len() < MAX_REGIONS && self.path_bytes < MAX_PATH_BYTES {
+            self.path_bytes += mapping.name.len();
+            regions.insert(new.start, Rc::new(Region { mapping, module: OnceCell::new() }));
+        }
     }
 
     fn module(&self, region: &Region) -> Option<&'static Module> {
         if region.module.get().is_none() {
-            let through = |pid| region.mapping.open(&Folder::open(pid)?);
-            let open = || through(self.pid).or_else(|| self.neighbours().into_iter().find_map(through));
+            let through = |pid| region.mapping.open(&ProcFolder::open(pid)?);
+            let neighbours = self.cgroup.iter().flat_map(|cgroup| cgroup_members(cgroup)).take(MAX_NEIGHBOURS_TRIED);
+            let open = || [self.pid].into_iter().chain(neighbours).find_map(through);
             let _ = region.module.set(self.modules.get(&region.mapping, open)?);
         }
         region.module.get().copied()

@@ -5,7 +5,7 @@ use syscalls::Sysno;
 
 use crate::{
     messages::{Awaited, FileLock},
-    target::{folder::Folder, memory::Memory},
+    target::{folder::ProcFolder, memory::Memory},
 };
 
 const MAX_DESCRIPTORS: usize = 4096;
@@ -34,7 +34,7 @@ fn selected(memory: Memory, count: u64, sets: &[u64]) -> Vec<u32> {
     (0..count).filter(|fd| sets.iter().any(|set| set[*fd as usize / 8] >> (fd % 8) & 1 == 1)).collect()
 }
 
-fn in_epoll(folder: &Folder, epoll: u32) -> Vec<u32> {
+fn in_epoll(folder: &ProcFolder, epoll: u32) -> Vec<u32> {
     let details = String::from_utf8(folder.read(&format!("fdinfo/{epoll}")).unwrap_or_default()).unwrap_or_default();
     let watched =
         details.lines().filter_map(|line| line.strip_prefix("tfd:")?.split_ascii_whitespace().next()?.parse().ok());
@@ -69,10 +69,10 @@ fn lock_owner(memory: Memory, [address, operation, expected, ..]: [u64; 6]) -> O
 }
 
 /// The child that thread `tid` waits for: the one that it knows as `inner_pid`, or else its only one.
-fn child(folder: &Folder, tid: u32, inner_pid: i32) -> Option<u32> {
+fn child(folder: &ProcFolder, tid: u32, inner_pid: i32) -> Option<u32> {
     let listed = folder.of_thread(tid, "children")?;
     let children = Vec::from_iter(listed.split_ascii_whitespace().filter_map(|pid| pid.parse().ok()));
-    let inner = |pid: u32| Some(Folder::open(pid)?.status(pid)?.number("NSpid"));
+    let inner = |pid: u32| Some(ProcFolder::open(pid)?.status(pid)?.number("NSpid"));
     match (u64::try_from(inner_pid), &children[..]) {
         (Ok(wanted @ 1..), _) => children.into_iter().find(|pid| inner(*pid) == Some(wanted)),
         (_, [only]) => Some(*only),
@@ -80,7 +80,7 @@ fn child(folder: &Folder, tid: u32, inner_pid: i32) -> Option<u32> {
     }
 }
 
-pub fn of_call(folder: &Folder, tid: u32, number: usize, arguments: [u64; 6]) -> (Awaited, Option<Owner>) {
+pub fn of_call(folder: &ProcFolder, tid: u32, number: usize, arguments: [u64; 6]) -> (Awaited, Option<Owner>) {
     let memory = folder.memory();
     let name = Sysno::new(number).map(|call| call.name());
     let mut awaited = Awaited { call: name.map(Into::into), ..Default::default() };
@@ -96,10 +96,7 @@ pub fn of_call(folder: &Folder, tid: u32, number: usize, arguments: [u64; 6]) ->
         "waitid" => {
             awaited.other_process = child(folder, tid, if first as u32 == libc::P_PID { second as i32 } else { -1 })
         }
-        "futex" => {
-            awaited.lock_address = Some(first);
-            owner = lock_owner(memory, arguments);
-        }
+        "futex" => owner = lock_owner(memory, arguments),
         "flock" => {
             let is_exclusive = second as i32 & libc::LOCK_EX != 0;
             awaited.descriptors = vec![first as u32];

@@ -1,34 +1,39 @@
 //! Reads the stack of every thread of some processes, once.
 //!
-//! A thread that sleeps is read as it lies, since a pause would make some of its calls fail with EINTR. Only one that
-//! runs is paused, for as long as it takes to copy its stack.
+//! A thread that sleeps is read as it lies, since a pause would make some of its calls fail with EINTR. One that runs
+//! is paused, as is a sleeping one whose registers the kernel cannot list, for as long as it takes to copy its stack.
 
 mod awaited;
-pub mod glimpse;
+pub mod state;
 
 use std::{collections::HashMap, rc::Rc, time::Duration};
 
-use anyhow::Result;
-use nodescope_proto::v1::{Frame, WaitReason};
+use anyhow::{Context, Result};
+use nodescope_proto::{
+    numbered::Numbered,
+    v1::{Frame, WaitReason},
+};
 
-use self::{awaited::Owner, glimpse::Glimpse};
+use self::{awaited::Owner, state::ThreadState};
 use crate::{
     kernel::{reasons::reason_of, threads::ThreadLister},
     messages::{Awaited, Failure, Report, StacksJob, Thread, Threads},
     names,
-    names::{Detail, Numbered},
+    names::Detail,
     output,
     pause::while_paused,
     python::Chain,
     site::Site,
     stack::{Process, Stack},
-    target::{folder::Folder, memory::StackCopy, module::Modules, registers::Registers, space::AddressSpace},
+    target::{folder::ProcFolder, memory::StackCopy, module::Modules, registers::Registers, space::AddressSpace},
     unwind::{Cut, tables::Tables},
 };
 
 const MAX_STACK_BYTES: usize = 512 << 10;
 /// A throttled thread stops only when it gets a CPU again. Until then it is not paused.
 const MAX_WAIT_FOR_PAUSE: Duration = Duration::from_secs(2);
+const RETRIES: usize = 2;
+const RETRY_DELAY: Duration = Duration::from_micros(200);
 const GOROUTINES: &str =
     "goroutines that wait have no thread, and so are not shown; a core from `nodescope dump` has them";
 
@@ -54,7 +59,7 @@ impl Snapshot {
 }
 
 /// One thread, before its frames have names.
-struct Read {
+struct RawThread {
     thread: Thread,
     /// The id that the process itself knows.
     inner_tid: u32,
@@ -69,10 +74,12 @@ struct Reader {
     /// `None` until a stack needs it, since loading it takes longer than all the rest.
     lister: Option<Option<ThreadLister>>,
     listed: HashMap<u32, Registers>,
+    /// Of the process that is being read.
+    is_32_bit: bool,
 }
 
 impl Reader {
-    fn list_registers(&mut self, folder: &Folder) {
+    fn list_registers(&mut self, folder: &ProcFolder) {
         let threads = folder.threads();
         let lister = self.lister.get_or_insert_with(|| ThreadLister::load().ok()).as_mut();
         let listed = lister.and_then(|lister| lister.registers(|tid| threads.binary_search(&tid).is_ok()).ok());
@@ -80,63 +87,78 @@ impl Reader {
     }
 
     /// `None` once the thread has ended. The stack is absent if it runs, or has run meanwhile.
-    fn read_as_it_lies(&mut self, folder: &Folder, process: &mut Process, tid: u32) -> Option<(Read, Option<Stack>)> {
-        let glimpse = Glimpse::of(folder, tid, self.listed.get(&tid))?;
+    fn read_without_pause(
+        &mut self,
+        folder: &ProcFolder,
+        process: &mut Process,
+        tid: u32,
+    ) -> Option<(RawThread, Option<Stack>)> {
+        let state = ThreadState::of(folder, tid, self.listed.get(&tid))?;
         let thread = Thread { tid, name: folder.name(tid)?, state: "R".into(), ..Default::default() };
         let mut read =
-            Read { thread, inner_tid: glimpse.status.number("NSpid") as u32, lock_owner: None, sites: Vec::new() };
-        let Some(entry) = &glimpse.entry else { return Some((read, None)) };
-        // A thread of the kernel has no stack of the user's.
-        let snapshot = (entry.registers.stack_pointer() != 0)
+            RawThread { thread, inner_tid: state.status.number("NSpid") as u32, lock_owner: None, sites: Vec::new() };
+        let Some(entry) = &state.entry else { return Some((read, None)) };
+        // A thread of the kernel has no stack of the user's. A 32-bit program has other frames and other calls.
+        let snapshot = (entry.registers.stack_pointer() != 0 && !self.is_32_bit)
             .then(|| Snapshot::take(process, tid, entry.registers, MAX_STACK_BYTES));
         let call = entry.call.filter(|_| snapshot.is_some());
         let (mut wait, owner) =
             call.map(|(number, arguments)| awaited::of_call(folder, tid, number, arguments)).unwrap_or_default();
-        if !glimpse.still_holds(folder, tid) {
+        if !state.still_holds(folder, tid) {
             return Some((read, None));
         }
-        wait.set_reason(reason_of(&glimpse.kernel_frames));
+        wait.set_reason(reason_of(&state.kernel_frames));
         read.lock_owner = owner;
-        if matches!(glimpse.status.state(), 'T' | 't') {
-            let other_process = Some(glimpse.status.number("TracerPid") as u32).filter(|pid| *pid != 0);
+        if matches!(state.status.state(), 'T' | 't') {
+            let other_process = Some(state.status.number("TracerPid") as u32).filter(|pid| *pid != 0);
             wait = Awaited { reason: WaitReason::Stopped.into(), other_process, ..Default::default() };
             read.lock_owner = None;
         }
-        read.thread.state = glimpse.status.state().into();
+        read.thread.state = state.status.state().into();
         read.thread.wait = Some(wait);
-        read.sites = glimpse.kernel_frames;
-        Some((read, Some(snapshot.map(|it| it.unwind(process, &mut self.tables)).unwrap_or_default())))
+        read.sites = state.kernel_frames;
+        let stack = snapshot.map(|snapshot| snapshot.unwind(process, &mut self.tables));
+        Some((read, Some(stack.or(self.is_32_bit.then(|| Stack::unknown(Cut::NotA64BitProgram))).unwrap_or_default())))
     }
 
-    fn read_paused(&mut self, folder: &Folder, process: &mut Process, thread: &mut Thread) -> Option<Stack> {
+    fn read_paused(&mut self, folder: &ProcFolder, process: &mut Process, thread: &mut Thread) -> Result<Stack> {
         let tid = thread.tid;
         let (snapshot, time) = while_paused(folder, Some(tid), MAX_WAIT_FOR_PAUSE, |paused| {
             let sets = paused.threads.get(&tid).and_then(Option::as_ref);
             Ok(sets.map(|sets| Some(Snapshot::take(process, tid, sets.general()?, MAX_STACK_BYTES))))
-        })
-        .ok()?;
+        })?;
         thread.paused_microseconds = time.as_micros().max(1).try_into().unwrap_or(u32::MAX);
-        Some(snapshot?.map_or_else(|| Stack::unknown(Cut::NotA64BitProgram), |it| it.unwind(process, &mut self.tables)))
+        let snapshot = snapshot.context("the kernel holds it")?;
+        Ok(snapshot.map_or_else(|| Stack::unknown(Cut::NotA64BitProgram), |it| it.unwind(process, &mut self.tables)))
     }
 
-    fn read_thread(&mut self, folder: &Folder, process: &mut Process, tid: u32) -> Option<Read> {
+    fn read_thread(&mut self, folder: &ProcFolder, process: &mut Process, tid: u32) -> Option<RawThread> {
         let lacks_register =
             |stack: &Option<Stack>| stack.as_ref().is_some_and(|it| it.cut == Some(Cut::UnknownRegister));
-        let (mut read, mut stack) = self.read_as_it_lies(folder, process, tid)?;
-        if lacks_register(&stack) {
-            self.list_registers(folder);
-            (read, stack) = self.read_as_it_lies(folder, process, tid)?;
+        let (mut read, mut stack) = self.read_without_pause(folder, process, tid)?;
+        // A thread that wakes often is mostly asleep again a moment later.
+        for _ in 0..RETRIES {
+            match (&stack, lacks_register(&stack)) {
+                (Some(_), false) => break,
+                (_, true) => self.list_registers(folder),
+                (None, _) => std::thread::sleep(RETRY_DELAY),
+            }
+            (read, stack) = self.read_without_pause(folder, process, tid)?;
         }
+        let mut refusal = None;
         if self.may_pause && (stack.is_none() || lacks_register(&stack) && read.thread.state == "S") {
-            stack = self.read_paused(folder, process, &mut read.thread).or(stack);
+            match self.read_paused(folder, process, &mut read.thread) {
+                Ok(whole) => stack = Some(whole),
+                Err(error) => refusal = Some(format!("the thread could not be paused: {error}")),
+            }
         }
         let stack = stack.unwrap_or_else(|| Stack::unknown(Cut::Running));
-        read.thread.cut = stack.cut.map(|cut| cut.to_string());
+        read.thread.cut = refusal.or(stack.cut.map(|cut| cut.to_string()));
         read.sites.extend(stack.sites);
         Some(read)
     }
 
-    fn read_process(&mut self, folder: &Folder) -> Result<Threads> {
+    fn read_process(&mut self, folder: &ProcFolder) -> Result<Threads> {
         let refused =
             |error| Failure::hinted(format!("cannot read process {}: {error}", folder.pid), "with --local, use sudo");
         let space = match AddressSpace::read(folder, self.modules.clone()) {
@@ -144,6 +166,7 @@ impl Reader {
             space => space.unwrap_or_else(|_| AddressSpace::empty(folder.pid, self.modules.clone())),
         };
         let mut process = Process::new(space);
+        self.is_32_bit = folder.runs_32_bit_program();
         // This may read files, which must not happen during a pause.
         process.python();
         let mut sites = Numbered::default();
@@ -167,7 +190,7 @@ impl Reader {
 
 /// Points the thread to its named frames, and to the thread that holds its lock.
 fn finish(
-    Read { mut thread, lock_owner, .. }: Read,
+    RawThread { mut thread, lock_owner, .. }: RawThread,
     frames: &[Frame],
     indexes: &[u32],
     on_node: &HashMap<u32, u32>,
@@ -196,8 +219,9 @@ pub fn run(job: &StacksJob) -> Result<()> {
         tables: Tables::default(),
         lister: None,
         listed: HashMap::new(),
+        is_32_bit: false,
     };
-    for folder in job.processes.iter().copied().filter_map(Folder::of) {
+    for folder in job.processes.iter().copied().filter_map(ProcFolder::of) {
         let threads = reader.read_process(&folder)?;
         if !threads.threads.is_empty() {
             output::send(Report::Threads(threads))?;

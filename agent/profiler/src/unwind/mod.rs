@@ -47,6 +47,8 @@ pub struct Position {
     pub registers: Registers,
     /// Whether it was stopped at any instruction, as in the innermost frame. Otherwise it is in a call.
     pub is_interrupted: bool,
+    /// Whether its stack pointer may be higher than is known. On arm64 a frame's record can lie anywhere in it.
+    pub is_above_record: bool,
 }
 
 /// The caller's position. `None` if the frame is the outermost.
@@ -57,6 +59,11 @@ pub fn word(stack: &StackCopy, address: u64) -> Result<u64, Cut> {
 }
 
 impl Position {
+    /// That of a thread's innermost frame.
+    pub fn at(registers: Registers) -> Self {
+        Self { registers, is_interrupted: true, is_above_record: false }
+    }
+
     /// An address inside the current instruction. A return address may be the first of the next function.
     pub fn address(&self) -> u64 {
         self.registers.pc.wrapping_sub((!self.is_interrupted).into())
@@ -72,7 +79,7 @@ impl Position {
         // arm64 may sign a return address in its upper bits.
         registers.pc = if IS_X86 { address } else { address & ((1 << 48) - 1) };
         registers.set(STACK_POINTER, Some(stack_pointer));
-        Self { registers, is_interrupted: false }
+        Self { registers, is_interrupted: false, is_above_record: false }
     }
 
     /// For a frame that ends with the saved frame pointer, at `record`, and the return address.
@@ -87,7 +94,8 @@ impl Position {
     }
 
     pub fn step_by_frame_pointer(&self, stack: &StackCopy) -> Step {
-        self.step_by_record(self.register(FRAME_POINTER)?, stack)
+        let caller = self.step_by_record(self.register(FRAME_POINTER)?, stack)?;
+        Ok(caller.map(|caller| Self { is_above_record: !IS_X86, ..caller }))
     }
 
     /// For code that has put `size` bytes on the stack since it was called, and has not changed the frame pointer.

@@ -1,7 +1,7 @@
 //! Unwinds by the `.eh_frame` tables that compilers emit for exceptions. They need no frame pointers, and survive
 //! stripping.
 
-use std::{collections::HashMap, rc::Rc};
+use std::collections::HashMap;
 
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, EhFrame, EhFrameHdr, EhFrameOffset, Encoding, EndianSlice, EvaluationResult,
@@ -14,10 +14,10 @@ use super::{Cut, Position, Step, word};
 use crate::target::{
     memory::StackCopy,
     module::Module,
-    registers::{IS_X86, RETURN_ADDRESS},
+    registers::{FRAME_POINTER, IS_X86, RETURN_ADDRESS},
 };
 
-const MAX_CACHED_ROWS: usize = 30_000;
+const MAX_CACHED_ROWS: usize = 28_000;
 /// For a file that has no index of its own. A static program has a few thousand functions.
 const MAX_INDEXED_FUNCTIONS: usize = 500_000;
 const MAX_EXPRESSION_STEPS: u32 = 64;
@@ -101,8 +101,9 @@ impl<'a> Table<'a> {
         entry.ok().filter(|entry| entry.contains(address))
     }
 
-    fn row(&self, address: u64, context: &mut UnwindContext<usize>) -> Option<Row<'a>> {
+    fn row(&self, address: u64) -> Option<Row<'a>> {
         let entry = self.entry(address)?;
+        let context = &mut UnwindContext::new();
         let row = entry.unwind_info_for_address(&self.entries, &self.bases, context, address).ok()?;
         Some(Row {
             entries: self.entries,
@@ -175,6 +176,11 @@ impl Row<'_> {
             None => return Err(Cut::NoTable),
         };
         let frame = match self.frame {
+            // The frame pointer shows where this frame's own record is, and the table how far that is from its end.
+            _ if at.is_above_record => match self.registers.iter().find(|(number, _)| *number == FRAME_POINTER) {
+                Some((_, RegisterRule::Offset(offset))) => at.register(FRAME_POINTER)?.wrapping_sub(*offset as u64),
+                _ => return Err(Cut::NoTable),
+            },
             CfaRule::RegisterAndOffset { register, offset } => at.register(register.0)?.wrapping_add_signed(offset),
             CfaRule::Expression(code) => self.evaluate(code, None, at, stack)?,
         };
@@ -191,14 +197,27 @@ impl Row<'_> {
 #[derive(Default)]
 pub struct Tables {
     tables: HashMap<&'static Module, Option<Table<'static>>>,
-    rows: HashMap<(&'static Module, u64), Option<Rc<Row<'static>>>>,
-    context: Box<UnwindContext<usize>>,
+    rows: HashMap<(&'static Module, u64), Option<Row<'static>>>,
+    /// In the indexes that were built for `tables`.
+    indexed_functions: usize,
 }
 
 impl Tables {
+    fn table(&mut self, module: &'static Module) -> Option<&Table<'static>> {
+        if self.indexed_functions > MAX_INDEXED_FUNCTIONS && !self.tables.contains_key(module) {
+            self.tables.clear();
+            self.indexed_functions = 0;
+        }
+        let build = || {
+            let table = Table::of(&module.elf)?;
+            self.indexed_functions += if let Index::Built(index) = &table.index { index.len() } else { 0 };
+            Some(table)
+        };
+        self.tables.entry(module).or_insert_with(build).as_ref()
+    }
+
     pub fn function_start(&mut self, module: &'static Module, address: u64) -> Option<u64> {
-        let table = self.tables.entry(module).or_insert_with(|| Table::of(&module.elf));
-        Some(table.as_ref()?.entry(address)?.initial_address())
+        Some(self.table(module)?.entry(address)?.initial_address())
     }
 
     /// `None` if no table covers the address.
@@ -206,11 +225,11 @@ impl Tables {
         if self.rows.len() >= MAX_CACHED_ROWS {
             self.rows.clear();
         }
-        let row = self.rows.entry((module, address)).or_insert_with(|| {
-            let table = self.tables.entry(module).or_insert_with(|| Table::of(&module.elf));
-            table.as_ref()?.row(address, &mut self.context).map(Rc::new)
-        });
-        Some(row.as_ref()?.step(at, stack))
+        if !self.rows.contains_key(&(module, address)) {
+            let row = self.table(module).and_then(|table| table.row(address));
+            self.rows.insert((module, address), row);
+        }
+        Some(self.rows.get(&(module, address))?.as_ref()?.step(at, stack))
     }
 }
 
@@ -232,9 +251,9 @@ mod tests {
     #[test]
     fn fuzz_unwinding_tables() {
         let stack = StackCopy { start: 800, bytes: [1u64, 5000].map(u64::to_ne_bytes).concat() };
-        let at = Position { registers: Registers::with_only(4100, 800), is_interrupted: true };
+        let at = Position::at(Registers::with_only(4100, 800));
         let step = |entries: &[u8], address| {
-            let row = Table::with_built_index(entries, 0).row(address, &mut UnwindContext::new())?;
+            let row = Table::with_built_index(entries, 0).row(address)?;
             Some(row.step(&at, &stack).map(|caller| caller.map(|it| (it.registers.pc, it.registers.stack_pointer()))))
         };
         assert_eq!([4100, 4160].map(|address| step(&entries(), address)), [Some(Ok(Some((5000, 816)))), None]);

@@ -28,7 +28,7 @@ use rustix::{
 use crate::{
     access::{sessions::session::Session, target},
     error::{Context, Error, Result},
-    features::{logs, logs::range::Range, sink::Sink, streams::Sender},
+    features::{logs, logs::range::Range, profiler::Quotas, sink::Sink, streams::Sender},
     linux::{
         detached_io,
         proc_handle::ProcHandle,
@@ -39,19 +39,22 @@ use crate::{
 
 const PATIENCE: Duration = Duration::from_secs(20);
 const POLL: Duration = Duration::from_millis(100);
-const MAX_BYTES: u64 = 64 << 20;
+const MAX_BYTES: u64 = 16 << 20;
 const MESSAGE_BYTES: usize = 256 << 10;
 /// The protocol's version, the command, and three arguments. `-l` adds the locks of `java.util.concurrent`.
 const COMMAND: &[u8] = b"1\0threaddump\0-l\0\0\0";
 
-fn is_jvm(process: &ProcHandle) -> bool {
+const FROM_OUTSIDE: &str = "without --thread-dump, its stacks are read from outside";
+
+fn has_library(process: &ProcHandle, name: &'static str) -> bool {
     let Some(maps) = process.file("maps") else { return false };
-    let has_library = |line: Vec<u8>| line.ends_with(b"/libjvm.so") || line.ends_with(b"/libjvm.so (deleted)");
+    let has_library = move |line: Vec<u8>| line.strip_suffix(b" (deleted)").unwrap_or(&line).ends_with(name.as_bytes());
     let search = move || BufReader::new(maps).split(b'\n').map_while(io::Result::ok).any(has_library);
     detached_io::run(format!("memory of {}", process.pid), search).unwrap_or(false)
 }
 
 fn find(view: &TargetView, pid: u32) -> Result<ProcHandle> {
+    let is_jvm = |process: &ProcHandle| has_library(process, "/libjvm.so");
     let mut found = match view.pod.is_some() && pid == 0 {
         true => view.live_processes()?.filter(is_jvm).take(2).collect(),
         false => Vec::from_iter(Some(view.process(pid)?).filter(is_jvm)),
@@ -97,7 +100,7 @@ fn connect(jvm: &ProcHandle, path: &str) -> Option<UnixStream> {
 
 fn no_answer() -> Error {
     Error::unavailable("the JVM has given no thread dump in time, as when it cannot reach a safepoint")
-        .hint("without --thread-dump, its stacks are read from outside")
+        .hint(FROM_OUTSIDE)
 }
 
 fn ask(mut socket: UnixStream) -> Result<String> {
@@ -105,8 +108,12 @@ fn ask(mut socket: UnixStream) -> Result<String> {
     let mut answer = Vec::new();
     socket.take(MAX_BYTES).read_to_end(&mut answer).map_err(|_| no_answer())?;
     match answer.strip_prefix(b"0\n") {
-        _ if answer.len() as u64 == MAX_BYTES => Err(Error::resource_exhausted("the thread dump is over 64 MiB")),
-        Some(dump) if from_bytes(dump).contains("\nJNI global ref") => Ok(from_bytes(dump)),
+        _ if answer.len() as u64 == MAX_BYTES => {
+            Err(Error::resource_exhausted("the thread dump is over 16 MiB").hint(FROM_OUTSIDE))
+        }
+        Some(dump) if dump.split(|&byte| byte == b'\n').any(|line| line.starts_with(b"JNI global ref")) => {
+            Ok(from_bytes(dump))
+        }
         _ => Err(Error::failed_precondition("the JVM has refused, or has ended before its thread dump did")),
     }
 }
@@ -156,13 +163,21 @@ fn quit(jvm: &ProcHandle) -> Result<()> {
     // Read only now, the status also shows that the pid is still the JVM's.
     let (process, status) =
         process.zip(jvm.text("status")).ok_or_else(|| Error::failed_precondition("the JVM has ended"))?;
-    let from_outside = "without --thread-dump, its stacks are read from outside";
-    if mask(&status, "SigCgt:") >> (SIGQUIT - 1) & 1 == 0 {
+    // A program that has a JVM inside it may catch the signal itself, and exit.
+    if !has_library(jvm, "/libjli.so") {
+        return Err(
+            Error::failed_precondition("its JVM was not started by `java`, so SIGQUIT might end it").hint(FROM_OUTSIDE)
+        );
+    }
+    let takes_signals = jvm
+        .entries("task")
+        .any(|tid| jvm.text(&format!("task/{tid}/comm")).is_some_and(|it| it.starts_with("Signal Dispatch")));
+    if mask(&status, "SigCgt:") >> (SIGQUIT - 1) & 1 == 0 || !takes_signals {
         return Err(Error::failed_precondition("the JVM does not handle SIGQUIT, as with -Xrs, and it would end it")
-            .hint(from_outside));
+            .hint(FROM_OUTSIDE));
     }
     if field(&status, "State:").is_some_and(|state| state.starts_with(['T', 't'])) {
-        return Err(Error::failed_precondition("the JVM is stopped").hint(from_outside));
+        return Err(Error::failed_precondition("the JVM is stopped").hint(FROM_OUTSIDE));
     }
     pidfd_send_signal(process, Signal::QUIT).context("signal the JVM")
 }
@@ -198,8 +213,10 @@ fn thread_dump(view: &TargetView, jvm: &ProcHandle) -> Result<(String, Option<St
 pub async fn run(
     session: Arc<Session>,
     request: DumpJavaThreadsRequest,
+    quotas: Arc<Quotas>,
     sender: Sender<DumpJavaThreadsResponse>,
 ) -> Result<()> {
+    let _slots = quotas.take(&session)?;
     let view = session.view().await?;
     let jvm = view.read(move |view| find(view, request.pid)).await?;
     target::require_node_if_beyond_pod(&session, &view, &jvm).await?;

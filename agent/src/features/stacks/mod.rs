@@ -16,14 +16,14 @@ use nodescope_proto::{
 };
 use prost::Message;
 
-use self::waits::WaitNamer;
+use self::{holders::Holders, waits::WaitNamer};
 use super::{
     batches, profiler,
-    profiler::{PATIENCE, Profiler},
+    profiler::{PATIENCE, Profiler, Quotas},
     streams::Sender,
 };
 use crate::{
-    access::{quota::Quota, sessions::session::Session},
+    access::sessions::session::Session,
     error::{Error, Result},
     linux::proc_handle::ProcHandle,
     pods::view::TargetView,
@@ -106,7 +106,9 @@ async fn hide_if_outside(session: &Session, holder: &mut Holder) {
 async fn send_process(
     session: &Session,
     view: &Arc<TargetView>,
-    (id, mut threads): (ProcessId, Threads),
+    holders: Arc<Holders>,
+    id: ProcessId,
+    mut threads: Threads,
     sender: &Sender<ReadStacksResponse>,
 ) -> Result<()> {
     profiler::mask(&mut threads.frames);
@@ -117,7 +119,7 @@ async fn send_process(
         let Some(process) = ProcHandle::open(pid).filter(is_same) else { return Ok(None) };
         let command = process.name().unwrap_or_default();
         let blank = ProcessStacks { pid, command, owner: view.owner(&process), stacks: Vec::new(), notices };
-        let mut namer = WaitNamer::new(view, &process);
+        let mut namer = WaitNamer::new(view, &process, &holders);
         Ok(Some((blank, fold(threads, |thread| Some(namer.name(thread.wait.as_ref()?))))))
     };
     let Some((blank, groups)) = view.read(describe).await? else { return Ok(()) };
@@ -150,7 +152,7 @@ async fn send_process(
 pub async fn run(
     session: Arc<Session>,
     request: ReadStacksRequest,
-    quota: Arc<Quota>,
+    quotas: Arc<Quotas>,
     sender: Sender<ReadStacksResponse>,
 ) -> Result<()> {
     let view = session.view().await?;
@@ -158,12 +160,13 @@ pub async fn run(
     batches::send_notices(&sender, view.pod.iter().flat_map(|_| view.sandbox_notices()).collect()).await?;
     let by_pid: HashMap<_, _> = processes.iter().map(|id| (id.pid, *id)).collect();
     let job = StacksJob { processes, may_pause: request.may_pause };
-    let (mut profiler, _orders) = Profiler::start(&session, &quota, Task::Stacks(job)).await?;
+    let (mut profiler, _orders) = Profiler::start(&session, &quotas, Task::Stacks(job)).await?;
+    let holders = Arc::<Holders>::default();
     while let Some(report) = profiler.next(PATIENCE).await? {
         if let Report::Threads(threads) = report
             && let Some(id) = by_pid.get(&threads.pid)
         {
-            send_process(&session, &view, (*id, threads), &sender).await?;
+            send_process(&session, &view, holders.clone(), *id, threads, &sender).await?;
         }
     }
     Ok(())

@@ -5,17 +5,17 @@ use std::{
     net::{IpAddr, SocketAddr},
 };
 
-use nodescope_profiler::messages::{Awaited, FileLock};
+use nodescope_profiler::messages::Awaited;
 use nodescope_proto::{
     json::{from_bytes, word},
     mask::Masker,
     v1::{AwaitedFile, Holder, Socket, SocketState, ThreadWait, WaitReason},
 };
 
-use super::holders::Descriptor;
+use super::holders::{Descriptor, Holders};
 use crate::{
     features::sockets,
-    linux::{proc_handle::ProcHandle, proc_text::inode_in, process},
+    linux::{proc_handle::ProcHandle, proc_text::inode_in},
     pods::{environments, network::Network, view::TargetView},
 };
 
@@ -28,9 +28,7 @@ pub struct WaitNamer<'a> {
     masker: Option<Masker>,
     /// Its sockets, by inode.
     sockets: Option<HashMap<u64, Socket>>,
-    /// By what they refer to, the pids and descriptors of the processes of its own pod, or else of the node's own.
-    neighbours: Option<HashMap<Vec<u8>, Vec<(u32, u32)>>>,
-    lock_holders: HashMap<(u32, [u64; 2]), Option<Holder>>,
+    holders: &'a Holders,
 }
 
 fn endpoint(address: Option<&str>, port: Option<u32>) -> Option<SocketAddr> {
@@ -50,8 +48,8 @@ fn socket_name(socket: &Socket) -> String {
 }
 
 impl<'a> WaitNamer<'a> {
-    pub fn new(view: &'a TargetView, process: &'a ProcHandle) -> Self {
-        Self { view, process, masker: None, sockets: None, neighbours: None, lock_holders: HashMap::new() }
+    pub fn new(view: &'a TargetView, process: &'a ProcHandle, holders: &'a Holders) -> Self {
+        Self { view, process, masker: None, sockets: None, holders }
     }
 
     fn holder(&self, process: &ProcHandle) -> Holder {
@@ -72,21 +70,8 @@ impl<'a> WaitNamer<'a> {
         self.sockets.get_or_insert_with(read).get(&inode).cloned()
     }
 
-    /// The first neighbour with a descriptor that refers to `link`, and that `fits`. Another process goes before its own.
-    fn neighbour(&mut self, link: &[u8], fits: impl Fn(Descriptor) -> bool) -> Option<Holder> {
-        let own = self.process;
-        let read = || {
-            let pod_of = |process: &ProcHandle| process.pod_ids.as_ref().map(|ids| ids.pod_uid.clone());
-            let mut found = HashMap::<_, Vec<_>>::new();
-            for other in self.view.processes_of_pod(pod_of(own).as_deref()) {
-                other.descriptors().for_each(|(fd, link)| found.entry(link).or_default().push((other.pid, fd)));
-            }
-            found
-        };
-        let mut candidates = self.neighbours.get_or_insert_with(read).get(link)?.clone();
-        candidates.sort_by_key(|(pid, _)| *pid == own.pid);
-        let open = |(pid, fd)| ProcHandle::open(pid).filter(|process| fits(Descriptor { process, fd }));
-        candidates.into_iter().find_map(open).map(|process| self.holder(&process))
+    fn neighbour(&self, link: &[u8], fits: impl Fn(Descriptor) -> bool) -> Option<Holder> {
+        self.holders.of_link(self.view, self.process, link, fits).map(|process| self.holder(&process))
     }
 
     fn file(&mut self, fd: u32, reason: WaitReason) -> Option<AwaitedFile> {
@@ -99,8 +84,7 @@ impl<'a> WaitNamer<'a> {
             file.peer_address = socket.peer_address;
         } else if link.starts_with(b"pipe:") || reason == WaitReason::Pipe && !link.starts_with(b"/dev/") {
             let own = Descriptor { process: self.process, fd };
-            file.other_end =
-                self.neighbour(&link, |other| other.identity() == own.identity() && other.is_opposite(&own));
+            file.other_end = self.neighbour(&link, |other| other.is_other_end_of(&own));
         }
         if file.name.contains('/') {
             file.name = self.masked(file.name.as_bytes());
@@ -108,31 +92,8 @@ impl<'a> WaitNamer<'a> {
         Some(file)
     }
 
-    /// Any process of the node may have it, since pods can share a volume.
-    fn lock_holder(&mut self, fd: u32, wanted: &FileLock) -> Option<Holder> {
-        let key = (fd, [wanted.first_byte, wanted.last_byte]);
-        if let Some(known) = self.lock_holders.get(&key) {
-            return known.clone();
-        }
-        let own = Descriptor { process: self.process, fd };
-        let identity = own.identity()?;
-        let holds = |process: &ProcHandle| {
-            let files = process.descriptors().filter(|(_, link)| link.starts_with(b"/"));
-            let mut others = files
-                .map(|(fd, _)| Descriptor { process, fd })
-                .filter(|it| (process.pid, it.fd) != (self.process.pid, fd));
-            others.any(|other| other.has_lock_against(wanted) && other.identity() == Some(identity))
-        };
-        let pod = self.process.pod_ids.as_ref().map(|ids| ids.pod_uid.as_str());
-        let of_node = std::iter::once_with(|| process::pids().unwrap_or_default()).flatten();
-        let mut all =
-            self.view.processes_of_pod(pod).chain(of_node.filter_map(|pid| ProcHandle::open(pid.unsigned_abs())));
-        let found = all.find(holds).map(|process| self.holder(&process));
-        self.lock_holders.entry(key).or_insert(found).clone()
-    }
-
     pub fn name(&mut self, awaited: &Awaited) -> ThreadWait {
-        let Awaited { descriptors, lock_address, .. } = awaited;
+        let descriptors = &awaited.descriptors;
         let listed = descriptors.iter().filter_map(|fd| self.file(*fd, awaited.reason())).take(MAX_FILES);
         let mut files = Vec::from_iter(listed);
         let more_files = if files.len() == MAX_FILES { descriptors.len() - MAX_FILES } else { 0 } as u32;
@@ -142,18 +103,13 @@ impl<'a> WaitNamer<'a> {
                 let name = self.process.text(&format!("task/{tid}/comm")).map(|name| name.trim_end().into());
                 Some(Holder { tid: Some(tid), command: name, ..self.holder(self.process) })
             }
-            (None, Some((wanted, fd))) => self.lock_holder(*fd, &wanted),
+            (None, Some((wanted, &fd))) => {
+                let holder = self.holders.of_lock(self.view, Descriptor { process: self.process, fd }, &wanted);
+                holder.map(|holder| self.holder(&holder))
+            }
             (None, None) => awaited.other_process.and_then(ProcHandle::open).map(|other| self.holder(&other)),
         };
         let call = awaited.call.clone();
-        ThreadWait {
-            reason: awaited.reason,
-            call,
-            files,
-            more_files,
-            lock_address: *lock_address,
-            holder,
-            deadlocked: false,
-        }
+        ThreadWait { reason: awaited.reason, call, files, more_files, holder, deadlocked: false }
     }
 }

@@ -38,10 +38,11 @@ impl Drop for PartialFiles {
     }
 }
 
-/// A file or a folder, under a name that says that it is not whole. Only its owner can read it.
+/// A file or a folder, under a name that says that it is not whole.
 fn create_beside<T>(
     wanted: &Path,
     flag: &str,
+    #[cfg_attr(not(unix), expect(unused_variables))] mode: u32,
     create: impl FnOnce(&tempfile::Builder, &Path) -> io::Result<T>,
 ) -> Result<T> {
     let refuse = |cause: String| Error::new(cause).hint(format!("give {flag} another name"));
@@ -51,7 +52,7 @@ fn create_beside<T>(
     let mut builder = tempfile::Builder::new();
     builder.prefix("nodescope-dump-").suffix(".partial");
     #[cfg(unix)]
-    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(if flag == "-w" { 0o600 } else { 0o700 }));
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(mode));
     let folder = wanted.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     create(&builder, folder).map_err(|error| refuse(format!("cannot create {}: {}", wanted.display(), error.kind())))
 }
@@ -153,12 +154,16 @@ impl Writer {
                 return Err(Error::new("-w and --files have the same name").hint("give --files another"));
             }
             Destination::File(wanted) => {
-                let (file, partial) = create_beside(&wanted, "-w", |new, folder| new.tempfile_in(folder))?.into_parts();
+                let (file, partial) =
+                    create_beside(&wanted, "-w", 0o600, |new, folder| new.tempfile_in(folder))?.into_parts();
                 (Output::File(file), Some(Staged { partial, wanted }))
             }
         };
         let stage = |wanted: PathBuf| {
-            Ok::<_, Error>(Staged { partial: create_beside(&wanted, "--files", |new, at| new.tempdir_in(at))?, wanted })
+            Ok::<_, Error>(Staged {
+                partial: create_beside(&wanted, "--files", 0o700, |new, at| new.tempdir_in(at))?,
+                wanted,
+            })
         };
         let folder = folder.map(stage).transpose()?;
         Ok(Self { core_output: Some(output), core, folder, current: None, core_bytes: 0, files: 0, program: None })

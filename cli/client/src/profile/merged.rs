@@ -2,13 +2,13 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
-    hash::Hash,
     time::Duration,
 };
 
 use jiff::Timestamp;
 use nodescope_proto::{
     json,
+    numbered::Numbered,
     v1::{Frame, Owner, ProfilePart, SampledStack, WaitReason},
 };
 use serde::Serialize;
@@ -94,27 +94,6 @@ impl Profile {
     }
 }
 
-/// Numbers each distinct value by the order in which it first came.
-struct Numbered<T> {
-    list: Vec<T>,
-    numbers: HashMap<T, u32>,
-}
-
-impl<T> Default for Numbered<T> {
-    fn default() -> Self {
-        Self { list: Vec::new(), numbers: HashMap::new() }
-    }
-}
-
-impl<T: Clone + Eq + Hash> Numbered<T> {
-    fn number(&mut self, value: T) -> u32 {
-        *self.numbers.entry(value).or_insert_with_key(|value| {
-            self.list.push(value.clone());
-            self.list.len() as u32 - 1
-        })
-    }
-}
-
 #[derive(Default)]
 pub struct Merger {
     frames: Numbered<Frame>,
@@ -160,14 +139,14 @@ impl Merger {
         for (notice, commands) in &self.notices {
             notices.warn(format_args!("{}: {notice}", Vec::from_iter(commands.iter().map(String::as_str)).join(", ")));
         }
-        let mut frames = std::mem::take(&mut self.frames).list;
+        let mut frames = std::mem::take(&mut self.frames).into_list();
         symbols.name(frames.iter_mut(), notices);
         // Frames that now have one name become one.
         let merged = |frame: Frame| Frame { address: frame.address.filter(|_| frame.function.is_none()), ..frame };
         let frames = Vec::from_iter(frames.into_iter().map(|frame| self.frames.number(merged(frame))));
         let counted = |(stack, count)| SampledStack { count, ..stack };
         let stacks = std::mem::take(&mut self.counts).into_iter().map(counted);
-        self.add_stacks(stacks, &frames, &Vec::from_iter(0..self.programs.list.len() as u32));
+        self.add_stacks(stacks, &frames, &Vec::from_iter(0..self.programs.count() as u32));
         let mut stacks = Vec::from_iter(self.counts.into_iter().map(counted));
         stacks.sort_by(|one, other| {
             (one.program, &one.frames, one.reason, one.cut).cmp(&(
@@ -178,8 +157,8 @@ impl Merger {
             ))
         });
         Profile {
-            frames: self.frames.list,
-            programs: self.programs.list,
+            frames: self.frames.into_list(),
+            programs: self.programs.into_list(),
             stacks,
             lost: self.lost,
             ..Default::default()

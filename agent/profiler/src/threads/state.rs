@@ -4,7 +4,7 @@ use crate::{
     kernel::symbols::site_of,
     site::Site,
     target::{
-        folder::{Folder, Status},
+        folder::{ProcFolder, Status},
         registers::Registers,
     },
 };
@@ -16,7 +16,7 @@ pub struct Entry {
     pub registers: Registers,
 }
 
-pub struct Glimpse {
+pub struct ThreadState {
     pub status: Status,
     /// `None` if it can run.
     pub entry: Option<Entry>,
@@ -37,9 +37,9 @@ fn switches(status: &Status) -> [u64; 2] {
     ["voluntary_ctxt_switches", "nonvoluntary_ctxt_switches"].map(|key| status.number(key))
 }
 
-impl Glimpse {
+impl ThreadState {
     /// `listed` are all of its registers at an earlier moment. They are used if it is still at the same place.
-    pub fn of(folder: &Folder, tid: u32, listed: Option<&Registers>) -> Option<Self> {
+    pub fn of(folder: &ProcFolder, tid: u32, listed: Option<&Registers>) -> Option<Self> {
         let status = folder.status(tid).filter(|status| !status.has_ended())?;
         let mut entry =
             folder.of_thread(tid, "syscall").filter(|_| status.state() != 'R').and_then(|it| parse_entry(&it));
@@ -60,7 +60,7 @@ impl Glimpse {
     }
 
     /// Whether the thread has not run since, so that all that was read meanwhile is of one moment.
-    pub fn still_holds(&self, folder: &Folder, tid: u32) -> bool {
+    pub fn still_holds(&self, folder: &ProcFolder, tid: u32) -> bool {
         folder
             .status(tid)
             .is_some_and(|now| now.state() == self.status.state() && switches(&now) == switches(&self.status))
