@@ -71,7 +71,7 @@ fuzz:
 	@tests/scripts/install-tools fuzz
 	tests/scripts/fuzz $(ONLY)
 
-# The kernel programs on three other kernels, emulated.
+# The kernel programs and the profiler on three other kernels, emulated.
 test-kernels: build
 	@tests/scripts/install-tools vm
 	tests/scripts/kernels $(TARGET)/release $(TARGET)/kernels

@@ -5,11 +5,12 @@ mod runtimes;
 mod targets;
 mod waits;
 
-use nodescope_tests::{Lab, subject};
+use nodescope_tests::{Lab, subject, wait_until};
 use serde_json::{Value, json};
 
-/// Enough samples for a share to be within some points.
-const BRIEFLY: &str = "--duration 3s --frequency 499";
+const BRIEFLY: &str = "--duration 2s --frequency 999";
+/// With this many, a share is within 10 points of the truth but for one time in 10,000.
+const ENOUGH_SAMPLES: u64 = 400;
 
 /// Starts the pod `app`.
 fn start(lab: &Lab, command: &str) {
@@ -24,13 +25,17 @@ impl Folded {
     fn parse(text: &str) -> Self {
         let line =
             |line: &str| line.rsplit_once(' ').map(|(stack, count)| (stack.into(), count.parse().unwrap())).unwrap();
-        let folded = Self(text.lines().map(line).collect());
-        assert!(folded.samples(|_| true) >= 50, "too few samples: {text}");
-        folded
+        Self(text.lines().map(line).collect())
     }
 
+    /// On a loaded machine a program gets little time, so this may take several profiles.
     fn of(lab: &Lab, arguments: &str) -> Self {
-        Self::parse(&lab.nodescope(&format!("profile {arguments} {BRIEFLY} -w -")).ok())
+        let mut all = Self(Vec::new());
+        wait_until("enough samples", || {
+            all.0.extend(Self::parse(&lab.nodescope(&format!("profile {arguments} {BRIEFLY} -w -")).ok()).0);
+            all.samples(|_| true) >= ENOUGH_SAMPLES
+        });
+        all
     }
 
     fn samples(&self, fits: impl Fn(&str) -> bool) -> u64 {

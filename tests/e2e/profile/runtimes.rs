@@ -87,7 +87,8 @@ fn python_has_functions_files_and_lines(interpreter: &str) {
     start(&lab, &format!("{interpreter} /subjects/subject.py"));
     let folded = Folded::of(&lab, "app");
     let call = ";work (/subjects/subject.py:40)_[j];";
-    folded.expect(&["_bootstrap (", "threading.py:", call, "heavy (/subjects/subject.py:1"], 25..=65);
+    let heavy = folded.share(&["_bootstrap (", "threading.py:", call, "heavy (/subjects/subject.py:1"]);
+    assert!((33..=67).contains(&(100 * heavy / folded.share(&[call]))) && heavy >= 20, "{folded:#?}");
     assert!(folded.share(&["heavy (/subjects/subject.py:11)"]) > folded.share(&["heavy (/subjects/subject.py:10)"]));
     assert!(folded.samples(|stack| stack.contains(";fünfte (/subjects/subject.py:35)")) > 0, "{folded:#?}");
     // It sleeps between its bursts, so frames that were read a moment late would be of that line.

@@ -62,7 +62,7 @@ fn a_workloads_pods_are_merged_a_nodes_are_apart_and_a_container_or_a_process_st
 fn ctrl_c_and_a_pod_that_ends_both_give_what_was_sampled_and_an_idle_pod_says_so() {
     let lab = Lab::shared();
     start(&lab, "/subjects/c spin");
-    let endless = || lab.nodescope("profile app --duration 0 -F 499 -w -").spawn().until("sampling");
+    let endless = || lab.nodescope("profile app --duration 0 -F 999 -w -").spawn().until("sampling");
     let [interrupted, outlived] = [endless(), endless()];
     // While this one runs, so do they.
     Folded::of(&lab, "app");

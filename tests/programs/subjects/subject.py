@@ -51,15 +51,15 @@ def serve():
     threading.Thread(target=take, args=(lock,)).start()
     print("started", flush=True)
     while True:
-        thread = threading.Thread(target=work)
+        thread = threading.Thread(target=batch, args=(5,))
         thread.start()
         thread.join()
         time.sleep(0.001)
 
 
-def batch():
+def batch(rounds):
     began = time.monotonic()
-    for _ in range(100):
+    for _ in range(rounds):
         work()
     return time.monotonic() - began
 
@@ -67,7 +67,7 @@ def batch():
 def timed():
     print("started", flush=True)
     while True:
-        print(statistics.median(batch() for _ in range(11)), flush=True)
+        print(statistics.median(batch(100) for _ in range(11)), flush=True)
 
 
 if "timed" in sys.argv:
