@@ -3,6 +3,7 @@
 #include "own_pids.h"
 
 enum { MAX_PYTHON_THREADS = 1024, MAX_PYTHON_FRAMES = 256, NEXT_THREAD = 8, MAX_THREAD_HEADER = 4096 };
+enum { STRING_LENGTH = 16, FINGERPRINT_FACTOR = 1000003 };
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
@@ -31,11 +32,12 @@ struct frame_path {
     u64 interpreter;
     u32 first_thread, thread_id, thread_frame;
     s32 indirect_frame;
-    u32 code, position, caller, padding;
+    u32 code, position, caller;
+    u32 file, name, first_line, line_table, ascii_text;
 };
 
 struct python_frame {
-    u64 code, position;
+    u64 code, position, fingerprint;
 };
 
 struct python_stack {
@@ -79,6 +81,25 @@ __noinline u64 find_thread_state(u64 state, u64 id_offset) {
     return 0;
 }
 
+// Mixes the last bytes of a string into a fingerprint, as `python/fingerprint.rs` does. 0 if they cannot be read.
+__noinline u64 mix_string(u64 fingerprint, u64 string, u64 text_offset) {
+    u64 tail[4] = {};
+    u64 length = user_word(string + STRING_LENGTH);
+    if (!fingerprint || !length ||
+        bpf_probe_read_user(tail, sizeof(tail), (void *)(string + text_offset + length - sizeof(tail))))
+        return 0;
+#pragma unroll
+    for (u32 index = 0; index < 4; index++)
+        fingerprint = fingerprint * FINGERPRINT_FACTOR + tail[index];
+    return fingerprint * FINGERPRINT_FACTOR | 1;
+}
+
+static __always_inline u64 fingerprint_of(u64 code, struct frame_path *path) {
+    u64 fingerprint = user_word(code + path->line_table) + (user_word(code + path->first_line) << 32);
+    fingerprint = mix_string(fingerprint, user_word(code + path->name), path->ascii_text);
+    return mix_string(fingerprint, user_word(code + path->file), path->ascii_text);
+}
+
 // It returns 1, so that the kernel goes on to write the sample.
 SEC("perf_event")
 int copy_python_frames(void *context) {
@@ -105,6 +126,7 @@ int copy_python_frames(void *context) {
     for (; count < MAX_PYTHON_FRAMES && frame; count++) {
         stack->frames[count].code = code = user_word(frame + path->code);
         stack->frames[count].position = user_word(frame + path->position);
+        stack->frames[count].fingerprint = fingerprint_of(code, path);
         frame = user_word(frame + path->caller);
     }
     stack->count = count;

@@ -74,6 +74,11 @@ fn gdb_opens_the_core_with_its_files_and_the_target_is_as_it_was() {
     wait_until("its Event", || lab.get("events", ".items[*].reason").contains("NodescopeDump"));
 
     lab.script("nodescope dump app -w - | cat >piped").ok();
+    lab.script("set -o pipefail; nodescope dump app -w - | head -c 1 >/dev/null").fails(2, "cannot write the dump");
+    lab.nodescope("dump app -w new/").fails(2, "names a folder");
+    lab.nodescope("dump app -w new/core").fails(2, "there is no folder new");
+    // The kernel has taken its sleep up again under another call.
+    wait_until("its sleep", || lab.nodescope("stacks app").ok().contains("(idle): sleeping in clock_nanosleep"));
     assert!(
         lab.script("gdb -batch 'my files/subjects/c' piped -ex 'print marker'").ok().contains("written at run time")
     );

@@ -68,7 +68,23 @@ fn each_wait_is_named_with_its_holder_and_no_sleeping_thread_is_paused() {
     let node = format!("node/node{}", chosen_node());
     lab.nodescope(&format!("stacks {node}")).fails(2, "add --pid");
     lab.nodescope(&format!("stacks app --pid 1 {user}")).fails(2, "it has no process 1");
-    lab.nodescope(&format!("stacks app --pid {}", tid("left"))).fails(2, "it has no process");
+    lab.nodescope(&format!("stacks app --pid {}", tid("left"))).fails(2, &format!("try --pid {}", tid("c-plain")));
+}
+
+#[test]
+fn a_process_that_keeps_starting_another_program_has_the_frames_of_the_one_that_runs() {
+    let lab = Lab::shared();
+    subject::start(&lab, "app", "/subjects/c relay /subjects/c-plain", json!({}));
+    let mut in_work = 0;
+    for _ in 0..20 {
+        let stacks = lab.nodescope("stacks app -o json").json();
+        let process = &stacks["items"][0];
+        let group = &process["stacks"][0];
+        let program = json!(format!("/subjects/{}", process["command"].as_str().unwrap()));
+        let own = group["frames"].as_array().unwrap().iter().filter(|frame| frame["function"] == "work");
+        in_work += own.inspect(|frame| assert_eq!(frame["module"], program, "{stacks:#}")).count();
+    }
+    assert!(in_work >= 10, "{in_work}");
 }
 
 #[test]

@@ -33,6 +33,8 @@ const PERF_MAP_RETRY: Duration = Duration::from_secs(1);
 
 const OTHER_PYTHON: &str = "only the frames of CPython 3.9 to 3.13 are named, and not those of a free-threaded build";
 const OTHER_JVM: &str = "this JVM's methods are not named, since its structures are not those of releases 11 to 22";
+const INLINED_LOOPS: &str = "this JVM keeps no record inside loops, so one that it has inlined can count for the method \
+                             around or after it: start it with -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints";
 const NODE_WITHOUT_MAP: &str = "its JavaScript functions are not named: start Node.js with --perf-basic-prof and \
                                 --interpreted-frames-native-stack, as in NODE_OPTIONS, and give it a writable /tmp";
 const NO_PERF_MAP: &str = "its generated code is not named, since it writes no /tmp/perf-PID.map";
@@ -110,6 +112,9 @@ impl Process {
         match self.jvm.get_or_insert_with(|| java::detect(&self.space)) {
             java::Detected::Found(jvm) => {
                 if let Some(step) = jvm.step(self.space.memory, at, copy, &mut stack.sites) {
+                    if at.is_interrupted && jvm.hides_inlined_loops {
+                        self.notices.insert(INLINED_LOOPS);
+                    }
                     return step;
                 }
             }
@@ -197,6 +202,7 @@ impl Process {
         // Past the interpreter's innermost frame, the machine's stack is not needed.
         let of_libraries = stack.cut.filter(|_| !is_in_python);
         let cut = of_libraries.or((!chain.is_whole).then_some(Cut::TooDeep));
-        Stack { sites: python.merge(self.space.memory, &stack.sites, chain), cut }
+        let (sites, are_named) = python.merge(self.space.memory, &stack.sites, chain);
+        Stack { sites, cut: cut.or((!are_named).then_some(Cut::NoPythonFrames)) }
     }
 }

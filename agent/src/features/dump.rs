@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use nodescope_profiler::messages::{DumpJob, Report, Task};
-use nodescope_proto::v1::{DumpRequest, DumpResponse, DumpedProcess, dump_response::Step};
+use nodescope_proto::v1::{DumpRequest, DumpResponse};
 use prost::Message;
 
 use super::{
@@ -44,8 +44,6 @@ pub async fn run(
         return Err(Error::failed_precondition("the agent cannot pause itself, since it carries the core"));
     }
     session.post_event();
-    let about = DumpedProcess { pid: id.pid, command: process.name().unwrap_or_default() };
-    sender.send(DumpResponse { step: Some(Step::Process(about)) }).await?;
     let job = DumpJob { process: id, max_pause_ms, with_files, compress };
     let (mut profiler, _orders) = Profiler::start(&session, &quotas, Task::Dump(job)).await?;
     // A stretch of zero pages gives no piece, however long it takes to read.

@@ -138,10 +138,13 @@ impl TargetView {
         }
         let in_view = self.filter()?;
         // /proc has a folder for each thread's id too.
-        let is_process =
-            |process: &ProcHandle| process.text("status").and_then(|it| numbers(&it, "Tgid:").next()) == Some(pid);
+        let leader = |process: &ProcHandle| -> Option<u32> { numbers(&process.text("status")?, "Tgid:").next() };
         let found = ProcHandle::open(pid).filter(|process| in_view(process.pod_ids.as_ref()));
-        found.filter(is_process).ok_or_else(|| no_such_process(pid))
+        match found.and_then(|process| Some((leader(&process)?, process))) {
+            Some((leader, process)) if leader == pid => Ok(process),
+            Some((leader, _)) => Err(no_such_process(pid).hint(format!("that is a thread; try --pid {leader}"))),
+            None => Err(no_such_process(pid)),
+        }
     }
 
     /// The processes of one pod, by its UID, whichever container is in view. With none, those that are in no pod.

@@ -76,11 +76,19 @@ impl Symbols {
         for (id, mut frames) in by_build {
             frames.sort_by_key(|frame| frame.address);
             let addresses = Vec::from_iter(frames.iter().map(|frame| frame.address()));
+            let mut useless = Vec::new();
             for path in id.and_then(|id| self.files.get(&id)).into_iter().flatten() {
                 let names = with_elf(path, |elf| Some(elf.names(&addresses))).unwrap_or_default();
+                if names.iter().all(Option::is_none) {
+                    let cause = "is of the right build, but names none of its code; is it stripped, or cut short?";
+                    useless.push(format!("{} {cause}", path.display()));
+                }
                 for (frame, name) in frames.iter_mut().zip(names) {
                     frame.function = frame.function.take().or(name);
                 }
+            }
+            if frames.iter().all(|frame| frame.function.is_none()) {
+                useless.iter().for_each(|warning| notices.warn(warning));
             }
         }
     }

@@ -72,9 +72,14 @@ impl Dump {
             bytes(dumped.transferred_bytes),
         ));
         if let (Some(folder), Some(program)) = (&self.files, &dumped.program) {
-            let core = if self.write == Path::new("-") { "CORE".into() } else { self.write.to_string_lossy() };
+            // gdb would take a name that begins with a dash for an option.
+            let operand = |path: &Path| match path.to_string_lossy() {
+                path if path.starts_with('-') => format!("./{path}"),
+                path => path.into(),
+            };
+            let core = if self.write == Path::new("-") { "CORE".into() } else { operand(&self.write) };
             let root = format!("set sysroot {}", folder.display());
-            let gdb = command_line(&["gdb", "-iex", &root, &program.to_string_lossy(), &core]);
+            let gdb = command_line(&["gdb", "-iex", &root, &operand(program), &core]);
             output::notice(format_args!("open it with: {gdb}"));
         }
     }

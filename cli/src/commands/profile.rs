@@ -127,7 +127,9 @@ impl Profile {
         if profile.lost > 0 {
             output::warning("samples were lost, so the shares may be off: name fewer pods, or one process with --pid");
         } else if profile.stacks.is_empty() && status == 0 && !off_cpu {
-            output::notice("it did not run; see what it waits for with --off-cpu, or with: nodescope stacks");
+            output::notice(
+                "it did not run; see what it waits for with --off-cpu, or whether it is up with: nodescope why",
+            );
         }
         Ok(status)
     }

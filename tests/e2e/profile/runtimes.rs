@@ -126,6 +126,28 @@ fn debians_stripped_python() {
 }
 
 #[test]
+fn python_code_that_is_freed_never_gets_the_name_of_what_takes_its_place() {
+    let lab = Lab::shared();
+    start(&lab, "/subjects/python3.13/bin/python3.13 /subjects/subject.py passing");
+    let folded = Folded::of(&lab, "app");
+    let samples = |caller, called| folded.samples(|stack| stack.contains(caller) && stack.contains(called));
+    assert_eq!([samples(";calls_one (", ";two ("), samples(";calls_two (", ";one (")], [0, 0], "{folded:#?}");
+    assert!(samples(";calls_one (", ";one (") > 0 && samples(";calls_two (", ";two (") > 0, "{folded:#?}");
+}
+
+#[test]
+fn a_jvm_that_cannot_tell_inlined_loops_apart_gets_a_warning() {
+    let lab = Lab::shared();
+    for (pod, collector, is_warned) in [("serial", "-XX:+UseSerialGC", true), ("g1", "-XX:+UseG1GC", false)] {
+        subject::start(&lab, pod, &subject::java(collector), json!({"resources": {"limits": {"cpu": "1"}}}));
+        let outcome = lab.nodescope(&format!("profile {pod} {BRIEFLY}")).run();
+        assert!(outcome.ok().contains("Subject."), "{outcome:?}");
+        assert_eq!(outcome.stderr.contains("-XX:+DebugNonSafepoints"), is_warned, "{outcome:?}");
+        lab.kubectl(&format!("delete pod {pod} --wait=false")).ok();
+    }
+}
+
+#[test]
 fn java_methods_need_no_flag_and_no_exec() {
     let lab = Lab::shared();
     let user = lab.user_with(&["inspect"]);

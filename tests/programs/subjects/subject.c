@@ -286,6 +286,9 @@ int main(int count, char **arguments) {
         read_zeros();
     } else if (!strcmp(mode, "brief")) {
         brief_children(arguments[0]);
+    } else if (!strcmp(mode, "relay")) {
+        work();
+        execl(arguments[2], arguments[2], mode, arguments[0], NULL);
     } else if (!strcmp(mode, "waits")) {
         wait_in_every_way(arguments[2]);
     } else if (!strcmp(mode, "turns")) {

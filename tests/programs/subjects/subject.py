@@ -70,7 +70,27 @@ def timed():
         print(statistics.median(batch(100) for _ in range(11)), flush=True)
 
 
+def run_briefly(name):
+    """The function is freed after its one call, and the next one takes its place in memory."""
+    names = {}
+    exec(f"def {name}():\n    for _ in range(1000000): pass", names)  # noqa: S102
+    names.pop(name)()
+
+
+def calls_one():
+    run_briefly("one")
+
+
+def calls_two():
+    run_briefly("two")
+
+
 if "timed" in sys.argv:
     timed()
+elif "passing" in sys.argv:
+    print("started", flush=True)
+    while True:
+        calls_one()
+        calls_two()
 else:
     serve()

@@ -16,7 +16,7 @@ use anyhow::{Context, Result, ensure};
 use nodescope_proto::{
     json::from_bytes,
     units,
-    v1::{DumpSummary, DumpedFile, dump_response::Step},
+    v1::{DumpSummary, DumpedFile, DumpedProcess, dump_response::Step},
 };
 use object::elf::NT_PRSTATUS;
 
@@ -178,6 +178,9 @@ impl Dumper<'_> {
         let regions = regions?;
         self.describe_omissions(&regions);
         let layout = Layout::new(&regions, &notes::write(self.folder, &threads, &regions));
+        let pid = self.folder.pid;
+        self.pieces
+            .announce(Step::Process(DumpedProcess { pid, command: self.folder.name(pid).unwrap_or_default() }))?;
         self.pieces.announce(Step::File(DumpedFile { bytes: layout.bytes, ..Default::default() }))?;
         self.pieces.add(0, &layout.head)?;
         let libraries = if self.job.with_files { libraries::find(self.folder, &regions) } else { Vec::new() };

@@ -89,4 +89,23 @@ layout! {
     class_name = "Klass::_name",
     symbol_length = "Symbol::_length",
     symbol_text = "Symbol::_body",
+    flags = "JVMFlag::flags",
+    flag_count = "JVMFlag::numFlags",
+    flag_size = "JVMFlag",
+    flag_name = "JVMFlag::_name",
+    flag_value = "JVMFlag::_addr",
+}
+
+impl Layout {
+    /// Whether one of these `-XX` switches is on.
+    pub fn has_any_flag(&self, memory: Memory, names: &[&str]) -> Option<bool> {
+        let (list, count) = memory.pointer(self.flags, 0u32).zip(memory.get::<u64>(self.flag_count, 0u32))?;
+        let is_on = |flag: u64| {
+            let name = memory.c_string(memory.pointer(flag, self.flag_name)?, MAX_NAME_BYTES)?;
+            names.iter().find(|wanted| wanted.as_bytes() == name)?;
+            memory.get::<u8>(memory.pointer(flag, self.flag_value)?, 0u32)
+        };
+        let flags = (0..count.min(MAX_ENTRIES)).map(|index| list.wrapping_add(index.wrapping_mul(self.flag_size)));
+        Some(flags.filter_map(is_on).any(|value| value != 0))
+    }
 }

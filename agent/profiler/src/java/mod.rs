@@ -55,6 +55,9 @@ pub struct Jvm {
     instructions: HashMap<(u64, bool), Option<Rc<Instruction>>>,
     methods: HashMap<u64, Option<Site>>,
     cached_since: Instant,
+    /// Whether its compiler keeps no record inside a loop, so that an inlined loop cannot be told from what is around it.
+    /// That is so with the serial and the parallel collector, and a small pod gets the first.
+    pub hides_inlined_loops: bool,
 }
 
 pub enum Detected {
@@ -73,8 +76,14 @@ pub fn detect(space: &AddressSpace) -> Detected {
     if jvm.address_of("gHotSpotVMStructs").and_then(|list| space.memory.pointer(list, 0u32)).is_none() {
         return Detected::Gone;
     }
-    let with =
-        |layout| Jvm { layout, instructions: HashMap::new(), methods: HashMap::new(), cached_since: Instant::now() };
+    let with = |layout: Layout| Jvm {
+        hides_inlined_loops: layout.has_any_flag(space.memory, &["UseCountedLoopSafepoints", "DebugNonSafepoints"])
+            == Some(false),
+        layout,
+        instructions: HashMap::new(),
+        methods: HashMap::new(),
+        cached_since: Instant::now(),
+    };
     Layout::read(space.memory, jvm).map_or(Detected::Unsupported, |layout| Detected::Found(Box::new(with(layout))))
 }
 

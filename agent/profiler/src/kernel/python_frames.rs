@@ -16,7 +16,10 @@ use bytemuck::{Pod, Zeroable};
 
 use super::object;
 use crate::{
-    python::{Chain, layout::FramePath},
+    python::{
+        Chain,
+        layout::{FramePath, RawFrame},
+    },
     sys::perf_event::PerfEvent,
 };
 
@@ -79,7 +82,11 @@ impl PythonFrames {
         while let Some(record) = self.ring.next() {
             let Some((header, frames)) = record.split_at_checked(size_of::<Header>()) else { continue };
             let header: Header = bytemuck::pod_read_unaligned(header);
-            let frames = frames.chunks_exact(16).take(header.count.into()).map(bytemuck::pod_read_unaligned).collect();
+            let frames = frames
+                .chunks_exact(size_of::<RawFrame>())
+                .take(header.count.into())
+                .map(bytemuck::pod_read_unaligned)
+                .collect();
             let chain = Chain { frames, is_whole: header.is_whole != 0 };
             self.waiting.entry(header.tid).or_default().push_back((header.time, chain));
         }

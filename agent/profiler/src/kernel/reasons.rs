@@ -27,7 +27,9 @@ pub fn reason_of(kernel_frames: &[Site]) -> WaitReason {
         let fits = |(_, signs): &&(_, &str)| signs.split(' ').any(|sign| function.contains(sign));
         SIGNS.iter().find(fits).map(|(reason, _)| *reason)
     };
-    kernel_frames.iter().filter_map(Site::function).find_map(of_function).unwrap_or(WaitReason::Other)
+    // Unlike `do_wait` itself, these serve any kind of wait.
+    let functions = kernel_frames.iter().filter_map(Site::function);
+    functions.filter(|function| !function.starts_with("do_wait_")).find_map(of_function).unwrap_or(WaitReason::Other)
 }
 
 #[cfg(test)]
@@ -45,6 +47,8 @@ mod tests {
             ("schedule_hrtimeout_range_clock ep_poll", WaitReason::Poll),
             ("do_nanosleep hrtimer_nanosleep __x64_sys_clock_nanosleep", WaitReason::Sleep),
             ("anon_pipe_read vfs_read", WaitReason::Pipe),
+            ("do_wait_intr_irq eventfd_read vfs_read", WaitReason::Poll),
+            ("do_wait kernel_wait4", WaitReason::Child),
             ("schedule some_driver_wait", WaitReason::Other),
         ] {
             assert_eq!(reason_of(&Vec::from_iter(stack.split(' ').map(site_of))), reason, "{stack}");

@@ -23,7 +23,13 @@ pub struct FramePath {
     pub code: u32,
     pub position: u32,
     pub caller: u32,
-    padding: u32,
+    /// In `PyCodeObject`.
+    pub file: u32,
+    pub name: u32,
+    pub first_line: u32,
+    pub line_table: u32,
+    /// Where the characters of an ASCII string begin.
+    pub ascii_text: u32,
 }
 
 /// What the kernel copies of one frame.
@@ -32,22 +38,17 @@ pub struct FramePath {
 pub struct RawFrame {
     pub code: u64,
     pub position: u64,
+    pub fingerprint: u64,
 }
 
 #[derive(Clone, Copy)]
 pub struct Layout {
     pub minor: u8,
     pub path: FramePath,
-    /// In `PyCodeObject`.
-    pub file: usize,
-    pub name: usize,
-    pub first_line: usize,
-    pub line_table: usize,
-    /// Where its instructions begin. 0 before 3.11, where a frame's position is an index.
+    /// Where a code object's instructions begin. 0 before 3.11, where a frame's position is an index.
     pub instructions: u64,
-    /// Where the characters of an ASCII string begin, and those of any other.
-    pub ascii_text: u64,
-    pub other_text: u64,
+    /// Where the characters of a string begin, if it is not ASCII.
+    pub other_text: u32,
 }
 
 /// Later releases are written as changes to this one.
@@ -62,14 +63,13 @@ const PYTHON_3_9: Layout = Layout {
         code: 32,
         position: 104,
         caller: 24,
-        padding: 0,
+        file: 104,
+        name: 112,
+        first_line: 40,
+        line_table: 120,
+        ascii_text: 48,
     },
-    file: 104,
-    name: 112,
-    first_line: 40,
-    line_table: 120,
     instructions: 0,
-    ascii_text: 48,
     other_text: 72,
 };
 
@@ -102,9 +102,11 @@ impl Layout {
             Some(u32::from_le_bytes(*list.get(8 * index..)?.first_chunk()?))
         };
         let interpreter = |offset: u32| runtime.checked_add(offset.into());
-        let mut layout = Self { minor, ..PYTHON_3_9 };
-        let path = layout.path;
-        layout.path = match minor {
+        let path = PYTHON_3_9.path;
+        // From 3.11 the name is the qualified one.
+        let since_3_11 = FramePath { file: 112, name: 128, first_line: 72, line_table: 136, position: 56, ..path };
+        let since_3_12 = FramePath { first_line: 68, ascii_text: 40, code: 0, caller: 8, ..since_3_11 };
+        let path = match minor {
             9 => FramePath { interpreter: interpreter(40)?, ..path },
             10 => FramePath { interpreter: interpreter(40)?, position: 96, ..path },
             11 => FramePath {
@@ -113,9 +115,8 @@ impl Layout {
                 thread_id: 152,
                 thread_frame: 56,
                 indirect_frame: 8,
-                position: 56,
                 caller: 48,
-                ..path
+                ..since_3_11
             },
             12 => FramePath {
                 interpreter: interpreter(48)?,
@@ -123,10 +124,7 @@ impl Layout {
                 thread_id: 136,
                 thread_frame: 56,
                 indirect_frame: 0,
-                code: 0,
-                position: 56,
-                caller: 8,
-                ..path
+                ..since_3_12
             },
             13 if listed(IS_FREE_THREADED)? == 0 => FramePath {
                 // The pointer to the main interpreter follows that to the newest.
@@ -134,21 +132,15 @@ impl Layout {
                 first_thread: listed(FIRST_THREAD)?,
                 thread_id: 152,
                 thread_frame: 72,
-                code: 0,
-                position: 56,
-                caller: 8,
-                ..path
+                ..since_3_12
             },
             _ => return None,
         };
-        // From 3.11 the name is the qualified one.
-        let since_3_11 = Self { file: 112, name: 128, first_line: 72, line_table: 136, instructions: 184, ..layout };
-        let since_3_12 = Self { first_line: 68, instructions: 192, ascii_text: 40, other_text: 56, ..since_3_11 };
         Some(match minor {
-            ..=10 => layout,
-            11 => since_3_11,
-            12 => since_3_12,
-            _ => Self { instructions: 200, ..since_3_12 },
+            ..=10 => Self { minor, path, ..PYTHON_3_9 },
+            11 => Self { minor, path, instructions: 184, ..PYTHON_3_9 },
+            12 => Self { minor, path, instructions: 192, other_text: 56 },
+            _ => Self { minor, path, instructions: 200, other_text: 56 },
         })
     }
 }

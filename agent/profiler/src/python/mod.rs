@@ -1,5 +1,6 @@
 //! Finds and names the frames of CPython 3.9 to 3.13, from outside the process.
 
+mod fingerprint;
 pub mod layout;
 mod lines;
 
@@ -34,8 +35,8 @@ pub struct Chain {
     pub is_whole: bool,
 }
 
-/// A code object's address and the pointers in it, which tell it from a later one there, and an instruction's offset.
-type Instruction = ([u64; 4], Option<u64>);
+/// A code object's address and fingerprint, and an instruction's offset.
+type Instruction = (u64, u64, Option<u64>);
 
 pub struct Python {
     pub layout: Layout,
@@ -92,8 +93,11 @@ impl Python {
             frame = memory.get(frame, offset)?;
         }
         let mut frames = Vec::new();
+        let mut fingerprints = HashMap::new();
         while frame != 0 && frames.len() < MAX_FRAMES {
-            frames.push(RawFrame { code: memory.get(frame, path.code)?, position: memory.get(frame, path.position)? });
+            let code = memory.get(frame, path.code)?;
+            let fingerprint = *fingerprints.entry(code).or_insert_with(|| fingerprint::of(memory, path, code));
+            frames.push(RawFrame { code, position: memory.get(frame, path.position)?, fingerprint });
             frame = memory.get(frame, path.caller)?;
         }
         Some(Chain { frames, is_whole: frame == 0 })
@@ -106,9 +110,9 @@ impl Python {
         memory.get::<u64>(object, TYPE).filter(|kind| *kind == self.string_type)?;
         let state = memory.get::<u8>(object, STATE).filter(|state| state & IS_COMPACT != 0)?;
         let width = Some(usize::from(state >> 2 & 7)).filter(|width| matches!(width, 1 | 2 | 4))?;
-        let start = if state & IS_ASCII != 0 { self.layout.ascii_text } else { self.layout.other_text };
+        let start = if state & IS_ASCII != 0 { self.layout.path.ascii_text } else { self.layout.other_text };
         let length = memory.get::<u64>(object, LENGTH)?.min(MAX_CHARACTERS) as usize;
-        let bytes = memory.bytes(object.checked_add(start)?, length * width)?;
+        let bytes = memory.bytes(object.checked_add(start.into())?, length * width)?;
         let character = |bytes: &[u8]| bytes.iter().rev().fold(0, |value, byte| value << 8 | u32::from(*byte));
         let characters =
             bytes.chunks(width).map(|it| char::from_u32(character(it)).unwrap_or(char::REPLACEMENT_CHARACTER));
@@ -126,20 +130,21 @@ impl Python {
         )
     }
 
-    /// The outer `None` is for what is no longer a code object.
+    /// The outer `None` is for code that has been freed since.
     fn site(&self, memory: Memory, frame: RawFrame) -> Option<Option<Site>> {
         let layout = &self.layout;
         if frame.code == self.none {
             return Some(None);
         }
-        let code = memory.get::<[u64; 18]>(frame.code, 0u32).filter(|code| code[1] == self.code_type)?;
-        let [name, file, table] = [layout.name, layout.file, layout.line_table].map(|offset| code[offset / 8]);
         let offset = match layout.minor {
             9 => u64::try_from(frame.position as i32).ok(),
             10 => u64::try_from(frame.position as i32).ok().map(|index| 2 * index),
             _ => frame.position.checked_sub(frame.code.checked_add(layout.instructions)?),
         };
-        let instruction = ([frame.code, name, file, table], offset);
+        let path = &layout.path;
+        let present = || fingerprint::of(memory, path, frame.code);
+        let expected = if frame.fingerprint == fingerprint::UNKNOWN { present() } else { frame.fingerprint };
+        let instruction = (frame.code, expected, offset);
         let mut known = self.known.borrow_mut();
         if let Some(site) = known.get(&instruction) {
             return Some(site.clone());
@@ -147,13 +152,16 @@ impl Python {
         if known.len() >= MAX_CACHED_FRAMES {
             known.clear();
         }
-        let first_line = bytemuck::cast_slice::<_, i32>(&code)[layout.first_line / 4];
+        let is_same = || present() == expected;
+        let code = memory.get::<[u64; 18]>(frame.code, 0u32).filter(|code| code[1] == self.code_type && is_same())?;
+        let [name, file, table] = [path.name, path.file, path.line_table].map(|offset| code[offset as usize / 8]);
+        let first_line = bytemuck::cast_slice::<_, i32>(&code)[path.first_line as usize / 4];
         // A frame with no position has only just been entered.
         let line = offset.map_or(first_line.try_into().ok(), |offset| self.line(memory, table, first_line, offset));
         let function = Some(self.string(memory, name)?);
         let file = Some(self.string(memory, file)?).filter(|file| !file.is_empty() && file != "<shim>");
         let site = file.is_some().then(|| Frame { function, file, line, ..Frame::of_kind(FrameKind::Python) }.into());
-        Some(known.entry(instruction).or_insert(site).clone())
+        is_same().then(|| known.entry(instruction).or_insert(site).clone())
     }
 
     pub fn is_evaluating(&self, site: &Site) -> bool {
@@ -161,12 +169,14 @@ impl Python {
     }
 
     /// The Python frames, after those of the libraries that the innermost has called. The interpreter's own are left out.
-    pub fn merge(&self, memory: Memory, native: &[Site], chain: &Chain) -> Vec<Site> {
+    /// Also tells whether all have their names.
+    pub fn merge(&self, memory: Memory, native: &[Site], chain: &Chain) -> (Vec<Site>, bool) {
         let is_own = |site: &Site| matches!(site, Site::InModule(module, _) if *module == self.module);
         let end = native.iter().position(|site| self.is_evaluating(site)).or_else(|| native.iter().position(is_own));
         let called = native[..end.unwrap_or(native.len())].iter().filter(|site| !is_own(site)).cloned();
-        let name =
-            |frame: &RawFrame| self.site(memory, *frame).unwrap_or_else(|| Some(Site::nameless(FrameKind::Python)));
-        called.chain(chain.frames.iter().filter_map(name)).collect()
+        let found = Vec::from_iter(chain.frames.iter().map(|frame| self.site(memory, *frame)));
+        let are_named = found.iter().all(Option::is_some);
+        let own = found.into_iter().filter_map(|site| site.unwrap_or_else(|| Some(Site::nameless(FrameKind::Python))));
+        (called.chain(own).collect(), are_named)
     }
 }

@@ -48,8 +48,8 @@ struct Wait {
     pid: u32,
     program: Program,
     sample: Box<Sample>,
-    /// For a wait that began before the profile, whose sample has no kernel chain.
-    kernel_frames: Option<Vec<Site>>,
+    /// Its kernel frames and its reason, for a wait that began before the profile, whose sample has no kernel chain.
+    from_proc: Option<(Vec<Site>, WaitReason)>,
     chain: Option<Chain>,
     /// Its whole stack, once that has been read.
     stack: Option<Stack>,
@@ -60,13 +60,18 @@ struct Wait {
     new_ticks: u64,
 }
 
+fn frames_and_reason(state: ThreadState) -> (Vec<Site>, WaitReason) {
+    let reason = state.reason();
+    (state.kernel_frames, reason)
+}
+
 impl Wait {
     fn new(pid: u32, program: Program, sample: Box<Sample>) -> Self {
         Self {
             pid,
             program,
             sample,
-            kernel_frames: None,
+            from_proc: None,
             chain: None,
             stack: None,
             stage: Stage::Asleep,
@@ -88,9 +93,13 @@ impl Wait {
             return;
         }
         self.settle_ticks();
-        let kernel = self.kernel_frames.unwrap_or_else(|| sampler.kernel.sites(&self.sample.kernel_chain));
+        let (kernel, reason) = self.from_proc.unwrap_or_else(|| {
+            let frames = sampler.kernel.sites(&self.sample.kernel_chain);
+            let reason = reason_of(&frames);
+            (frames, reason)
+        });
         let user = self.stack.unwrap_or_else(|| sampler.user_stack(self.pid, &self.sample, self.chain.as_ref()));
-        let reasons = [reason_of(&kernel), WaitReason::RunQueue, WaitReason::Throttled];
+        let reasons = [reason, WaitReason::RunQueue, WaitReason::Throttled];
         for (reason, ticks) in reasons.into_iter().zip(self.ticks).filter(|(_, ticks)| *ticks > 0) {
             sampler.count((self.pid, &self.program), &kernel, &user, reason, ticks);
         }
@@ -144,7 +153,7 @@ impl Waits {
                 let of_queued = || listed.get(&tid).copied().filter(|_| runnable.contains_key(&tid));
                 let stage = if state.entry.is_some() { Stage::Asleep } else { Stage::Queued };
                 // The kernel's own threads have no stack pointer here. They nearly all wait for work.
-                let registers = state.entry.map(|entry| entry.registers).or_else(of_queued);
+                let registers = state.entry.as_ref().map(|entry| entry.registers).or_else(of_queued);
                 let Some(registers) = registers.filter(|it| it.stack_pointer() != 0) else { continue };
                 let sample = Sample {
                     kernel_chain: Vec::new(),
@@ -153,7 +162,7 @@ impl Waits {
                     cgroup: 0,
                 };
                 let wait = Wait::new(pid, program.clone(), Box::new(sample));
-                self.open.insert(tid, Wait { kernel_frames: Some(state.kernel_frames), stage, ..wait });
+                self.open.insert(tid, Wait { from_proc: Some(frames_and_reason(state)), stage, ..wait });
             }
         }
         self.is_in_doubt = false;
@@ -242,12 +251,12 @@ impl Waits {
         let snapshots = Vec::from_iter(wanted.take(STACKS_AT_ONCE).filter_map(|(&tid, wait)| {
             let User::At(registers) = wait.sample.user else { return None };
             // /proc names a thread's kernel frames also where their addresses are hidden.
-            let of_proc = || Some(ThreadState::of(&ProcFolder::open(wait.pid)?, tid, None)?.kernel_frames);
-            let kernel_frames = sampler.kernel.is_empty().then(of_proc).flatten();
+            let of_proc = || ThreadState::of(&ProcFolder::open(wait.pid)?, tid, None).map(frames_and_reason);
+            let from_proc = sampler.kernel.is_empty().then(of_proc).flatten();
             Some((
                 tid,
                 Snapshot::take(&mut sampler.processes.get(wait.pid)?.process, tid, registers, MAX_STACK_BYTES),
-                kernel_frames,
+                from_proc,
             ))
         }));
         if snapshots.is_empty() {
@@ -255,11 +264,11 @@ impl Waits {
         }
         sampler.rings.drain();
         let have_run: HashSet<_> = sampler.rings.waiting.iter().map(|record| record.tid).collect();
-        for (tid, snapshot, kernel_frames) in snapshots.into_iter().filter(|(tid, ..)| !have_run.contains(tid)) {
+        for (tid, snapshot, from_proc) in snapshots.into_iter().filter(|(tid, ..)| !have_run.contains(tid)) {
             let Some(wait) = self.open.get_mut(&tid) else { continue };
             wait.stack =
                 sampler.processes.get(wait.pid).map(|it| snapshot.unwind(&mut it.process, &mut sampler.tables));
-            wait.kernel_frames = kernel_frames.or(wait.kernel_frames.take());
+            wait.from_proc = from_proc.or(wait.from_proc.take());
             wait.sample.stack = StackCopy::default();
         }
     }

@@ -59,12 +59,23 @@ impl Mapping {
         self.path().rsplit(|&byte| byte == b'/').next().unwrap_or_default()
     }
 
+    fn link(&self) -> String {
+        format!("map_files/{:x}-{:x}", self.addresses.start, self.addresses.end)
+    }
+
+    /// Whether the process still has this file at these addresses.
+    pub fn is_still_in(&self, folder: &ProcFolder) -> bool {
+        match std::fs::read_link(folder.path(self.link())) {
+            Ok(path) => path.as_os_str().as_encoded_bytes() == self.name,
+            Err(error) => error.kind() != std::io::ErrorKind::NotFound,
+        }
+    }
+
     /// Opens the mapped file through `folder`: that of the process itself, or of another with the same root.
     pub fn open(&self, folder: &ProcFolder) -> Option<File> {
         // overlayfs may put the number of a layer in the upper bits, and has a device of its own.
         let is_same = |file: &File| file.metadata().is_ok_and(|found| found.ino() as u32 == self.inode as u32);
-        let link = format!("map_files/{:x}-{:x}", self.addresses.start, self.addresses.end);
-        folder.linked_file(&link).filter(is_same).or_else(|| folder.file_in_root(self.path()).filter(is_same))
+        folder.linked_file(&self.link()).filter(is_same).or_else(|| folder.file_in_root(self.path()).filter(is_same))
     }
 }
 

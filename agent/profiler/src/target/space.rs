@@ -1,12 +1,17 @@
 //! The code in one process's address space.
 
-use std::{cell::OnceCell, collections::BTreeMap, path::PathBuf, rc::Rc};
+use std::{
+    cell::OnceCell,
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    rc::Rc,
+};
 
 use super::{
     folder::{ProcFolder, cgroup_members},
     maps,
     maps::Mapping,
-    memory::Memory,
+    memory::{Memory, StackCopy},
     module::{Module, Modules, VDSO},
 };
 
@@ -113,16 +118,31 @@ impl AddressSpace {
         region.module.get().copied()
     }
 
+    fn region_at(&self, address: u64) -> Option<&Region> {
+        let (_, region) = self.regions.range(..=address).next_back()?;
+        region.mapping.addresses.contains(&address).then_some(region)
+    }
+
     /// `None` where there is no code.
     pub fn code_at(&self, address: u64) -> Option<Code<'_>> {
-        let (start, region) = self.regions.range(..=address).next_back()?;
-        let mapping = Some(&region.mapping).filter(|mapping| mapping.addresses.contains(&address))?;
+        let region = self.region_at(address)?;
+        let mapping = &region.mapping;
         if !is_file(mapping) {
             return Some(Code::Generated);
         }
-        let offset = mapping.offset.wrapping_add(address - start);
+        let offset = mapping.offset.wrapping_add(address - mapping.addresses.start);
         let found = self.module(region).and_then(|module| Some((module, module.elf.address_of_offset(offset)?)));
         Some(found.map_or(Code::Unreadable(mapping), |(module, address)| Code::InModule(module, address)))
+    }
+
+    /// Whether the process still has the same files at `pc`, and wherever `stack` points into code.
+    pub fn still_holds(&self, folder: &ProcFolder, pc: u64, stack: &StackCopy) -> bool {
+        let is_full = self.regions.len() >= MAX_REGIONS || self.path_bytes >= MAX_PATH_BYTES;
+        let words = stack.bytes.chunks_exact(8).map(bytemuck::pod_read_unaligned::<u64>);
+        let mut checked = BTreeSet::new();
+        let mut mappings = words.chain([pc]).filter_map(|address| Some(&self.region_at(address)?.mapping));
+        (is_full || self.region_at(pc).is_some())
+            && mappings.all(|it| it.inode == 0 || !checked.insert(it.addresses.start) || it.is_still_in(folder))
     }
 
     /// The first file, which is the program, and those whose names have `word`.

@@ -61,6 +61,10 @@ fn lock_owner(memory: Memory, [address, operation, expected, ..]: [u64; 6]) -> O
     const CONTENDED: u32 = 2;
     const OWNER_IN_MUTEX: u32 = 8;
     const THREAD_BITS: u32 = 0x3fff_ffff;
+    // A shared lock may be held in another container, where the same id is another thread's.
+    if operation as i32 & libc::FUTEX_PRIVATE_FLAG == 0 {
+        return None;
+    }
     match operation as i32 & libc::FUTEX_CMD_MASK {
         libc::FUTEX_LOCK_PI | LOCK_PI2 => Some(Owner::Certain(memory.get::<u32>(address, 0u32)? & THREAD_BITS)),
         _ if expected as u32 == CONTENDED => memory.get(address, OWNER_IN_MUTEX).map(Owner::IfMutex),

@@ -16,7 +16,7 @@ use nodescope_proto::{
 
 use self::{awaited::Owner, state::ThreadState};
 use crate::{
-    kernel::{reasons::reason_of, threads::ThreadLister},
+    kernel::threads::ThreadLister,
     messages::{Awaited, Failure, Report, StacksJob, Thread, Threads},
     names,
     names::Detail,
@@ -79,6 +79,19 @@ struct Reader {
 }
 
 impl Reader {
+    /// The thread must not run meanwhile. Since its code was listed, it may have loaded a library or another program.
+    fn snapshot(&self, folder: &ProcFolder, process: &mut Process, tid: u32, registers: Registers) -> Snapshot {
+        let snapshot = Snapshot::take(process, tid, registers, MAX_STACK_BYTES);
+        if process.space.still_holds(folder, registers.pc, &snapshot.copy) {
+            return snapshot;
+        }
+        let space = AddressSpace::read(folder, self.modules.clone());
+        let notices = std::mem::take(&mut process.notices);
+        *process = Process::new(space.unwrap_or_else(|_| AddressSpace::empty(folder.pid, self.modules.clone())));
+        process.notices = notices;
+        Snapshot::take(process, tid, registers, MAX_STACK_BYTES)
+    }
+
     fn list_registers(&mut self, folder: &ProcFolder) {
         let threads = folder.threads();
         let lister = self.lister.get_or_insert_with(|| ThreadLister::load().ok()).as_mut();
@@ -100,14 +113,14 @@ impl Reader {
         let Some(entry) = &state.entry else { return Some((read, None)) };
         // A thread of the kernel has no stack of the user's. A 32-bit program has other frames and other calls.
         let snapshot = (entry.registers.stack_pointer() != 0 && !self.is_32_bit)
-            .then(|| Snapshot::take(process, tid, entry.registers, MAX_STACK_BYTES));
-        let call = entry.call.filter(|_| snapshot.is_some());
+            .then(|| self.snapshot(folder, process, tid, entry.registers));
+        let call = state.call().filter(|_| snapshot.is_some());
         let (mut wait, owner) =
             call.map(|(number, arguments)| awaited::of_call(folder, tid, number, arguments)).unwrap_or_default();
         if !state.still_holds(folder, tid) {
             return Some((read, None));
         }
-        wait.set_reason(reason_of(&state.kernel_frames));
+        wait.set_reason(state.reason());
         read.lock_owner = owner;
         if matches!(state.status.state(), 'T' | 't') {
             let other_process = Some(state.status.number("TracerPid") as u32).filter(|pid| *pid != 0);
@@ -125,7 +138,8 @@ impl Reader {
         let tid = thread.tid;
         let (snapshot, time) = while_paused(folder, Some(tid), MAX_WAIT_FOR_PAUSE, |paused| {
             let sets = paused.threads.get(&tid).and_then(Option::as_ref);
-            Ok(sets.map(|sets| Some(Snapshot::take(process, tid, sets.general()?, MAX_STACK_BYTES))))
+            folder.name(tid).into_iter().for_each(|name| thread.name = name);
+            Ok(sets.map(|sets| Some(self.snapshot(folder, process, tid, sets.general()?))))
         })?;
         thread.paused_microseconds = time.as_micros().max(1).try_into().unwrap_or(u32::MAX);
         let snapshot = snapshot.context("the kernel holds it")?;

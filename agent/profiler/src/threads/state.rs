@@ -1,7 +1,10 @@
 //! What /proc tells of one thread, with no pause.
 
+use nodescope_proto::v1::WaitReason;
+use syscalls::Sysno;
+
 use crate::{
-    kernel::symbols::site_of,
+    kernel::{reasons::reason_of, symbols::site_of},
     site::Site,
     target::{
         folder::{ProcFolder, Status},
@@ -12,7 +15,7 @@ use crate::{
 /// Where a thread that is not running has entered the kernel.
 pub struct Entry {
     /// Its system call's number and arguments. `None` in a page fault, or if it was stopped in its own code.
-    pub call: Option<(usize, [u64; 6])>,
+    call: Option<(usize, [u64; 6])>,
     pub registers: Registers,
 }
 
@@ -57,6 +60,31 @@ impl ThreadState {
             };
         }
         Some(Self { status, entry, kernel_frames })
+    }
+
+    /// Its system call's number and arguments.
+    ///
+    /// After a pause, the kernel takes a wait with a time limit up again under another number, and with the same
+    /// arguments. Only three kinds of call do that, and /proc hides the kernel's frames of a sleep.
+    pub fn call(&self) -> Option<(usize, [u64; 6])> {
+        let (number, arguments) = self.entry.as_ref()?.call?;
+        if Sysno::new(number) != Some(Sysno::restart_syscall) || self.kernel_frames.is_empty() {
+            return Some((number, arguments));
+        }
+        let call = match reason_of(&self.kernel_frames) {
+            WaitReason::Lock => Some(Sysno::futex),
+            WaitReason::Poll => "poll".parse().ok(),
+            WaitReason::Other => Some(Sysno::clock_nanosleep),
+            _ => None,
+        };
+        Some((call.map_or(number, |call| call as usize), arguments))
+    }
+
+    pub fn reason(&self) -> WaitReason {
+        match (reason_of(&self.kernel_frames), self.call()) {
+            (WaitReason::Other, Some((number, _))) if number == Sysno::clock_nanosleep as usize => WaitReason::Sleep,
+            (reason, _) => reason,
+        }
     }
 
     /// Whether the thread has not run since, so that all that was read meanwhile is of one moment.

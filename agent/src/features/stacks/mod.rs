@@ -117,7 +117,9 @@ async fn send_process(
         let is_same =
             |process: &ProcHandle| profiler::identify(process).is_some_and(|now| now.start_ticks == id.start_ticks);
         let Some(process) = ProcHandle::open(pid).filter(is_same) else { return Ok(None) };
-        let command = process.name().unwrap_or_default();
+        // It may have started another program since its stacks were read.
+        let first_thread = threads.iter().find(|thread| thread.tid == pid);
+        let command = first_thread.map(|thread| thread.name.clone()).or_else(|| process.name()).unwrap_or_default();
         let blank = ProcessStacks { pid, command, owner: view.owner(&process), stacks: Vec::new(), notices };
         let mut namer = WaitNamer::new(view, &process, &holders);
         Ok(Some((blank, fold(threads, |thread| Some(namer.name(thread.wait.as_ref()?))))))

@@ -14,7 +14,7 @@ use nodescope_proto::{
 };
 
 use super::{Destination, Dumped};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, Result};
 
 const MAX_PIECE_BYTES: usize = 1 << 20;
 
@@ -22,9 +22,9 @@ fn damaged() -> Error {
     Error::new("the agent sent a core that cannot be read").hint("compare versions with: nodescope version")
 }
 
+/// A reader that goes away is a failure too, since part of a core is of no use.
 fn write_failed(error: io::Error) -> Error {
-    let kind = if error.kind() == io::ErrorKind::BrokenPipe { Kind::ClosedPipe } else { Kind::Other };
-    Error::new(format!("cannot write the dump: {error}")).kind(kind)
+    Error::new(format!("cannot write the dump: {error}"))
 }
 
 /// Removes what has not got its final name, when it is dropped.
@@ -54,6 +54,9 @@ fn create_beside<T>(
     #[cfg(unix)]
     builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(mode));
     let folder = wanted.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    if !folder.is_dir() {
+        return Err(refuse(format!("cannot create {}: there is no folder {}", wanted.display(), folder.display())));
+    }
     create(&builder, folder).map_err(|error| refuse(format!("cannot create {}: {}", wanted.display(), error.kind())))
 }
 
@@ -152,6 +155,9 @@ impl Writer {
             Destination::Stream(stream) => (Output::Stream(stream), None),
             Destination::File(wanted) if Some(&wanted) == folder.as_ref() => {
                 return Err(Error::new("-w and --files have the same name").hint("give --files another"));
+            }
+            Destination::File(wanted) if wanted.to_string_lossy().ends_with(std::path::is_separator) => {
+                return Err(Error::new(format!("{} names a folder", wanted.display())).hint("give -w a file"));
             }
             Destination::File(wanted) => {
                 let (file, partial) =

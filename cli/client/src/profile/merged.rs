@@ -74,7 +74,9 @@ impl Profile {
 
     /// How many threads it takes to give this many samples. On a CPU, that is a number of CPUs.
     pub fn threads(&self, samples: u64) -> f64 {
-        samples as f64 / (f64::from(self.frequency) * self.duration.as_secs_f64()).max(1.0)
+        let ticks = f64::from(self.frequency) * self.duration.as_secs_f64();
+        // Waiting threads all count at the same ticks, of which there is a whole number.
+        samples as f64 / if self.off_cpu { ticks.round() } else { ticks }.max(1.0)
     }
 
     /// The frames of one of its stacks, innermost first.
