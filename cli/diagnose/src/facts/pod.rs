@@ -79,6 +79,12 @@ impl<'a> Pod<'a> {
         matches!(self.status.phase, PodPhase::Succeeded | PodPhase::Failed)
     }
 
+    /// The kubelet says so in a condition first. It holds the phase back until it has taken the pod down.
+    pub fn has_succeeded(&self) -> bool {
+        self.status.phase == PodPhase::Succeeded
+            || self.object.condition("Ready").is_some_and(|ready| ready.reason.as_deref() == Some("PodCompleted"))
+    }
+
     /// The reason and the message in its status.
     pub fn status_text(&self) -> String {
         reason_and_message(&self.status.reason, &self.status.message)

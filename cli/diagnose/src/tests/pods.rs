@@ -312,6 +312,14 @@ fn a_stopped_process_is_a_fault_only_if_the_container_depends_on_it() {
 }
 
 #[test]
+fn a_pod_that_has_completed_has_no_fault_while_its_phase_lags() {
+    let statuses = json!([{"name": "app", "state": {"terminated": {"exitCode": 0, "reason": "Completed"}}}]);
+    let status =
+        json!({"containerStatuses": statuses, "conditions": [condition("Ready", "False", "PodCompleted", "")]});
+    Case::pod().unready().with(json!({"spec": {"restartPolicy": "Never"}, "status": status})).has_no_fault();
+}
+
+#[test]
 fn a_second_worker_is_not_taken_for_a_sidecar() {
     let beside_a_finished_one = |other| {
         let statuses = json!([

@@ -14,7 +14,7 @@ use crate::{
     cause::Cause,
     facts::{Container, Facts, Pod, Role},
     finding::{Finding, Weight, attribute, group, rank},
-    object::{Kind, Object, PodPhase},
+    object::{Kind, Object},
     text::contains_any,
     time::{MINUTE, SETTLING_TIME, duration_text},
 };
@@ -47,7 +47,7 @@ pub fn judge(pod: Pod) -> Vec<Finding> {
         );
         return [finding].into_iter().chain(crashes).collect();
     }
-    if pod.status.phase == PodPhase::Succeeded {
+    if pod.has_succeeded() {
         return Vec::new();
     }
     let mut findings: Vec<_> = pod.containers().flat_map(judge_container).chain(processes::of_pod(pod)).collect();
