@@ -320,6 +320,17 @@ fn a_pod_that_has_completed_has_no_fault_while_its_phase_lags() {
 }
 
 #[test]
+fn a_sandbox_that_has_ended_is_not_taken_for_a_missing_file() {
+    let message = "runc create failed: unable to create new parent process: namespace path: lstat /proc/0/ns/ipc: \
+                   no such file or directory: unknown";
+    let end = json!({"exitCode": 128, "reason": "StartError", "message": message});
+    Case::pod()
+        .unready()
+        .status(json!({"state": {"running": null, "terminated": end}}))
+        .is("cannot-start", "sandbox had ended");
+}
+
+#[test]
 fn a_second_worker_is_not_taken_for_a_sidecar() {
     let beside_a_finished_one = |other| {
         let statuses = json!([

@@ -63,6 +63,11 @@ fn cannot_start(container: Container, end: &Termination) -> Option<Finding> {
             Finding::new(Cause::OwnLimitOom, format!("{container} has too low a memory limit to start"))
                 .fix("raise resources.limits.memory, and check its unit: 128m is less than a byte")
         }
+        // The runtime has looked for the namespaces of the pod's pause process.
+        _ if message.contains("namespace path: lstat /proc/") => {
+            Finding::new(Cause::CannotStart, format!("{container} cannot start: the pod's sandbox had ended"))
+                .fix(format!("check the node's load and runtime: nodescope why node/{}", container.pod.node()))
+        }
         Some(program) => {
             let (reason, fix) = if message.contains("permission denied") {
                 ("is not executable", "make it executable for the container's user")
