@@ -82,19 +82,19 @@ fn longest_pause(lab: &Lab, pod: &str) -> f64 {
 fn native(lab: &Lab) {
     let pid = start(lab, "c", "/subjects/c timed");
     let record = |rate: u32, seconds: u32| {
-        format!("perf record -q -N -e cpu-clock -F {rate} --call-graph dwarf -p {pid} -- sleep {seconds}")
+        format!("perf record -q -N -e cpu-clock -F {rate} --call-graph dwarf -p {pid} -o perf.data -- sleep {seconds}")
     };
     slowdown(lab, "Slowdown of a C program at 99 Hz", "c", "", ("`perf record --call-graph dwarf`", &record(99, 4)));
     lab.script(&record(499, 8)).ok();
     let mut symbols = HashMap::new();
-    lab.script("perf script -G -F ip,sym")
+    lab.script("perf script -i perf.data -G -F ip,sym")
         .ok()
         .lines()
         .filter_map(|line| line.split_whitespace().nth(1))
         .for_each(|name| *symbols.entry(name.into()).or_default() += 1.0);
     compare_shares(lab, "Its top five functions' shares", "c", "perf", symbols);
     lab.script(&record(99, 10)).ok();
-    let (peer, report) = time(lab.command("perf", "report --stdio"));
+    let (peer, report) = time(lab.command("perf", "report -i perf.data --stdio --no-inline"));
     assert!(report.contains("heavy"));
     let ours = answer_seconds(lab, "c");
     row(
