@@ -1,6 +1,6 @@
 //! What the lab has no part for: cluster DNS, a plugin that enforces NetworkPolicies, and an API server's own refusals.
 
-use nodescope_proto::v1::{ClientConnections, ContainerSetup, NetworkHealth, PodEvidence};
+use nodescope_proto::v1::{ClientConnections, ContainerSetup, NetworkHealth, PodEvidence, ValueFlaw, VariableFacts};
 use serde_json::{Value, json};
 
 use super::{Case, object};
@@ -61,6 +61,17 @@ fn a_ready_container_may_log_errors_of_its_clients_and_its_telemetry() {
     logging("ERROR cannot export spans: dial tcp 192.0.2.1:4317: connection refused").has_no_fault();
     logging("ERROR connect: Cannot assign requested address").is("logs-errors", "keeps logging");
     logging("ERROR wget: server returned error: HTTP/1.1 404 Not Found").is("logs-errors", "its requests keep failing");
+}
+
+#[test]
+fn a_reference_to_a_service_that_was_gone_at_the_start_names_that_service() {
+    let variables = vec![VariableFacts { name: "URL".into(), flaw: ValueFlaw::Reference.into() }];
+    let setups = vec![ContainerSetup { container: "app".into(), variables, ..Default::default() }];
+    let finding = crashed_with("ERROR wget: bad address '$(CART_SERVICE_HOST):8080'")
+        .seen(PodEvidence { setups, ..Default::default() })
+        .container(json!({"env": [{"name": "URL", "value": "http://$(CART_SERVICE_HOST):8080"}]}))
+        .is("bad-value", "there is no Service cart");
+    assert!(finding.fix.contains("create the Service"), "{finding:?}");
 }
 
 #[test]

@@ -123,6 +123,15 @@ fn a_probe_kill_is_known_after_its_events_have_dried_up() {
 }
 
 #[test]
+fn a_probe_kill_is_known_when_the_status_has_lost_the_last_run() {
+    let case = Case::pod().container(json!({"livenessProbe": get(), "readinessProbe": get()})).unready();
+    case.status(json!({"restartCount": 1, "state": {"running": {"startedAt": ago(15)}}}))
+        .event("Killing", "Container app failed liveness probe, will be restarted", 32)
+        .event("Unhealthy", &format!("Liveness probe failed: {REFUSED}"), 32)
+        .is("slow-start", "allows it 30s");
+}
+
+#[test]
 fn replicas_that_are_killed_together_share_a_dependency() {
     let owned = json!({"metadata": {"ownerReferences": [{"kind": "ReplicaSet", "name": "set", "uid": "uid-set", "controller": true}]}});
     let killed = || {

@@ -87,12 +87,18 @@ fn with_port(text: &str) -> (&str, Option<u16>) {
     split.unwrap_or((text, None))
 }
 
+/// The addresses in a line, but for those that a server gives as its client's.
 pub fn addresses(line: &str) -> Vec<(IpAddr, Option<u16>)> {
+    let clients =
+        Vec::from_iter(matches_of!(r#"(?i)\b(?:client(?:_?ip)?|remote_?addr)"?[=:] ?"?\[?(?:::ffff:)?([\d.]+)"#, line));
     let found = matches_of!(r"(\b\d{1,3}(?:\.\d{1,3}){3}\b(?::\d+)?|\[[0-9a-fA-F:]+\]:\d+|\blocalhost:\d+)", line)
         .map(with_port);
     let address = |host: &str| host.trim_matches(['[', ']']).replace("localhost", "127.0.0.1").parse().ok();
     let port_in_words = || matches_of!(r"\bport (\d+)", line).next()?.parse().ok();
-    found.filter_map(|(host, port)| Some((address(host)?, port.or_else(port_in_words)))).collect()
+    found
+        .filter(|(host, _)| !clients.contains(host))
+        .filter_map(|(host, port)| Some((address(host)?, port.or_else(port_in_words))))
+        .collect()
 }
 
 /// A name that the line says could not be resolved.
@@ -190,4 +196,11 @@ mod tests {
             assert!(addresses(line).len() <= line.len() && (port(line).is_none() || line.len() > 2));
         });
     }
+}
+
+#[test]
+fn a_servers_client_is_not_one_of_its_dependencies() {
+    assert_eq!(addresses("authentication failed principal=geo client=[::ffff:10.1.2.3]"), []);
+    let nginx = r#"connect() failed, client: 10.1.2.3, upstream: "http://10.0.0.7:80/""#;
+    assert_eq!(addresses(nginx), [([10, 0, 0, 7].into(), Some(80))]);
 }

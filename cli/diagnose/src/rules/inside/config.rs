@@ -13,7 +13,7 @@ use crate::{
     finding::{Finding, Weight},
     object::Kind,
     rules::log_line,
-    text::{contains_any, near_misses, short_list},
+    text::{between, contains_any, near_misses, short_list},
     time::duration_text,
 };
 
@@ -68,10 +68,30 @@ pub fn flawed(container: Container, variable: &Declared) -> Option<Finding> {
     let flaw =
         container.flaw_of(&variable.name).filter(|flaw| *flaw != ValueFlaw::Base64 || variable.is_from_secret())?;
     let (what, fix) = describe(flaw)?;
-    Some(
-        Finding::new(Cause::BadValue, format!("variable {}, from {}, {what}", variable.name, variable.origin()))
-            .fix(fix),
-    )
+    let summary = format!("variable {}, from {}, {what}", variable.name, variable.origin());
+    let well_written = variable.value.filter(|_| flaw == ValueFlaw::Reference && variable.source.is_none());
+    let of_service = well_written.and_then(|value| service_variable_not_set(container, between(value, "$(", ")")?));
+    Some(match of_service {
+        Some((reason, fix)) => Finding::new(Cause::BadValue, format!("{summary}, since {reason}")).fix(fix),
+        None => Finding::new(Cause::BadValue, summary).fix(fix),
+    })
+}
+
+/// Why the kubelet has not set a variable that it sets for a Service, and what to do.
+fn service_variable_not_set(container: Container, name: &str) -> Option<(String, &'static str)> {
+    const BY_NAME: &str = "reach the Service by its DNS name";
+    let service = name.split("_SERVICE_").next().filter(|service| *service != name)?.to_lowercase().replace('_', "-");
+    let (pod, facts) = (container.pod, container.pod.facts);
+    Some(match facts.get(Kind::Service, pod.object.namespace(), &service) {
+        _ if pod.spec.enable_service_links == Some(false) => ("the pod has enableServiceLinks: false".into(), BY_NAME),
+        Some(it) if it.as_service()?.is_headless() => {
+            (format!("Service {service} is headless, and so has no such variable"), BY_NAME)
+        }
+        Some(_) => (format!("Service {service} was made after the container started"), "restart the pod"),
+        None => facts
+            .lacks(Kind::Service, pod.object.namespace(), &service)
+            .then(|| (format!("there is no Service {service}"), "create the Service, then restart the pod"))?,
+    })
 }
 
 /// The definitions that count: of each name, the last.
@@ -115,22 +135,8 @@ fn why_not_set(container: Container, name: &str) -> Option<String> {
     let near = declared.iter().find(is_near).map(|it| format!("it has {} instead, from {}", it.name, it.origin()));
     let absent = || container.variable_sources().find_map(|(source, _)| unmet(source, ""));
     let unused = || container.sources().into_iter().find(|it| it.keys().is_some_and(|keys| keys.contains(&name)));
-    let of_service = || {
-        let service =
-            name.split("_SERVICE_").next().filter(|service| *service != name)?.to_lowercase().replace('_', "-");
-        let (pod, facts) = (container.pod, container.pod.facts);
-        Some(match facts.get(Kind::Service, pod.object.namespace(), &service) {
-            _ if pod.spec.enable_service_links == Some(false) => "the pod has enableServiceLinks: false".into(),
-            Some(it) if it.as_service()?.is_headless() => {
-                format!("Service {service} is headless, and so has no such variable")
-            }
-            Some(_) => format!("Service {service} was made after the container started"),
-            None => facts
-                .lacks(Kind::Service, pod.object.namespace(), &service)
-                .then(|| format!("there is no Service {service}"))?,
-        })
-    };
-    of_service()
+    service_variable_not_set(container, name)
+        .map(|(reason, _)| reason)
         .or(near)
         .or_else(absent)
         .or_else(|| unused().map(|source| format!("{source} has that key, and no variable takes it")))

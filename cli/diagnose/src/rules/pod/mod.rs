@@ -7,6 +7,8 @@ mod setup;
 mod stopping;
 mod waiting;
 
+use std::collections::HashSet;
+
 use nodescope_proto::v1::Socket;
 
 use super::{changes, hung, inside, listeners, log_line, node, probes, processes, recent};
@@ -67,10 +69,9 @@ pub fn judge(pod: Pod) -> Vec<Finding> {
 /// The pids of the processes whose stacks its findings would quote.
 pub fn hung_processes(pod: Pod) -> Vec<u32> {
     const MAX_PROCESSES: usize = 2;
-    let mut pids = Vec::from_iter(judge(pod).into_iter().filter(Finding::is_fault).filter_map(|it| it.hung_process));
-    pids.dedup();
-    pids.truncate(MAX_PROCESSES);
-    pids
+    let mut seen = HashSet::new();
+    let pids = judge(pod).into_iter().filter(Finding::is_fault).filter_map(|it| it.hung_process);
+    pids.filter(|pid| seen.insert(*pid)).take(MAX_PROCESSES).collect()
 }
 
 fn judge_container(container: Container) -> Vec<Finding> {

@@ -1,6 +1,6 @@
 //! Containers that cannot be created.
 
-use nodescope_proto::similar::is_near_miss;
+use nodescope_proto::{quote::command_line, similar::is_near_miss};
 
 use crate::{
     cause::Cause,
@@ -185,6 +185,17 @@ fn not_created(container: Container, message: &str) -> Option<Finding> {
     Some(if message.contains("no command specified") {
         Finding::new(Cause::CannotStart, format!("{container} has no command, and neither has its image"))
             .fix("set its command")
+    } else if contains_any(message, &["not a shared or slave mount", "not a shared mount"]) {
+        let mount = between(message, "is mounted on \"", "\"").unwrap_or("/");
+        Finding::new(
+            Cause::CannotCreate,
+            format!("{container} asks for mount propagation, and {mount} is a private mount on its node"),
+        )
+        .with_evidence(format!("the runtime says: {}", innermost_error(message)))
+        .fix(format!(
+            "run this on the node, and have it run at boot: {}",
+            command_line(&["mount", "--make-rshared", mount])
+        ))
     } else if let Some(program) = between(message, "executable file `", "`") {
         // CRI-O looks for the command as it creates the container, and these are crun's words.
         Finding::new(

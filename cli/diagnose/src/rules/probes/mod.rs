@@ -177,9 +177,13 @@ pub fn judge(container: Container) -> Vec<Finding> {
     let mut findings: Vec<Finding> = Vec::new();
     for probe in probes.filter(|_| container.is_running()) {
         // The status shows nothing of a kill until the grace period is over.
+        let is_of_this_run = |event: &Event| Some(event.last_seen) > container.started_at();
+        // The status loses the last run if the runtime has removed that before the kubelet looked.
+        let is_of_lost_run =
+            |event: &Event| container.last_termination().is_none() && !container.is_ready() && event.age < RECENT_EVENT;
         let kill = container
             .probe_kill_event()
-            .filter(|(kind, event)| *kind == probe.kind && Some(event.last_seen) > container.started_at());
+            .filter(|(kind, event)| *kind == probe.kind && (is_of_this_run(event) || is_of_lost_run(event)));
         let finding = match kill {
             Some((_, event)) => Some(Probe { has_killed: true, ..probe }.explain(Effect::Killed).with_evidence(event)),
             None => probe.effect().map(|effect| probe.explain(effect)).or_else(|| ineffective::judge(&probe)),
