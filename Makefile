@@ -1,18 +1,25 @@
 TARGET := $(or $(CARGO_TARGET_DIR),$(CURDIR)/target)
-SCRIPTS := .ci/run $(wildcard tests/scripts/*) deploy/dist deploy/third-party-licenses deploy/build-image deploy/pack-image deploy/stage-root \
+SCRIPTS := .ci/run $(wildcard tests/scripts/*) deploy/dist deploy/third-party-licenses deploy/build-image deploy/build-cross deploy/pack-image deploy/stage-root \
 	deploy/kubectl_complete-nodescope cli/audit/tests/fixtures/record cli/diagnose/src/tests/recorded/record tests/run tests/faults/run $(wildcard tests/faults/*/after.sh) tests/lab/lab tests/release/record tests/release/make-files $(wildcard tests/lab/*.sh) \
-	$(wildcard cli/client/src/debug/scripts/*.sh)
+	$(wildcard cli/client/src/pod_exec/scripts/*.sh)
 SUBJECTS := tests/programs/subjects
 C_SOURCES := $(wildcard agent/bpf/*.[ch] tests/programs/*.c $(SUBJECTS)/*.c $(SUBJECTS)/*.cpp)
+ARCH := $(shell uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
 TOOLS := $(or $(LAB_TOOLS),/opt/nodescope-lab$(LAB_KUBERNETES:%=-%))
 export PATH := $(TOOLS)/checks/bin:$(PATH)
 LAB := tests/scripts/as-root tests/lab/lab
 
-.PHONY: build dist demo soak fuzz test test-quick test-oldest test-release test-kernels test-vm test-faults lint bench lab lab-down generate
+.PHONY: build build-cross dist demo soak fuzz test test-quick test-oldest test-release test-kernels test-vm test-faults lint bench lab lab-down generate
 
 build:
 	@tests/scripts/install-tools build
 	cargo build --release --locked
+	deploy/build-image nodescope $(TARGET)/release/nodescope-image-$(ARCH).tar
+
+# The programs for the other of amd64 and arm64, and their image beside this machine's.
+build-cross:
+	@tests/scripts/install-tools cross
+	deploy/build-cross $(TOOLS)/cross
 
 dist: build
 	@tests/scripts/install-tools dist

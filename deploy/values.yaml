@@ -3,8 +3,11 @@ image: ""
 # The names of Secrets in namespace nodescope.
 imagePullSecrets: []
 
-# Groups that may reach the agents, which by itself permits nothing.
+# Groups and users that may reach the agents, which by itself permits nothing.
 allowGroups: []
+allowUsers: []
+# Namespaces in which all of those get inspect, capture, exec and the role `view`.
+namespaceAccess: []
 # Rights that no one may use, whatever RBAC says: exec, capture, or both.
 disable: []
 

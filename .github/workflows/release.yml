@@ -9,7 +9,21 @@ defaults:
   run: {shell: bash}
 
 jobs:
+  # Every platform's archive holds both, for `install --push`.
+  image-archive:
+    strategy:
+      matrix:
+        runner: [ubuntu-22.04, ubuntu-22.04-arm]
+    runs-on: ${{ matrix.runner }}
+    steps:
+      - uses: actions/checkout@v5
+      - run: rustup default 1.95
+      - run: make build
+      - uses: actions/upload-artifact@v4
+        with: {name: "image-${{ matrix.runner }}", path: target/release/nodescope-image-*.tar}
+
   archive:
+    needs: image-archive
     strategy:
       matrix:
         runner: [ubuntu-22.04, ubuntu-22.04-arm, macos-15, macos-15-intel, windows-2025]
@@ -21,11 +35,13 @@ jobs:
         run: make build
       - if: runner.os != 'Linux'
         run: cargo build --release --locked -p nodescope
+      - uses: actions/download-artifact@v4
+        with: {pattern: "image-*", path: target/release, merge-multiple: true}
       - run: deploy/dist archive dist
       - name: The tag is the version in Cargo.toml
         run: ls "dist/nodescope-${GITHUB_REF_NAME#v}"-*.tar.gz
       - uses: actions/upload-artifact@v4
-        with: {name: "${{ matrix.runner }}", path: dist}
+        with: {name: "dist-${{ matrix.runner }}", path: dist}
 
   image:
     strategy:
@@ -55,7 +71,7 @@ jobs:
     steps:
       - uses: actions/checkout@v5
       - uses: actions/download-artifact@v4
-        with: {path: dist, merge-multiple: true}
+        with: {pattern: "dist-*", path: dist, merge-multiple: true}
       - run: |
           image=ghcr.io/${GITHUB_REPOSITORY,,}:$GITHUB_REF_NAME
           docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"

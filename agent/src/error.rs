@@ -11,6 +11,8 @@ pub enum ErrorKind {
     NotFound,
     /// The target or the node is not in a state that allows the call.
     FailedPrecondition,
+    /// As `FailedPrecondition`: nothing was run, because the container's runtime is unknown or has refused.
+    RuntimeUnusable,
     /// The caller's key no longer identifies them.
     Unauthenticated,
     /// The caller lacks a right.
@@ -55,6 +57,10 @@ impl Error {
 
     pub fn failed_precondition(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::FailedPrecondition, message)
+    }
+
+    pub fn runtime_unusable(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::RuntimeUnusable, message)
     }
 
     pub fn unauthenticated(message: impl Into<String>) -> Self {

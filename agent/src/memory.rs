@@ -18,6 +18,8 @@ pub enum MemoryUse {
     JournalReaders,
     /// The rings into which the kernel programs write events.
     EventRings,
+    /// What connections may receive beyond their first window, so that an upload fills a far link.
+    Windows,
 }
 
 impl MemoryUse {
@@ -27,6 +29,7 @@ impl MemoryUse {
             Self::CaptureBuffers => 384,
             Self::JournalReaders => 128,
             Self::EventRings => 96,
+            Self::Windows => 128,
         }
     }
 }

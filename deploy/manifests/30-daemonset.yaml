@@ -24,6 +24,14 @@ spec:
       # The automounted token outlives a dead kubelet. A custom projection would expire within the hour.
       serviceAccountName: nodescope-agent
       nodeSelector: {kubernetes.io/os: linux}
+      # These nodes run no DaemonSet, and its pods would stay Pending there.
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - {key: eks.amazonaws.com/compute-type, operator: NotIn, values: [fargate]}
+                  - {key: type, operator: NotIn, values: [virtual-kubelet]}
       tolerations:
         - operator: Exists
       # Under disk or pid pressure the kubelet admits and keeps only critical pods.

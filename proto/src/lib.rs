@@ -33,8 +33,10 @@ pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The static busybox in the agent's image, where `deploy/stage-root` puts it.
 pub const AGENTS_BUSYBOX: &str = "/usr/lib/nodescope/busybox";
 
-/// How much standard input an agent queues for a session.
+/// How much standard input an agent queues for a session at first.
 pub const STDIN_QUEUE_BYTES: usize = 1 << 20;
+/// What that can grow to over a far link.
+pub const MAX_STDIN_QUEUE_BYTES: usize = 32 << 20;
 
 /// The exit status of a command that ran out of time, as from `timeout`.
 pub const TIMED_OUT: u8 = 124;

@@ -28,6 +28,13 @@ pub fn is_object_name(name: &str) -> bool {
         && name.chars().all(|c| alphanumeric(c) || c == '-' || c == '.')
 }
 
+/// `start` and `suffix`, within the 63 characters to which the API server keeps the names that it generates.
+/// A longer one could overflow the name of the pod's log folder, and the kubelet would then never start it.
+pub fn name_with_suffix(start: &str, suffix: &str) -> String {
+    let start = String::from_iter(start.chars().take(62_usize.saturating_sub(suffix.len())));
+    format!("{}-{suffix}", start.trim_end_matches(['.', '-']))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -67,7 +67,8 @@ impl Permission {
     /// The kubectl command that grants this to `user`.
     pub fn grant_command(&self, user: &str) -> String {
         let verb = self.right.verb();
-        let binding_suffix: String = user.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
+        let binding_suffix: String =
+            user.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).take(200).collect();
         let user = shlex::try_quote(user).unwrap_or("YOUR_NAME".into());
         let role = if self.right == Right::PodLog { "view".into() } else { format!("nodescope-{verb}") };
         let binding = format!("{role}-{} --clusterrole {role} --user {user}", binding_suffix.to_lowercase());

@@ -23,7 +23,13 @@ impl From<PodTarget> for Target {
     }
 }
 
-/// The target as a message names it: "node node1", "pod shop/cart", "container app of pod shop/cart".
+impl PodTarget {
+    /// The next step for a pod that does not run.
+    pub fn why_hint(&self) -> String {
+        format!("see why with: nodescope why -n {} pod/{}", self.namespace, self.name)
+    }
+}
+
 impl crate::v1::Owner {
     /// `shop/cart`, or the UID of a pod whose name the node no longer knows.
     pub fn pod_label(&self) -> String {
@@ -31,6 +37,7 @@ impl crate::v1::Owner {
     }
 }
 
+/// The target as a message names it: "node node1", "pod shop/cart", "container app of pod shop/cart".
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.kind {

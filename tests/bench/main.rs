@@ -4,6 +4,7 @@
 
 mod agent;
 mod capture;
+mod far;
 mod history;
 mod inspect;
 mod measure;
@@ -21,6 +22,7 @@ type Group = (&'static str, fn(&Lab));
 
 const GROUPS: &[Group] = &[
     ("shell", shell::run),
+    ("far", far::run),
     ("capture", capture::run),
     ("capture-costs", capture::run_costs),
     ("snoop", snoop::run),

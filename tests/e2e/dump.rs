@@ -89,6 +89,23 @@ fn gdb_opens_the_core_with_its_files_and_the_target_is_as_it_was() {
 }
 
 #[test]
+fn a_local_core_is_the_same_whether_the_agent_writes_it_or_sends_it() {
+    let lab = Lab::shared();
+    subject::install(&lab, "node1", "c");
+    let program = lab.command(subject::built("c"), "memory 16 unreserved").spawn().until("holding");
+    // Stopped, it does not change between the two.
+    program.signal(Signal::SIGSTOP);
+    let pid = program.pid();
+    wait_until("it has stopped", || {
+        lab.script(&format!("! grep -q 'State:.[RS]' /proc/{pid}/task/*/status")).succeeds()
+    });
+    let dumped = lab.nodescope(&format!("dump --local --pid {pid} -w written --files files -o json")).json();
+    assert!(dumped["transferredBytes"].as_u64() > Some(16 << 20), "{dumped}");
+    lab.script(&format!("nodescope dump --local --pid {pid} -w - >sent && cmp written sent")).ok();
+    lab.script(&format!("cmp {} {}", dumped["program"], subject::built("c").display())).ok();
+}
+
+#[test]
 fn the_process_goes_on_past_max_pause_after_ctrl_c_and_when_the_client_is_killed() {
     let lab = Lab::shared();
     let pid = start(&lab, LARGE_MIB);

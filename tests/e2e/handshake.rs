@@ -9,8 +9,8 @@ use std::{
 use k8s_openapi::api::certificates::v1::CertificateSigningRequest;
 use nodescope_link::{
     handshake::{
-        Key, Role, receive_admission, send_admission, send_renewal,
-        tls::{AgentTls, CallerTls, Hello},
+        Key, Purpose, Role, receive_admission, send_admission, send_renewal,
+        tls::{AgentTls, CallerHello, CallerTls, Hello},
     },
     http2::Channel,
     tunnel::{Io, Opening, Tunnel},
@@ -44,22 +44,22 @@ pub fn registered_key(lab: &Lab, user: &str) -> Key {
 }
 
 /// Dials the agent's port directly, as any pod could.
-async fn dial(agent: SocketAddr, tls: CallerTls) -> (impl Io, Admission) {
+async fn dial(agent: SocketAddr, tls: &CallerTls, purpose: Purpose) -> (impl Io + use<>, Admission) {
     let tunnel = Tunnel::open(tokio::net::TcpStream::connect(agent).await.unwrap(), Opening::Normal).await.unwrap();
-    let (mut stream, _) = tls.connect(tunnel).await.unwrap();
+    let (mut stream, _) = CallerHello::new(purpose, None).unwrap().connect(tunnel, tls).await.unwrap();
     let admission = receive_admission(&mut stream).await.unwrap();
     (stream, admission)
 }
 
 pub fn try_handshake(agent: SocketAddr, key: &Key) -> (Verdict, String) {
-    let (_, admission) = Runtime::new().unwrap().block_on(dial(agent, CallerTls::new(key).unwrap()));
+    let (_, admission) = Runtime::new().unwrap().block_on(dial(agent, &CallerTls::new(key).unwrap(), Purpose::Calls));
     (admission.verdict(), admission.reason)
 }
 
 /// Watches the node's usage as a client that never renews its key, and returns the error that ends the call.
 pub fn call_without_renewing(agent: SocketAddr, key: &Key) -> tonic::Status {
     Runtime::new().unwrap().block_on(async {
-        let (stream, _) = dial(agent, CallerTls::new(key).unwrap()).await;
+        let (stream, _) = dial(agent, &CallerTls::new(key).unwrap(), Purpose::Calls).await;
         let mut client = TopServiceClient::new(Channel::over(stream).await.unwrap());
         let request = WatchUsageRequest { interval_ms: 5000, ..Default::default() };
         let mut samples = client.watch_usage(request).await.unwrap().into_inner();
@@ -82,13 +82,13 @@ fn only_its_own_user_renews_a_connection() {
     let [first, second, others] =
         ["ann", "ann", "bob"].map(|user| CallerTls::new(&registered_key(&lab, user)).unwrap());
     Runtime::new().unwrap().block_on(async {
-        let (_open, admission) = dial(agent, first).await;
+        let (_open, admission) = dial(agent, &first, Purpose::Calls).await;
         for (tls, connection_id, expected) in [
             (&others, admission.connection_id.clone(), "the new key is not of the user who opened the connection"),
             (&second, "another".into(), "the connection to renew is not open"),
             (&second, admission.connection_id.clone(), ""),
         ] {
-            let (mut stream, _) = dial(agent, tls.for_renewal()).await;
+            let (mut stream, _) = dial(agent, tls, Purpose::Renewal).await;
             send_renewal(&mut stream, &Renewal { connection_id }).await.unwrap();
             let answer = receive_admission(&mut stream).await.unwrap();
             assert_eq!(answer.reason, expected);

@@ -68,7 +68,7 @@ fn install_is_repeatable_and_uninstall_leaves_nothing() {
     let left = lab.kubectl(&format!("get {kinds} -o name")).ok();
     assert!(!left.contains("/nodescope"), "{left}");
     lab.nodescope("uninstall").fails(0, "is not installed");
-    lab.nodescope("install").fails(2, "docker build -f deploy/Dockerfile");
+    lab.nodescope("install").fails(2, "--image REGISTRY/nodescope:TAG --push");
     lab.nodescope("ps node/node1").fails(2, "no agent runs on the node");
     assert!(lab.nodescope("doctor").fails(1, "").text().contains("no agent is installed"));
 

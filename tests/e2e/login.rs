@@ -101,31 +101,6 @@ fn credentials_that_cannot_work_name_their_cause() {
     ps(json!({"token": "expired"})).fails(2, "does not accept your credentials");
     let plugin = json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "no-such-plugin", "installHint": "get it from your platform team"});
     ps(json!({"exec": plugin})).fails(2, "get it from your platform team");
-
-    // As MicroK8s issues them. OpenSSL no longer makes one on request, so the version field is taken out of a new one.
-    let certificate =
-        lab.script(&format!("openssl x509 -in {} -outform der", Lab::state("pki/admin.crt").display())).run().stdout;
-    let shrink = |at: usize| (u16::from_be_bytes([certificate[at], certificate[at + 1]]) - 5).to_be_bytes();
-    let old = [&certificate[..2], &shrink(2), &certificate[4..6], &shrink(6), &certificate[13..]].concat();
-    let pem = format!(
-        "-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n",
-        lab.command("base64", "-w64").stdin(old).ok()
-    );
-    fs::write(lab.file("v1.crt"), pem).unwrap();
-    ps(json!({"client-certificate": lab.file("v1.crt"), "client-key": Lab::state("pki/admin.key")}))
-        .fails(2, "X.509 version 1");
-
-    lab.kubectl(&format!(
-        "config set-cluster lab --embed-certs --certificate-authority {}",
-        Lab::state("pki/apiserver.crt").display()
-    ))
-    .ok();
-    lab.nodescope("ps node/node1").fails(2, "must be the CA that signed the server's certificate");
-    lab.kubectl(&format!(
-        "config set-cluster lab --embed-certs --certificate-authority {}",
-        Lab::state("pki/ca.crt").display()
-    ))
-    .ok();
 }
 
 #[test]

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{handshake::agent_address, install::restore};
 
-fn source(path: &str) -> String {
+pub fn source(path: &str) -> String {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path).display().to_string()
 }
 
@@ -31,9 +31,9 @@ fn objects(yaml: &str) -> Vec<Value> {
 fn the_chart_has_the_objects_that_install_applies() {
     let lab = Lab::shared();
     let template = |values: &str| helm(&lab, &format!("template --kube-version 1.30 {} {values}", source("deploy")));
-    let values = "image=a:1,imagePullSecrets={pull},allowGroups={oidc:On Call},disable={capture},limits.maxSessions=5,\
+    let values = "image=a:1,imagePullSecrets={pull},allowGroups={oidc:On Call},allowUsers={ann},namespaceAccess={shop},disable={capture},limits.maxSessions=5,\
         history.enabled=false,history.interval=10,history.size=1Gi";
-    let flags = "--image a:1 --image-pull-secret pull --allow-group 'oidc:On Call' --agent-flag=--disable=capture --agent-flag=--max-sessions=5 \
+    let flags = "--image a:1 --image-pull-secret pull --allow-group 'oidc:On Call' --allow-user ann --namespace-access shop --agent-flag=--disable=capture --agent-flag=--max-sessions=5 \
         --agent-flag=--no-history --agent-flag=--history-interval=10 --agent-flag=--history-size=1Gi";
     let applied = nodescope(&format!("install {flags} --dry-run -o yaml")).ok();
     assert_eq!(objects(&template("--set").arg(values).ok()), objects(&applied));
@@ -99,6 +99,7 @@ fn the_archive_works_as_a_kubectl_plugin_and_has_man_pages() {
     for name in ["nodescope", "nodescope-agent", "nodescope-launcher"] {
         lab.command("install", "--strip -D").arg(program(name)).arg(lab.file("built").join(name)).ok();
     }
+    fs::write(lab.file("built/nodescope-image-amd64.tar"), "image").unwrap();
     let dist = |step: &str| lab.command(source("deploy/dist"), step).env("NODESCOPE_BIN", lab.file("built"));
     dist("archive dist").ok();
     dist("index dist").ok();
@@ -115,6 +116,9 @@ fn the_archive_works_as_a_kubectl_plugin_and_has_man_pages() {
     assert_eq!(plugin("shell --local -- echo here").ok(), "here");
     assert!(plugin("ps --help").ok().contains("Usage: kubectl nodescope ps"));
     assert!(fs::read_to_string(lab.file("home/man/nodescope-capture.1")).unwrap().contains("\\-\\-wireshark"));
+    // It is found through krew's link.
+    plugin("install --image a.test/b:1 --push --dry-run")
+        .fails(2, "nodescope-image-amd64.tar: it is not a whole archive");
     assert!(fs::read_to_string(lab.file("home/THIRD-PARTY-LICENSES")).unwrap().contains("======== tokio "));
 }
 
@@ -125,6 +129,7 @@ fn the_release_steps_give_krew_an_archive_for_other_platforms() {
     lab.script(
         r#"mkdir built dist; cd built; printf '#!/bin/sh\nmkdir "$2"' | tee nodescope > nodescope.exe
            printf '#!/bin/sh\n[ $1 = -s ] && echo $SYSTEM || echo $MACHINE' > uname; chmod +x *
+           touch nodescope-image-amd64.tar
            touch ../dist/nodescope-0.0.1-linux-amd64.tar.gz"#,
     )
     .ok();

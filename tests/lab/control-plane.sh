@@ -54,6 +54,7 @@ start_control_plane() {
   ip -n "$LAB_NAME" link set lo up
   ip -n "$LAB_NAME" link add br0 address 02:00:00:00:00:01 type bridge
   ip -n "$LAB_NAME" addr add "$API/24" dev br0
+  [[ -z $DUAL_STACK ]] || ip -n "$LAB_NAME" addr add fd00:18::1/64 dev br0 nodad
   ip -n "$LAB_NAME" link set br0 up
   # No test looks at what the kubelets read or at the Events that they write, and those are a quarter of all requests.
   cat >"$LAB_DIR/audit-policy.yaml" <<YAML
@@ -82,7 +83,8 @@ run_control_plane() { # as pid 1 of its own pid namespace
   export GOGC=$DAEMON_GOGC GOMEMLIMIT=$DAEMON_GOMEMLIMIT
   keep_running etcd --data-dir "$LAB_DIR/etcd" --unsafe-no-fsync &
   keep_running kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address "$API" --allow-privileged \
-    --service-cluster-ip-range 198.19.0.0/24 --authorization-mode Node,RBAC --enable-admission-plugins NodeRestriction \
+    --service-cluster-ip-range "198.19.0.0/24${DUAL_STACK:+,fd00:19::/112}" \
+    --authorization-mode Node,RBAC --enable-admission-plugins NodeRestriction \
     --client-ca-file "$pki/ca.crt" --tls-cert-file "$pki/apiserver.crt" --tls-private-key-file "$pki/apiserver.key" \
     --kubelet-client-certificate "$pki/admin.crt" --kubelet-client-key "$pki/admin.key" \
     --kubelet-preferred-address-types InternalIP --service-account-issuer https://kubernetes.default.svc \

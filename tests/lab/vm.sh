@@ -38,11 +38,9 @@ configure_vm() { # ROOT, whose files are hard links into the kept root: replace 
   : >"$root/etc/resolv.conf"
   sed 's/cgroupfs/systemd/' "$from/kubernetes/kubelet.yaml" >"$root/etc/kubernetes/kubelet.yaml"
   sed 's/198.18.1.0/198.18.9.0/' "$from/cni/net.d/10-lab.conflist" >"$root/etc/cni/net.d/10-lab.conflist"
-  cat "$from/containerd/config.toml" - >"$root/etc/containerd/config.toml" <<TOML
-[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
-  runtime_type = "io.containerd.runc.v2"
-  options = {SystemdCgroup = true}
-TOML
+  sed 's/SystemdCgroup = false/SystemdCgroup = true/' "$from/containerd/config.toml" >"$root/etc/containerd/config.toml"
+  cp -a "$from/../opt/runtimes" "$root/opt/"
+  [[ -z ${LAB_RUNTIME:-} ]] || cp -a --parents "$TOOLS/$LAB_RUNTIME" "$root"
   add_vm_unit "$root" door "ip addr replace $VM_ADDRESS/24 dev eth0; ip link set eth0 up; \
 ip route replace default via $API; mkdir -p /etc/dropbear; exec dropbear -F -R -s"
   add_vm_unit "$root" kubelet \

@@ -1,8 +1,28 @@
 # shellcheck shell=bash
 # A worker: its own root, pid 1, hostname, machine-id and network, with this machine's /usr read-only.
 
+# Beside the usual one, there are two as on Bottlerocket: one with a name that nodescope does not know, and one that
+# fails for the agent alone, as SELinux makes it.
+add_runtimes() { # ROOT
+  local handler program
+  mkdir -p "$1/opt/runtimes"
+  printf '#!/bin/sh\nexec %s "$@"\n' "$RUNTIME" >"$1/opt/runtimes/shimpei"
+  printf '#!/bin/sh\ncase $* in *--preserve-fds*) echo "exec failed: permission denied" >&2; exit 255 ;; esac\nexec %s "$@"\n' \
+    "$RUNTIME" >"$1/opt/runtimes/runc"
+  chmod +x "$1"/opt/runtimes/*
+  for handler in "runc:$RUNTIME" shimpei:/opt/runtimes/shimpei refusing:/opt/runtimes/runc; do
+    program=${handler#*:}
+    cat >>"$1/etc/containerd/config.toml" <<TOML
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.${handler%%:*}]
+  runtime_type = "io.containerd.runc.v2"
+  options = {BinaryName = "$program", SystemdCgroup = false}
+TOML
+  done
+}
+
 make_worker_root() { # N
-  local n=$1 root=$LAB_DIR/node$1 folder
+  local n=$1 root=$LAB_DIR/node$1 folder ranges="[{\"subnet\": \"198.18.$1.0/24\"}]"
+  [[ -z $DUAL_STACK ]] || ranges+=", [{\"subnet\": \"fd00:18:$n::/64\"}]"
   mkdir -p "$root"/{usr,proc,sys,dev,run,tmp,root,opt/k8s,etc/{cni/net.d,containerd,kubernetes/manifests},var/{log,lib}}
   chmod 1777 "$root/tmp"
   for folder in bin sbin lib lib64; do ln -sfn "usr/$folder" "$root/$folder"; done
@@ -25,10 +45,13 @@ version = 2
   [plugins."io.containerd.grpc.v1.cri".cni]
     bin_dir = "/usr/lib/cni"
     conf_dir = "/etc/cni/net.d"
+  [plugins."io.containerd.grpc.v1.cri".registry]
+    config_path = "/etc/containerd/certs.d"
 TOML
+  add_runtimes "$root"
   cat >"$root/etc/cni/net.d/10-lab.conflist" <<JSON
 {"cniVersion": "0.4.0", "name": "lab", "plugins": [{"type": "bridge", "bridge": "cni0", "isDefaultGateway": true,
- "hairpinMode": true, "ipam": {"type": "host-local", "subnet": "198.18.$n.0/24"}}]}
+ "hairpinMode": true, "ipam": {"type": "host-local", "ranges": [$ranges]}}]}
 JSON
   cat >"$root/etc/kubernetes/kubelet.yaml" <<YAML
 apiVersion: kubelet.config.k8s.io/v1beta1
@@ -56,6 +79,13 @@ connect_worker() { # N TOTAL
   ip -n "$ns" route add default via "$API"
   for peer in $(seq "$2"); do
     ((peer == n)) || ip -n "$ns" route add "198.18.$peer.0/24" via "198.18.0.1$peer"
+  done
+  [[ -n $DUAL_STACK ]] || return 0
+  ip -n "$LAB_NAME" route add "fd00:18:$n::/64" via "fd00:18::1$n"
+  ip -n "$ns" addr add "fd00:18::1$n/64" dev eth0 nodad
+  ip -n "$ns" route add default via fd00:18::1
+  for peer in $(seq "$2"); do
+    ((peer == n)) || ip -n "$ns" route add "fd00:18:$peer::/64" via "fd00:18::1$peer"
   done
 }
 
@@ -91,6 +121,8 @@ run_worker() { # N, as pid 1 of the worker's namespaces
   mount --bind "$root" "$root"
   mount --bind -o ro /usr "$root/usr"
   mount --bind -o ro "$TOOLS" "$root/opt/k8s"
+  # A runtime from conda-forge looks for its libraries where it was installed.
+  mount --bind -o ro,X-mount.mkdir "$TOOLS" "$root$TOOLS"
   mount -t proc proc "$root/proc"
   mount -t sysfs sysfs "$root/sys"
   mount -t tmpfs tmpfs "$root/run"
@@ -106,12 +138,14 @@ run_worker() { # N, as pid 1 of the worker's namespaces
   pivot_root . .old
   umount -l /.old
   mount --make-rshared /
-  exec env -i PATH=/opt/k8s/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin \
+  exec env -i "PATH=${LAB_CONTAINERD:+$TOOLS/containerd-$LAB_CONTAINERD/usr/bin:}/opt/k8s/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin" \
     "GOGC=$DAEMON_GOGC" "GOMEMLIMIT=$DAEMON_GOMEMLIMIT" bash -c "
     keep() { while :; do \"\$@\" >>/var/log/\$1.log 2>&1; sleep 1; done; }
     keep containerd &
     until ctr version >/dev/null 2>&1; do sleep 0.2; done
-    keep kubelet --config /etc/kubernetes/kubelet.yaml --kubeconfig /etc/kubernetes/kubelet.conf --node-ip 198.18.0.1$n &
-    keep kube-proxy --kubeconfig /etc/kubernetes/proxy.conf --conntrack-max-per-core 0 --oom-score-adj 0 &
+    keep kubelet --config /etc/kubernetes/kubelet.yaml --kubeconfig /etc/kubernetes/kubelet.conf \
+      --node-ip 198.18.0.1$n${DUAL_STACK:+,fd00:18::1$n} &
+    keep kube-proxy --kubeconfig /etc/kubernetes/proxy.conf --conntrack-max-per-core 0 --oom-score-adj 0 \
+      --proxy-mode ${LAB_PROXY_MODE:-iptables} &
     while :; do sleep 3600 & wait; done"
 }

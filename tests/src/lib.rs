@@ -6,6 +6,7 @@ pub mod api_cost;
 mod cluster;
 mod data;
 pub mod fake_api_server;
+mod far_link;
 pub mod json;
 mod lab;
 pub mod large_cluster;
@@ -23,6 +24,7 @@ mod terminal;
 mod wait;
 
 pub use data::{random_bytes, sha256};
+pub use far_link::FarLink;
 pub use lab::{AGENT_IMAGE, AGENT_PROCESS, BUSYBOX, DISTROLESS, Lab, Undo};
 pub use programs::program;
 pub use proxy::Proxy;

@@ -14,7 +14,7 @@ use std::{
 
 use crate::{data::random_bytes, run::Run};
 
-const API_SERVER: &str = "198.18.0.1:6443";
+pub(crate) const API_SERVER: &str = "198.18.0.1:6443";
 
 #[derive(Default)]
 struct State {

@@ -47,6 +47,8 @@ pub enum Report {
     Started,
     /// The session could not be set up.
     Failed(String),
+    /// The container's runtime did not start the launcher.
+    RuntimeFailed(String),
     /// The command ended with this shell status. `left_nothing` says that none of its processes still runs.
     Exited { status: u8, left_nothing: bool },
     /// The processes that the command left behind have ended by themselves.

@@ -67,6 +67,9 @@ pub struct DumpJob {
     pub with_files: bool,
     #[prost(bool, tag = "4")]
     pub compress: bool,
+    /// The caller's own file for the core, if it may be written directly.
+    #[prost(string, optional, tag = "5")]
+    pub core_file: Option<String>,
 }
 
 #[derive(Message)]

@@ -145,7 +145,7 @@ impl Authenticator {
                 "too many handshakes have failed lately; try again in a few seconds",
             ));
         }
-        let answer = self.api.send(&lookup_request(&peer).map_err(client::unavailable)?).await?;
+        let answer = self.api.send(&lookup_request(peer.request_name()).map_err(client::unavailable)?).await?;
         let requester = Requester::verify(&peer, Role::Caller, self.key_lifetime, &answer).map_err(refusal)?;
         // Whatever a cluster grants to all service accounts, one node's agent must not act on another.
         if requester.username == AGENT_USER {

@@ -2,8 +2,8 @@
 
 use std::{future::pending, sync::Arc};
 
-use k8s_openapi::api::authorization::v1::{SubjectAccessReview, SubjectAccessReviewSpec};
-use nodescope_link::handshake::Route;
+use k8s_openapi::api::authorization::v1::{SubjectAccessReview, SubjectAccessReviewSpec, SubjectAccessReviewStatus};
+use nodescope_link::{handshake::Route, http2::Widening};
 use nodescope_proto::right::Permission;
 use tokio_util::task::TaskTracker;
 
@@ -50,8 +50,10 @@ impl Caller {
     }
 
     /// Asks the API server. Nothing is cached, and the call fails if the API server does not answer.
-    pub async fn may(&self, permission: &Permission) -> Result<bool> {
-        let Self::Cluster { identity, api } = self else { return Ok(true) };
+    async fn review(&self, permission: &Permission) -> Result<SubjectAccessReviewStatus> {
+        let Self::Cluster { identity, api } = self else {
+            return Ok(SubjectAccessReviewStatus { allowed: true, ..Default::default() });
+        };
         let requester = identity.verified_key().requester;
         let spec = SubjectAccessReviewSpec {
             user: Some(requester.username.clone()),
@@ -63,15 +65,22 @@ impl Caller {
         };
         let question = SubjectAccessReview { spec, ..Default::default() };
         let answer = api.post("/apis/authorization.k8s.io/v1/subjectaccessreviews", &question).await?;
-        Ok(client::parse::<SubjectAccessReview>(&answer)?.status.is_some_and(|status| status.allowed))
+        Ok(client::parse::<SubjectAccessReview>(&answer)?.status.unwrap_or_default())
+    }
+
+    pub async fn may(&self, permission: &Permission) -> Result<bool> {
+        Ok(self.review(permission).await?.allowed)
     }
 
     pub async fn require(&self, permission: &Permission) -> Result<()> {
-        if self.may(permission).await? {
+        let SubjectAccessReviewStatus { allowed, reason, evaluation_error, .. } = self.review(permission).await?;
+        if allowed {
             return Ok(());
         }
+        let words = [reason, evaluation_error].into_iter().flatten().filter(|words| !words.trim().is_empty());
+        let said = String::from_iter(words.map(|words| format!("; the authorizer says: {}", words.trim())));
         let grant = format!("ask for: {}", permission.grant_command(self.name()));
-        Err(Error::permission_denied(format!("you lack {permission}")).hint(grant))
+        Err(Error::permission_denied(format!("you lack {permission}{said}")).hint(grant))
     }
 }
 
@@ -106,6 +115,7 @@ impl Transport {
 pub struct Connection {
     pub caller: Arc<Caller>,
     pub transport: Transport,
+    pub widening: Widening,
     /// Counts the connection's sessions.
     pub sessions: TaskTracker,
 }

@@ -46,9 +46,10 @@ async fn start(session: &Session, purpose: Purpose, arguments: &[&Bytes]) -> Res
         terminal: None,
         leftovers: Leftovers::End,
     };
-    let (mut input, output) = spawn::start(&session.node().host, request).await?;
+    let (mut input, mut output) = spawn::start(&session.node().host, request).await?;
     // That process knows a whole tree from part of one.
     input.end_when_dropped();
+    output.wait_for_start().await?;
     session.post_event();
     Ok((input, output))
 }

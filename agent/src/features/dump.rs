@@ -12,7 +12,7 @@ use super::{
     streams::Sender,
 };
 use crate::{
-    access::{sessions::session::Session, target},
+    access::{caller::Transport, sessions::session::Session, target},
     error::{Error, Result},
 };
 
@@ -25,11 +25,15 @@ pub async fn run(
     quotas: Arc<Quotas>,
     sender: Sender<DumpResponse>,
 ) -> Result<()> {
-    let DumpRequest { pid, max_pause_ms, with_files, compress, .. } = request;
+    let DumpRequest { pid, max_pause_ms, with_files, compress, core_file, .. } = request;
     if max_pause_ms > LONGEST_PAUSE_MS {
         return Err(Error::invalid_argument("--max-pause is at most an hour"));
     }
     let max_pause_ms = if max_pause_ms == 0 { DEFAULT_MAX_PAUSE_MS } else { max_pause_ms };
+    // Only such a caller has the agent's own rights to files.
+    if !core_file.is_empty() && !matches!(session.transport(), Transport::UnixSocket) {
+        return Err(Error::invalid_argument("core_file is only for a caller on the agent's Unix socket"));
+    }
     if pid == 0 && session.pod().is_none_or(|pod| pod.container.is_empty()) {
         return Err(Error::invalid_argument("name a container, or a process"));
     }
@@ -44,7 +48,8 @@ pub async fn run(
         return Err(Error::failed_precondition("the agent cannot pause itself, since it carries the core"));
     }
     session.post_event();
-    let job = DumpJob { process: id, max_pause_ms, with_files, compress };
+    let core_file = Some(core_file).filter(|path| !path.is_empty());
+    let job = DumpJob { process: id, max_pause_ms, with_files, compress, core_file };
     let (mut profiler, _orders) = Profiler::start(&session, &quotas, Task::Dump(job)).await?;
     // A stretch of zero pages gives no piece, however long it takes to read.
     let patience = PATIENCE + Duration::from_millis(max_pause_ms.into());

@@ -64,9 +64,8 @@ impl Scope {
             let pod_folder = tree::pod_cgroups(&view.host, Some(uid)).remove(&PodIds::of_pod(uid))?;
             Some((hierarchy.root_on_node.join(common), uid.clone(), pod_folder))
         };
-        let not_running =
-            || Error::not_found("the node is not running that pod").hint("see why with: nodescope why POD");
-        let (cgroup, uid, folder) = view.pods()?.into_iter().find_map(|pod| find(&pod.uid)).ok_or_else(not_running)?;
+        let (cgroup, uid, folder) =
+            view.pods()?.into_iter().find_map(|pod| find(&pod.uid)).ok_or_else(|| view.not_running())?;
         Ok(Self { cgroup, pod_uid: Some(uid), pod_folder: Some(folder), process })
     }
 

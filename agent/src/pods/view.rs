@@ -123,6 +123,15 @@ impl TargetView {
         Ok(main_processes.into_iter().map(|(_, process)| process).collect())
     }
 
+    pub fn why_hint(&self) -> String {
+        self.pod.as_ref().map_or_else(|| "see what runs with: nodescope ps".into(), PodTarget::why_hint)
+    }
+
+    /// The error for a pod that has no cgroup.
+    pub fn not_running(&self) -> Error {
+        Error::not_found("the node is not running that pod").hint(self.why_hint())
+    }
+
     /// The oldest process of the pod or container in view.
     pub fn main_process(&self) -> Result<ProcHandle> {
         self.main_processes()?

@@ -12,7 +12,7 @@ impl From<Error> for Status {
         let code = match error.kind {
             ErrorKind::InvalidArgument => Code::InvalidArgument,
             ErrorKind::NotFound => Code::NotFound,
-            ErrorKind::FailedPrecondition => Code::FailedPrecondition,
+            ErrorKind::FailedPrecondition | ErrorKind::RuntimeUnusable => Code::FailedPrecondition,
             ErrorKind::Unauthenticated => Code::Unauthenticated,
             ErrorKind::PermissionDenied => Code::PermissionDenied,
             ErrorKind::ResourceExhausted => Code::ResourceExhausted,
@@ -26,6 +26,7 @@ impl From<Error> for Status {
         let mut status = Status::new(code, &message[..message.floor_char_boundary(2000)]);
         // The source is not sent. The router reads it, to see whether the error is logged.
         status.set_source(Arc::new(error.clone()));
+        let status = if error.kind == ErrorKind::RuntimeUnusable { status.only_by_exec() } else { status };
         error.hint.into_iter().fold(status, Status::with_hint)
     }
 }

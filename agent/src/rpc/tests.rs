@@ -33,7 +33,12 @@ fn authorizer() -> Arc<Authorizer> {
 async fn authorize(authorizer: &Arc<Authorizer>, method: &str, target: Option<Target>) -> Result<Session> {
     let Some(Rule::OnTarget(rule)) = rule_for(&format!("/nodescope.v1.{method}")) else { panic!("{method}") };
     let caller = Arc::new(Caller::LocalUser { name: "ann".into() });
-    let connection = Connection { caller, transport: Transport::UnixSocket, sessions: Default::default() };
+    let connection = Connection {
+        caller,
+        transport: Transport::UnixSocket,
+        widening: Default::default(),
+        sessions: Default::default(),
+    };
     Call::new(authorizer.clone(), &connection, rule).authorize(target, Vec::new()).await
 }
 

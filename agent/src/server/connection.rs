@@ -2,11 +2,17 @@
 
 use std::{io, pin::pin, sync::Arc, time::Duration};
 
-use nodescope_link::{http2::Server, tunnel::Io};
+use nodescope_link::{
+    http2::{Allowance, Server},
+    tunnel::Io,
+};
 use tokio_util::task::TaskTracker;
 
 use super::router::Router;
-use crate::access::caller::{Caller, Connection, Transport};
+use crate::{
+    access::caller::{Caller, Connection, Transport},
+    memory::{MemoryBudget, MemoryUse},
+};
 
 /// How long a client with an expired key has to read the end of its last session.
 const LAST_OUTPUT_TIMEOUT: Duration = Duration::from_secs(20);
@@ -28,19 +34,28 @@ pub async fn serve(io: impl Io, caller: Arc<Caller>, transport: Transport, route
     crate::heap::release_soon();
 }
 
+/// Reserves each growth twice, since a shell's queue for input grows with the window.
+fn allowance(budget: MemoryBudget) -> Allowance {
+    let mut held = Vec::new();
+    Box::new(move |bytes| {
+        budget.reserve(MemoryUse::Windows, 2 * (bytes >> 20) as usize).map(|it| held.push(it)).is_some()
+    })
+}
+
 async fn until_closed(io: impl Io, caller: Arc<Caller>, transport: Transport, router: Router) {
     let stopping = router.agent.stopping.clone();
     let sessions = TaskTracker::new();
-    let connection = Arc::new(Connection { caller: caller.clone(), transport, sessions: sessions.clone() });
-    let handler = move |request| router.clone().dispatch(request, connection.clone());
     let mut takes_no_more_calls = pin!(stopping.run_until_cancelled(caller.expired()));
     let mut server = tokio::select! {
-        server = Server::over(io) => match server {
+        server = Server::over(io, allowance(router.agent.handlers.memory.clone())) => match server {
             Ok(server) => server,
             Err(_) => return,
         },
         _ = &mut takes_no_more_calls => return,
     };
+    let widening = server.widening();
+    let connection = Arc::new(Connection { caller: caller.clone(), transport, widening, sessions: sessions.clone() });
+    let handler = move |request| router.clone().dispatch(request, connection.clone());
     tokio::select! {
         () = server.serve(&handler) => return,
         _ = takes_no_more_calls => {}

@@ -11,7 +11,7 @@ use crate::{
     cluster::Cluster,
     config::Config,
     connect,
-    connect::{Agents, local},
+    connect::{Agents, Ready, local},
     error::{Error, Result},
     notices::Notices,
     target::{Location, Need, Resolved, Selection, Target},
@@ -98,7 +98,9 @@ impl Client {
         if selection.local {
             return Ok(Target::local());
         }
-        selection.resolve_one(self.cluster().await?, need).await
+        let cluster = self.cluster().await?;
+        cluster.prepare_upgrade();
+        selection.resolve_one(cluster, need).await
     }
 
     /// Every target that is selected. A workload stands for all of its pods.
@@ -107,6 +109,7 @@ impl Client {
             return Ok(Resolved::from(vec![Target::local()]));
         }
         let agents = self.agents().await?;
+        agents.cluster.prepare_upgrade();
         let resolved = selection.resolve_all(&agents.cluster, need).await?;
         // Fewer targets look their agents up one by one, which takes one round trip together in a cluster of any size.
         if resolved.targets.len() > PARALLEL {
@@ -119,19 +122,20 @@ impl Client {
     /// A byte stream to a node's agent, on which both ends are verified and gRPC can start.
     /// Where no installed agent answers, this starts one, unless that is switched off.
     pub async fn open_stream(&self, node: &str) -> Result<Box<dyn Io>> {
-        let agents = self.agents().await?;
-        if self.may_start_agents {
-            agents.stream_with_fallback(node).await
-        } else {
-            Ok(Box::new(agents.installed_stream(node).await?))
-        }
+        self.agents().await?.stream_to(node, Ready::Admitted, self.may_start_agents).await
     }
 
     /// A gRPC channel to the target's agent. Each has a connection of its own, so one call's bulk never delays another.
+    ///
+    /// The agent is verified. Its refusal of the caller may come only as the error of the first call.
     pub async fn connect(&self, target: &Target) -> Result<Channel> {
         match &target.location {
             Location::Local => local::connect(&self.shared.config.local_agent, &self.shared.notices).await,
-            Location::Node(node) => connect::channel(self.open_stream(node).await?).await,
+            Location::Node(node) => {
+                let agents = self.agents().await?;
+                agents.cluster.prepare_upgrade();
+                connect::channel(agents.stream_to(node, Ready::ForChannel, self.may_start_agents).await?).await
+            }
             Location::Unscheduled => Err(Error::new("it has no node yet")),
         }
     }

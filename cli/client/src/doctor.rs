@@ -2,7 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use futures::{StreamExt, future::join_all, stream};
+use futures::{
+    StreamExt,
+    future::{join_all, try_join_all},
+    stream,
+};
 use k8s_openapi::api::{authorization::v1::ResourceAttributes, core::v1::Node};
 use kube::{ResourceExt, api::ListParams};
 use nodescope_link::http2::Channel;
@@ -10,6 +14,7 @@ use nodescope_proto::{
     VERSION,
     mask::Masker,
     names::{AGENT, NAMESPACE},
+    quote::command_line,
     right::{Permission, Right, Scope},
     units::count,
     v1::{GetSnoopSupportRequest, snoop_service_client::SnoopServiceClient},
@@ -23,7 +28,7 @@ use crate::{
     connect,
     connect::{AgentPod, Agents},
     error::{Context, Error, Result},
-    objects::well_known::other_system,
+    objects::well_known::why_no_agent,
     snoop,
 };
 
@@ -97,8 +102,9 @@ fn needed_to_reach_agents() -> [ResourceAttributes; 6] {
 
 async fn check_access(cluster: &Cluster) -> Result<Check> {
     let mut missing = Vec::new();
-    for request in needed_to_reach_agents() {
-        if !cluster.can_i(request.clone()).await? {
+    let allowed = try_join_all(needed_to_reach_agents().map(|request| cluster.can_i(request))).await?;
+    for (request, allowed) in needed_to_reach_agents().into_iter().zip(allowed) {
+        if !allowed {
             let resource = Vec::from_iter(request.resource.into_iter().chain(request.subresource)).join("/");
             missing.push(format!("{} {resource}", request.verb.unwrap_or_default()));
         }
@@ -110,34 +116,42 @@ async fn check_access(cluster: &Cluster) -> Result<Check> {
     Ok(Check::new("access", Status::Failed, error.hint("ask for: nodescope install --allow-group YOUR_GROUP")))
 }
 
-/// A missing right is a warning, unless the user has none at all.
-async fn check_rights(cluster: &Cluster, user: &str, node: Option<&str>) -> Result<Vec<Check>> {
-    let pods = Scope::Pod { namespace: cluster.namespace.clone(), name: String::new() };
-    let nodes = Scope::Node { name: node.unwrap_or_default().into() };
-    let mut checks = Vec::new();
-    let mut has_some_right = false;
-    for (scope, targets) in [(pods, format!("pods in namespace {}", cluster.namespace)), (nodes, "nodes".into())] {
-        let mut missing = Vec::new();
-        for permission in Right::ALL.map(|right| Permission { right, scope: scope.clone() }) {
-            if cluster.can_i(permission.attributes()).await? {
-                has_some_right = true;
-            } else {
-                missing.push(permission);
-            }
-        }
-        if missing.is_empty() {
-            checks.push(Check::ok("rights", format!("on {targets} you have inspect, capture and exec")));
-            continue;
-        }
-        let verbs = Vec::from_iter(missing.iter().map(|permission| permission.right.verb())).join(", ");
-        let grants = missing.iter().map(|permission| format!("ask for: {}", permission.grant_command(user)));
-        let error = Error::new(format!("on {targets} you lack {verbs}")).hint(Vec::from_iter(grants).join("\n"));
-        checks.push(Check::new("rights", Status::Warning, error));
-    }
-    if !has_some_right {
-        checks.iter_mut().for_each(|check| check.status = Status::Failed);
-    }
-    Ok(checks)
+async fn missing_rights(cluster: &Cluster, scope: Scope) -> Result<Vec<Permission>> {
+    let all = Right::ALL.map(|right| Permission { right, scope: scope.clone() });
+    let allowed = try_join_all(all.iter().map(|permission| cluster.can_i(permission.attributes()))).await?;
+    Ok(all.into_iter().zip(allowed).filter(|(_, allowed)| !allowed).map(|(permission, _)| permission).collect())
+}
+
+/// A missing right is a warning, unless the user has none at all. Most users need none on nodes, where `exec` is root.
+/// So they are told to ask for one only if they have named a node.
+async fn check_rights(cluster: &Cluster, user: &str, node: Option<&str>) -> Result<[Check; 2]> {
+    let namespace = &cluster.namespace;
+    let (on_pods, on_nodes) = tokio::try_join!(
+        missing_rights(cluster, Scope::Pod { namespace: namespace.clone(), name: String::new() }),
+        missing_rights(cluster, Scope::Node { name: node.unwrap_or_default().into() })
+    )?;
+    let has_none = on_pods.len() + on_nodes.len() == 2 * Right::ALL.len();
+    let status = if has_none { Status::Failed } else { Status::Warning };
+    let verbs = |missing: &[Permission]| Vec::from_iter(missing.iter().map(|it| it.right.verb())).join(", ");
+    let check = |targets: &str, missing: &[Permission], hint: String| match missing {
+        [] => Check::ok("rights", format!("on {targets} you have inspect, capture and exec")),
+        _ => Check::new("rights", status, Error::new(format!("on {targets} you lack {}", verbs(missing))).hint(hint)),
+    };
+    let grants = |missing: &[Permission]| {
+        Vec::from_iter(missing.iter().map(|it| format!("ask for: {}", it.grant_command(user)))).join("\n")
+    };
+    let for_pods = if on_pods.len() == Right::ALL.len() {
+        let install = command_line(&["nodescope", "install", "--allow-user", user, "--namespace-access", namespace]);
+        format!("name your namespace with -n, or ask for: {install}")
+    } else {
+        grants(&on_pods)
+    };
+    let of_nodes = if node.is_some() || on_nodes.is_empty() {
+        check("nodes", &on_nodes, grants(&on_nodes))
+    } else {
+        Check::ok("rights", format!("on nodes you lack {}, which ordinary pods do not need", verbs(&on_nodes)))
+    };
+    Ok([check(&format!("pods in namespace {namespace}"), &on_pods, for_pods), of_nodes])
 }
 
 async fn check_every_node_has_an_agent(cluster: &Cluster, agents: &BTreeMap<String, AgentPod>) -> Check {
@@ -148,9 +162,8 @@ async fn check_every_node_has_an_agent(cluster: &Cluster, agents: &BTreeMap<Stri
     // A user who may not list nodes can still use the agents that exist.
     let nodes = cluster.all::<Node>().list_metadata(&ListParams::default()).await;
     let nodes = nodes.map(|nodes| nodes.items).unwrap_or_default();
-    let linux_nodes = nodes.iter().filter(|node| other_system(node.labels()).is_none());
-    let without_agent: Vec<_> =
-        linux_nodes.map(ResourceExt::name_any).filter(|node| !agents.contains_key(node)).collect();
+    let eligible = nodes.iter().filter(|node| why_no_agent(node.labels()).is_none());
+    let without_agent: Vec<_> = eligible.map(ResourceExt::name_any).filter(|node| !agents.contains_key(node)).collect();
     if without_agent.is_empty() {
         return Check::ok("agents", format!("installed on {}", count(agents.len(), "node")));
     }

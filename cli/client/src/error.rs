@@ -2,6 +2,7 @@
 
 use std::{fmt, io};
 
+use nodescope_link::http2::read_failure;
 use nodescope_proto::{hint::Hinted, mask};
 use serde::{Serialize, Serializer, ser::SerializeStruct};
 use tonic::{Code, Status};
@@ -23,6 +24,8 @@ pub enum Kind {
     NoAgent,
     /// The API server is out of reach or overloaded, so nothing is known about the node or its agent.
     NoApiServer,
+    /// No agent can start a process in the container, and `pods/exec` may.
+    OnlyByExec,
     /// The reader of standard output has gone, which is no failure.
     ClosedPipe,
 }
@@ -140,10 +143,13 @@ impl From<Status> for Error {
     fn from(status: Status) -> Self {
         // A status that the agent sent has no source. One that stands for a broken connection does.
         if let Some(source) = std::error::Error::source(&status) {
-            return connection_lost(root_cause(source));
+            // A handshake may end only after the first call has been sent.
+            let of_handshake = read_failure(source).and_then(|failure| failure.get_ref()?.downcast_ref::<Self>());
+            return of_handshake.cloned().unwrap_or_else(|| connection_lost(root_cause(source)));
         }
         let error = Self { hint: status.hint(), ..Self::new(status.message()) };
         match status.code() {
+            _ if status.is_only_by_exec() => error.kind(Kind::OnlyByExec),
             Code::NotFound => error.kind(Kind::NotFound),
             Code::PermissionDenied => error.kind(Kind::Forbidden),
             Code::Unimplemented => error.hint("upgrade the agents: nodescope install --image REF"),

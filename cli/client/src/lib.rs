@@ -47,6 +47,7 @@ pub mod net;
 pub mod notices;
 pub mod ns;
 pub mod objects;
+mod pod_exec;
 mod pods;
 pub mod probe;
 pub mod profile;

@@ -11,7 +11,7 @@ use k8s_openapi::api::{
     batch::v1::Job,
     core::v1::{Namespace, Node, Pod, Service},
 };
-use kube::{Api, Resource, ResourceExt, api::ListParams, config::Kubeconfig};
+use kube::{Api, Resource, ResourceExt, api::ListParams};
 use nodescope_client::{
     Client, Config, Notices,
     cluster::Cluster,
@@ -136,8 +136,7 @@ fn containers(typed: &OsStr) -> Vec<CompletionCandidate> {
 }
 
 fn contexts(typed: &OsStr) -> Vec<CompletionCandidate> {
-    let kubeconfig = config().kubeconfig.map_or_else(Kubeconfig::read, Kubeconfig::read_from).unwrap_or_default();
-    starting_with(&typed.to_string_lossy(), kubeconfig.contexts.into_iter().map(|context| context.name))
+    starting_with(&typed.to_string_lossy(), nodescope_client::cluster::context_names(&config()).unwrap_or_default())
 }
 
 /// The source or the destination of `cp`: a local path, or the target before the colon.

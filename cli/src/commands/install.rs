@@ -1,10 +1,10 @@
 //! `install`: installs or upgrades the agents.
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use clap::Args;
 use kube::api::DynamicObject;
-use nodescope_client::{Client, error::Result, install};
+use nodescope_client::{Client, error::Result, install, install::Subject};
 use nodescope_proto::units::count;
 
 use crate::{
@@ -17,9 +17,27 @@ pub struct Install {
     /// The agent's image [default: the one installed]
     #[arg(long, value_name = "REF", value_parser = image)]
     image: Option<String>,
+    /// Upload the agent's image to REF first, with the login of `docker login`; Docker itself is not needed
+    #[arg(long, requires = "image")]
+    push: bool,
+    /// With --push: an archive of the image; may be repeated, one for each architecture [default: those beside nodescope]
+    #[arg(long, value_name = "FILE", requires = "push")]
+    image_archive: Vec<PathBuf>,
+    /// With --push: the registry has no TLS, so your login crosses the network in the clear
+    #[arg(long, requires = "push")]
+    plain_http: bool,
+    /// With --push: store your registry login in namespace nodescope, for the nodes to pull with
+    #[arg(long, requires = "push")]
+    share_login: bool,
     /// Let this group reach the agents, which by itself permits nothing; may be repeated
     #[arg(long, value_name = "GROUP", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     allow_group: Vec<String>,
+    /// The same for a user; may be repeated
+    #[arg(long, value_name = "USER", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    allow_user: Vec<String>,
+    /// Give those groups and users inspect, capture, exec and the role `view` in this namespace; may be repeated
+    #[arg(long, value_name = "NAMESPACE")]
+    namespace_access: Vec<String>,
     /// A Secret in namespace nodescope for pulling the image; may be repeated [default: those installed]
     #[arg(long, value_name = "NAME")]
     image_pull_secret: Vec<String>,
@@ -66,9 +84,17 @@ impl Install {
     }
 
     pub async fn run(self, client: &Client) -> Result<u8> {
+        let push = install::Push {
+            archives: self.image_archive.clone(),
+            plain_http: self.plain_http,
+            share_login: self.share_login,
+        };
+        let groups = self.allow_group.iter().cloned().map(Subject::Group);
         let options = install::Options {
             image: self.image.clone(),
-            allow_groups: self.allow_group.clone(),
+            push: self.push.then_some(push),
+            allow: groups.chain(self.allow_user.iter().cloned().map(Subject::User)).collect(),
+            namespace_access: self.namespace_access.clone(),
             image_pull_secrets: list_if_given(&self.image_pull_secret),
             agent_flags: list_if_given(&self.agent_flag),
             end_sessions: self.end_sessions,

@@ -126,9 +126,15 @@ pub fn send_tree(path: &Path, sink: Sink<'_>) -> io::Result<()> {
     sink(Piece::End(Mark {}))
 }
 
+/// Sends one file of a tree, with the bytes of `from`. `source` names that in an error.
+pub fn send_bytes(entry: FileEntry, from: impl Read, source: &Path, sink: Sink<'_>) -> io::Result<()> {
+    sink(Piece::File(entry))?;
+    close_file(source, read::send_all(from, sink), sink)
+}
+
 /// Sends a stream of bytes as one new file.
 pub fn send_stream(from: impl Read, sink: Sink<'_>) -> io::Result<()> {
-    sink(Piece::File(FileEntry { modified_ns: nanoseconds(SystemTime::now()), ..Default::default() }))?;
-    close_file("standard input".as_ref(), read::send_all(from, sink), sink)?;
+    let entry = FileEntry { modified_ns: nanoseconds(SystemTime::now()), ..Default::default() };
+    send_bytes(entry, from, "standard input".as_ref(), sink)?;
     sink(Piece::End(Mark {}))
 }

@@ -3109,12 +3109,16 @@ pub struct DumpRequest {
     /// Whether to compress the pieces.
     #[prost(bool, tag = "5")]
     pub compress: bool,
+    /// For a caller on the agent's Unix socket: the path of an empty file, into which the agent may write the core's bytes
+    /// in place of sending them. The caller still sets its length.
+    #[prost(string, tag = "6")]
+    pub core_file: ::prost::alloc::string::String,
 }
 /// A step of the dump. One with nothing set shows that the agent still answers.
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct DumpResponse {
     /// What has happened.
-    #[prost(oneof = "dump_response::Step", tags = "1, 2, 3, 4")]
+    #[prost(oneof = "dump_response::Step", tags = "1, 2, 3, 4, 5")]
     pub step: ::core::option::Option<dump_response::Step>,
 }
 /// Nested message and enum types in `DumpResponse`.
@@ -3134,6 +3138,9 @@ pub mod dump_response {
         /// The last message.
         #[prost(message, tag = "4")]
         Finished(super::DumpSummary),
+        /// So many more bytes have gone straight into `core_file`.
+        #[prost(uint32, tag = "5")]
+        Written(u32),
     }
 }
 /// The process of a dump.
@@ -10022,6 +10029,10 @@ pub struct Dial {
     /// The port that it was tried from. Absent for ICMP, and if nothing was sent.
     #[prost(uint32, optional, tag = "8")]
     pub local_port: ::core::option::Option<u32>,
+    /// The loopback port of a proxy in the target's own network that took the connection in the peer's place, as a mesh's
+    /// sidecar does. Its answer then says nothing of the peer.
+    #[prost(uint32, optional, tag = "9")]
+    pub proxy_port: ::core::option::Option<u32>,
 }
 /// An address to send echo requests to, which must not be fragmented. At most 64 are sent.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -11335,7 +11346,7 @@ pub struct RunStart {
     /// For a container: run as root, unless `user` is set, with every capability. Needs `exec` on the node as well.
     #[prost(bool, tag = "7")]
     pub privileged: bool,
-    /// Asks for `stdin_taken`. The agent queues up to 1 MiB of input, so a client that keeps no more than that
+    /// Asks for `stdin_taken`. The agent queues 1 MiB of input at first, so a client that keeps no more than that
     /// unacknowledged never has a signal or a resize wait behind input that the command is not reading.
     #[prost(bool, tag = "8")]
     pub acknowledge_stdin: bool,
@@ -11367,7 +11378,7 @@ pub struct StdinEnd {}
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct RunResponse {
     /// What it is.
-    #[prost(oneof = "run_response::Event", tags = "1, 2, 3, 4, 5, 6")]
+    #[prost(oneof = "run_response::Event", tags = "1, 2, 3, 4, 5, 6, 7")]
     pub event: ::core::option::Option<run_response::Event>,
 }
 /// Nested message and enum types in `RunResponse`.
@@ -11393,6 +11404,9 @@ pub mod run_response {
         /// This many more bytes of standard input have left the agent's queue.
         #[prost(uint32, tag = "6")]
         StdinTaken(u32),
+        /// The agent's queue for standard input has grown by this many bytes, to fill a far link.
+        #[prost(uint32, tag = "7")]
+        StdinQueueGrown(u32),
     }
 }
 /// Confirms that a session exists.

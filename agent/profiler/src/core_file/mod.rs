@@ -35,8 +35,6 @@ use crate::{
 };
 
 const ENDED: &str = "the process has ended";
-/// Small enough to stay in the CPU's cache between its copies.
-const READ_BYTES: usize = PIECE_BYTES / 4;
 
 struct Dumper<'a> {
     job: &'a DumpJob,
@@ -64,7 +62,7 @@ fn too_long(job: &DumpJob, done: u64, total: u64) -> anyhow::Error {
 impl Dumper<'_> {
     /// Fills the buffer from `address` on. Returns how many bytes could be read, which is 0 only if the first cannot.
     fn read(&mut self, part: &Part, address: u64) -> usize {
-        let buffer = &mut self.buffer[..READ_BYTES.min((part.addresses.end - address) as usize)];
+        let buffer = &mut self.buffer[..PIECE_BYTES.min((part.addresses.end - address) as usize)];
         let mapping = &part.region.mapping;
         match &part.region.backing {
             Some(file) => file.read_at(buffer, mapping.offset + (address - mapping.addresses.start)).unwrap_or(0),
@@ -198,9 +196,9 @@ impl Dumper<'_> {
         let bytes = file.metadata()?.len();
         let paths = paths.into_iter().map(Into::into).collect();
         self.pieces.announce(Step::File(DumpedFile { bytes, paths, is_program }))?;
-        for offset in (0..bytes).step_by(READ_BYTES) {
+        for offset in (0..bytes).step_by(PIECE_BYTES) {
             self.pieces.wait_for_room(None);
-            let buffer = &mut self.buffer[..READ_BYTES.min((bytes - offset) as usize)];
+            let buffer = &mut self.buffer[..PIECE_BYTES.min((bytes - offset) as usize)];
             file.read_exact_at(buffer, offset).with_context(|| format!("cannot read {name}"))?;
             self.pieces.add(offset, buffer)?;
         }
@@ -216,6 +214,12 @@ impl Dumper<'_> {
     }
 }
 
+/// If this fails, the core is sent as for any other caller.
+fn open_if_empty(path: &str) -> Option<File> {
+    std::fs::metadata(path).ok().filter(|file| file.is_file() && file.len() == 0)?;
+    File::options().write(true).open(path).ok()
+}
+
 pub fn run(job: &DumpJob) -> Result<()> {
     let folder = &ProcFolder::of(job.process).context(ENDED)?;
     let refused = |error| Failure::hinted(format!("cannot read its memory: {error}"), "with --local, use sudo");
@@ -226,11 +230,12 @@ pub fn run(job: &DumpJob) -> Result<()> {
         folder,
         forced_memory: File::open(folder.path("mem")).map_err(refused)?,
         lister: has_held_thread.then(|| ThreadLister::load().ok()).flatten(),
-        pieces: Pieces::new(job.compress)?,
-        buffer: vec![0; READ_BYTES],
+        pieces: Pieces::new(job.compress, job.core_file.as_deref().and_then(open_if_empty))?,
+        buffer: vec![0; PIECE_BYTES],
         summary: DumpSummary::default(),
     };
     let outcome = dumper.run();
     let closed = dumper.pieces.close(outcome.is_err());
-    outcome.and(closed)
+    // A sender that has failed makes the dump fail too, and only its own error says why.
+    closed.and(outcome)
 }

@@ -3,7 +3,9 @@
 //! The queue is large, so that a process whose core fits in it goes on however slow the link is.
 
 use std::{
+    fs::File,
     io,
+    os::unix::fs::FileExt,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
@@ -13,13 +15,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use nodescope_proto::v1::{DumpExtent, DumpPiece, DumpResponse, dump_response::Step};
 use prost::Message;
 
 use crate::{messages::Report, output};
 
-pub const PIECE_BYTES: usize = 1 << 20;
+/// Small enough to stay in the CPU's cache between its copies, and for each process on its way to reuse its buffer.
+pub const PIECE_BYTES: usize = 256 << 10;
 const QUEUE_BYTES: usize = 96 << 20;
 const BLOCK_BYTES: usize = 4096;
 /// The process is paused meanwhile, so this is the cheapest level that still codes entropy.
@@ -37,20 +40,43 @@ pub struct Pieces {
     data: Vec<u8>,
     queue: mpsc::Sender<DumpResponse>,
     backlog: Arc<Backlog>,
-    sender: thread::JoinHandle<io::Result<()>>,
+    sender: thread::JoinHandle<Result<()>>,
+}
+
+fn write(piece: &DumpPiece, file: &File) -> io::Result<()> {
+    let mut rest = &piece.data[..];
+    for extent in &piece.extents {
+        let bytes = rest.split_off(..extent.bytes as usize).ok_or(io::ErrorKind::UnexpectedEof)?;
+        file.write_all_at(bytes, extent.offset)?;
+    }
+    Ok(())
+}
+
+/// Empties the queue. This has its own thread, so that neither a slow link nor a slow disk prolongs the pause.
+fn deliver(queued: mpsc::Receiver<DumpResponse>, backlog: &Backlog, core_file: Option<File>) -> Result<()> {
+    let mut files_begun = 0;
+    for mut message in queued.into_iter().take_while(|_| !backlog.is_abandoned.load(Relaxed)) {
+        backlog.bytes.fetch_sub(message.encoded_len(), Relaxed);
+        match (&message.step, &core_file) {
+            (Some(Step::File(_)), _) => files_begun += 1,
+            (Some(Step::Piece(piece)), Some(file)) if files_begun == 1 && !piece.compressed => {
+                write(piece, file).map_err(|error| anyhow!("cannot write the dump: {error}"))?;
+                message.step = Some(Step::Written(piece.data.len() as u32));
+            }
+            _ => {}
+        }
+        output::send(Report::Dump(message))?;
+    }
+    Ok(())
 }
 
 impl Pieces {
-    pub fn new(compress: bool) -> Result<Self> {
+    /// The pieces of the first file go into `core_file`, if there is one.
+    pub fn new(compress: bool, core_file: Option<File>) -> Result<Self> {
         let (queue, queued) = mpsc::channel::<DumpResponse>();
         let backlog = Arc::<Backlog>::default();
         let shared = backlog.clone();
-        let sender = thread::Builder::new().spawn(move || {
-            queued.into_iter().take_while(|_| !shared.is_abandoned.load(Relaxed)).try_for_each(|message| {
-                shared.bytes.fetch_sub(message.encoded_len(), Relaxed);
-                output::send(Report::Dump(message))
-            })
-        })?;
+        let sender = thread::Builder::new().spawn(move || deliver(queued, &shared, core_file))?;
         let compressor = compress.then(|| zstd::bulk::Compressor::new(LEVEL)).transpose()?;
         Ok(Self { compressor, extents: Vec::new(), data: Vec::new(), queue, backlog, sender })
     }
@@ -115,6 +141,6 @@ impl Pieces {
     pub fn close(self, abandon: bool) -> Result<()> {
         self.backlog.is_abandoned.store(abandon, Relaxed);
         drop(self.queue);
-        Ok(self.sender.join().ok().context("the sender has crashed")??)
+        self.sender.join().ok().context("the sender has crashed")?
     }
 }

@@ -7,6 +7,7 @@ use std::{
 };
 
 use futures::FutureExt;
+use nodescope_link::http2::Widening;
 use nodescope_proto::{
     mask::Masker,
     names::is_object_name,
@@ -48,6 +49,7 @@ pub struct Call {
     authorizer: Arc<Authorizer>,
     caller: Arc<Caller>,
     transport: Transport,
+    widening: Widening,
     rule: SessionRule,
     options: Vec<String>,
     /// Keeps the connection open for this call. A detached session has none.
@@ -122,6 +124,7 @@ impl Call {
             authorizer,
             caller: connection.caller.clone(),
             transport: connection.transport,
+            widening: connection.widening.clone(),
             rule,
             options: Vec::new(),
             on_connection,
@@ -179,6 +182,11 @@ impl Session {
     pub fn detach(&mut self, time: Duration) {
         self.call.on_connection = None;
         self.record.set_deadline(time);
+    }
+
+    /// By how many bytes it may enlarge a queue of its own, now that its connection's window has grown.
+    pub fn claim_widening(&self) -> u32 {
+        self.call.widening.claim()
     }
 
     pub fn transport(&self) -> Transport {

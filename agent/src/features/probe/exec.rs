@@ -7,7 +7,7 @@ use tokio::time::timeout;
 
 use super::attempt::{AttemptResult, AttemptTracker, Limits, MAX_OUTPUT_BYTES, Verdict};
 use crate::{
-    error::Error,
+    error::{Error, ErrorKind},
     features::shell::{
         destination::Destination,
         output::{Event, Leftovers, Output},
@@ -29,13 +29,7 @@ fn not_run(error: Error) -> Verdict {
 async fn started(output: &mut Output) -> Result<[Vec<u8>; 2], Verdict> {
     let mut early = [Vec::new(), Vec::new()];
     loop {
-        let event = output.next().await.map_err(|error| {
-            let rest =
-                output.remainder().filter_map(|event| if let Event::Stderr(it) = event { Some(it) } else { None });
-            let stderr: Vec<u8> = early[1].iter().copied().chain(rest.flatten()).take(1000).collect();
-            Verdict::not_run(format!("{}: {}", error.message, from_bytes(&stderr)).trim_end_matches([':', ' ', '\n']))
-        });
-        let (stream, bytes) = match event? {
+        let (stream, bytes) = match output.next().await.map_err(not_run)? {
             Event::Started => return Ok(early),
             Event::Stdout(bytes) => (0, bytes),
             Event::Stderr(bytes) => (1, bytes),
@@ -69,20 +63,20 @@ async fn ended(output: &mut Output, tracker: &AttemptTracker) -> Result<Verdict,
     }
 }
 
-/// `id` must differ from run to run, because it names a cgroup.
+/// `id` must differ from run to run, because it names a cgroup. The only error is that the runtime is unusable.
 pub async fn probe(
     host: &Host,
     id: String,
     container: Destination,
     command: &[String],
     limits: Limits,
-) -> AttemptResult {
+) -> Result<AttemptResult, Error> {
     // Here the command would run outside the container's limits, and so could pass where the kubelet's cannot start.
     if let Destination::Container(container) = &container
         && let Some(lack) = container.runtime.cgroups.lack_of_room(host)
     {
         let verdict = Verdict::not_run(format!("the container has no room for another command: {lack}"));
-        return Verdict { cause: Some(ProbeCause::NoRoom), ..verdict }.into();
+        return Ok(Verdict { cause: Some(ProbeCause::NoRoom), ..verdict }.into());
     }
     let words = command.iter().map(Into::into).collect();
     let request = SpawnRequest {
@@ -95,13 +89,18 @@ pub async fn probe(
     };
     let (mut input, mut output) = match spawn::start(host, request).await {
         Ok(ends) => ends,
-        Err(error) => return not_run(error).into(),
+        Err(error) => return Ok(not_run(error).into()),
     };
     input.close().await;
+    match output.wait_for_start().await {
+        Err(error) if error.kind == ErrorKind::RuntimeUnusable => return Err(error),
+        Err(error) => return Ok(not_run(error).into()),
+        Ok(()) => {}
+    }
     let too_slow = |_| Err(Verdict::not_run(format!("the runtime did not start the command in {START_DEADLINE:?}")));
     let early = match timeout(START_DEADLINE, started(&mut output)).await.unwrap_or_else(too_slow) {
         Ok(early) => early,
-        Err(verdict) => return verdict.into(),
+        Err(verdict) => return Ok(verdict.into()),
     };
     let tracker = AttemptTracker::new(limits);
     tracker.set_timeout_message(format!(
@@ -112,5 +111,5 @@ pub async fn probe(
     early.iter().enumerate().for_each(|(stream, bytes)| _ = tracker.output(stream, bytes));
     let result = tracker.time(ended(&mut output, &tracker)).await;
     input.control().signal(nix::libc::SIGKILL);
-    result
+    Ok(result)
 }

@@ -12,7 +12,11 @@ mod tests;
 mod tls;
 mod url;
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{
+    net::IpAddr,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use nodescope_proto::v1::{
     PodTarget, ProbeCause, ProbeOutcome, RunProbeRequest, RunProbeResponse, run_probe_request::Action,
@@ -90,6 +94,7 @@ async fn run_once(
     if run == 0 {
         session.post_event();
     }
+    let refusal = &OnceLock::new();
     let attempt = |tried| {
         let found = first.take();
         async move {
@@ -99,13 +104,21 @@ async fn run_once(
             };
             let host = &session.node().host;
             let id = format!("{}-{run}-{tried}", session.record.id);
-            match container {
-                Ok(container) => exec::probe(host, id, container, command, limits).await,
-                Err(error) => Verdict::not_run(error.message).into(),
-            }
+            async { exec::probe(host, id, container?, command, limits).await }.await.unwrap_or_else(|error| {
+                if error.kind == ErrorKind::RuntimeUnusable {
+                    let _ = refusal.set(error.clone());
+                }
+                Verdict::not_run(error.message).into()
+            })
         }
     };
     let AttemptResult { attempt, late } = attempt::retrying(tries, attempt).await;
+    // A runtime also refuses a container that has just stopped.
+    if let Some(refusal) = refusal.get()
+        && is_running(session).await
+    {
+        return Err(refusal.clone());
+    }
     Ok(RunProbeResponse { attempt: Some(attempt), late, inside: Vec::new() })
 }
 

@@ -4,46 +4,65 @@ use std::{
     collections::HashMap,
     io,
     io::ErrorKind,
-    net::SocketAddr,
+    net::{IpAddr, SocketAddr},
     os::fd::AsFd,
     pin::pin,
     time::{Duration, Instant},
 };
 
 use futures::{FutureExt, future::join_all};
-use nodescope_proto::v1::{Dial, DialProtocol, DialResult};
+use nodescope_proto::v1::{Dial, DialProtocol, DialResult, Socket};
 use simple_dns::TYPE;
+use tokio::net::TcpStream;
 
 use super::{echo, echo::Echo};
 use crate::{
     blocking::blocking,
     error::{Context, Result},
-    features::net::{
-        dial::{Dialer, describe_error, microseconds},
-        dns,
-        route::Routing,
+    features::{
+        net::{
+            dial::{Dialer, describe_error, microseconds},
+            dns,
+            route::Routing,
+        },
+        sockets::diag,
     },
 };
 
-/// Sets `local_port` as soon as it is known, since a timeout drops this.
+/// The port of the proxy to which the firewall has redirected a connection. It redirects to loopback, so the
+/// connection's other end is then in the same namespace, with that address.
+async fn proxy_port(dialer: &Dialer, stream: TcpStream, peer: SocketAddr) -> Option<u32> {
+    let own = stream.local_addr().ok().filter(|_| !peer.ip().is_loopback())?;
+    let network = dialer.0.clone();
+    let sockets = blocking(move || diag::connected_to(&network, own.port()).context("list sockets")).await.ok()?;
+    let address = |text: &str| text.parse().ok().map(|address: IpAddr| address.to_canonical());
+    let is_other_end = |socket: &&Socket| {
+        socket.peer_port == Some(own.port().into())
+            && address(socket.peer_address()) == Some(own.ip())
+            && address(socket.local_address()).is_some_and(|local| local.is_loopback())
+    };
+    sockets.iter().find(is_other_end)?.local_port
+}
+
+/// Returns the connection, for TCP. Sets `local_port` as soon as it is known, since a timeout drops this.
 async fn exchange(
     dialer: &Dialer,
     protocol: DialProtocol,
     peer: SocketAddr,
     timeout: Duration,
     local_port: &mut Option<u32>,
-) -> io::Result<()> {
+) -> io::Result<Option<TcpStream>> {
     match protocol {
         DialProtocol::Udp => {
             let socket = dialer.udp(peer)?;
             *local_port = Some(socket.local_addr()?.port().into());
             let datagram = if peer.port() == dns::PORT { dns::question("localhost", TYPE::A)? } else { Vec::new() };
             socket.send(&datagram).await?;
-            socket.recv(&mut [0]).await.map(drop)
+            socket.recv(&mut [0]).await.map(|_| None)
         }
         DialProtocol::Icmp => {
             let reply = Echo::open(dialer, peer.ip())?.ping(echo::SMALL_PING_BYTES, timeout).await?;
-            reply.map(drop).ok_or(ErrorKind::TimedOut.into())
+            reply.map(|_| None).ok_or(ErrorKind::TimedOut.into())
         }
         _ => {
             let socket = dialer.tcp_socket(peer)?;
@@ -53,8 +72,8 @@ async fn exchange(
             let at_once = connecting.as_mut().now_or_never();
             *local_port = same_socket.local_addr().ok().map(|own| own.port().into()).filter(|port| *port != 0);
             match at_once {
-                Some(outcome) => outcome.map(drop),
-                None => connecting.await.map(drop),
+                Some(outcome) => outcome.map(Some),
+                None => connecting.await.map(Some),
             }
         }
     }
@@ -64,7 +83,11 @@ async fn dial(dialer: &Dialer, protocol: DialProtocol, peer: SocketAddr, timeout
     let start = Instant::now();
     let mut local_port = None;
     let outcome = tokio::time::timeout(timeout, exchange(dialer, protocol, peer, timeout, &mut local_port)).await;
-    let error = outcome.unwrap_or(Err(ErrorKind::TimedOut.into())).err();
+    let elapsed_microseconds = microseconds(start.elapsed());
+    let (proxy_port, error) = match outcome.unwrap_or(Err(ErrorKind::TimedOut.into())) {
+        Ok(Some(stream)) => (proxy_port(dialer, stream, peer).await, None),
+        outcome => (None, outcome.err()),
+    };
     let result = match error.as_ref().map(io::Error::kind) {
         None => DialResult::Answered,
         Some(ErrorKind::ConnectionRefused) => DialResult::Refused,
@@ -78,7 +101,8 @@ async fn dial(dialer: &Dialer, protocol: DialProtocol, peer: SocketAddr, timeout
         local_port,
         result: result.into(),
         error: error.as_ref().map(describe_error),
-        elapsed_microseconds: microseconds(start.elapsed()),
+        elapsed_microseconds,
+        proxy_port,
         ..Default::default()
     }
 }

@@ -4,10 +4,13 @@ use std::{future::pending, sync::Arc, time::Duration};
 
 use futures::TryStreamExt;
 use nodescope_proto::{
-    STDIN_QUEUE_BYTES, TIMED_OUT,
+    MAX_STDIN_QUEUE_BYTES, STDIN_QUEUE_BYTES, TIMED_OUT,
     v1::{Exit, RunRequest, RunResponse, RunStart, RunStarted, Terminal, run_request, run_response::Event as Reply},
 };
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    sync::{Semaphore, SemaphorePermit},
+};
 
 use super::{
     entry,
@@ -37,15 +40,21 @@ async fn forward_input(
     let control = input.control();
     let terminal = input.terminal();
     // Bounded in bytes, however small the messages that bring them.
-    let (mut queue, mut queued) = tokio_util::io::simplex::new(STDIN_QUEUE_BYTES);
+    let (mut queued, mut queue) = tokio::io::duplex(MAX_STDIN_QUEUE_BYTES);
+    let room = Semaphore::new(STDIN_QUEUE_BYTES);
     let read = async {
         // A stream that breaks must not look like the end of input, or the command would act on half of it.
         while let Some(request) = requests.try_next().await? {
             match request.event {
                 Some(run_request::Event::Stdin(bytes)) => {
                     session.count_in(bytes.len());
-                    // This fails only for input that comes after its end.
-                    let _ = queue.write_all(&bytes).await;
+                    for chunk in bytes.chunks(INPUT_CHUNK_BYTES) {
+                        let taken = room.acquire_many(chunk.len() as u32).await;
+                        // This fails only for input that comes after its end.
+                        if queue.write_all(chunk).await.is_ok() {
+                            let _ = taken.map(SemaphorePermit::forget);
+                        }
+                    }
                 }
                 Some(run_request::Event::StdinEnd(_)) => queue.shutdown().await.context("end the input")?,
                 Some(run_request::Event::Resize(size)) => {
@@ -66,8 +75,14 @@ async fn forward_input(
         let mut chunk = Vec::with_capacity(INPUT_CHUNK_BYTES);
         while queued.read_buf(&mut chunk).await.context("read the input")? > 0 {
             input.write(&chunk).await;
+            room.add_permits(chunk.len());
             if let Some(sender) = acknowledge_to {
                 sender.send(RunResponse { event: Some(Reply::StdinTaken(chunk.len() as u32)) }).await?;
+                let more = session.claim_widening();
+                if more > 0 {
+                    room.add_permits(more as usize);
+                    sender.send(RunResponse { event: Some(Reply::StdinQueueGrown(more)) }).await?;
+                }
             }
             chunk.clear();
         }
@@ -130,6 +145,9 @@ pub async fn run(
 ) -> Result<()> {
     let reply = |event| sender.send(RunResponse { event: Some(event) });
     let (input, mut output) = entry::launch(&session, &start, Leftovers::WaitWhileWorking).await?;
+    if session.pod().is_some() {
+        output.wait_for_start().await?;
+    }
     reply(Reply::Started(RunStarted { session_id: session.record.id.clone() })).await?;
 
     let recorder = match recordings.zip(start.terminal) {

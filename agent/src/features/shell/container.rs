@@ -31,6 +31,8 @@ use crate::{
 #[derive(Debug, Serialize, Deserialize)]
 pub struct RuntimeCall {
     pub program: PathBuf,
+    /// The PATH that the runtime has when it is called as usual.
+    pub path: OsString,
     pub options: Vec<OsString>,
     /// Where the runtime keeps the state of its containers.
     pub state_root: PathBuf,
@@ -77,10 +79,10 @@ struct Runtime {
 }
 
 fn unknown_runtime(what: impl std::fmt::Display) -> Error {
-    Error::failed_precondition(format!(
-        "the container is run by {what}, and nodescope can enter only containers of runc and crun"
+    Error::runtime_unusable(format!(
+        "the container is run by {what}, and the agent can enter only containers of runc and crun"
     ))
-    .hint("use an ephemeral container: nodescope debug -it POD --target CONTAINER")
+    .hint("a plain `shell` goes by pods/exec there; for more, use `nodescope debug`")
 }
 
 impl Monitor {
@@ -121,6 +123,10 @@ impl Monitor {
         Some(Runtime { program: program.into(), options, state_root: state_root.into(), bundle: bundle.into() })
     }
 
+    fn path(&self) -> OsString {
+        self.environment.get(OsStr::new("PATH")).cloned().unwrap_or(DEFAULT_PATH.into())
+    }
+
     fn runtime(&self, id: &str) -> Result<Runtime> {
         let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let monitor = self.arguments.first().map(|program| name(program.as_ref())).unwrap_or_default();
@@ -136,10 +142,10 @@ impl Monitor {
         if !known(name(&runtime.program)) {
             return Err(unknown_runtime(runtime.program.display()));
         }
-        let path = self.environment.get(OsStr::new("PATH")).cloned().unwrap_or(DEFAULT_PATH.into());
+        let path = self.path();
         let mut candidates = env::split_paths(&path).map(|folder| folder.join(&runtime.program));
         let program = candidates.find(|file| self.files.path(file).is_file());
-        let missing = || Error::failed_precondition(format!("the node has no {}", runtime.program.display()));
+        let missing = || Error::runtime_unusable(format!("the node has no {}", runtime.program.display()));
         Ok(Runtime { program: program.ok_or_else(missing)?, ..runtime })
     }
 }
@@ -208,6 +214,7 @@ impl RunningContainer {
         let uid = process["user"]["uid"].as_u64().filter(|_| spec["linux"]["uidMappings"].is_null());
         let runtime = RuntimeCall {
             program,
+            path: monitor.path(),
             options,
             state_root,
             container_id,

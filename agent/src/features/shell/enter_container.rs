@@ -47,7 +47,8 @@ const HUNG_UP: PollFlags = PollFlags::from_bits_retain(libc::POLLRDHUP);
 /// The runtime reads `spec` and `state` through this process's descriptors.
 fn start_runtime(call: &RuntimeCall, spec: &File, state: &StateCopy, passed: Vec<FdMapping>) -> io::Result<Pid> {
     let mut command = Command::new(&call.program);
-    command.args(&call.options).arg("--root").arg(state.root());
+    // A wrapper, such as NVIDIA's, looks the real runtime up.
+    command.env("PATH", &call.path).args(&call.options).arg("--root").arg(state.root());
     command.args(["exec", "--detach", "--preserve-fds", &passed.len().to_string(), "--process"]);
     command.arg(format!("/proc/{}/fd/{}", process::id(), spec.as_raw_fd())).arg(&call.container_id);
     command.fd_mappings(passed).map_err(io::Error::other)?;
@@ -97,8 +98,10 @@ pub fn run(call: &RuntimeCall, cgroup: &SessionCgroup, control: &UnixStream, too
     if let Some((from, to)) = call.cgroups.folder("devices").zip(cgroup.folder("devices")) {
         device_rules::copy(from, to).context("give the session the container's device rules")?;
     }
+    let unusable = |error: Error| Error::runtime_unusable(error.message);
     let state = StateCopy::new(&call.state_root.join(&call.container_id), &call.container_id, cgroup)
-        .context("read the runtime's state of the container")?;
+        .context("read the runtime's state of the container")
+        .map_err(unusable)?;
     let waiter = Waiter::new().context("wait for signals")?;
     let start = || -> io::Result<_> {
         let mut spec = File::from(memfd_create("process.json", MFdFlags::MFD_CLOEXEC)?);
@@ -112,7 +115,8 @@ pub fn run(call: &RuntimeCall, cgroup: &SessionCgroup, control: &UnixStream, too
         supervise::release_stdio()?;
         Ok((runtime, cgroup_move, spec))
     };
-    let (runtime, cgroup_move, _spec) = start().context(format_args!("run {}", call.program.display()))?;
+    let (runtime, cgroup_move, _spec) =
+        start().context(format_args!("run {}", call.program.display())).map_err(unusable)?;
     if let Err(error) = move_command(call, cgroup, &cgroup_move, control).context("join the container's cgroups") {
         // This goes first, because the launcher can only say that the command did not start.
         let _ = control::send(control, &Report::Failed(error.message));
@@ -135,6 +139,9 @@ pub fn run(call: &RuntimeCall, cgroup: &SessionCgroup, control: &UnixStream, too
         (0, 129..) => {
             Err(Error::failed_precondition("the session was killed: its container stopped or ran out of memory"))
         }
-        _ => Err(Error::internal(format!("{} could not start a process in the container", call.program.display()))),
+        _ => Err(Error::runtime_unusable(format!(
+            "{} could not start a process in the container",
+            call.program.display()
+        ))),
     }
 }

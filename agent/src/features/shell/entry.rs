@@ -30,6 +30,9 @@ pub async fn container(session: &Session, pod: &PodTarget, overrides: Overrides)
         session.require_node("--user and --privileged give more than the pod has").await?;
     }
     let view = session.view().await?;
+    if let Some(notice) = view.sandbox_notices().pop() {
+        return Err(Error::runtime_unusable(notice));
+    }
     let main_process = view.read(TargetView::main_process).await?;
     for (kind, name) in [(Namespace::Net, "network"), (Namespace::Pid, "processes"), (Namespace::Ipc, "IPC namespace")]
     {

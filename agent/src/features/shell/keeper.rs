@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{cgroup::SessionCgroup, container::RuntimeCall, enter_container, toolbox};
 use crate::{
-    error::{Context, Error, Result},
+    error::{Context, Error, ErrorKind, Result},
     linux::{host::Host, namespace::Namespace},
 };
 
@@ -93,5 +93,8 @@ pub fn run() -> io::Result<()> {
     let given = sys::inherited(EXTRA_FD).ok().map(File::from);
     // Otherwise the kernel's short name for this process would be "exe".
     let _ = nix::sys::prctl::set_name(c"nodescope-keep");
-    keep(&control, given).or_else(|error| control::send(&control, &Report::Failed(error.message)))
+    keep(&control, given).or_else(|Error { kind, message, .. }| {
+        let report = if kind == ErrorKind::RuntimeUnusable { Report::RuntimeFailed } else { Report::Failed };
+        control::send(&control, &report(message))
+    })
 }

@@ -5,11 +5,11 @@ use std::{collections::VecDeque, future::pending, io, time::Duration};
 use bytes::Bytes;
 use futures::StreamExt;
 use nodescope_launcher::control::Report;
-use nodescope_proto::SESSION_FAILED;
+use nodescope_proto::{SESSION_FAILED, json::from_bytes};
 use tokio::{
     net::unix::OwnedReadHalf,
     sync::watch,
-    time::{Instant, sleep_until},
+    time::{Instant, sleep_until, timeout},
 };
 use tokio_util::codec::{FramedRead, LengthDelimitedCodec};
 
@@ -34,6 +34,11 @@ const MAX_REPORT_BYTES: usize = 16 << 10;
 /// The most reads that can be left in a stream whose writers are gone. So a writer that escaped cannot keep the session
 /// open.
 const MAX_LAST_READS: usize = 64;
+
+/// How much of what a runtime says of its failure is quoted.
+const MAX_QUOTED_BYTES: usize = 1000;
+/// A runtime that takes longer is not waited for before the session counts as begun.
+const START_PATIENCE: Duration = Duration::from_secs(5);
 
 pub enum Event {
     /// The program was found and is running. Its first output can come before this.
@@ -68,6 +73,7 @@ pub struct Output {
     activity: Option<ProcessActivity>,
     /// Whether output has come since that check. A writer that waits for a slow client looks idle.
     has_new_output: bool,
+    has_started: bool,
     phase: Phase,
     queued: VecDeque<Event>,
     scratch: Vec<u8>,
@@ -118,6 +124,7 @@ impl Output {
             leftovers,
             activity: None,
             has_new_output: false,
+            has_started: false,
             phase: Phase::Running,
             queued: notice.map(Event::Notice).into_iter().collect(),
             scratch: Vec::new(),
@@ -198,7 +205,22 @@ impl Output {
     /// `None` is the end of the control socket.
     fn handle_report(&mut self, report: Option<Report>) -> Result<()> {
         match (report, self.phase) {
-            (Some(Report::Started), Phase::Running) => self.queued.push_back(Event::Started),
+            (Some(Report::Started), Phase::Running) => {
+                self.has_started = true;
+                self.queued.push_back(Event::Started);
+            }
+            (Some(Report::RuntimeFailed(message)), Phase::Running) if !self.has_started => {
+                self.queue_last_output();
+                self.phase = Phase::Over;
+                let said = self.remainder().filter_map(|event| match event {
+                    Event::Stdout(bytes) | Event::Stderr(bytes) => Some(bytes),
+                    _ => None,
+                });
+                let said = from_bytes(&Vec::from_iter(said.flatten().take(MAX_QUOTED_BYTES)));
+                return Err(Error::runtime_unusable(
+                    format!("{message}: {}", said.trim()).trim_end_matches([':', ' ']),
+                ));
+            }
             (Some(Report::FromToolbox(name)), _) => {
                 self.queued
                     .push_back(Event::Notice(format!("the target has no {name:?}, so it comes from the toolbox")));
@@ -212,7 +234,7 @@ impl Output {
                 self.queue_last_output();
                 self.phase = Phase::Over;
                 return Err(Error::failed_precondition(match failure {
-                    Some(Report::Failed(message)) => message,
+                    Some(Report::Failed(message) | Report::RuntimeFailed(message)) => message,
                     _ => "the session's keeper process was killed".into(),
                 }));
             }
@@ -226,31 +248,49 @@ impl Output {
         std::mem::take(&mut self.queued).into_iter()
     }
 
+    /// Waits for one thing to happen, and queues any event that comes of it.
+    async fn advance(&mut self) -> Result<()> {
+        let deadline = match self.phase {
+            Phase::Running => None,
+            Phase::Lingering { next_check, .. } => next_check,
+            Phase::Ending { deadline, .. } => Some(deadline),
+            Phase::Over => return Err(Error::internal("cannot read the output of a session that has ended")),
+        };
+        tokio::select! {
+            ready = readable(&self.streams[0]) => ready.context("wait for output").and_then(|()| self.read(0))?,
+            ready = readable(&self.streams[1]) => ready.context("wait for output").and_then(|()| self.read(1))?,
+            report = self.reports.next() => self.handle_report(report.and_then(|frame| serde_json::from_slice(&frame.ok()?).ok()))?,
+            Ok(()) = self.interruptions.changed(), if matches!(self.phase, Phase::Lingering { .. }) => {
+                let signal = u8::try_from(*self.interruptions.borrow()).ok();
+                self.end_leftovers(signal.and_then(|signal| signal.checked_add(128)).unwrap_or(SESSION_FAILED));
+            }
+            () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => match self.phase {
+                Phase::Lingering { status, .. } => self.check_leftovers(status).await?,
+                Phase::Ending { status, .. } => self.finish(status),
+                Phase::Running | Phase::Over => {}
+            },
+        }
+        Ok(())
+    }
+
+    /// Waits until the command has started or failed to, and takes no event. So a runtime's refusal is known while
+    /// the client can still turn to another way.
+    pub async fn wait_for_start(&mut self) -> Result<()> {
+        let wait = async {
+            while !self.has_started && matches!(self.phase, Phase::Running) && self.queued.len() < MAX_LAST_READS {
+                self.advance().await?;
+            }
+            Ok(())
+        };
+        timeout(START_PATIENCE, wait).await.unwrap_or(Ok(()))
+    }
+
     pub async fn next(&mut self) -> Result<Event> {
         loop {
             if let Some(event) = self.queued.pop_front() {
                 return Ok(event);
             }
-            let deadline = match self.phase {
-                Phase::Running => None,
-                Phase::Lingering { next_check, .. } => next_check,
-                Phase::Ending { deadline, .. } => Some(deadline),
-                Phase::Over => return Err(Error::internal("cannot read the output of a session that has ended")),
-            };
-            tokio::select! {
-                ready = readable(&self.streams[0]) => ready.context("wait for output").and_then(|()| self.read(0))?,
-                ready = readable(&self.streams[1]) => ready.context("wait for output").and_then(|()| self.read(1))?,
-                report = self.reports.next() => self.handle_report(report.and_then(|frame| serde_json::from_slice(&frame.ok()?).ok()))?,
-                Ok(()) = self.interruptions.changed(), if matches!(self.phase, Phase::Lingering { .. }) => {
-                    let signal = u8::try_from(*self.interruptions.borrow()).ok();
-                    self.end_leftovers(signal.and_then(|signal| signal.checked_add(128)).unwrap_or(SESSION_FAILED));
-                }
-                () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => match self.phase {
-                    Phase::Lingering { status, .. } => self.check_leftovers(status).await?,
-                    Phase::Ending { status, .. } => self.finish(status),
-                    Phase::Running | Phase::Over => {}
-                },
-            }
+            self.advance().await?;
         }
     }
 }

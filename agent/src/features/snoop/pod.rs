@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 use crate::{
     access::sessions::session::Session,
     blocking::blocking,
-    error::{Error, ErrorKind, Result},
+    error::{ErrorKind, Result},
     features::streams::Sender,
     linux::{
         bpf::{Scope, tracer::Subscription},
@@ -68,10 +68,6 @@ impl PodCgroups {
     }
 }
 
-fn not_running() -> Error {
-    Error::not_found("the node is not running that pod").hint("see why with: nodescope why POD")
-}
-
 impl WatchedPod {
     fn of(host: &Host, pod: &Pod, container: &str) -> Option<Self> {
         let cgroups = PodCgroups::find(host, &pod.uid)?;
@@ -94,7 +90,10 @@ impl WatchedPod {
         let container = target.container.clone();
         let view = session.node().view(Some(PodTarget { container: String::new(), ..target.clone() })).await?;
         view.read(move |view| {
-            view.pods()?.into_iter().find_map(|pod| Self::of(&view.host, pod, &container)).ok_or_else(not_running)
+            view.pods()?
+                .into_iter()
+                .find_map(|pod| Self::of(&view.host, pod, &container))
+                .ok_or_else(|| view.not_running())
         })
         .await
     }

@@ -82,6 +82,20 @@ fn unix(answer: Fields) -> Option<Socket> {
     })
 }
 
+/// The TCP sockets of a network namespace whose peer has this port. The kernel picks them, so many others cost little.
+pub fn connected_to(network: &File, port: u16) -> io::Result<Vec<Socket>> {
+    const PEER_PORT: std::ops::Range<usize> = 10..12;
+    let netlink = Netlink::open(network, SockProtocol::NetlinkSockDiag)?;
+    let mut sockets = Vec::new();
+    for family in [AF_INET, AF_INET6] {
+        let mut request = [[family as u8, IPPROTO_TCP as u8, 0, 0], ALL_STATES.to_ne_bytes()].concat();
+        request.resize(INET_REQUEST_BYTES, 0);
+        request[PEER_PORT].copy_from_slice(&port.to_be_bytes());
+        sockets.extend(netlink.list(SOCK_DIAG_BY_FAMILY, &request, |answer| inet(SocketProtocol::Tcp, answer))?);
+    }
+    Ok(sockets)
+}
+
 /// Gives `each` the sockets of one protocol in a network namespace, until it returns false.
 pub fn dump(network: &File, protocol: SocketProtocol, mut each: impl FnMut(Socket) -> bool) -> io::Result<()> {
     let netlink = Netlink::open(network, SockProtocol::NetlinkSockDiag)?;

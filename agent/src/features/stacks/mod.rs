@@ -5,7 +5,7 @@ pub mod java;
 mod waits;
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -43,7 +43,7 @@ fn choose(view: &TargetView, pid: u32) -> Result<Vec<ProcessId>> {
         false => Vec::from_iter(describe(view.process(pid)?)),
     };
     match chosen.iter().map(|(_, threads)| threads).sum() {
-        0 => Err(Error::failed_precondition("it has no running process").hint("see why with: nodescope why POD")),
+        0 => Err(Error::failed_precondition("it has no running process").hint(view.why_hint())),
         1..=MAX_THREADS => Ok(chosen.into_iter().map(|(id, _)| id).collect()),
         count => Err(Error::resource_exhausted(format!("it has {count} threads, and at most {MAX_THREADS} are read"))
             .hint("name one process with --pid")),
@@ -103,6 +103,7 @@ async fn hide_if_outside(session: &Session, holder: &mut Holder) {
     }
 }
 
+/// Returns whether it was sent, which it is not if it has ended meanwhile.
 async fn send_process(
     session: &Session,
     view: &Arc<TargetView>,
@@ -110,7 +111,7 @@ async fn send_process(
     id: ProcessId,
     mut threads: Threads,
     sender: &Sender<ReadStacksResponse>,
-) -> Result<()> {
+) -> Result<bool> {
     profiler::mask(&mut threads.frames);
     let Threads { pid, frames, threads, notices } = threads;
     let describe = move |view: &TargetView| {
@@ -124,7 +125,7 @@ async fn send_process(
         let mut namer = WaitNamer::new(view, &process, &holders);
         Ok(Some((blank, fold(threads, |thread| Some(namer.name(thread.wait.as_ref()?))))))
     };
-    let Some((blank, groups)) = view.read(describe).await? else { return Ok(()) };
+    let Some((blank, groups)) = view.read(describe).await? else { return Ok(false) };
     let mut shown_holders = HashMap::new();
     let mut groups = groups.into_iter().peekable();
     while groups.peek().is_some() {
@@ -148,7 +149,7 @@ async fn send_process(
         session.count_out(bytes);
         sender.send(ReadStacksResponse { items: vec![item], notices: Vec::new() }).await?;
     }
-    Ok(())
+    Ok(true)
 }
 
 pub async fn run(
@@ -160,18 +161,20 @@ pub async fn run(
     let view = session.view().await?;
     let processes = view.read(move |view| choose(view, request.pid)).await?;
     batches::send_notices(&sender, view.pod.iter().flat_map(|_| view.sandbox_notices()).collect()).await?;
-    let by_pid: HashMap<_, _> = processes.iter().map(|id| (id.pid, *id)).collect();
+    let mut unsent: BTreeMap<_, _> = processes.iter().map(|id| (id.pid, *id)).collect();
     let job = StacksJob { processes, may_pause: request.may_pause };
     let (mut profiler, _orders) = Profiler::start(&session, &quotas, Task::Stacks(job)).await?;
     let holders = Arc::<Holders>::default();
     while let Some(report) = profiler.next(PATIENCE).await? {
         if let Report::Threads(threads) = report
-            && let Some(id) = by_pid.get(&threads.pid)
+            && let Some(&id) = unsent.get(&threads.pid)
+            && send_process(&session, &view, holders.clone(), id, threads, &sender).await?
         {
-            send_process(&session, &view, holders.clone(), *id, threads, &sender).await?;
+            unsent.remove(&id.pid);
         }
     }
-    Ok(())
+    let ended = unsent.keys().map(|pid| format!("process {pid} ended before its stacks were read"));
+    batches::send_notices(&sender, ended.collect()).await
 }
 
 #[cfg(test)]

@@ -1,10 +1,8 @@
-//! Turns failures of the API server, and of the way to it, into errors with a next step.
-
-use std::time::Duration;
+//! Turns the API server's refusals into errors with a next step.
 
 use bytes::Bytes;
 use http::Response;
-use kube::{Config, core::Status};
+use kube::core::Status;
 
 use crate::error::{ApiReason, Error, Kind, root_cause};
 
@@ -28,6 +26,9 @@ fn from_code(code: u16, message: &str) -> Error {
             .hint("log in again, or choose another --context"),
         403 => error.kind(Kind::Forbidden),
         404 => error.kind(Kind::NotFound),
+        400 if error.message.contains("HTTP request to an HTTPS server") => {
+            error.hint("begin the kubeconfig's server with https://")
+        }
         429 => Error::new(format!("the API server is overloaded: {error}"))
             .kind(Kind::NoApiServer)
             .hint("try again shortly"),
@@ -46,48 +47,12 @@ pub fn refusal(answer: &Response<Bytes>) -> Error {
     }
 }
 
-pub fn too_slow(config: &Config, deadline: Duration) -> Error {
-    Error::new(format!("the API server at {} did not answer within {deadline:?}", config.cluster_url))
-        .hint("allow more time with --request-timeout")
-}
-
-pub fn unreachable(config: &Config, error: &kube::Error) -> Error {
-    let cause = root_cause(error);
-    let hint = if cause.contains("CaUsedAsEndEntity") {
-        "the server presents a CA certificate as its own, which is not accepted: give it a serving certificate signed by that CA"
-    } else if cause.contains("UnknownIssuer") || cause.contains("BadSignature") {
-        "the kubeconfig's certificate-authority must be the CA that signed the server's certificate, not that certificate itself"
-    } else if cause.contains("certificate") {
-        "check the kubeconfig's certificates, server and tls-server-name, and this machine's clock"
-    } else {
-        "check the network or VPN, and that --context names the right cluster"
-    };
-    let proxy =
-        config.proxy_url.as_ref().and_then(|url| url.host()).map(|host| format!(" through the proxy at {host}"));
-    let server = config.cluster_url.to_string();
-    Error::new(format!(
-        "cannot reach the API server at {}{}: {cause}",
-        server.trim_end_matches('/'),
-        proxy.unwrap_or_default()
-    ))
-    .kind(Kind::NoApiServer)
-    .hint(hint)
-}
-
 impl From<kube::Error> for Error {
     fn from(error: kube::Error) -> Self {
         match error {
             kube::Error::Api(status) => from_status(status.code, &status),
             kube::Error::Service(error) => {
                 error.downcast().map_or_else(|other| Self::new(root_cause(&*other)), |ours| *ours)
-            }
-            kube::Error::RustlsTls(error) if root_cause(&error).contains("UnsupportedCertVersion") => {
-                Self::new("the kubeconfig's client certificate is X.509 version 1, which is not supported")
-                    .hint("use a token, or have the certificate reissued with an extension, which makes it version 3")
-            }
-            error @ (kube::Error::RustlsTls(_) | kube::Error::InferKubeconfig(_) | kube::Error::Auth(_)) => {
-                Self::new(format!("the kubeconfig's credentials are not usable: {}", root_cause(&error)))
-                    .hint("check them with: kubectl auth whoami")
             }
             other => Self::new(root_cause(&other)),
         }

@@ -1,11 +1,19 @@
 //! The user's way to the API server, from their kubeconfig and flags.
 
+mod connections;
 mod errors;
 mod kubeconfig;
+mod login;
+mod oidc;
 mod pages;
 mod plugin;
+mod proxy;
+mod server;
+pub(crate) mod tls;
 mod transport;
 mod upgrade;
+
+use std::sync::Arc;
 
 use bytes::Bytes;
 use http::{Request, Response};
@@ -17,10 +25,13 @@ use k8s_openapi::{
     },
 };
 use kube::{Api, Client, Resource, api::PostParams, client::Body};
+use tower::service_fn;
 
+use self::transport::Transport;
 pub(crate) use self::upgrade::upgrade;
 pub use self::{
     errors::refusal,
+    kubeconfig::context_names,
     pages::{PAGE_SIZE, each_listed},
 };
 use crate::{
@@ -46,21 +57,37 @@ pub struct Cluster {
     /// For what concerns the client as a whole.
     pub notices: Notices,
     pub(crate) cleanup: Cleanup,
+    /// See [`Cluster::prepare_upgrade`].
+    pub(crate) open_ahead: Arc<dyn Fn() + Send + Sync>,
 }
 
 impl Cluster {
     /// Loads the kubeconfig and runs its credential plugin. It makes no request.
     pub(crate) async fn load(config: &Config, notices: Notices, cleanup: Cleanup) -> Result<Self> {
-        let kubeconfig = kubeconfig::load(config).await?;
+        let selected = kubeconfig::load(config)?;
+        let namespace = selected.namespace.clone();
+        let undefined_user =
+            Some(selected.user_name.clone()).filter(|it| !it.is_empty() && selected.user_file.is_none());
+        let transport = Arc::new(Transport::new(selected, config.request_timeout).await?);
+        if let Some(user) = undefined_user.filter(|_| transport.server.has_tls()) {
+            notices.warn(format_args!("the kubeconfig does not define the user {user:?}, so no credential is sent"));
+        }
+        let sender = transport.clone();
         Ok(Self {
-            server: kubeconfig.cluster_url.to_string().trim_end_matches('/').into(),
-            namespace: kubeconfig.default_namespace.clone(),
+            client: Client::new(service_fn(move |request| sender.clone().send(request)), &namespace),
+            server: transport.server.to_string(),
+            namespace,
             all_namespaces: config.all_namespaces,
-            credential_digest: kubeconfig::credential_digest(&kubeconfig.auth_info),
-            client: transport::client(kubeconfig, config.request_timeout).await?,
+            credential_digest: transport.credential_digest.clone(),
             notices,
             cleanup,
+            open_ahead: Arc::new(move || transport.prepare_upgrade()),
         })
+    }
+
+    /// Begins to open the connection that a tunnel to an agent will need, so that it is ready when the look-ups are.
+    pub(crate) fn prepare_upgrade(&self) {
+        (self.open_ahead)();
     }
 
     /// The same login, with names looked for in one namespace, or with `None` in all.

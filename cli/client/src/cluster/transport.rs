@@ -1,190 +1,127 @@
-//! The HTTP client under `kube::Client`.
+//! The HTTP client under `kube::Client`: it adds the login, keeps that fresh, and gives each request a deadline.
 //!
-//! The crate's own leaves Nagle's algorithm on, which delays keystrokes by 40 ms, and has no deadline for TLS.
+//! The crate's own has no HTTP/2, leaves Nagle's algorithm on, runs a credential plugin three times, and refuses much
+//! that kubectl accepts.
 
 use std::{sync::Arc, time::Duration};
 
-use futures::FutureExt;
-use http::{HeaderName, HeaderValue, Request, Response, Uri, header};
-use hyper_util::{
-    client::{
-        legacy::connect::{
-            HttpConnector,
-            proxy::{SocksV5, Tunnel},
-        },
-        proxy::matcher::Matcher,
-    },
-    rt::{TokioExecutor, TokioIo, TokioTimer},
-};
-use jiff::{SignedDuration, Timestamp};
-use kube::{
-    Client, Config,
-    client::{Body, ConfigExt},
-};
-use tokio::{net::TcpStream, sync::Mutex, time::timeout};
-use tower::{BoxError, Service, ServiceBuilder, ServiceExt, service_fn, util::BoxCloneSyncService};
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, Request, Response, header};
+use http_body_util::{BodyExt, Either, Full};
+use hyper::body::Incoming;
+use jiff::Timestamp;
+use kube::client::Body;
+use tokio::{sync::Mutex, time::timeout};
 
-use super::{errors, plugin};
+use super::{connections::Connections, kubeconfig::Selected, login, login::Login, server::Server, tls};
 use crate::error::{Error, Result};
 
-/// For DNS, TCP and TLS together.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const DEFAULT_REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
-const PLUGIN_TIMEOUT: Duration = Duration::from_secs(60);
-/// A credential is renewed this long before it expires, or half-way if it is that short.
-const RENEWAL_MARGIN: SignedDuration = SignedDuration::from_secs(10);
+const RENEWAL_TIMEOUT: Duration = Duration::from_secs(60);
 
-type Dial<T> = BoxCloneSyncService<Uri, T, BoxError>;
+type Answer = Response<Either<Full<Bytes>, Incoming>>;
 
-fn boxed<S>(service: S) -> Dial<S::Response>
-where
-    S: Service<Uri, Error: Into<BoxError>, Future: Send + 'static> + Clone + Send + Sync + 'static,
-{
-    Dial::new(service.map_err(Into::into))
+/// A login, and the connections that have shown its certificate.
+struct Current {
+    login: Login,
+    connections: Connections,
 }
 
-/// Opens TCP connections, through a plain HTTP or SOCKS5 proxy if there is one.
-fn dialer(proxy_url: Option<&Uri>) -> Result<Dial<TokioIo<TcpStream>>> {
-    let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
-    tcp.set_nodelay(true);
-    // Notices a watch whose connection has silently died.
-    tcp.set_keepalive(Some(Duration::from_secs(15)));
-    tcp.set_keepalive_interval(Some(Duration::from_secs(5)));
-    tcp.set_keepalive_retries(Some(3));
-    let Some(url) = proxy_url else { return Ok(boxed(tcp)) };
-    // The matcher is here to split the URL's user and password off.
-    let proxy = Matcher::builder().all(url.to_string()).build().intercept(&Uri::from_static("https://any"));
-    let unsupported =
-        || Error::new("the proxy's URL is not of a supported kind").hint("use http://, https:// or socks5://");
-    let proxy = proxy.ok_or_else(unsupported)?;
-    match (proxy.uri().scheme_str(), proxy.basic_auth(), proxy.raw_auth()) {
-        (Some("socks5" | "socks5h"), _, login) => {
-            let socks = SocksV5::new(proxy.uri().clone(), tcp);
-            Ok(boxed(
-                login.into_iter().fold(socks, |socks, (user, password)| socks.with_auth(user.into(), password.into())),
-            ))
-        }
-        (Some("http"), login, _) => {
-            Ok(boxed(login.cloned().into_iter().fold(Tunnel::new(proxy.uri().clone(), tcp), Tunnel::with_auth)))
-        }
-        _ => Err(unsupported()),
-    }
-}
-
-fn build(config: &Config) -> Result<Client> {
-    if config.proxy_url.as_ref().is_some_and(|url| url.scheme_str() == Some("https")) {
-        // TLS to the proxy as well, which the crate's own client knows how to do.
-        let mut config = config.clone();
-        config.connect_timeout = Some(CONNECT_TIMEOUT);
-        config.default_retry = false;
-        return Ok(Client::try_from(config)?);
-    }
-    let https = config.rustls_https_connector_with_connector(dialer(config.proxy_url.as_ref())?)?;
-    let too_slow = |_| Err(BoxError::from(format!("no answer within {CONNECT_TIMEOUT:?}")));
-    let connect = https.map_future(move |connecting| {
-        Box::pin(timeout(CONNECT_TIMEOUT, connecting)).map(move |outcome| outcome.unwrap_or_else(too_slow))
-    });
-    let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
-        .pool_timer(TokioTimer::new())
-        .pool_idle_timeout(Duration::from_secs(30))
-        .build::<_, Body>(connect);
-    let service = ServiceBuilder::new()
-        .layer(config.base_uri_layer())
-        .option_layer(config.auth_layer()?)
-        .layer(config.extra_headers_layer()?)
-        .map_err(BoxError::from)
-        .service(http);
-    Ok(Client::new(service, &config.default_namespace))
-}
-
-/// A client, and when its credential is due for renewal.
-struct Login {
-    client: Client,
-    renew_at: Option<Timestamp>,
-}
-
-async fn log_in(config: &Config, first_run: bool) -> Result<Login> {
-    let mut config = config.clone();
-    let mut renew_at = None;
-    // As in kubectl, a token in the kubeconfig wins over a plugin.
-    let has_token = config.auth_info.token.is_some() || config.auth_info.token_file.is_some();
-    if let Some(exec) = config.auth_info.exec.take().filter(|_| !has_token) {
-        let credential = plugin::run(&exec, first_run).await?;
-        let margin = |expiry: Timestamp| RENEWAL_MARGIN.min(expiry.duration_since(Timestamp::now()).abs() / 2);
-        renew_at = credential.expiration_timestamp.and_then(|expiry| expiry.checked_sub(margin(expiry)).ok());
-        credential.apply(&mut config.auth_info);
-    }
-    Ok(Login { client: build(&config)?, renew_at })
-}
-
-struct Transport {
-    config: Config,
-    login: Mutex<Login>,
+pub struct Transport {
+    selected: Selected,
+    pub server: Arc<Server>,
+    /// See [`Login::digest`].
+    pub credential_digest: Option<String>,
+    impersonation: HeaderMap,
+    current: Mutex<Current>,
     deadline: Option<Duration>,
 }
 
+fn connections(selected: &Selected, server: &Arc<Server>, login: &Login) -> Result<Connections> {
+    let cluster = &selected.cluster;
+    // Where there is no TLS, this machine's certificates need not be read.
+    let verifies_nothing = *cluster.insecure_skip_tls_verify || !server.needs_tls_settings();
+    let tls = tls::config(cluster.authority()?.as_deref(), verifies_nothing, login.certificate.as_ref())?;
+    Ok(Connections::new(server.clone(), tls))
+}
+
 impl Transport {
-    async fn current_client(&self) -> Result<Client> {
-        let mut login = self.login.lock().await;
-        if login.renew_at.is_some_and(|at| Timestamp::now() >= at) {
-            let renewal = timeout(PLUGIN_TIMEOUT, log_in(&self.config, false)).await;
-            *login = renewal.map_err(|_| {
-                Error::new("the credential plugin did not renew your login in time").hint("log in again")
-            })??;
-        }
-        Ok(login.client.clone())
+    /// Runs the credential plugin, if there is one. It makes no request.
+    pub async fn new(selected: Selected, request_timeout: Option<Duration>) -> Result<Self> {
+        let server = Arc::new(Server::of(&selected.cluster)?);
+        let impersonation = login::impersonation(&selected.user)?;
+        // As in kubectl, no credential is sent in the clear.
+        let login = if server.has_tls() { Login::of(&selected, true).await? } else { Login::default() };
+        let connections = connections(&selected, &server, &login)?;
+        Ok(Self {
+            credential_digest: login.digest(&impersonation),
+            current: Mutex::new(Current { login, connections }),
+            deadline: Some(request_timeout.unwrap_or(DEFAULT_REQUEST_TIMEOUT)).filter(|time| !time.is_zero()),
+            selected,
+            server,
+            impersonation,
+        })
     }
 
-    async fn send(self: Arc<Self>, mut request: Request<Body>) -> Result<Response<Body>> {
-        let agent = HeaderValue::from_static(concat!("nodescope/", env!("CARGO_PKG_VERSION")));
-        request.headers_mut().insert(header::USER_AGENT, agent);
+    pub fn prepare_upgrade(&self) {
+        if let Ok(current) = self.current.try_lock() {
+            current.connections.prepare_upgrade();
+        }
+    }
+
+    async fn authorize(&self, headers: &mut HeaderMap) -> Result<Connections> {
+        let mut current = self.current.lock().await;
+        if current.login.renew_at.is_some_and(|at| Timestamp::now() >= at) {
+            let too_slow =
+                |_| Error::new("the credential plugin did not renew your login in time").hint("log in again");
+            let login = timeout(RENEWAL_TIMEOUT, Login::of(&self.selected, false)).await.map_err(too_slow)??;
+            if login.certificate != current.login.certificate {
+                current.connections = connections(&self.selected, &self.server, &login)?;
+            }
+            current.login = login;
+        }
+        headers.extend(current.login.authorization.clone().map(|value| (header::AUTHORIZATION, value)));
+        headers.extend(self.impersonation.clone());
+        Ok(current.connections.clone())
+    }
+
+    async fn exchange(&self, connections: &Connections, request: &Request<Bytes>) -> Result<Answer> {
         let mut query = request.uri().query().unwrap_or_default().split('&');
         // The answer to an upgrade comes from a node, so its caller decides how much of it to read.
-        let is_stream = query.any(|pair| pair == "watch=true" || pair == "follow=true")
-            || request.headers().contains_key(header::UPGRADE);
-        let client = self.current_client().await?;
-        let exchange = async {
-            let response = client.send(request).await?;
-            if is_stream {
-                return Ok(response);
-            }
-            let (head, body) = response.into_parts();
-            Ok(Response::from_parts(head, Body::from(body.collect_bytes().await?)))
-        };
-        let answer: kube::Result<_> = match self.deadline {
-            Some(deadline) => {
-                timeout(deadline, exchange).await.map_err(|_| errors::too_slow(&self.config, deadline))?
-            }
-            None => exchange.await,
-        };
-        // A plugin need not say when its credential expires. As in kubectl, a refusal has it run again.
-        if self.config.auth_info.exec.is_some() && answer.as_ref().is_ok_and(|answer| answer.status() == 401) {
-            self.login.lock().await.renew_at = Some(Timestamp::MIN);
+        if query.any(|pair| pair == "watch=true" || pair == "follow=true")
+            || request.headers().contains_key(header::UPGRADE)
+        {
+            return Ok(connections.stream(request).await?.map(Either::Right));
         }
-        answer.map_err(|error| errors::unreachable(&self.config, &error))
+        if request.uri().path().ends_with("/log") {
+            // A log comes in many small frames, as a stream does.
+            let (head, body) = connections.stream(request).await?.into_parts();
+            let body = body.collect().await.map_err(|error| self.server.unreachable(&error))?;
+            return Ok(Response::from_parts(head, Either::Left(body.to_bytes().into())));
+        }
+        Ok(connections.fetch(request).await?.map(|body| Either::Left(body.into())))
     }
-}
 
-/// The kube crate would refuse a name that is not ASCII.
-fn move_impersonation_to_headers(config: &mut Config) -> Result<()> {
-    let user = config.auth_info.impersonate.take().map(|name| ("impersonate-user", name));
-    let groups =
-        config.auth_info.impersonate_groups.take().into_iter().flatten().map(|name| ("impersonate-group", name));
-    for (header, name) in user.into_iter().chain(groups).filter(|(_, name)| !name.is_empty()) {
-        let value = HeaderValue::from_bytes(name.as_bytes());
-        let value =
-            value.map_err(|_| Error::new(format!("{name:?} cannot be impersonated: it has a control character")))?;
-        config.headers.push((HeaderName::from_static(header), value));
+    pub async fn send(self: Arc<Self>, request: Request<Body>) -> Result<Answer> {
+        let (mut head, body) = request.into_parts();
+        let agent = HeaderValue::from_static(concat!("nodescope/", env!("CARGO_PKG_VERSION")));
+        head.headers.insert(header::USER_AGENT, agent);
+        let connections = self.authorize(&mut head.headers).await?;
+        let request = Request::from_parts(head, body.collect_bytes().await?);
+        let exchange = self.exchange(&connections, &request);
+        let answer = match self.deadline {
+            Some(deadline) => timeout(deadline, exchange).await.map_err(|_| {
+                connections.distrust();
+                Error::new(format!("the API server at {} did not answer within {deadline:?}", self.server))
+                    .hint("allow more time with --request-timeout")
+            })??,
+            None => exchange.await?,
+        };
+        if answer.status() == 401 {
+            // A plugin need not say when its credential expires. As in kubectl, a refusal has it run again.
+            let login = &mut self.current.lock().await.login;
+            login.renew_at = if login.is_issued { Some(Timestamp::MIN) } else { login.renew_at };
+        }
+        Ok(answer)
     }
-    Ok(())
-}
-
-pub async fn client(mut config: Config, request_timeout: Option<Duration>) -> Result<Client> {
-    move_impersonation_to_headers(&mut config)?;
-    let deadline = Some(request_timeout.unwrap_or(DEFAULT_REQUEST_TIMEOUT)).filter(|time| !time.is_zero());
-    let namespace = config.default_namespace.clone();
-    let login = Mutex::new(log_in(&config, true).await?);
-    let transport = Arc::new(Transport { config, login, deadline });
-    Ok(Client::new(service_fn(move |request| transport.clone().send(request)), namespace))
 }

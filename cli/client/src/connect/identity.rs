@@ -1,21 +1,15 @@
 //! The caller's key. It is registered with the API server as a CertificateSigningRequest, which records who made it,
 //! and is cached on disk until it is too old to use.
 
-use std::{
-    fs, io,
-    io::Write,
-    path::{Path, PathBuf},
-    time::{Duration, SystemTime},
-};
+use std::time::{Duration, SystemTime};
 
 use k8s_openapi::api::authentication::v1::UserInfo;
 use kube::api::PostParams;
 use nodescope_link::handshake::{Key, KeyError, Role, tls::CallerTls};
-use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, OnceCell};
 
-use super::needs_access;
+use super::{cache::CacheEntry, needs_access};
 use crate::{
     cluster::Cluster,
     error::{Context, Error, Result},
@@ -48,23 +42,12 @@ pub struct Identity {
     current: Mutex<Option<RegisteredKey>>,
 }
 
-fn save(path: &Path, registered: &RegisteredKey) -> io::Result<()> {
-    let folder = path.parent().ok_or(io::ErrorKind::NotFound)?;
-    let mut builder = fs::DirBuilder::new();
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder.recursive(true).create(folder)?;
-    for entry in fs::read_dir(folder)?.flatten() {
-        let age = entry.metadata().and_then(|file| file.modified()).ok().and_then(|time| time.elapsed().ok());
-        if age.is_some_and(|age| age > Role::Caller.key_lifetime()) {
-            let _ = fs::remove_file(entry.path());
-        }
-    }
-    // A temporary file has mode 0600 from the start.
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(&serde_json::to_vec(registered)?)?;
-    file.persist(path)?;
-    Ok(())
+/// The key for one handshake.
+#[derive(Clone)]
+pub struct CallerKey {
+    pub tls: CallerTls,
+    pub name: String,
+    pub age: Duration,
 }
 
 impl Identity {
@@ -73,7 +56,7 @@ impl Identity {
     }
 
     /// `user` caches the API server's answer to who the caller is, for one look-up of a key.
-    async fn cache_file(&self, user: &OnceCell<UserInfo>) -> Result<Option<PathBuf>> {
+    async fn cache_entry(&self, user: &OnceCell<UserInfo>) -> Result<CacheEntry> {
         let who = match &self.cluster.credential_digest {
             Some(digest) => digest.clone(),
             // A plugin may give a new token on each run, or another user's. So the API server is asked whose it is.
@@ -85,8 +68,7 @@ impl Identity {
                 serde_json::to_string(&user)?
             }
         };
-        let name = hex::encode(digest(&SHA256, format!("{}\n{who}", self.cluster.server).as_bytes()));
-        Ok(dirs::cache_dir().map(|cache| cache.join("nodescope").join("keys").join(name)))
+        Ok(CacheEntry::new("keys", &self.cluster.server, &who))
     }
 
     async fn register_new_key(&self, user: &UserInfo) -> Result<RegisteredKey> {
@@ -102,21 +84,19 @@ impl Identity {
     async fn load_or_register(&self, usable: impl Fn(&RegisteredKey) -> bool) -> Result<RegisteredKey> {
         // Asked anew each time, since a long command's credential can come to stand for other groups.
         let user = OnceCell::new();
-        let file = self.cache_file(&user).await?;
-        let cached = file.as_ref().and_then(|file| serde_json::from_slice(&fs::read(file).ok()?).ok());
+        let entry = self.cache_entry(&user).await?;
         if let Some(registered) =
-            cached.filter(|registered| usable(registered) && CallerTls::new(&registered.key).is_ok())
+            entry.load().filter(|registered| usable(registered) && CallerTls::new(&registered.key).is_ok())
         {
             return Ok(registered);
         }
         let registered = self.register_new_key(user.get_or_try_init(|| self.cluster.whoami()).await?).await?;
-        // With no cache, the next command only takes a little longer.
-        let _ = file.map(|file| save(&file, &registered));
+        entry.save(&registered, Role::Caller.key_lifetime());
         Ok(registered)
     }
 
-    /// A key that was registered at most `max_age` ago, and its name. `refused` names one that an agent found stale.
-    pub async fn key(&self, max_age: Duration, refused: Option<&str>) -> Result<(CallerTls, String)> {
+    /// A key that was registered at most `max_age` ago. `refused` names one that an agent found stale.
+    pub async fn key(&self, max_age: Duration, refused: Option<&str>) -> Result<CallerKey> {
         // Measured from before the wait for the lock, so that a key registered during that wait is shared.
         let asked = SystemTime::now();
         let usable = |registered: &RegisteredKey| {
@@ -127,7 +107,12 @@ impl Identity {
             Some(registered) => registered,
             None => current.insert(self.load_or_register(usable).await?).clone(),
         };
-        Ok((CallerTls::new(&registered.key)?, registered.key.request_name().into()))
+        let RegisteredKey { key, at } = registered;
+        Ok(CallerKey {
+            tls: CallerTls::new(&key)?,
+            name: key.request_name().into(),
+            age: at.elapsed().unwrap_or_default(),
+        })
     }
 }
 

@@ -14,7 +14,7 @@ use super::needs_access;
 use crate::{
     cluster::{Cluster, each_listed},
     error::{Context, Error, Kind, Result},
-    objects::well_known::other_system,
+    objects::well_known::why_no_agent,
 };
 
 /// The pod of an installed agent.
@@ -94,6 +94,11 @@ impl Installed {
         self.all.get_or_try_init(list).await.context("cannot list the agents")
     }
 
+    /// Whether [`Installed::all`] has been read.
+    pub(super) fn is_listed(&self) -> bool {
+        self.all.initialized()
+    }
+
     /// One agent that has started, for a question that any can answer.
     pub async fn any(&self) -> Result<Option<AgentPod>> {
         let some = self.list(ListParams::default().limit(10)).await?;
@@ -124,8 +129,8 @@ impl Installed {
             Ok(None) => {
                 Error::new("there is no such node").kind(Kind::NotFound).hint("list them with: kubectl get nodes")
             }
-            Ok(Some(node)) => match other_system(node.labels()) {
-                Some(system) => Error::new(format!("the node runs {system}, and the agent runs only on Linux")),
+            Ok(Some(node)) => match why_no_agent(node.labels()) {
+                Some(cause) => Error::new(format!("the node {cause}")).kind(Kind::OnlyByExec),
                 None => Error::new("no agent runs on the node").kind(Kind::NoAgent).hint(install),
             },
             Err(_) => Error::new("there is no such node, or no agent runs on it").kind(Kind::NoAgent).hint(install),

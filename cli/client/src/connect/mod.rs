@@ -1,7 +1,10 @@
 //! The way to an agent: finding its pod, the route through the API server, and the handshake.
 
 mod agents;
+mod cache;
+mod early;
 mod handshake;
+mod head_start;
 mod identity;
 mod installed;
 pub(crate) mod local;
@@ -11,6 +14,7 @@ mod route;
 mod skew;
 
 pub use agents::Agents;
+pub(crate) use agents::Ready;
 pub use installed::{AgentPod, Installed};
 use nodescope_link::{http2::Channel, tunnel::Io};
 use nodescope_proto::v1::{GetInfoRequest, GetInfoResponse, agent_service_client::AgentServiceClient};

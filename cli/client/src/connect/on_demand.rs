@@ -27,6 +27,7 @@ use crate::{
     config::OnDemandConfig,
     error::{Context, Error, Kind, Result},
     notices::Notice,
+    objects::well_known::remedy_for_private_root,
     pods,
     pods::{
         PodRef, Write, kubelet,
@@ -231,7 +232,11 @@ impl OnDemand {
                 "node {node}: {absence}; starting an on-demand agent in {pod}, which is removed afterwards"
             ));
             let wait = Wait { cluster, pod: &pod, container: CONTAINER };
-            match wait.until_started(START_DEADLINE, false, hint).await? {
+            let with_remedy = |error: Error| match remedy_for_private_root(&error.message) {
+                Some(remedy) => error.hint(remedy),
+                None => error,
+            };
+            match wait.until_started(START_DEADLINE, false, hint).await.map_err(with_remedy)? {
                 (_, None) => {
                     let idle = super::channel(self.open(&pod).await?).await?;
                     let version = super::info(idle.clone()).await?.version;

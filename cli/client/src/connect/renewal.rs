@@ -19,7 +19,10 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{handshake::Dialer, installed::AgentPod};
+use super::{
+    handshake::{Admitted, Dialer},
+    installed::AgentPod,
+};
 use crate::{config::Route, notices::Notices};
 
 /// The pause after a renewal has failed.
@@ -66,15 +69,16 @@ impl Renewer {
         }
     }
 
-    /// Renews `stream` until it is dropped. An agent that sent no id neither takes renewals nor needs them.
-    pub fn keep_alive<S: Io>(self, stream: S, admission: Admission) -> Renewed<S> {
+    /// Renews the stream until it is dropped. An agent that sent no id neither takes renewals nor needs them.
+    pub fn keep_alive(self, Admitted { stream, admission }: Admitted) -> Box<dyn Io> {
         let is_renewable = !admission.connection_id.is_empty();
-        Renewed { stream, _task: is_renewable.then(|| AbortOnDropHandle::new(tokio::spawn(self.run(admission)))) }
+        let _task = is_renewable.then(|| AbortOnDropHandle::new(tokio::spawn(self.run(admission))));
+        Box::new(Renewed { stream, _task })
     }
 }
 
 /// A stream to an agent, with the task that renews it.
-pub struct Renewed<S> {
+struct Renewed<S> {
     stream: S,
     _task: Option<AbortOnDropHandle<()>>,
 }

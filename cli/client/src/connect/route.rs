@@ -2,13 +2,16 @@
 
 use std::time::Duration;
 
-use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use futures::{StreamExt, stream::FuturesUnordered};
 use http::header;
-use nodescope_link::tunnel::{Io, Opening, PORT_FORWARD_PROTOCOL, PortForward, Tunnel, upgrade_request};
+use nodescope_link::{
+    handshake::{Purpose, tls::CallerHello},
+    tunnel::{Io, Opening, PORT_FORWARD_PROTOCOL, PortForward, Tunnel, upgrade_request, with_first_bytes},
+};
 use nodescope_proto::names::{AGENT_PORT, NAMESPACE};
 use tokio::time::timeout;
 
-use super::{installed::AgentPod, needs_access};
+use super::needs_access;
 use crate::{
     cluster::{Cluster, upgrade},
     config::Route,
@@ -16,7 +19,7 @@ use crate::{
 };
 
 /// In order of preference.
-const DIALERS: &[&dyn RouteDialer] = &[&ProxyDialer, &PortForwardDialer];
+const ROUTES: [Route; 2] = [Route::Proxy, Route::PortForward];
 /// A blocked route hangs rather than fails.
 const DEADLINE: Duration = Duration::from_secs(6);
 /// How long a route has before the next one is tried beside it.
@@ -24,72 +27,22 @@ const HEAD_START: Duration = Duration::from_millis(300);
 
 type AgentTunnel = Tunnel<Box<dyn Io>>;
 
-/// An open tunnel to an agent's port, and the route that it took.
+/// An open tunnel to an agent's port, the route that it took, and the TLS hello that belongs to it.
 pub struct Link {
     pub route: Route,
     pub tunnel: AgentTunnel,
+    pub hello: CallerHello,
 }
 
-/// Opens tunnels by one route.
-trait RouteDialer: Sync {
-    fn route(&self) -> Route;
-
-    /// `pod` is the API path of the agent's pod.
-    fn dial<'a>(&self, cluster: &'a Cluster, pod: &'a str, opening: Opening) -> BoxFuture<'a, Result<AgentTunnel>>;
-}
-
-struct ProxyDialer;
-
-impl RouteDialer for ProxyDialer {
-    fn route(&self) -> Route {
-        Route::Proxy
-    }
-
-    fn dial<'a>(&self, cluster: &'a Cluster, pod: &'a str, opening: Opening) -> BoxFuture<'a, Result<AgentTunnel>> {
-        async move {
-            let request = upgrade_request(&format!("{pod}:{AGENT_PORT}/proxy{}", opening.path()));
-            let (socket, _) = upgrade(cluster, request).await?;
-            Ok(Tunnel::upgraded(socket))
-        }
-        .boxed()
-    }
-}
-
-struct PortForwardDialer;
-
-impl RouteDialer for PortForwardDialer {
-    fn route(&self) -> Route {
-        Route::PortForward
-    }
-
-    fn dial<'a>(&self, cluster: &'a Cluster, pod: &'a str, opening: Opening) -> BoxFuture<'a, Result<AgentTunnel>> {
-        async move {
-            let request = upgrade_request(&format!("{pod}/portforward?ports={AGENT_PORT}"));
-            let request = request.header(header::SEC_WEBSOCKET_PROTOCOL, PORT_FORWARD_PROTOCOL);
-            let (socket, _) = upgrade(cluster, request).await?;
-            let forwarded: Box<dyn Io> = Box::new(PortForward::over(socket).await);
-            Ok(Tunnel::open(forwarded, opening).await?)
-        }
-        .boxed()
-    }
-}
-
-/// Dials within the deadline, and names the route in any error.
-async fn attempt(dialer: &dyn RouteDialer, cluster: &Cluster, agent: &AgentPod, opening: Opening) -> Result<Link> {
-    let route = dialer.route();
-    let pod = format!("/api/v1/namespaces/{NAMESPACE}/pods/{}", agent.name);
-    let tunnel = timeout(DEADLINE, dialer.dial(cluster, &pod, opening)).await;
-    let tunnel = tunnel.unwrap_or_else(|_| Err(Error::new(format!("no answer within {DEADLINE:?}"))));
-    let tunnel =
-        tunnel.map_err(needs_access).map_err(|error| Error { message: format!("{route}: {error}"), ..error })?;
-    Ok(Link { route, tunnel })
-}
-
-/// Opens `route`, and tries no other.
-pub async fn open(route: Route, cluster: &Cluster, agent: &AgentPod, opening: Opening) -> Result<Link> {
-    let dialer = DIALERS.iter().find(|dialer| dialer.route() == route);
-    let dialer = dialer.ok_or_else(|| Error::new(format!("this client cannot connect by {route}")))?;
-    attempt(*dialer, cluster, agent, opening).await
+/// How to open a tunnel.
+#[derive(Clone, Copy)]
+pub struct Approach {
+    /// With none, whichever answers first is taken.
+    pub route: Option<Route>,
+    /// Whether `pods/proxy` was the slower last time, and so gets no head start.
+    pub proxy_was_slower: bool,
+    pub opening: Opening,
+    pub purpose: Purpose,
 }
 
 /// The error for an agent to which every route has failed.
@@ -104,21 +57,61 @@ fn no_route(failures: &[Error]) -> Error {
         .hint("the agent may hang, or both the pod network and the kubelet be out of reach; see: nodescope doctor")
 }
 
-/// Opens whichever route answers first.
-pub async fn race(cluster: &Cluster, agent: &AgentPod, opening: Opening) -> Result<Link> {
-    let mut untried = DIALERS.iter();
-    let mut attempts = FuturesUnordered::new();
-    let mut failures = Vec::new();
-    loop {
-        if let Some(dialer) = untried.next() {
-            attempts.push(attempt(*dialer, cluster, agent, opening));
+impl Approach {
+    pub fn new(route: Option<Route>, purpose: Purpose) -> Self {
+        Self { route, proxy_was_slower: false, opening: Opening::Normal, purpose }
+    }
+
+    async fn dial(self, route: Route, cluster: &Cluster, pod: &str) -> Result<Link> {
+        let hello = CallerHello::new(self.purpose, Some(route))?;
+        let pod = format!("/api/v1/namespaces/{NAMESPACE}/pods/{pod}");
+        let tunnel = match route {
+            Route::Proxy => {
+                let request = upgrade_request(&format!("{pod}:{AGENT_PORT}/proxy{}", self.opening.path()));
+                Tunnel::upgraded(upgrade(cluster, with_first_bytes(request, hello.bytes())).await?.0)
+            }
+            Route::PortForward => {
+                let request = upgrade_request(&format!("{pod}/portforward?ports={AGENT_PORT}"));
+                let request = request.header(header::SEC_WEBSOCKET_PROTOCOL, PORT_FORWARD_PROTOCOL);
+                let (socket, _) = upgrade(cluster, request).await?;
+                let forwarded: Box<dyn Io> = Box::new(PortForward::over(socket).await);
+                Tunnel::open(forwarded, self.opening).await?
+            }
+        };
+        Ok(Link { route, tunnel, hello })
+    }
+
+    /// Dials within the deadline, and names the route in any error.
+    async fn attempt(self, route: Route, cluster: &Cluster, pod: &str) -> Result<Link> {
+        let link = timeout(DEADLINE, self.dial(route, cluster, pod)).await;
+        let link = link.unwrap_or_else(|_| Err(Error::new(format!("no answer within {DEADLINE:?}"))));
+        link.map_err(needs_access).map_err(|error| Error { message: format!("{route}: {error}"), ..error })
+    }
+
+    async fn race(self, cluster: &Cluster, pod: &str) -> Result<Link> {
+        let head_start = if self.proxy_was_slower { Duration::ZERO } else { HEAD_START };
+        let mut untried = ROUTES.into_iter();
+        let mut attempts = FuturesUnordered::new();
+        let mut failures = Vec::new();
+        loop {
+            if let Some(route) = untried.next() {
+                attempts.push(self.attempt(route, cluster, pod));
+            }
+            let time_limit = if untried.len() > 0 { head_start } else { 2 * DEADLINE };
+            match timeout(time_limit, attempts.next()).await {
+                Ok(Some(Ok(link))) => return Ok(link),
+                Ok(Some(Err(failure))) => failures.push(failure),
+                Ok(None) => return Err(no_route(&failures)),
+                Err(_) => {}
+            }
         }
-        let time_limit = if untried.len() > 0 { HEAD_START } else { 2 * DEADLINE };
-        match timeout(time_limit, attempts.next()).await {
-            Ok(Some(Ok(link))) => return Ok(link),
-            Ok(Some(Err(failure))) => failures.push(failure),
-            Ok(None) => return Err(no_route(&failures)),
-            Err(_) => {}
+    }
+
+    /// Opens a tunnel to the agent's pod of this name.
+    pub async fn open(self, cluster: &Cluster, pod: &str) -> Result<Link> {
+        match self.route {
+            Some(route) => self.attempt(route, cluster, pod).await,
+            None => self.race(cluster, pod).await,
         }
     }
 }

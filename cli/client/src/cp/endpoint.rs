@@ -3,22 +3,16 @@
 use std::{io, io::Read, path::PathBuf};
 
 use bytes::Bytes;
-use futures::{StreamExt, stream};
 use nodescope_files::{Checksum, Piece, Sink, send_stream, send_tree, zeros};
-use nodescope_link::http2::Channel;
-use nodescope_proto::{
-    v1,
-    v1::{DownloadRequest, UploadRequest, UploadStart, cp_service_client::CpServiceClient, upload_request::Event},
-};
 use tokio::{
     sync::mpsc::{Receiver, Sender},
     task::spawn_blocking,
 };
-use tokio_stream::wrappers::ReceiverStream;
 
+use super::remote::{RemotePath, cut_short};
 use crate::{
     client::Client,
-    error::{Context, Error, Kind, Result, connection_lost},
+    error::{Error, Kind, Result},
     stdio::{OutputSender, Stream},
     target::Target,
 };
@@ -43,30 +37,16 @@ pub enum Destination {
     Remote(Target, Bytes),
 }
 
-/// A path on a target whose agent is connected.
-pub(super) struct RemotePath {
-    channel: Channel,
-    target: Target,
-    path: Bytes,
-}
-
-impl RemotePath {
-    async fn connect(client: &Client, target: Target, path: Bytes) -> Result<Self> {
-        let channel = client.connect(&target).await.context(format_args!("cannot reach {target}"))?;
-        Ok(Self { channel, target, path })
-    }
-}
-
 pub(super) enum OpenSource {
     Stream(Box<dyn Read + Send>),
     Local(PathBuf),
-    Remote(RemotePath),
+    Remote(Box<RemotePath>),
 }
 
 pub(super) enum OpenDestination {
     Stream(OutputSender),
     Local(PathBuf),
-    Remote(RemotePath),
+    Remote(Box<RemotePath>),
 }
 
 impl Source {
@@ -85,7 +65,7 @@ impl Source {
         Ok(match self {
             Self::Stream(reader) => OpenSource::Stream(reader),
             Self::Local(path) => OpenSource::Local(path),
-            Self::Remote(target, path) => OpenSource::Remote(RemotePath::connect(client, target, path).await?),
+            Self::Remote(target, path) => OpenSource::Remote(RemotePath::connect(client, target, path).await?.into()),
         })
     }
 }
@@ -95,30 +75,11 @@ impl Destination {
         Ok(match self {
             Self::Stream(sender) => OpenDestination::Stream(sender),
             Self::Local(path) => OpenDestination::Local(path),
-            Self::Remote(target, path) => OpenDestination::Remote(RemotePath::connect(client, target, path).await?),
+            Self::Remote(target, path) => {
+                OpenDestination::Remote(RemotePath::connect(client, target, path).await?.into())
+            }
         })
     }
-}
-
-fn cut_short() -> Error {
-    connection_lost("it ended before the copy did")
-}
-
-async fn download(channel: Channel, request: DownloadRequest, out: Sender<Piece>) -> Result<()> {
-    let mut replies = CpServiceClient::new(channel).download(request).await?.into_inner();
-    while let Some(reply) = replies.message().await? {
-        if let Some(piece) = reply.piece.and_then(|piece| piece.kind) {
-            let _ = out.send(piece).await;
-        }
-    }
-    Ok(())
-}
-
-async fn upload(channel: Channel, start: UploadStart, pieces: Receiver<Piece>) -> Result<()> {
-    let pieces = ReceiverStream::new(pieces).map(|piece| Event::Piece(v1::Piece { kind: Some(piece) }));
-    let requests = stream::iter([Event::Start(start)]).chain(pieces).map(|event| UploadRequest { event: Some(event) });
-    let mut replies = CpServiceClient::new(channel).upload(requests).await?.into_inner();
-    replies.message().await?.map(drop).ok_or_else(cut_short)
 }
 
 fn store(path: PathBuf, name: Bytes, mut pieces: Receiver<Piece>) -> Result<()> {
@@ -170,10 +131,7 @@ impl OpenSource {
         match self {
             Self::Stream(reader) => read_blocking(out, move |sink| send_stream(reader, sink)).await,
             Self::Local(path) => read_blocking(out, move |sink| send_tree(&path, sink)).await,
-            Self::Remote(RemotePath { channel, target, path }) => {
-                let request = DownloadRequest { target: Some(target.proto.clone()), path, accepts_holes: true };
-                download(channel, request, out).await.context(format!("cannot copy from {target}"))
-            }
+            Self::Remote(remote) => remote.download(out).await,
         }
     }
 }
@@ -184,10 +142,7 @@ impl OpenDestination {
         match self {
             Self::Stream(out) => send_contents(pieces, out).await,
             Self::Local(path) => spawn_blocking(move || store(path, name, pieces)).await.map_err(io::Error::from)?,
-            Self::Remote(RemotePath { channel, target, path }) => {
-                let start = UploadStart { target: Some(target.proto.clone()), path, name };
-                upload(channel, start, pieces).await.context(format!("cannot copy to {target}"))
-            }
+            Self::Remote(remote) => remote.upload(name, pieces).await,
         }
     }
 }

@@ -11,7 +11,10 @@
 //! # }
 //! ```
 
+mod archive;
+mod by_exec;
 mod endpoint;
+mod remote;
 mod summary;
 mod transfer;
 

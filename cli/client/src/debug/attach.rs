@@ -10,12 +10,13 @@ use http_body_util::BodyExt;
 use kube::client::Body;
 use tokio::time::timeout;
 
-use super::{console::Console, options::Stdio, spool};
+use super::{console::Console, options::Stdio};
 use crate::{
     cluster,
     cluster::Cluster,
     error::{Context, Error, Result, root_cause},
     notices::Notices,
+    pod_exec::spool,
     pods,
     pods::{
         remote_command::{Output, Outputs, Reply, Request},

@@ -7,17 +7,13 @@ use nodescope_proto::{
 use serde_json::{Value, json};
 use tonic::Streaming;
 
-use super::{
-    options::DEFAULT_IMAGE,
-    profile,
-    profile::User,
-    scripts::{BUSYBOX_FOLDER, BUSYBOX_PATH, Shell},
-};
+use super::{options::DEFAULT_IMAGE, profile, profile::User};
 use crate::{
     connect,
     connect::Agents,
     error::{Result, connection_lost},
     objects::Fields,
+    pod_exec::scripts::{BUSYBOX_FOLDER, BUSYBOX_PATH, Shell},
     pods::{PodRef, named, push, unset},
 };
 

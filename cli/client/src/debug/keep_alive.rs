@@ -5,12 +5,11 @@
 
 use serde_json::Value;
 
-use super::{
-    busybox::ShellSource,
-    program::escape_variables,
-    scripts::{BUSYBOX_FOLDER, BUSYBOX_PATH, Script, Shell},
+use super::{busybox::ShellSource, program::escape_variables};
+use crate::{
+    pod_exec::scripts::{BUSYBOX_FOLDER, BUSYBOX_PATH, Script, Shell},
+    pods::unset,
 };
-use crate::pods::unset;
 
 /// Puts a script in place of the container's command.
 pub fn set_script(container: &mut Value, script: Script, shell_source: &ShellSource, arguments: &[String]) {

@@ -19,7 +19,6 @@ mod busybox;
 mod console;
 mod custom;
 mod debugger;
-mod end_marker;
 mod inherit;
 mod keep_alive;
 mod lease;
@@ -28,9 +27,7 @@ mod preflight;
 mod profile;
 mod program;
 mod running;
-mod scripts;
 mod sharing;
-mod spool;
 mod target;
 mod trial;
 

@@ -146,7 +146,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::debug::scripts::{Script, Shell};
+    use crate::pod_exec::scripts::{Script, Shell};
 
     fn failure_of(mut container: Value) -> Option<String> {
         container["volumeMounts"] = json!([{"name": "scratch", "mountPath": "/filled"}]);

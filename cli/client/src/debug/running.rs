@@ -10,23 +10,20 @@ use nodescope_proto::{
 use serde_json::Value;
 use tokio::{sync::Notify, time::timeout};
 
-use super::{
-    console::Console,
-    end_marker::EndMarker,
-    keep_alive::shell_of,
-    lease::Lease,
-    options::Stdio,
-    program::Program,
-    scripts::{DROPS_VARIABLES, Script, Shell},
-    spool,
-};
+use super::{console::Console, keep_alive::shell_of, lease::Lease, options::Stdio, program::Program};
 use crate::{
     cluster::Cluster,
     error::{Error, Result},
     objects::Fields,
+    pod_exec::{
+        Container,
+        end_marker::EndMarker,
+        scripts::{Script, Shell},
+        spool,
+    },
     pods::{
         PodRef, remote_command,
-        remote_command::{Input, Output, Outputs, Request},
+        remote_command::{Input, Output, Outputs},
     },
     shell,
     stdio::OutputSender,
@@ -55,9 +52,12 @@ pub struct RunningContainer<'a> {
 }
 
 impl RunningContainer<'_> {
+    fn by_exec(&self) -> Container {
+        Container { cluster: self.cluster.clone(), pod: self.pod.clone(), name: self.container["name"].text().into() }
+    }
+
     async fn exec(&self, command: &[String], stdin: bool, outputs: Outputs) -> Result<(Input, Output)> {
-        let container = self.container["name"].text();
-        Request { pod: &self.pod, container, command: Some(command), stdin, outputs }.open(self.cluster).await
+        self.by_exec().exec(command, stdin, outputs).await
     }
 
     /// Takes the lease of the keep-alive script. This also proves that the transport works, before the user's
@@ -123,19 +123,6 @@ impl RunningContainer<'_> {
         }
     }
 
-    /// The status of [`Script::CheckShell`], or `None` if there is no such shell.
-    async fn check_shell(&self, shell: Shell) -> Result<Option<u8>> {
-        let (_input, mut output) = self.exec(&Script::CheckShell.command(shell, &[]), false, Outputs::Separate).await?;
-        loop {
-            match output.next().await {
-                Ok(remote_command::Reply::Output(..)) => {}
-                Ok(remote_command::Reply::Exit(status)) => return Ok(Some(status)),
-                // The runtime reports a missing program as an error.
-                Err(_) => return Ok(None),
-            }
-        }
-    }
-
     /// How a cut in the output would be noticed. By `pods/exec` that takes a shell in the container.
     pub async fn end_check(&self) -> Result<EndCheck> {
         if matches!(self.transport, Transport::Agent(..)) {
@@ -144,12 +131,7 @@ impl RunningContainer<'_> {
         if shell_of(&self.container) == Shell::Busybox {
             return Ok(EndCheck::Marker(Shell::Busybox));
         }
-        Ok(match self.check_shell(Shell::Sh).await? {
-            // This sh could pass on those variables only by showing their values in a command line for an instant.
-            Some(DROPS_VARIABLES) if self.check_shell(Shell::Bash).await? == Some(0) => EndCheck::Marker(Shell::Bash),
-            Some(0 | DROPS_VARIABLES) => EndCheck::Marker(Shell::Sh),
-            _ => EndCheck::Unavailable,
-        })
+        Ok(self.by_exec().find_shell().await?.map_or(EndCheck::Unavailable, EndCheck::Marker))
     }
 
     /// An empty command is a shell. `started` is notified once the command has been started.
@@ -195,9 +177,4 @@ pub enum EndCheck {
     Marker(Shell),
     /// It is not known.
     Unavailable,
-}
-
-/// Why a container has [`EndCheck::Unavailable`].
-pub fn missing_utilities() -> Error {
-    Error::new("the image lacks one of sh, env, grep, sed, sleep and tr")
 }

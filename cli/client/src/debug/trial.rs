@@ -8,11 +8,11 @@
 use serde_json::{Value, json};
 
 use super::{
-    busybox, busybox::ShellSource, inherit::container, keep_alive, preflight::Preflight, scripts::Script, sharing,
-    sharing::each,
+    busybox, busybox::ShellSource, inherit::container, keep_alive, preflight::Preflight, sharing, sharing::each,
 };
 use crate::{
     objects::Fields,
+    pod_exec::scripts::Script,
     pods::{push, start::End, unset},
 };
 

@@ -175,6 +175,16 @@ impl Writer {
         Ok(Self { core_output: Some(output), core, folder, current: None, core_bytes: 0, files: 0, program: None })
     }
 
+    /// A path by which a child of this process can open the core's file, whatever happens to its name.
+    pub fn core_for_child(&self) -> Option<String> {
+        #[cfg(target_os = "linux")]
+        if let Some(Output::File(file)) = &self.core_output {
+            let descriptor = std::os::fd::AsRawFd::as_raw_fd(file);
+            return Some(format!("/proc/{}/fd/{descriptor}", fs::read_link("/proc/self").ok()?.display()));
+        }
+        None
+    }
+
     /// The writer removes them too, but the program may exit before its thread gets to that.
     pub fn partial_files(&self) -> PartialFiles {
         let core = self.core.iter().map(|core| core.partial.to_path_buf());
@@ -222,7 +232,7 @@ impl Writer {
                 };
                 self.current = Some(Current { output, position: 0, bytes: file.bytes });
             }
-            Step::Process(_) | Step::Finished(_) => {}
+            Step::Process(_) | Step::Written(_) | Step::Finished(_) => {}
         }
         Ok(())
     }

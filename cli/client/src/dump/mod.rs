@@ -14,6 +14,7 @@ use tokio::sync::mpsc;
 use self::files::Writer;
 use crate::{
     client::Client,
+    config::LocalAgent,
     connect,
     error::{Context, Error, Result, connection_lost},
     listing::MAX_REPORT_BYTES,
@@ -69,6 +70,7 @@ async fn receive(
     client: &Client,
     target: &Target,
     options: &Options,
+    core_file: Option<String>,
     steps: mpsc::Sender<Step>,
     mut progress: impl FnMut(u64),
 ) -> Result<Dumped> {
@@ -83,6 +85,7 @@ async fn receive(
         max_pause_ms: units::milliseconds(options.max_pause).max(1),
         with_files: options.files.is_some(),
         compress: target.location != Location::Local,
+        core_file: core_file.unwrap_or_default(),
     };
     let mut service = DumpServiceClient::new(channel).max_decoding_message_size(MAX_REPORT_BYTES);
     let mut replies = service.dump(request).await?.into_inner();
@@ -95,10 +98,12 @@ async fn receive(
                 return Ok(Dumped { paused_microseconds, threads, losses, ..dumped });
             }
             Some(step) => {
-                if let Step::Piece(piece) = &step {
-                    dumped.transferred_bytes += piece.data.len() as u64;
-                    progress(dumped.transferred_bytes);
-                }
+                dumped.transferred_bytes += match &step {
+                    Step::Piece(piece) => piece.data.len() as u64,
+                    Step::Written(bytes) => u64::from(*bytes),
+                    _ => 0,
+                };
+                progress(dumped.transferred_bytes);
                 // The writer's own error says why it has stopped.
                 steps.send(step).await.map_err(|_| Error::new("the core could not be written"))?;
             }
@@ -124,11 +129,14 @@ pub async fn fetch(
     target.check_process(options.pid)?;
     let (steps, mut queued) = mpsc::channel(4);
     let _remove_partial_files = writer.partial_files();
+    // The process is paused for a shorter time if the bytes need not pass through here.
+    let is_child = target.location == Location::Local && matches!(client.config().local_agent, LocalAgent::Program);
+    let core_file = writer.core_for_child().filter(|_| is_child);
     // On a thread of its own, so that the next piece is on its way meanwhile.
     let writing = tokio::task::spawn_blocking(move || {
         std::iter::from_fn(|| queued.blocking_recv()).try_for_each(|step| writer.apply(step)).map(|()| writer)
     });
-    let received = receive(client, &target, options, steps, progress).await;
+    let received = receive(client, &target, options, core_file, steps, progress).await;
     let whole = async {
         let writer = writing.await.map_err(|error| Error::new(error.to_string()))??;
         writer.finish(received?)

@@ -7,12 +7,14 @@ use kube::{
     ResourceExt,
     api::{DynamicObject, Patch, PatchParams},
 };
-use nodescope_proto::names::{AGENT, DEBUG_NAMESPACE, NAMESPACE, PART_OF_LABEL};
+use nodescope_proto::names::{AGENT, DEBUG_NAMESPACE, NAMESPACE, PART_OF_LABEL, is_object_name};
 
 use super::{
-    manifests,
+    bindings::Subject,
+    installer, manifests,
     manifests::Settings,
     objects::{api_for, helm_release, is_namespace, is_ours, kind_and_name},
+    push::{Prepared, Push, SHARED_LOGIN},
     rollout,
 };
 use crate::{
@@ -26,8 +28,12 @@ use crate::{
 pub struct Options {
     /// The agent's image. A first installation needs one.
     pub image: Option<String>,
-    /// More groups that may reach the agents.
-    pub allow_groups: Vec<String>,
+    /// Whether to upload the image to [`Options::image`] first, and how.
+    pub push: Option<Push>,
+    /// More users and groups that may reach the agents.
+    pub allow: Vec<Subject>,
+    /// The namespaces on whose pods those get all three rights.
+    pub namespace_access: Vec<String>,
     /// The Secrets, in the agents' namespace, with which to pull the image.
     pub image_pull_secrets: Option<Vec<String>>,
     /// The flags for `nodescope-agent serve`.
@@ -43,16 +49,13 @@ pub struct Options {
 pub struct Installed {
     /// The objects that were applied. There are none if Helm manages the installation.
     pub objects: Vec<DynamicObject>,
-    /// On how many nodes the agent answers: every Linux node that is Ready.
+    /// On how many nodes the agent answers: every Ready node that the DaemonSet selects.
     pub nodes: usize,
 }
 
 fn no_image() -> Error {
     Error::new("no agent is installed, and no image is published, so --image is needed").hint(
-        "build one and push it to a registry of yours:\n  \
-         docker build -f deploy/Dockerfile -t REGISTRY/nodescope:TAG . && docker push REGISTRY/nodescope:TAG\n\
-         or, with no Docker: cargo build --release && deploy/build-image REGISTRY/nodescope:TAG agent.tar\n\
-         then: nodescope install --image REGISTRY/nodescope:TAG",
+        "upload the agent's to a registry of yours, and install it: nodescope install --image REGISTRY/nodescope:TAG --push",
     )
 }
 
@@ -102,20 +105,51 @@ fn managed_by_helm(release: &str) -> Error {
 impl Options {
     fn changes_settings(&self) -> bool {
         self.image.is_some()
-            || !self.allow_groups.is_empty()
+            || !self.allow.is_empty()
             || self.image_pull_secrets.is_some()
             || self.agent_flags.is_some()
     }
 
+    fn prepare_push(&self) -> Result<Option<Prepared>> {
+        let prepare = |push| Prepared::new(self.image.as_deref().ok_or_else(no_image)?, push);
+        self.push.as_ref().map(prepare).transpose()
+    }
+
+    fn shares_login(&self) -> bool {
+        self.push.as_ref().is_some_and(|push| push.share_login)
+    }
+
+    fn check_namespace_access(&self) -> Result<()> {
+        let refuse = |cause: String| {
+            Err(Error::new(cause).hint("name a team's own namespace: --allow-group GROUP --namespace-access NAMESPACE"))
+        };
+        for namespace in &self.namespace_access {
+            if self.allow.is_empty() {
+                return refuse("--namespace-access needs a group or a user to give it to".into());
+            } else if !is_object_name(namespace) {
+                return refuse(format!("{namespace:?} is not a namespace's name"));
+            } else if [NAMESPACE, DEBUG_NAMESPACE].contains(&namespace.as_str()) {
+                return refuse(format!("the pods of namespace {namespace} are root on their nodes"));
+            }
+        }
+        Ok(())
+    }
+
     /// What these options say, and for the rest what is installed.
-    fn settings(&self, installed: Option<&DaemonSet>) -> Result<Settings> {
+    fn settings(&self, installed: Option<&DaemonSet>, pushed: Option<&Prepared>) -> Result<Settings> {
+        self.check_namespace_access()?;
         let installed = installed.map(Settings::of).unwrap_or_default();
         let installed_image = Some(installed.image).filter(|image| !image.is_empty());
+        let mut pull_secrets = self.image_pull_secrets.clone().unwrap_or(installed.pull_secrets);
+        if self.shares_login() && !pull_secrets.iter().any(|name| name == SHARED_LOGIN) {
+            pull_secrets.push(SHARED_LOGIN.into());
+        }
         Ok(Settings {
-            image: self.image.clone().or(installed_image).ok_or_else(no_image)?,
-            pull_secrets: self.image_pull_secrets.clone().unwrap_or(installed.pull_secrets),
+            image: pushed.map(Prepared::name).or(self.image.clone()).or(installed_image).ok_or_else(no_image)?,
+            pull_secrets,
             agent_flags: self.agent_flags.clone().unwrap_or(installed.agent_flags),
-            groups: self.allow_groups.clone(),
+            subjects: self.allow.clone(),
+            namespaces: self.namespace_access.clone(),
         })
     }
 }
@@ -134,36 +168,69 @@ pub async fn preview(client: &Client, options: &Options) -> Result<Vec<DynamicOb
     if let Some(release) = installed.as_ref().and_then(helm_release) {
         return Err(managed_by_helm(&release));
     }
-    manifests::objects(&options.settings(installed.as_ref())?)
+    manifests::objects(&options.settings(installed.as_ref(), options.prepare_push()?.as_ref())?)
+}
+
+async fn require_namespaces(cluster: &Cluster, names: &[String]) -> Result<()> {
+    for name in names {
+        if cluster.all::<Namespace>().get_metadata_opt(name).await.context("cannot install")?.is_none() {
+            return Err(
+                Error::new(format!("there is no namespace {name}")).hint("list them with: kubectl get namespaces")
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Waits for the agents, and has one of them check the installer's rights. Returns on how many nodes they answer.
+async fn roll_out(client: &Client, options: &Options) -> Result<usize> {
+    let nodes = rollout::finish(client, options.timeout, options.end_sessions).await?;
+    if let Some(node) = nodes.first() {
+        installer::try_rights(client, node).await?;
+    }
+    Ok(nodes.len())
 }
 
 /// Installs or upgrades the agents, and returns once they answer. It is safe to abandon, and to run again.
 pub async fn install(client: &Client, options: &Options) -> Result<Installed> {
     let cluster = client.cluster().await?;
     let installed = installed_daemon_set(cluster).await?;
-    let roll_out = rollout::finish(client, options.timeout, options.end_sessions);
     if let Some(release) = installed.as_ref().and_then(helm_release) {
         if options.changes_settings() {
             return Err(managed_by_helm(&release));
         }
         // Applying the manifests would undo the release's values, so this only replaces the outdated agents.
-        return Ok(Installed { objects: Vec::new(), nodes: roll_out.await? });
+        return Ok(Installed { objects: Vec::new(), nodes: roll_out(client, options).await? });
     }
-    let settings = options.settings(installed.as_ref())?;
+    let image = options.prepare_push()?;
+    let settings = options.settings(installed.as_ref(), image.as_ref())?;
+    let login = image.as_ref().filter(|_| options.shares_login()).map(Prepared::pull_secret).transpose()?;
     let mut objects = manifests::objects(&settings)?;
     refuse_foreign_namespace(cluster).await?;
+    require_namespaces(cluster, &options.namespace_access).await?;
     if debug_namespace_is_foreign(cluster).await? {
         client.notices().warn(format_args!(
             "namespace {DEBUG_NAMESPACE} was not made by nodescope, so it is left as it is; privileged pods go there"
         ));
         objects.retain(|object| !is_namespace(object) || object.name_any() != DEBUG_NAMESPACE);
     }
+    if let Some(image) = &image {
+        image.push(cluster).await?;
+    }
     for object in &objects {
+        // It is kept out of `objects`, which may be printed.
+        if let Some(login) = login.as_ref().filter(|_| kind_and_name(object).starts_with("daemonset/")) {
+            apply(cluster, login).await?;
+        }
         apply(cluster, object).await?;
     }
+    for binding in installer::missing_bindings(cluster).await.context("cannot check your rights")? {
+        apply(cluster, &binding).await?;
+        objects.push(binding);
+    }
     let earlier_image = installed.as_ref().map(|installed| Settings::of(installed).image);
-    let nodes = roll_out.await.map_err(|error| match earlier_image {
-        Some(image) if image != settings.image => {
+    let nodes = roll_out(client, options).await.map_err(|error| match earlier_image {
+        Some(image) if image != settings.image && error.kind != Kind::Forbidden => {
             let way_back = format!("new pods get the new image unless you go back: nodescope install --image {image}");
             let hints: Vec<_> = error.hint.iter().cloned().chain([way_back]).collect();
             error.hint(hints.join("\n"))

@@ -2,10 +2,9 @@
 
 use k8s_openapi::api::apps::v1::DaemonSet;
 use kube::api::DynamicObject;
-use nodescope_proto::names::{NAMESPACE, PART_OF_LABEL};
-use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
 
+use super::bindings::Subject;
 use crate::error::{Error, Result};
 
 const FILES: [&str; 6] = [
@@ -18,17 +17,16 @@ const FILES: [&str; 6] = [
 ];
 /// The agent's arguments in the manifest. The user's flags follow them.
 const BASE_ARGUMENTS: [&str; 2] = ["serve", "--host-root=/host"];
-const GROUP_BINDING_PREFIX: &str = "nodescope-group-";
-/// How much of the digest of a group's name is in the names of its bindings.
-const DIGEST_BYTES: usize = 4;
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Settings {
     pub image: String,
     pub pull_secrets: Vec<String>,
     pub agent_flags: Vec<String>,
-    /// Groups to add. Those allowed earlier have bindings of their own, which stay.
-    pub groups: Vec<String>,
+    /// Users and groups to add. Those allowed earlier have bindings of their own, which stay.
+    pub subjects: Vec<Subject>,
+    /// Where those get all rights on the pods.
+    pub namespaces: Vec<String>,
 }
 
 impl Settings {
@@ -44,37 +42,9 @@ impl Settings {
                 .flatten()
                 .filter(|flag| !BASE_ARGUMENTS.contains(&flag.as_str()))
                 .collect(),
-            groups: Vec::new(),
+            ..Default::default()
         }
     }
-}
-
-/// Whether `name` has the form of those that [`bindings`] gives.
-pub fn is_group_binding(name: &str) -> bool {
-    let digest =
-        name.strip_prefix(GROUP_BINDING_PREFIX).and_then(|rest| rest.split_once('-')).map(|(_, digest)| digest);
-    digest.is_some_and(|digest| hex::decode(digest).is_ok_and(|bytes| bytes.len() == DIGEST_BYTES))
-}
-
-fn bindings(group: &str) -> [Value; 2] {
-    // A group's name may hold anything, so the digest keeps apart those that read the same here.
-    let readable: String = group.to_lowercase().chars().filter(char::is_ascii_alphanumeric).take(40).collect();
-    let name = format!(
-        "{GROUP_BINDING_PREFIX}{readable}-{}",
-        hex::encode(&digest(&SHA256, group.as_bytes()).as_ref()[..DIGEST_BYTES])
-    );
-    let binding = |role_kind: &str, role: &str| {
-        json!({
-            "apiVersion": "rbac.authorization.k8s.io/v1",
-            "kind": format!("{role_kind}Binding"),
-            "metadata": {"name": name, "labels": {PART_OF_LABEL.0: PART_OF_LABEL.1}},
-            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": role_kind, "name": role},
-            "subjects": [{"apiGroup": "rbac.authorization.k8s.io", "kind": "Group", "name": group}],
-        })
-    };
-    let mut in_namespace = binding("Role", "nodescope-reach");
-    in_namespace["metadata"]["namespace"] = NAMESPACE.into();
-    [binding("ClusterRole", "nodescope-handshake"), in_namespace]
 }
 
 /// In the order in which to apply them.
@@ -90,7 +60,10 @@ pub fn objects(settings: &Settings) -> Result<Vec<DynamicObject>> {
             pod["imagePullSecrets"] = settings.pull_secrets.iter().map(|name| json!({"name": name})).collect();
         }
     }
-    objects.extend(settings.groups.iter().flat_map(|group| bindings(group)));
+    for subject in &settings.subjects {
+        objects.extend(subject.way());
+        objects.extend(settings.namespaces.iter().flat_map(|namespace| subject.namespace_access(namespace)));
+    }
     Ok(serde_json::from_value(objects.into())?)
 }
 
@@ -104,7 +77,7 @@ mod tests {
             image: "example.test/agent:1".into(),
             pull_secrets: vec!["pull".into()],
             agent_flags: vec!["--max-sessions=4".into()],
-            groups: Vec::new(),
+            ..Default::default()
         };
         let daemon_set = objects(&settings).unwrap().pop().unwrap().try_parse().unwrap();
         assert_eq!(Settings::of(&daemon_set), settings);
@@ -116,22 +89,20 @@ mod tests {
     }
 
     #[test]
-    fn a_groups_bindings_are_told_from_those_that_users_name() {
-        for group in ["oidc:On Call", "Ü"] {
-            assert!(is_group_binding(bindings(group)[0]["metadata"]["name"].as_str().unwrap()));
-        }
-        assert!(!is_group_binding("nodescope-group-sre") && !is_group_binding("nodescope-group-sre-exec"));
-    }
-
-    #[test]
     fn nothing_grants_a_right_in_the_namespace_for_privileged_pods() {
-        let objects = objects(&Settings { groups: vec!["sre".into()], ..Settings::default() }).unwrap();
+        let objects =
+            objects(&Settings { subjects: vec![Subject::Group("sre".into())], ..Settings::default() }).unwrap();
         let inside = objects.iter().filter(|object| object.metadata.namespace.as_deref() == Some("nodescope-debug"));
         assert_eq!(Vec::from_iter(inside.map(|object| &object.types.as_ref().unwrap().kind)), ["ResourceQuota"]);
     }
 
     #[test]
-    fn groups_that_read_alike_get_bindings_of_their_own() {
-        assert_ne!(bindings("oidc:Dev")[0]["metadata"]["name"], bindings("oidc/dev")[0]["metadata"]["name"]);
+    fn the_agents_keep_off_the_nodes_that_the_client_knows_to_have_none() {
+        for (label, value, _) in crate::objects::well_known::VIRTUAL_NODES {
+            assert!(
+                FILES.concat().contains(&format!("{{key: {label}, operator: NotIn, values: [{value}]}}")),
+                "{label}"
+            );
+        }
     }
 }

@@ -23,13 +23,14 @@ use nodescope_proto::{
     units::count,
 };
 
-use super::{revisions::Revisions, sessions, sessions::LiveSessions};
+use super::{placement, revisions::Revisions, sessions, sessions::LiveSessions};
 use crate::{
     client::{Client, PARALLEL},
     connect,
     connect::{AgentPod, Agents},
     error::{Context, Error, Kind, Result},
     notices::Notices,
+    objects::well_known::remedy_for_private_root,
 };
 
 const NO_POD: &str = "no pod yet";
@@ -48,7 +49,7 @@ enum Replacement {
 
 enum AgentState {
     Answers,
-    /// Its agent is of an older template.
+    /// Its agent is of an older template, or is to be started anew.
     Outdated(Box<Pod>),
     Waiting(String),
 }
@@ -61,6 +62,9 @@ struct Rollout<'a> {
     in_use: BTreeMap<String, Vec<String>>,
     /// The UIDs of the pods that have answered.
     answered: HashSet<String>,
+    /// The UIDs of the pods that had failed to start before this began. The user may have mended the cause since, and
+    /// the kubelet would wait up to five minutes to try again.
+    failed_before: Option<HashSet<String>>,
     /// When each node's lease was last seen to be renewed before this began.
     initial_leases: Option<BTreeMap<String, String>>,
 }
@@ -76,7 +80,7 @@ impl Rollout<'_> {
         let agent = AgentPod::from(pod);
         if pod.metadata.deletion_timestamp.is_some() {
             return AgentState::Waiting("the old agent is stopping".into());
-        } else if !revisions.is_current(pod) {
+        } else if !revisions.is_current(pod) || self.failed_before.iter().any(|uids| uids.contains(&agent.uid)) {
             return AgentState::Outdated(pod.clone().into());
         } else if let Some(reason) = agent.not_started {
             return AgentState::Waiting(reason);
@@ -89,14 +93,23 @@ impl Rollout<'_> {
         }
     }
 
-    /// The state of each Ready node, and the names of the others.
+    /// Of the nodes that the DaemonSet selects: the state of each that is Ready, and the names of the others.
     async fn read_states(&mut self) -> Result<(Vec<(String, AgentState)>, Vec<String>)> {
         let cluster = &self.agents.cluster;
         let daemon_set = cluster.in_namespace::<DaemonSet>(NAMESPACE).get(AGENT).await?;
-        let nodes = cluster.all::<Node>().list(&ListParams::default().labels("kubernetes.io/os=linux")).await?;
+        let template = daemon_set.spec.as_ref().and_then(|spec| spec.template.spec.clone()).unwrap_or_default();
+        let mut nodes = cluster.all::<Node>().list(&ListParams::default()).await?.items;
+        nodes.retain(|node| placement::selects(&template, node));
         let mut pods =
             cluster.in_namespace::<Pod>(NAMESPACE).list(&ListParams::default().labels(AGENT_SELECTOR)).await?.items;
         pods.sort_by_key(ResourceExt::creation_timestamp);
+        self.failed_before.get_or_insert_with(|| {
+            let agents = pods.iter().map(AgentPod::from);
+            agents
+                .filter(|agent| agent.not_started.as_deref().is_some_and(is_permanent))
+                .map(|agent| agent.uid)
+                .collect()
+        });
         let pods: BTreeMap<_, _> = pods.iter().map(|pod| (AgentPod::from(pod).node, pod)).collect();
         let (ready_nodes, others): (Vec<_>, Vec<_>) = nodes.into_iter().partition(is_ready);
 
@@ -220,8 +233,27 @@ impl Rollout<'_> {
     }
 }
 
-/// Returns the number of nodes on which the agent answers.
-pub async fn finish(client: &Client, timeout: Duration, end_sessions: bool) -> Result<usize> {
+fn is_permanent(reason: &str) -> bool {
+    PERMANENT_FAILURES.iter().any(|state| reason.starts_with(state)) || remedy_for_private_root(reason).is_some()
+}
+
+fn next_step(reason: &str) -> String {
+    if let Some(remedy) = remedy_for_private_root(reason) {
+        format!("{remedy}\nthen run install again")
+    } else if reason.starts_with("ImagePullBackOff") {
+        format!(
+            "check the image's name; if the nodes need a login for it, add --image-pull-secret NAME, or with --push --share-login\n\
+             see more with: kubectl -n {NAMESPACE} describe pods"
+        )
+    } else {
+        format!(
+            "look with `kubectl -n {NAMESPACE} describe pods`, or `nodescope -n {NAMESPACE} why` if it crashes, then run install again"
+        )
+    }
+}
+
+/// Returns the nodes on which the agent answers.
+pub async fn finish(client: &Client, timeout: Duration, end_sessions: bool) -> Result<Vec<String>> {
     let agents = client.agents().await?;
     let notices = client.notices();
     let start = Instant::now();
@@ -232,6 +264,7 @@ pub async fn finish(client: &Client, timeout: Duration, end_sessions: bool) -> R
         end_sessions,
         in_use: BTreeMap::new(),
         answered: HashSet::new(),
+        failed_before: None,
         initial_leases: None,
     };
     loop {
@@ -243,14 +276,13 @@ pub async fn finish(client: &Client, timeout: Duration, end_sessions: bool) -> R
             }
             AgentState::Waiting(reason) => Some((node, reason.as_str())),
         });
-        let failed =
-            pending.clone().find(|(_, reason)| PERMANENT_FAILURES.iter().any(|state| reason.starts_with(state)));
+        let failed = pending.clone().find(|(_, reason)| is_permanent(reason));
         let left = pending.clone().count();
         let Some((node, reason)) = failed.or(pending.next()) else {
             if !not_ready.is_empty() {
                 notices.warn(format_args!("not Ready, so left as they are: {}", not_ready.join(", ")));
             }
-            return Ok(states.len());
+            return Ok(states.into_iter().map(|(node, _)| node).collect());
         };
         rollout.in_use.retain(|node, _| {
             states.iter().any(|(name, state)| name == node && matches!(state, AgentState::Outdated(_)))
@@ -265,7 +297,7 @@ pub async fn finish(client: &Client, timeout: Duration, end_sessions: bool) -> R
                 "the rollout stopped with {} to go; on {node}: {reason}",
                 count(left, "node")
             ))
-            .hint(format!("look with `kubectl -n {NAMESPACE} describe pods`, or `nodescope -n {NAMESPACE} why` if it crashes, then run install again")));
+            .hint(next_step(&reason)));
         }
         if reported.replace(left) != Some(left) {
             notices.info(format_args!("waiting for the agent on {}", count(left, "node")));

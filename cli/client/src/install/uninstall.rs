@@ -21,8 +21,9 @@ use nodescope_proto::{
 use serde::de::DeserializeOwned;
 
 use super::{
-    contents, history, manifests,
+    bindings, contents, history, manifests,
     objects::{api_for, helm_release, is_namespace, is_ours, kind_and_name},
+    push,
     sessions::LiveSessions,
 };
 use crate::{
@@ -63,14 +64,19 @@ async fn end_sessions(agents: &Agents, notices: &Notices) {
     stream::iter(pods.values()).for_each_concurrent(PARALLEL, &end).await;
 }
 
-/// Users may put the label on bindings of their own, so the name must be one that `--allow-group` gives as well.
-async fn delete_group_bindings<K>(api: Api<K>) -> Result<()>
+/// Users may put the label on bindings of their own, so the name must be one that `install` gives as well.
+async fn delete_bindings<K>(
+    cluster: &Cluster,
+    api_in: impl Fn(&str) -> Api<K>,
+    only: impl Fn(&str) -> bool,
+) -> Result<()>
 where
-    K: Resource + Clone + DeserializeOwned + std::fmt::Debug,
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug,
 {
-    for name in api.list_metadata(&labelled()).await?.iter().map(ResourceExt::name_any) {
-        if manifests::is_group_binding(&name) {
-            api.delete(&name, &DeleteParams::default()).await?;
+    for binding in cluster.all::<K>().list_metadata(&labelled()).await? {
+        let name = binding.name_any();
+        if bindings::is_ours(&name) && only(&name) {
+            api_in(&binding.namespace().unwrap_or_default()).delete(&name, &DeleteParams::default()).await?;
         }
     }
     Ok(())
@@ -80,6 +86,7 @@ where
 async fn delete_objects(cluster: &Cluster, notices: &Notices) -> Result<bool> {
     let mut objects = manifests::objects(&manifests::Settings::default())?;
     objects.retain(|object| !is_namespace(object));
+    objects.push(push::pull_secret("")?);
     objects.reverse();
     // Bindings go before the policy that confines them.
     objects.sort_by_key(|object| !kind_and_name(object).starts_with("clusterrolebinding/"));
@@ -188,10 +195,15 @@ pub async fn uninstall(client: &Client, timeout: Duration, purge: bool) -> Resul
         return Err(Error::new("Helm manages this installation").hint(format!("run: helm uninstall {release}")));
     }
     // This comes first, so that a user who may not uninstall is refused before any session has ended.
-    delete_group_bindings(cluster.all::<ClusterRoleBinding>()).await.context("cannot uninstall")?;
+    let of_cluster = |_: &str| cluster.all::<ClusterRoleBinding>();
+    delete_bindings(cluster, of_cluster, bindings::is_way).await.context("cannot uninstall")?;
     end_sessions(agents, notices).await;
     let purged = if purge { history::purge(agents, notices, &folder).await } else { Ok(()) };
-    delete_group_bindings(cluster.in_namespace::<RoleBinding>(NAMESPACE)).await.context("cannot uninstall")?;
+    // The user's own rights may be among these.
+    delete_bindings(cluster, of_cluster, |_| true).await.context("cannot uninstall")?;
+    delete_bindings(cluster, |namespace| cluster.in_namespace::<RoleBinding>(namespace), |_| true)
+        .await
+        .context("cannot uninstall")?;
     let had_objects = delete_objects(cluster, notices).await?;
     delete_keys(cluster).await.context("cannot delete the keys")?;
     let mut deleted = Vec::new();

@@ -15,6 +15,7 @@ pub mod temporary;
 use std::fmt;
 
 use http::{Method, Request, header};
+use nodescope_proto::names::name_with_suffix;
 use ring::rand::{SecureRandom, SystemRandom};
 use serde_json::{Value, json};
 
@@ -40,14 +41,28 @@ pub fn unset(object: &mut Value, key: &str) {
     object.as_object_mut().map(|object| object.remove(key));
 }
 
+/// Fails for a name that the API server would take, and with which the kubelet could not make the pod's log folder.
+pub fn check_name_length(namespace: &str, name: &str) -> Result<()> {
+    const MAX_FILE_NAME: usize = 255;
+    let longest =
+        MAX_FILE_NAME.saturating_sub(namespace.len() + "__".len() + "00000000-0000-0000-0000-000000000000".len());
+    if name.len() > longest {
+        let message = format!(
+            "the name has {} characters, and in this namespace a kubelet starts no pod with more than {longest}",
+            name.len()
+        );
+        return Err(Error::new(message).hint("choose a shorter one"));
+    }
+    Ok(())
+}
+
 /// `prefix` and five random characters, as the API server would generate them.
 pub fn random_name(prefix: &str) -> Result<String> {
     const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
     let mut bytes = [0; 5];
     SystemRandom::new().fill(&mut bytes).map_err(|_| Error::new("the system gives no random numbers"))?;
-    let prefix: String = prefix.chars().take(240).collect();
     let suffix = bytes.map(|byte| char::from(ALPHABET[usize::from(byte) % ALPHABET.len()]));
-    Ok(format!("{}-{}", prefix.trim_end_matches(['.', '-']), String::from_iter(suffix)))
+    Ok(name_with_suffix(prefix, &String::from_iter(suffix)))
 }
 
 async fn call(cluster: &Cluster, method: Method, path: &str, body: Option<&Value>) -> Result<Value> {
@@ -140,7 +155,8 @@ mod tests {
     fn a_name_made_from_the_longest_node_name_is_valid() {
         for node in ["a".repeat(253), "a.".repeat(126), format!("b{}", "a.".repeat(126))] {
             let name = random_name(&format!("node-debugger-{node}")).unwrap();
-            assert!(is_object_name(&name) && !name.contains(".-"), "{name}");
+            assert!(is_object_name(&name) && !name.contains(".-") && name.len() <= 63, "{name}");
+            check_name_length(&"n".repeat(63), &name).unwrap();
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Runs a container's probes as the kubelet would, and says what the kubelet would do about each result.
 
 mod action;
+mod by_exec;
 mod explain;
 mod pod;
 mod repeat;

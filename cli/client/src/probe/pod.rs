@@ -80,7 +80,7 @@ pub async fn run_all(client: &Client, pod: &Pod, options: &Options) -> Result<Li
     let probes = options.probes_of(pod)?;
     let run_options = options.for_runs(client, pod).await?;
     let target = pod::target(pod, None);
-    let prepare = |container, kind| PreparedProbe::new(pod, container, kind, &run_options);
+    let prepare = |container: &Container, kind| PreparedProbe::new(pod, container, kind, &run_options);
     let needs_agent = |&(container, kind)| prepare(container, kind).is_some_and(|probe| probe.request.is_ok());
     let channel = match probes.iter().any(needs_agent) {
         true => Some(client.connect(&target).await.context(format_args!("cannot probe {target}"))?),
@@ -90,6 +90,10 @@ pub async fn run_all(client: &Client, pod: &Pod, options: &Options) -> Result<Li
         let run = match &channel {
             Some(channel) => run_once(channel.clone(), pod, container, kind, &run_options).await,
             None => Ok(PreparedProbe::new(pod, container, kind, &run_options).and_then(PreparedProbe::known_result)),
+        };
+        let run = match (run, prepare(container, kind)) {
+            (Err(refusal), Some(prepared)) => prepared.run_by_exec(client, &target, refusal).await.map(Some),
+            (run, _) => run,
         };
         let run = run.and_then(|run| run.map(ProbeRun::unless_blocked).transpose());
         run.map(|run| ProbeResult::new(pod, container, kind, run)).context(cannot_run(&target, container, kind))

@@ -196,7 +196,12 @@ impl Series<'_> {
         while let Some(prepared) = PreparedProbe::new(&self.pod, self.container, self.kind, self.options) {
             match &prepared.request {
                 Err(attempt) => self.deliver(prepared.with_attempt((**attempt).clone())).await,
-                Ok(request) => self.call_agent(&prepared, request).await?,
+                Ok(request) => {
+                    if let Err(refusal) = self.call_agent(&prepared, request).await {
+                        let run = prepared.run_by_exec(self.follower.client(), self.follower.target(), refusal).await?;
+                        self.deliver(run).await;
+                    }
+                }
             }
             if self.runs_left == 0 {
                 break;

@@ -21,8 +21,9 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use tonic::Streaming;
 
-use super::{action, schedule::Settings};
+use super::{action, by_exec, schedule::Settings};
 use crate::{
+    client::Client,
     cluster::Cluster,
     error::{Error, Result, connection_lost},
     target,
@@ -202,6 +203,12 @@ impl PreparedProbe {
     /// The result, if that is plain without asking the node.
     pub fn known_result(self) -> Option<ProbeRun> {
         Some(ProbeRun { attempt: *self.request.err()?, ..self.blank })
+    }
+
+    /// Tries `pods/exec` after the agent's `refusal`, or returns that if this would not help.
+    pub(super) async fn run_by_exec(&self, client: &Client, pod: &target::Target, refusal: Error) -> Result<ProbeRun> {
+        let request = self.request.as_ref().map_err(|_| refusal.clone())?;
+        Ok(self.with_attempt(by_exec::run(client, pod, request, refusal).await?))
     }
 
     async fn run_once(&self, channel: Channel) -> Result<ProbeRun> {

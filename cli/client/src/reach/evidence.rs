@@ -44,6 +44,12 @@ pub struct Evidence {
 }
 
 impl Evidence {
+    /// Whether a proxy in the source's own network, such as a mesh's sidecar, has taken a connection.
+    pub(super) fn is_behind_proxy(&self) -> bool {
+        let of_endpoints = self.endpoints.iter().flatten().filter_map(|endpoint| endpoint.dial.as_ref());
+        self.dials.iter().chain(of_endpoints).any(|dial| dial.proxy_port.is_some())
+    }
+
     /// Where to measure the path to. A Service's address answers no ping, and a tunnel is met only between nodes.
     pub(super) fn farthest(&self) -> Option<&str> {
         let may_answer = |dial: &&Dial| match dial.result() {

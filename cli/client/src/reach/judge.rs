@@ -47,6 +47,7 @@ impl Evidence {
     fn status(&self, dial: &Dial) -> Status {
         let is_discarded = !self.drops.is_empty();
         match dial.result() {
+            DialResult::Answered if dial.proxy_port.is_some() => Status::Unknown,
             DialResult::Answered => Status::Ok,
             // Few UDP servers reply to an empty datagram.
             DialResult::Timeout if self.protocol == DialProtocol::Udp && dial.port != Some(53) => {
@@ -59,6 +60,11 @@ impl Evidence {
     fn words(&self, dial: &Dial) -> String {
         let peer = peer(dial);
         let time = microseconds(dial.elapsed_microseconds);
+        if let Some(port) = dial.proxy_port {
+            return format!(
+                "{peer} is not proven: a proxy on port {port} of this end took the connection in its place"
+            );
+        }
         match (dial.result(), self.protocol, &dial.neighbour) {
             (DialResult::Answered, ..) => format!("{peer} answered in {time}"),
             (DialResult::NoRoute, ..) => route_words(dial),
@@ -92,7 +98,11 @@ impl Evidence {
         let status = [Status::Failed, Status::Unknown, Status::Ok].into_iter().find(|it| with(*it).next().is_some())?;
         let step = kind.is(status, self.words(with(status).next()?));
         let retry = Retry::Dial(self.protocol, with(status).filter_map(socket).collect());
-        Some(if status == Status::Ok { step } else { step.retry(retry) })
+        Some(if status == Status::Ok || with(status).all(|dial| dial.proxy_port.is_some()) {
+            step
+        } else {
+            step.retry(retry)
+        })
     }
 
     fn ready(&self) -> impl Iterator<Item = &Endpoint> + Clone {
@@ -175,6 +185,7 @@ impl Evidence {
                 let failing = self.ready().filter(fails).count();
                 Step { summary: format!("{failing} {of_all} failed: {}", self.endpoint_words(first)), ..step }
             }
+            (Some(step), None) if dials.iter().any(|dial| dial.proxy_port.is_some()) => step,
             (Some(step), None) => {
                 let answering = dials.iter().filter(|dial| self.status(dial) == Status::Ok).count();
                 Step { summary: format!("{answering} {of_all} answered"), ..step }

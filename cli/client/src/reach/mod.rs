@@ -80,6 +80,10 @@ impl Report {
         let summary = match first_failure(&steps) {
             Some(step) => format!("the first step that fails is {}: {}", word(step.step), step.summary),
             None if is_proven => format!("{target} reaches {destination}"),
+            None if evidence.is_behind_proxy() => format!(
+                "no step fails, but a proxy such as a mesh's sidecar accepts the connections of {target}, so it is not known \
+                 whether {destination} does; see the proxy's log, or test from the node"
+            ),
             None => format!("no step fails, but {destination} did not reply, which a UDP server need not"),
         };
         Self {

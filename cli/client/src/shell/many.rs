@@ -11,8 +11,9 @@ use nodescope_link::http2::Channel;
 use tokio::sync::SetOnce;
 
 use super::{
+    one::start_with,
     options::Options,
-    session::{Input, Output, start_on},
+    session::{Input, Output},
 };
 use crate::{
     client::Client,
@@ -49,6 +50,7 @@ impl Broadcast {
 
     async fn run_on<T>(
         &self,
+        client: &Client,
         target: &Target,
         channel: Channel,
         receive: &impl AsyncFn(&Target, Output) -> Result<T>,
@@ -56,7 +58,7 @@ impl Broadcast {
         if self.signal.initialized() {
             return Err(Error::new("it was not started, because of the signal"));
         }
-        let (input, output) = start_on(channel, &target.proto, &self.options).await?;
+        let (input, output) = start_with(client, target, Ok(channel), &self.options).await?;
         let forward_signal = async {
             input.signal(*self.signal.wait().await).await;
             pending().await
@@ -78,5 +80,5 @@ pub fn run_many<'a, T: 'a>(
     command: &'a Broadcast,
     receive: &'a impl AsyncFn(&Target, Output) -> Result<T>,
 ) -> impl Stream<Item = (&'a Target, Result<T>)> {
-    ask_each(client, targets, parallel, move |target, channel| command.run_on(target, channel, receive))
+    ask_each(client, targets, parallel, move |target, channel| command.run_on(client, target, channel, receive))
 }

@@ -13,13 +13,16 @@
 //! # }
 //! ```
 
+pub(crate) mod by_exec;
 mod detach;
 mod many;
+mod one;
 mod options;
 mod session;
 
 pub use detach::{Detached, detach};
 pub use many::{Broadcast, run_many};
+pub use one::{run, start};
 pub use options::Options;
 pub(crate) use session::start_on;
-pub use session::{Event, Exit, Finished, INPUT_CHUNK_BYTES, Input, MAX_COLLECTED_BYTES, Output, run, start};
+pub use session::{Event, Exit, Finished, INPUT_CHUNK_BYTES, Input, MAX_COLLECTED_BYTES, Output};

@@ -1,12 +1,12 @@
 //! One running command: the two halves of a `Run` call.
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::Pin, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use nodescope_link::http2::Channel;
 use nodescope_proto::{
-    SESSION_FAILED, STDIN_QUEUE_BYTES, TIMED_OUT, v1,
+    MAX_STDIN_QUEUE_BYTES, SESSION_FAILED, STDIN_QUEUE_BYTES, TIMED_OUT, v1,
     v1::{
         RunRequest, RunResponse, RunStart, WindowSize, run_request, run_response,
         shell_service_client::ShellServiceClient,
@@ -17,14 +17,11 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::Streaming;
 
 use super::options::Options;
 use crate::{
-    client::Client,
     error::{Error, Result, connection_lost},
     stdio::Stream,
-    target::Target,
 };
 
 /// The most standard input in one message, and so a good size for a read.
@@ -75,6 +72,10 @@ pub struct Input {
 }
 
 impl Input {
+    pub(super) fn new(requests: mpsc::Sender<RunRequest>) -> Self {
+        Self { requests, agent_queue_space: Arc::new(Semaphore::new(STDIN_QUEUE_BYTES)) }
+    }
+
     async fn send(&self, event: run_request::Event) -> bool {
         self.requests.send(RunRequest { event: Some(event) }).await.is_ok()
     }
@@ -108,21 +109,35 @@ impl Input {
 
 /// The receiving half. Dropping it ends the command.
 pub struct Output {
-    replies: Streaming<RunResponse>,
+    replies: Pin<Box<dyn futures::Stream<Item = Result<RunResponse>> + Send + Sync>>,
     agent_queue_space: Arc<Semaphore>,
+    agent_queue_bytes: usize,
     /// When the agent should end the command.
     deadline: Option<Instant>,
 }
 
 impl Output {
+    pub(super) fn new(
+        replies: impl futures::Stream<Item = Result<RunResponse>> + Send + Sync + 'static,
+        input: &Input,
+        options: &Options,
+    ) -> Self {
+        Self {
+            replies: Box::pin(replies),
+            agent_queue_space: input.agent_queue_space.clone(),
+            agent_queue_bytes: STDIN_QUEUE_BYTES,
+            deadline: options.timeout.filter(|limit| !limit.is_zero()).map(|limit| Instant::now() + limit),
+        }
+    }
+
     /// The next event. A stream that ends before [`Event::Exit`] is an error, never a success.
     pub async fn next(&mut self) -> Result<Event> {
         loop {
             let reply = match self.deadline {
                 Some(deadline) => {
-                    timeout_at(deadline.max(Instant::now()) + TIMEOUT_GRACE, self.replies.message()).await
+                    timeout_at(deadline.max(Instant::now()) + TIMEOUT_GRACE, self.replies.try_next()).await
                 }
-                None => Ok(self.replies.message().await),
+                None => Ok(self.replies.try_next().await),
             };
             let Ok(reply) = reply else { return Ok(Event::Exit(Exit { status: TIMED_OUT, timed_out: true })) };
             let reply = reply?.ok_or_else(|| connection_lost("it ended before the command's status came"))?;
@@ -135,8 +150,13 @@ impl Output {
                     return Ok(Event::Exit(Exit { status, timed_out: exit.timed_out }));
                 }
                 Some(run_response::Event::StdinTaken(bytes)) => {
-                    let in_flight = STDIN_QUEUE_BYTES - self.agent_queue_space.available_permits();
+                    let in_flight = self.agent_queue_bytes - self.agent_queue_space.available_permits();
                     self.agent_queue_space.add_permits(in_flight.min(bytes as usize));
+                }
+                Some(run_response::Event::StdinQueueGrown(bytes)) => {
+                    let more = (MAX_STDIN_QUEUE_BYTES - self.agent_queue_bytes).min(bytes as usize);
+                    self.agent_queue_bytes += more;
+                    self.agent_queue_space.add_permits(more);
                 }
                 Some(run_response::Event::Started(_)) | None => {}
             }
@@ -159,12 +179,11 @@ impl Output {
     }
 }
 
-/// As [`start`], on a connection that is open already.
+/// Has the agent at the other end of `channel` start a command, and returns once its session exists.
 pub async fn start_on(channel: Channel, target: &v1::Target, options: &Options) -> Result<(Input, Output)> {
     let start = RunStart { acknowledge_stdin: true, ..options.to_request(target)? };
     let (requests, queued) = mpsc::channel(2);
-    let agent_queue_space = Arc::new(Semaphore::new(STDIN_QUEUE_BYTES));
-    let input = Input { requests, agent_queue_space: agent_queue_space.clone() };
+    let input = Input::new(requests);
     input.send(run_request::Event::Start(start)).await;
     // On a terminal the end of input is a Ctrl-D, which a command that gets no input should not be sent.
     if !options.stdin && options.terminal.is_none() {
@@ -175,18 +194,6 @@ pub async fn start_on(channel: Channel, target: &v1::Target, options: &Options) 
     let Some(run_response::Event::Started(_)) = replies.message().await?.and_then(|reply| reply.event) else {
         return Err(connection_lost("it ended before the session began"));
     };
-    let deadline = options.timeout.filter(|limit| !limit.is_zero()).map(|limit| Instant::now() + limit);
-    Ok((input, Output { replies, agent_queue_space, deadline }))
-}
-
-/// Starts a command, and returns once its session exists. Keep reading the [`Output`], or input stalls too.
-pub async fn start(client: &Client, target: &Target, options: &Options) -> Result<(Input, Output)> {
-    start_on(client.connect(target).await?, &target.proto, options).await
-}
-
-/// Runs a command with no input, and returns its output. More than [`MAX_COLLECTED_BYTES`] is an error.
-pub async fn run(client: &Client, target: &Target, options: &Options) -> Result<Finished> {
-    let (_input, output) = start(client, target, &Options { stdin: false, ..options.clone() }).await?;
-    let finished = output.collect(|text| client.notices().info(text)).await?;
-    finished.ok_or_else(|| Error::new(format!("its output is over the limit of {} MiB", MAX_COLLECTED_BYTES >> 20)))
+    let output = Output::new(replies.map_err(Error::from), &input, options);
+    Ok((input, output))
 }

@@ -151,7 +151,7 @@ impl Snoop {
             client.notices().warn(format_args!("nothing was seen of {target}: {cause}"));
             return Ok(());
         }
-        Err(Error::new(cause).kind(Kind::NotFound).hint("see why with: nodescope why POD"))
+        Err(Error { hint: target.proto.as_pod().map(|pod| pod.why_hint()), ..Error::new(cause).kind(Kind::NotFound) })
     }
 }
 

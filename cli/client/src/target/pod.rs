@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::{ContainerState, ContainerStatus, Pod};
 use kube::ResourceExt;
-use nodescope_proto::v1::PodTarget;
+use nodescope_proto::{names::name_with_suffix, v1::PodTarget};
 
 use super::{Location, Need, Target};
 use crate::{
@@ -172,9 +172,9 @@ pub fn running_target(pod: &Pod, container: Option<&str>, need: Need) -> Result<
     match (need, container) {
         (Need::Files | Need::Logs, _) => Ok(target),
         (Need::Container | Need::Processes, Some(container)) if !status.is_some_and(is_running) => {
-            let copy = format!(
-                "nodescope -n {namespace} debug {name} -it --copy-to {name}-debug --container {container} -- sh"
-            );
+            let copy = name_with_suffix(&name, "debug");
+            let copy =
+                format!("nodescope -n {namespace} debug {name} -it --copy-to {copy} --container {container} -- sh");
             Err(Error::new(format!("{target} is not running: it {}", state_in_words(status)))
                 .hint(format!("open a copy: {copy}")))
         }

@@ -19,7 +19,7 @@ use crate::{
     cluster::{Cluster, each_listed},
     error::{Context, Error, Kind, Result},
     notices::Notices,
-    objects::{Resource, well_known::other_system},
+    objects::{Resource, well_known::why_no_agent},
 };
 
 /// Looks for an object by name, in the one namespace that has it if `-A` was given.
@@ -183,9 +183,11 @@ async fn nodes_by_label(cluster: &Cluster, selector: &str) -> Result<Vec<Target>
         .list_metadata(&ListParams::default().labels(selector))
         .await
         .context("cannot list the nodes")?;
-    let (others, linux): (Vec<_>, Vec<_>) = nodes.into_iter().partition(|node| other_system(node.labels()).is_some());
+    let (others, linux): (Vec<_>, Vec<_>) = nodes.into_iter().partition(|node| why_no_agent(node.labels()).is_some());
     if !others.is_empty() {
-        cluster.notices.info(format_args!("leaving out {} without Linux", count(others.len(), "node")));
+        cluster
+            .notices
+            .info(format_args!("leaving out {} without Linux or with no DaemonSets", count(others.len(), "node")));
     }
     if linux.is_empty() {
         return Err(Error::new(format!("no Linux node matches {selector:?}"))

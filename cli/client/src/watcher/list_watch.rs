@@ -305,6 +305,7 @@ mod tests {
             credential_digest: None,
             notices: Notices::discarded(),
             cleanup: Default::default(),
+            open_ahead: std::sync::Arc::new(|| {}),
         };
         watch(&cluster, &Query::all(&Resource::of::<Pod>(), None), mode, |_| {})
     }

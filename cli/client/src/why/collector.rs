@@ -7,6 +7,7 @@ use std::{
 };
 
 use nodescope_diagnose::{Collected, MissingEvidence, facts::Facts, object::Object};
+use nodescope_link::http2::Channel;
 use nodescope_proto::mask;
 
 use crate::{
@@ -23,6 +24,8 @@ pub struct Collector {
     /// By UID, the JSON of the pods whose probes may be run again. That needs more of a pod than the facts keep.
     /// It is held as text, which takes far less memory than a parsed pod.
     pub probed_pods: RefCell<HashMap<String, String>>,
+    /// By node, the connections that were opened before they were needed.
+    pub opened_ahead: RefCell<HashMap<String, Result<Channel>>>,
     collected: RefCell<Collected>,
 }
 
@@ -42,6 +45,7 @@ impl Collector {
             agents: client.agents().await?.clone(),
             replay_probes,
             probed_pods: RefCell::default(),
+            opened_ahead: RefCell::default(),
             collected: RefCell::default(),
         })
     }

@@ -6,6 +6,7 @@ use futures::{StreamExt, stream};
 use nodescope_diagnose::{
     Collected, Sample,
     facts::{Pod, PodExamination},
+    object,
     object::Object,
     rules,
 };
@@ -174,6 +175,20 @@ impl Collector {
         }
     }
 
+    /// Connects to the node of a lone pod, which is sure to be examined unless it has ended.
+    pub(super) async fn open_ahead(&self, targets: &[Object]) {
+        let [only] = targets else { return };
+        let node = {
+            let facts = self.facts();
+            let pod = (only.kind == object::Kind::Pod).then(|| Pod::new(&facts, only));
+            pod.filter(|pod| pod.is_scheduled() && !pod.has_ended()).map(|pod| pod.node().to_owned())
+        };
+        if let Some(node) = node {
+            let channel = self.client.connect(&Target::node(&node)).await;
+            self.opened_ahead.borrow_mut().insert(node, channel);
+        }
+    }
+
     /// Examines the sample's pods and nodes, with one connection to each node.
     pub(super) async fn examine(&self, sample: Sample, configuration_read: impl Future + Clone) {
         let mut by_node: BTreeMap<String, Vec<&Object>> =
@@ -183,7 +198,11 @@ impl Collector {
         }
         self.find_agents(by_node.len()).await;
         let visit = async |(node, pods): (String, Vec<&Object>)| {
-            let channel = self.client.connect(&Target::node(&node)).await;
+            let opened = self.opened_ahead.borrow_mut().remove(&node);
+            let channel = match opened {
+                Some(channel) => channel,
+                None => self.client.connect(&Target::node(&node)).await,
+            };
             let of_node = async {
                 if sample.nodes.contains(&node) {
                     self.examine_node(&node, &channel).await;

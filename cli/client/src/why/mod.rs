@@ -84,6 +84,7 @@ pub async fn at(client: &Client, selection: &Selection, time: Timestamp) -> Resu
 async fn collect(client: &Client, subject: &Subject, options: &Options) -> Result<Collected> {
     let Subject::InCluster(objects) = subject else { return examine::this_machine(client).await };
     let collector = Collector::new(client, options.replay_probes).await?;
+    collector.agents.cluster.prepare_upgrade();
     let targets = collector.read_targets(objects).await?;
     collector.read_awaited_objects(&targets.objects).await;
     collector.examine_with_dependencies(&targets.objects, targets.is_sweep).await;

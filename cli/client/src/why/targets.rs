@@ -49,7 +49,7 @@ impl Collector {
         if matches!(wanted, Objects::Pods(_)) && objects.len() > 1 {
             self.read_optional(events_of_many(self.namespace())).await;
         } else {
-            self.read_related(&objects).await?;
+            tokio::join!(self.read_related(&objects), self.open_ahead(&objects)).0?;
         }
         Ok(Targets { objects, is_sweep: false })
     }

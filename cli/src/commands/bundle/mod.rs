@@ -183,7 +183,7 @@ impl Bundle {
     pub async fn run(self, client: &Client) -> Result<u8> {
         let time = Timestamp::now();
         let name =
-            format!("nodescope-{}-{}", self.target.as_deref().unwrap_or("local"), time.strftime("%Y%m%dT%H%M%SZ"));
+            format!("nodescope-{:.200}-{}", self.target.as_deref().unwrap_or("local"), time.strftime("%Y%m%dT%H%M%SZ"));
         let path = self.write.clone().unwrap_or_else(|| format!("{name}.tar.gz").into());
         if path.as_os_str() == "-" {
             if io::stdout().is_terminal() || self.output == Format::Json {

@@ -124,7 +124,7 @@ mod tests {
     fn fuzz_certificates() {
         fuzz([Key::generate().unwrap().certificate]).words(["/../", "?a="]).bytes(|der| {
             if let Some(peer) = PeerKey::from_chain(Some(&[der.into()])) {
-                let path = crate::handshake::lookup_request(&peer).unwrap().uri().path().to_owned();
+                let path = crate::handshake::lookup_request(peer.request_name()).unwrap().uri().path().to_owned();
                 assert_eq!(path.rsplit('/').next(), Some(peer.request_name()));
             }
         });

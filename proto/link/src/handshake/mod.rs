@@ -66,8 +66,13 @@ impl KeyExpiry for Admission {
     }
 
     fn key_is_expiring(&self) -> bool {
-        self.key_time_left() < (Duration::from_millis(self.key_lifetime_ms) / 2).min(RENEWAL_MARGIN)
+        is_expiring(self.key_time_left(), Duration::from_millis(self.key_lifetime_ms))
     }
+}
+
+/// As [`KeyExpiry::key_is_expiring`], for a key with `time_left` of the `lifetime` that an agent gives keys.
+pub fn is_expiring(time_left: Duration, lifetime: Duration) -> bool {
+    time_left < (lifetime / 2).min(RENEWAL_MARGIN)
 }
 
 /// Time enough for a renewal that has to run a credential plugin, and for a retry.

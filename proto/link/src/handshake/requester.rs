@@ -47,8 +47,8 @@ pub enum RequesterError {
 }
 
 /// The API request whose answer [`Requester::verify`] reads.
-pub fn lookup_request(peer: &PeerKey) -> http::Result<Request<Vec<u8>>> {
-    Request::get(format!("/apis/certificates.k8s.io/v1/certificatesigningrequests/{}", peer.request_name)).body(vec![])
+pub fn lookup_request(request_name: &str) -> http::Result<Request<Vec<u8>>> {
+    Request::get(format!("/apis/certificates.k8s.io/v1/certificatesigningrequests/{request_name}")).body(vec![])
 }
 
 fn first<'a>(mut values: impl Iterator<Item = &'a AttributeTypeAndValue<'a>>) -> Option<&'a str> {

@@ -3,7 +3,7 @@
 use std::fmt;
 
 /// A way through the API server to an agent's port.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Route {
     /// `pods/proxy`: straight to the pod. It is the faster, and needs no kubelet.
     Proxy,

@@ -3,12 +3,15 @@
 //! TLS here proves only that the peer holds the key in its certificate. `connect` and `accept` return that key, and
 //! neither end may send or serve gRPC until it has verified the key's [`Requester`](super::Requester).
 
-use std::{io, sync::Arc};
+use std::{
+    io,
+    sync::{Arc, OnceLock},
+};
 
 use rustls::{
-    ClientConfig, DigitallySignedStruct, DistinguishedName, Error, ServerConfig, SignatureScheme,
+    ClientConfig, ClientConnection, DigitallySignedStruct, DistinguishedName, Error, ServerConfig, SignatureScheme,
     client::{
-        Resumption,
+        ResolvesClientCert, Resumption,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
     },
     crypto::{CryptoProvider, ring, verify_tls13_signature},
@@ -17,8 +20,10 @@ use rustls::{
         Acceptor,
         danger::{ClientCertVerified, ClientCertVerifier},
     },
+    sign::CertifiedKey,
     version::TLS13,
 };
+use tokio::io::AsyncWriteExt;
 use tokio_rustls::{LazyConfigAcceptor, StartHandshake, TlsConnector, client, server};
 
 use super::{Key, KeyError, PeerKey, Purpose, Route};
@@ -107,44 +112,83 @@ fn peer_key(chain: Option<&[CertificateDer<'_>]>) -> io::Result<PeerKey> {
     PeerKey::from_chain(chain).ok_or_else(|| io::Error::other("the peer's certificate names no signing request"))
 }
 
-/// A caller's TLS settings.
+/// A caller's key, ready for TLS.
 #[derive(Clone)]
-pub struct CallerTls(Arc<ClientConfig>);
+pub struct CallerTls(Arc<CertifiedKey>);
 
 impl CallerTls {
     pub fn new(key: &Key) -> Result<Self, KeyError> {
-        let verifier = verifier();
         let (chain, private) = key.tls_identity();
+        Ok(Self(Arc::new(CertifiedKey::from_der(chain, private, &verifier().0)?)))
+    }
+}
+
+/// TLS needs the caller's key only once the agent has answered.
+#[derive(Debug, Default)]
+struct LateKey(OnceLock<Arc<CertifiedKey>>);
+
+impl ResolvesClientCert for LateKey {
+    fn resolve(&self, _: &[&[u8]], _: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
+        self.0.get().cloned()
+    }
+
+    fn has_certs(&self) -> bool {
+        true
+    }
+}
+
+/// A caller's first TLS message. It needs neither a connection nor a key, so it can travel with the request for the
+/// tunnel. It has no secret, and no data of a call.
+pub struct CallerHello {
+    config: Arc<ClientConfig>,
+    connection: Box<ClientConnection>,
+    key: Arc<LateKey>,
+    bytes: Vec<u8>,
+}
+
+fn agent_name() -> io::Result<ServerName<'static>> {
+    ServerName::try_from("nodescope").map_err(io::Error::other)
+}
+
+impl CallerHello {
+    /// A connection for calls tells the agent that it came by `route`. One for a renewal states no route, because an
+    /// agent recognizes a renewal by its offering no other ALPN name.
+    pub fn new(purpose: Purpose, route: Option<Route>) -> io::Result<Self> {
+        match purpose {
+            Purpose::Calls => Self::offering([PROTOCOL].into_iter().chain(route.map(Route::alpn_name))),
+            Purpose::Renewal => Self::offering([RENEWAL_PROTOCOL]),
+        }
+    }
+
+    fn offering(alpn_names: impl IntoIterator<Item = &'static [u8]>) -> io::Result<Self> {
+        let verifier = verifier();
+        let key = Arc::<LateKey>::default();
         let mut config = ClientConfig::builder_with_provider(verifier.0.clone())
-            .with_protocol_versions(&[&TLS13])?
+            .with_protocol_versions(&[&TLS13])
+            .map_err(io::Error::other)?
             .dangerous()
             .with_custom_certificate_verifier(verifier)
-            .with_client_auth_cert(chain, private)?;
-        config.alpn_protocols = vec![PROTOCOL.to_vec()];
+            .with_client_cert_resolver(key.clone());
+        config.alpn_protocols = alpn_names.into_iter().map(<[u8]>::to_vec).collect();
         config.resumption = Resumption::disabled();
-        Ok(Self(Arc::new(config)))
+        let config = Arc::new(config);
+        let mut connection = Box::new(ClientConnection::new(config.clone(), agent_name()?).map_err(io::Error::other)?);
+        let mut bytes = Vec::new();
+        connection.write_tls(&mut bytes)?;
+        Ok(Self { config, connection, key, bytes })
     }
 
-    fn offering(&self, alpn_names: &[&[u8]]) -> Self {
-        let mut config = ClientConfig::clone(&self.0);
-        config.alpn_protocols = alpn_names.iter().map(|name| name.to_vec()).collect();
-        Self(Arc::new(config))
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
     }
 
-    /// The same key, for a connection that carries calls and tells the agent that it came by `route`.
-    pub fn for_calls(&self, route: Route) -> Self {
-        self.offering(&[PROTOCOL, route.alpn_name()])
-    }
-
-    /// The same key, for a connection that only renews another. It states no route, because an agent recognizes a
-    /// renewal by its offering no other ALPN name.
-    pub fn for_renewal(&self) -> Self {
-        self.offering(&[RENEWAL_PROTOCOL])
-    }
-
-    pub async fn connect<S: Io>(&self, io: S) -> io::Result<(client::TlsStream<S>, PeerKey)> {
-        let name = ServerName::try_from("nodescope").map_err(io::Error::other)?;
-        let mut stream = TlsConnector::from(self.0.clone()).connect(name, io).await?;
+    /// Sends the hello, and finishes the handshake.
+    pub async fn connect<S: Io>(self, mut io: S, key: &CallerTls) -> io::Result<(client::TlsStream<S>, PeerKey)> {
+        let _ = self.key.0.set(key.0.clone());
+        io.write_all(&self.bytes).await?;
+        io.flush().await?;
+        let resume = |connection: &mut ClientConnection| *connection = *self.connection;
+        let mut stream = TlsConnector::from(self.config).connect_with(agent_name()?, io, resume).await?;
         stream.get_mut().1.set_buffer_limit(Some(SEND_BUFFER_BYTES));
         let peer = peer_key(stream.get_ref().1.peer_certificates())?;
         Ok((stream, peer))
@@ -207,12 +251,17 @@ mod tests {
     async fn a_stated_route_reaches_the_agent_and_never_changes_the_protocol() {
         let caller = CallerTls::new(&Key::generate().unwrap()).unwrap();
         let agent = AgentTls::new(&Key::generate().unwrap()).unwrap();
-        for (tls, route, purpose, protocol) in [
-            (caller.for_calls(Route::Proxy), Some(Route::Proxy), Purpose::Calls, PROTOCOL),
-            (caller.for_calls(Route::PortForward), Some(Route::PortForward), Purpose::Calls, PROTOCOL),
-            (caller.offering(&[PROTOCOL]), None, Purpose::Calls, PROTOCOL),
-            (caller.offering(&[b"nodescope-route/unknown", PROTOCOL]), None, Purpose::Calls, PROTOCOL),
-            (caller.for_renewal(), None, Purpose::Renewal, RENEWAL_PROTOCOL),
+        for (hello, route, purpose, protocol) in [
+            (CallerHello::new(Purpose::Calls, Some(Route::Proxy)), Some(Route::Proxy), Purpose::Calls, PROTOCOL),
+            (
+                CallerHello::new(Purpose::Calls, Some(Route::PortForward)),
+                Some(Route::PortForward),
+                Purpose::Calls,
+                PROTOCOL,
+            ),
+            (CallerHello::new(Purpose::Calls, None), None, Purpose::Calls, PROTOCOL),
+            (CallerHello::offering([b"nodescope-route/unknown", PROTOCOL]), None, Purpose::Calls, PROTOCOL),
+            (CallerHello::new(Purpose::Renewal, Some(Route::Proxy)), None, Purpose::Renewal, RENEWAL_PROTOCOL),
         ] {
             let (near, far) = tokio::io::duplex(4096);
             let accept = async {
@@ -221,7 +270,7 @@ mod tests {
                 assert_eq!(hello.purpose(), purpose);
                 agent.accept(hello).await
             };
-            let ((stream, _), _) = tokio::try_join!(tls.connect(near), accept).unwrap();
+            let ((stream, _), _) = tokio::try_join!(hello.unwrap().connect(near, &caller), accept).unwrap();
             assert_eq!(stream.get_ref().1.alpn_protocol(), Some(protocol));
         }
     }
@@ -231,8 +280,10 @@ mod tests {
         let caller = Key::generate().unwrap();
         let agent = Key::generate().unwrap();
         let (near, far) = tokio::io::duplex(4096);
-        let connect =
-            async { CallerTls::new(&caller).unwrap().connect(Tunnel::open(near, Opening::Normal).await?).await };
+        let connect = async {
+            let tunnel = Tunnel::open(near, Opening::Normal).await?;
+            CallerHello::new(Purpose::Calls, None)?.connect(tunnel, &CallerTls::new(&caller).unwrap()).await
+        };
         let accept =
             async { AgentTls::new(&agent).unwrap().accept(Hello::receive(Tunnel::accept(far).await?.0).await?).await };
         let ((_, seen_agent), (_, seen_caller)) = tokio::try_join!(connect, accept).unwrap();

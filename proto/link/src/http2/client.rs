@@ -1,8 +1,9 @@
 //! A gRPC client connection over any byte stream.
 
 use std::{
-    future::pending,
+    future::{pending, poll_fn},
     io,
+    sync::Arc,
     task::{Context, Poll},
 };
 
@@ -17,11 +18,13 @@ use tokio::sync::{mpsc, oneshot};
 use tonic::{body::Body, codegen::Service};
 
 use super::{
-    FRAME_BYTES, Incoming, MAX_HEADER_BYTES, SMALL_FRAME_BUDGET, incoming, io_error, outgoing, yielding::YieldingIo,
+    FRAME_BYTES, Incoming, MAX_HEADER_BYTES, SMALL_FRAME_BUDGET, incoming, io_error, outgoing,
+    window::{BytesRead, Window},
+    yielding::{ReadFailure, YieldingIo},
 };
 use crate::tunnel::Io;
 
-/// Enough in flight for 80 MB/s on a link with a 100 ms round trip. Also the most that a stalled stream buffers.
+/// At first. It is what a stalled stream buffers.
 const STREAM_WINDOW_BYTES: u32 = 8 << 20;
 const SEND_BUFFER_BYTES: usize = 1 << 20;
 
@@ -33,11 +36,14 @@ pub struct Channel {
     sender: SendRequest<Bytes>,
     /// Calls run in the connection's task, so that their frames are collected between its reads.
     calls: mpsc::UnboundedSender<BoxFuture<'static, ()>>,
+    read: BytesRead,
+    failure: ReadFailure,
 }
 
 /// Runs the connection and all of its calls in one task.
 async fn drive(
     mut connection: Connection<YieldingIo<impl Io>>,
+    mut window: Window,
     mut new_calls: mpsc::UnboundedReceiver<BoxFuture<'static, ()>>,
 ) {
     let mut calls = FuturesUnordered::new();
@@ -46,6 +52,7 @@ async fn drive(
             biased;
             Some(call) = new_calls.recv() => calls.push(call),
             Some(()) = calls.next() => {}
+            bytes = poll_fn(|cx| window.poll_growth(cx)) => drop(connection.set_initial_window_size(bytes)),
             _ = &mut connection => break,
         }
     }
@@ -54,7 +61,7 @@ async fn drive(
     calls.count().await;
 }
 
-async fn receive(response: ResponseFuture, mut responder: Responder) {
+async fn receive(response: ResponseFuture, read: BytesRead, mut responder: Responder) {
     let response = tokio::select! {
         response = response => response,
         () = responder.closed() => return,
@@ -62,7 +69,7 @@ async fn receive(response: ResponseFuture, mut responder: Responder) {
     match response {
         Ok(response) => {
             let (head, stream) = response.into_parts();
-            let (body, pump) = incoming::split(stream);
+            let (body, pump) = incoming::split(stream, read);
             let _ = responder.send(Ok(Response::from_parts(head, body)));
             pump.run().await;
         }
@@ -70,7 +77,7 @@ async fn receive(response: ResponseFuture, mut responder: Responder) {
     }
 }
 
-async fn exchange(sender: SendRequest<Bytes>, request: Request<Body>, responder: Responder) {
+async fn exchange(sender: SendRequest<Bytes>, request: Request<Body>, read: BytesRead, responder: Responder) {
     let (head, body) = request.into_parts();
     let sent = sender.ready().await.and_then(|mut sender| sender.send_request(Request::from_parts(head, ()), false));
     let (response, mut stream) = match sent {
@@ -80,7 +87,7 @@ async fn exchange(sender: SendRequest<Bytes>, request: Request<Body>, responder:
     tokio::select! {
         // A caller that gives up drops its requests too. That must cancel the call, and not look like their end.
         biased;
-        () = receive(response, responder) => {}
+        () = receive(response, read, responder) => {}
         () = outgoing::send(body, &mut stream).then(|()| pending()) => {}
     }
     stream.send_reset(Reason::CANCEL);
@@ -88,7 +95,9 @@ async fn exchange(sender: SendRequest<Bytes>, request: Request<Body>, responder:
 
 impl Channel {
     pub async fn over(io: impl Io) -> io::Result<Self> {
-        let (sender, connection) = h2::client::Builder::new()
+        let io = YieldingIo::new(io);
+        let failure = io.failure.clone();
+        let (sender, mut connection) = h2::client::Builder::new()
             .initial_window_size(STREAM_WINDOW_BYTES)
             // Wide enough that a stalled stream leaves room for the others.
             .initial_connection_window_size(8 * STREAM_WINDOW_BYTES)
@@ -97,13 +106,20 @@ impl Channel {
             .max_send_buffer_size(SEND_BUFFER_BYTES)
             .data_frame_budget(SMALL_FRAME_BUDGET)
             .enable_push(false)
-            .handshake(YieldingIo::new(io))
+            .handshake(io)
             .await
             .map_err(io_error)?;
         let (calls, new_calls) = mpsc::unbounded_channel();
-        tokio::spawn(drive(connection, new_calls));
-        Ok(Self { sender, calls })
+        let window = Window::new(STREAM_WINDOW_BYTES, connection.ping_pong(), Box::new(|_| true));
+        let read = window.read.clone();
+        tokio::spawn(drive(connection, window, new_calls));
+        Ok(Self { sender, calls, read, failure })
     }
+}
+
+/// The error of the stream under a [`Channel`], if that is why a call has failed with `error`.
+pub fn read_failure<'a>(error: &'a (dyn std::error::Error + 'static)) -> Option<&'a io::Error> {
+    Some(error.downcast_ref::<io::Error>()?.get_ref()?.downcast_ref::<Arc<io::Error>>()?)
 }
 
 impl Service<Request<Body>> for Channel {
@@ -123,8 +139,11 @@ impl Service<Request<Body>> for Channel {
             *request.uri_mut() = uri;
         }
         let (responder, response) = oneshot::channel();
-        let _ = self.calls.send(exchange(self.sender.clone(), request, responder).boxed());
+        let _ = self.calls.send(exchange(self.sender.clone(), request, self.read.clone(), responder).boxed());
         let closed = |_| Err(io::Error::new(io::ErrorKind::NotConnected, "the connection has closed"));
-        response.map(move |response| response.unwrap_or_else(closed)).boxed()
+        let failure = self.failure.clone();
+        let with_cause =
+            move |error| failure.get().map_or(error, |cause| io::Error::new(cause.kind(), Arc::clone(cause)));
+        response.map(move |response| response.unwrap_or_else(closed).map_err(with_cause)).boxed()
     }
 }

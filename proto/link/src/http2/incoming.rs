@@ -5,7 +5,7 @@ use std::{
     future::poll_fn,
     io,
     pin::Pin,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::Ordering::Relaxed},
     task::{Context, Poll, Waker},
 };
 
@@ -15,7 +15,7 @@ use http::HeaderMap;
 use http_body::{Body, Frame};
 use tokio::sync::oneshot;
 
-use super::io_error;
+use super::{io_error, window::BytesRead};
 
 /// Smaller frames are copied and joined up to this size. Left as they are, each could hold on to a whole read buffer.
 const JOINED_BYTES: usize = 64 << 10;
@@ -56,6 +56,7 @@ fn lock(buffered: &Mutex<Buffered>) -> MutexGuard<'_, Buffered> {
 pub struct Incoming {
     buffered: Arc<Mutex<Buffered>>,
     window: FlowControl,
+    read: BytesRead,
     _reader_alive: oneshot::Receiver<()>,
 }
 
@@ -66,10 +67,10 @@ pub(super) struct FramePump {
     reader_alive: oneshot::Sender<()>,
 }
 
-pub(super) fn split(mut stream: RecvStream) -> (Incoming, FramePump) {
+pub(super) fn split(mut stream: RecvStream, read: BytesRead) -> (Incoming, FramePump) {
     let buffered = Arc::<Mutex<Buffered>>::default();
     let (reader_alive, _reader_alive) = oneshot::channel();
-    let incoming = Incoming { buffered: buffered.clone(), window: stream.flow_control().clone(), _reader_alive };
+    let incoming = Incoming { buffered: buffered.clone(), window: stream.flow_control().clone(), read, _reader_alive };
     (incoming, FramePump { stream, buffered, reader_alive })
 }
 
@@ -123,11 +124,12 @@ impl Body for Incoming {
     type Error = io::Error;
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Bytes>>>> {
-        let Self { buffered, window, .. } = self.get_mut();
+        let Self { buffered, window, read, .. } = self.get_mut();
         let mut buffered = lock(buffered);
         if let Some(data) = buffered.pop() {
             // This fails only on a stream that has closed, which needs no window.
             let _ = window.release_capacity(data.len());
+            read.fetch_add(data.len() as u64, Relaxed);
             return Poll::Ready(Some(Ok(Frame::data(data))));
         }
         match &mut buffered.end {

@@ -10,13 +10,15 @@ mod outgoing;
 mod server;
 #[cfg(test)]
 mod tests;
+mod window;
 mod yielding;
 
 use std::io;
 
-pub use client::Channel;
+pub use client::{Channel, read_failure};
 pub use incoming::Incoming;
 pub use server::Server;
+pub use window::{Allowance, Widening};
 
 /// The frame size that both ends offer.
 const FRAME_BYTES: u32 = 256 << 10;

@@ -10,18 +10,21 @@ use http_body::Body as _;
 use tonic::body::Body;
 
 use super::{
-    FRAME_BYTES, Incoming, MAX_HEADER_BYTES, SMALL_FRAME_BUDGET, incoming, io_error, outgoing, yielding::YieldingIo,
+    Allowance, FRAME_BYTES, Incoming, MAX_HEADER_BYTES, SMALL_FRAME_BUDGET, Widening, incoming, io_error, outgoing,
+    window::Window, yielding::YieldingIo,
 };
 use crate::tunnel::Io;
 
-// These bound what a client can make the server buffer.
+// These, and what the allowance adds, bound what a client can make the server buffer.
 const STREAM_WINDOW_BYTES: u32 = 1 << 20;
-const CONNECTION_WINDOW_BYTES: u32 = 5 << 18;
+/// What a stalled stream leaves of the connection's window for the others.
+const SPARE_WINDOW_BYTES: u32 = 256 << 10;
 const SEND_BUFFER_BYTES: usize = 512 << 10;
 const MAX_STREAMS: u32 = 32;
 
 pub struct Server<T> {
     connection: Connection<YieldingIo<T>, Bytes>,
+    window: Window,
     /// One for each request whose body is still coming.
     pumps: FuturesUnordered<BoxFuture<'static, ()>>,
 }
@@ -41,10 +44,10 @@ async fn respond(response: impl Future<Output = Response<Body>>, mut responder: 
 
 impl<T: Io> Server<T> {
     /// Waits for the client's preface.
-    pub async fn over(io: T) -> io::Result<Self> {
-        let connection = h2::server::Builder::new()
+    pub async fn over(io: T, allowance: Allowance) -> io::Result<Self> {
+        let mut connection = h2::server::Builder::new()
             .initial_window_size(STREAM_WINDOW_BYTES)
-            .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+            .initial_connection_window_size(STREAM_WINDOW_BYTES + SPARE_WINDOW_BYTES)
             .max_send_buffer_size(SEND_BUFFER_BYTES)
             .max_concurrent_streams(MAX_STREAMS)
             .max_frame_size(FRAME_BYTES)
@@ -53,7 +56,12 @@ impl<T: Io> Server<T> {
             .handshake(YieldingIo::new(io))
             .await
             .map_err(io_error)?;
-        Ok(Self { connection, pumps: FuturesUnordered::new() })
+        let window = Window::new(STREAM_WINDOW_BYTES, connection.ping_pong(), allowance);
+        Ok(Self { connection, window, pumps: FuturesUnordered::new() })
+    }
+
+    pub fn widening(&self) -> Widening {
+        self.window.widening.clone()
     }
 
     /// Answers each request in a task of its own, until the connection closes. It may be dropped and called again.
@@ -65,10 +73,15 @@ impl<T: Io> Server<T> {
             tokio::select! {
                 biased;
                 Some(()) = self.pumps.next() => {}
+                bytes = poll_fn(|cx| self.window.poll_growth(cx)) => {
+                    self.connection.set_target_window_size(bytes + SPARE_WINDOW_BYTES);
+                    // This fails only if the client has not acknowledged the last size, a whole round trip later.
+                    let _ = self.connection.set_initial_window_size(bytes);
+                }
                 request = self.connection.accept() => {
                     let Some(Ok((request, responder))) = request else { return };
                     let (head, stream) = request.into_parts();
-                    let (body, pump) = incoming::split(stream);
+                    let (body, pump) = incoming::split(stream, self.window.read.clone());
                     self.pumps.push(pump.run().boxed());
                     tokio::spawn(respond(handler(Request::from_parts(head, body)), responder));
                 }

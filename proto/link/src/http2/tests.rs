@@ -1,11 +1,15 @@
 use std::{convert::Infallible, time::Duration};
 
 use bytes::Bytes;
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 use http::{Request, Response};
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
-use tokio::{sync::mpsc, time::sleep};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    sync::mpsc,
+    time::{Instant, sleep, sleep_until},
+};
 use tonic::{body::Body, codegen::Service};
 
 use super::*;
@@ -19,7 +23,7 @@ async fn connect(response: impl Fn() -> Body + Send + Sync + 'static) -> (Channe
             requests.send(request.into_body()).unwrap();
             std::future::ready(Response::new(response()))
         };
-        Server::over(far).await.unwrap().serve(handler).await;
+        Server::over(far, Box::new(|_| true)).await.unwrap().serve(handler).await;
     });
     (Channel::over(near).await.unwrap(), received)
 }
@@ -123,7 +127,7 @@ async fn what_came_before_a_connection_broke_is_read_and_then_the_error() {
     let (near, far) = tokio::io::duplex(1 << 20);
     let server = tokio::spawn(async move {
         let half = || body_of(stream::iter([Bytes::from("half")]).chain(stream::pending()));
-        Server::over(far).await.unwrap().serve(|_| std::future::ready(Response::new(half()))).await;
+        Server::over(far, Box::new(|_| true)).await.unwrap().serve(|_| std::future::ready(Response::new(half()))).await;
     });
     let mut channel = Channel::over(near).await.unwrap();
     let mut body = channel.call(post(Body::empty())).await.unwrap().into_body();
@@ -133,4 +137,60 @@ async fn what_came_before_a_connection_broke_is_read_and_then_the_error() {
     assert_eq!(body.frame().await.unwrap().unwrap().into_data().unwrap(), "half");
     assert!(body.frame().await.unwrap().is_err());
     assert!(channel.call(post(Body::empty())).await.is_err());
+}
+
+/// Passes bytes on after `delay`, at `bytes_per_second`.
+async fn delay_line(
+    mut from: impl AsyncRead + Unpin,
+    mut to: impl AsyncWrite + Unpin,
+    delay: Duration,
+    bytes_per_second: f64,
+) {
+    let (queue, mut queued) = mpsc::unbounded_channel();
+    let send = async {
+        let (mut buffer, mut sent) = (vec![0; 1 << 20], Instant::now());
+        while let Ok(length @ 1..) = from.read(&mut buffer).await {
+            sent = sent.max(Instant::now()) + Duration::from_secs_f64(length as f64 / bytes_per_second);
+            queue.send((sent + delay, buffer[..length].to_vec())).unwrap();
+        }
+    };
+    let deliver = async {
+        while let Some((due, bytes)) = queued.recv().await {
+            sleep_until(due).await;
+            let _ = to.write_all(&bytes).await;
+        }
+    };
+    tokio::join!(send, deliver);
+}
+
+/// Sends two seconds' worth to a server and back over a link with a round trip of 50 ms. Returns the share of the link's rate that
+/// each way got, by the paused clock, and by how many MiB the server's window grew.
+async fn over_far_link(bytes_per_second: f64, may_grow: bool) -> ([f64; 2], u32) {
+    let messages = (2.0 * bytes_per_second) as usize >> 17;
+    let bulk = move || body_of(stream::repeat(Bytes::from(vec![0; 1 << 17])).take(messages));
+    let ((near, near_end), (far_end, far)) = (tokio::io::duplex(4 << 20), tokio::io::duplex(4 << 20));
+    let ((from_near, to_near), (from_far, to_far)) = (tokio::io::split(near_end), tokio::io::split(far_end));
+    tokio::spawn(delay_line(from_near, to_far, Duration::from_millis(25), bytes_per_second));
+    tokio::spawn(delay_line(from_far, to_near, Duration::from_millis(25), bytes_per_second));
+    let (channel, server) = tokio::join!(Channel::over(near), Server::over(far, Box::new(move |_| may_grow)));
+    let mut server = server.unwrap();
+    let widening = server.widening();
+    let drain = |body: Incoming| body.into_data_stream().for_each(async |data| drop(data.unwrap()));
+    let handler = move |request: Request<Incoming>| drain(request.into_body()).map(move |()| Response::new(bulk()));
+    tokio::spawn(async move { server.serve(handler).await });
+    let start = Instant::now();
+    let response = channel.unwrap().call(post(bulk())).await.unwrap();
+    let upload = start.elapsed();
+    drain(response.into_body()).await;
+    ([upload, start.elapsed() - upload].map(|time| 2.0 / time.as_secs_f64()), widening.claim() >> 20)
+}
+
+#[tokio::test(start_paused = true)]
+async fn windows_grow_to_fill_a_far_link_and_no_further_than_needed_or_allowed() {
+    let ([upload, download], grown) = over_far_link(200e6, true).await;
+    assert!(upload > 0.8 && download > 0.9 && grown == 31, "{upload} {download} {grown}");
+    let ([upload, download], grown) = over_far_link(2e6, true).await;
+    assert!(upload > 0.9 && download > 0.9 && grown == 0, "{upload} {download} {grown}");
+    let ([upload, _], grown) = over_far_link(50e6, false).await;
+    assert!(upload < 0.5 && grown == 0, "{upload} {grown}");
 }

@@ -4,6 +4,7 @@
 use std::{
     io,
     pin::Pin,
+    sync::{Arc, OnceLock},
     task::{Context, Poll},
 };
 
@@ -12,26 +13,36 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf, Take};
 /// The most that is read between two yields.
 pub const BYTES_PER_YIELD: usize = 64 << 10;
 
-pub struct YieldingIo<T>(Take<T>);
+/// Why reading has failed. `h2` keeps only an error's text.
+pub type ReadFailure = Arc<OnceLock<Arc<io::Error>>>;
+
+pub struct YieldingIo<T> {
+    io: Take<T>,
+    pub failure: ReadFailure,
+}
 
 impl<T: AsyncRead + Unpin> YieldingIo<T> {
     pub fn new(io: T) -> Self {
-        Self(io.take(BYTES_PER_YIELD as u64))
+        Self { io: io.take(BYTES_PER_YIELD as u64), failure: ReadFailure::default() }
     }
 
     fn inner(&mut self) -> Pin<&mut T> {
-        Pin::new(self.0.get_mut())
+        Pin::new(self.io.get_mut())
     }
 }
 
 impl<T: AsyncRead + Unpin> AsyncRead for YieldingIo<T> {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        if self.0.limit() == 0 {
-            self.0.set_limit(BYTES_PER_YIELD as u64);
+        if self.io.limit() == 0 {
+            self.io.set_limit(BYTES_PER_YIELD as u64);
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }
-        Pin::new(&mut self.0).poll_read(cx, buffer)
+        Pin::new(&mut self.io).poll_read(cx, buffer).map_err(|error| {
+            let copy = io::Error::new(error.kind(), error.to_string());
+            let _ = self.failure.set(error.into());
+            copy
+        })
     }
 }
 
@@ -49,7 +60,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin> AsyncWrite for YieldingIo<T> {
     }
 
     fn is_write_vectored(&self) -> bool {
-        self.0.get_ref().is_write_vectored()
+        self.io.get_ref().is_write_vectored()
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

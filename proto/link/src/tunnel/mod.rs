@@ -11,6 +11,7 @@ use std::{
     time::Duration,
 };
 
+use bytes::Bytes;
 use frames::{Reader, Received, Writer};
 use http::{Request, header};
 pub use port_forward::PortForward;
@@ -34,6 +35,8 @@ const HEARTBEAT: Duration = Duration::from_secs(4);
 /// counted instead of time, so that a process that was itself suspended does not give up on a healthy link.
 const MISSED_HEARTBEATS: u32 = 5;
 const MAX_MESSAGE_BYTES: usize = 256 << 10;
+
+const FIRST_BYTES_HEADER: &str = "nodescope-first-bytes";
 
 /// The subprotocol of `pods/portforward`.
 pub const PORT_FORWARD_PROTOCOL: &str = "v4.channel.k8s.io";
@@ -68,6 +71,13 @@ pub fn upgrade_request(uri: &str) -> http::request::Builder {
         .header(header::SEC_WEBSOCKET_KEY, generate_key())
 }
 
+/// Adds a copy of the first bytes that the client will send, so that the agent can answer them a round trip sooner.
+///
+/// The client sends them in the tunnel all the same. So nothing changes if a gateway or an agent drops the header.
+pub fn with_first_bytes(request: http::request::Builder, bytes: &[u8]) -> http::request::Builder {
+    request.header(FIRST_BYTES_HEADER, hex::encode(bytes))
+}
+
 /// A byte stream carried in binary WebSocket messages.
 ///
 /// Both ends send an empty message as a heartbeat. A WebSocket ping would not do, since a gateway might answer it by
@@ -82,6 +92,10 @@ pub struct Tunnel<S> {
     pong: Option<Vec<u8>>,
     /// A heartbeat or a pong is queued. No caller will flush it, so the tunnel must.
     flushing: bool,
+    /// What came with the upgrade request, and has not been read yet.
+    first_bytes: Bytes,
+    /// How much of that the tunnel has yet to bring again.
+    repeated_bytes: usize,
     received_close: bool,
     sent_close: bool,
 }
@@ -110,6 +124,8 @@ impl<S: Io> Tunnel<S> {
             missed_heartbeats: 0,
             pong: None,
             flushing: false,
+            first_bytes: Bytes::new(),
+            repeated_bytes: 0,
             received_close: false,
             sent_close: false,
         }
@@ -131,17 +147,32 @@ impl<S: Io> Tunnel<S> {
     /// The agent's end.
     pub async fn accept(mut io: S) -> io::Result<(Self, Opening)> {
         let mut opening = Opening::Normal;
+        let mut first_bytes = Bytes::new();
         #[allow(clippy::result_large_err)] // tungstenite fixes the callback's type
-        let note_path = |request: &server::Request, response| {
+        let note_request = |request: &server::Request, response| {
             if request.uri().path() == Opening::RenewKey.path() {
                 opening = Opening::RenewKey;
             }
+            let header = request.headers().get(FIRST_BYTES_HEADER);
+            first_bytes = header.and_then(|text| hex::decode(text).ok()).unwrap_or_default().into();
             Ok(response)
         };
-        tokio_tungstenite::accept_hdr_async_with_config(&mut io, note_path, upgrade_config())
+        tokio_tungstenite::accept_hdr_async_with_config(&mut io, note_request, upgrade_config())
             .await
             .map_err(io_error)?;
-        Ok((Self::new(io, Role::Server), opening))
+        Ok((Self { repeated_bytes: first_bytes.len(), first_bytes, ..Self::new(io, Role::Server) }, opening))
+    }
+
+    /// Takes the repeated bytes out of those that `buf` has got since `start`. Returns whether any are left.
+    fn drop_repeated(&mut self, buf: &mut ReadBuf<'_>, start: usize) -> bool {
+        let end = buf.filled().len();
+        let dropped = self.repeated_bytes.min(end - start);
+        if dropped > 0 {
+            buf.filled_mut().copy_within(start + dropped.., start);
+            buf.set_filled(end - dropped);
+            self.repeated_bytes -= dropped;
+        }
+        dropped == 0 || end - dropped > start
     }
 
     fn poll_send_queued(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -176,13 +207,18 @@ impl<S: Io> Tunnel<S> {
 impl<S: Io> AsyncRead for Tunnel<S> {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let this = self.get_mut();
+        if !this.first_bytes.is_empty() {
+            buf.put_slice(&this.first_bytes.split_to(this.first_bytes.len().min(buf.remaining())));
+            return Poll::Ready(Ok(()));
+        }
+        let start = buf.filled().len();
         while !this.received_close {
             this.keep_alive(cx)?;
             let received = ready!(this.reader.poll_next(Pin::new(&mut this.io), cx, buf))?;
             this.missed_heartbeats = 0;
             match received {
-                Received::Bytes => break,
-                Received::NoPayload => {}
+                Received::Bytes if this.drop_repeated(buf, start) => break,
+                Received::Bytes | Received::NoPayload => {}
                 Received::Ping(payload) => this.pong = Some(payload),
                 Received::End => this.received_close = true,
             }

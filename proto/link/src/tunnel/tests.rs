@@ -168,3 +168,25 @@ fn fuzz_port_forwarding() {
         assert!(read.len() <= bytes.len());
     });
 }
+
+#[tokio::test]
+async fn first_bytes_are_read_before_the_client_sends_them_and_only_once() {
+    for piece_bytes in [1, 3, 5, 100] {
+        let (mut near, far) = tokio::io::duplex(4096);
+        let request = upgrade_request("ws://agent/tunnel").header(header::HOST, "agent");
+        let request = with_first_bytes(request, b"hello").body(()).unwrap();
+        let (opened, accepted) = tokio::join!(tokio_tungstenite::client_async(request, &mut near), Tunnel::accept(far));
+        drop(opened.unwrap());
+        let (mut agent, _) = accepted.unwrap();
+        let mut first = [0; 5];
+        agent.read_exact(&mut first).await.unwrap();
+        let mut client = Tunnel::upgraded(near);
+        for piece in b"hello, agent".chunks(piece_bytes) {
+            client.write_all(piece).await.unwrap();
+        }
+        client.shutdown().await.unwrap();
+        let mut rest = String::new();
+        agent.read_to_string(&mut rest).await.unwrap();
+        assert_eq!((&first, &*rest), (b"hello", ", agent"));
+    }
+}

@@ -23,7 +23,8 @@ impl PodBuilder<'_> {
             ("--deadline", options.deadline.is_some()),
             ("--priority-class", options.priority_class.is_some()),
         ];
-        let copy = format!("debug a copy: add --copy-to {}-debug", pod.name());
+        let copy =
+            format!("debug a copy: add --copy-to {}", nodescope_proto::names::name_with_suffix(pod.name(), "debug"));
         refuse(&flags, "does not apply to an ephemeral container", &copy)?;
         let obstacle = match pod["status"]["phase"].text() {
             "Succeeded" | "Failed" => Some("it has finished"),

@@ -9,10 +9,10 @@ use crate::{
         keep_alive, profile,
         profile::{Profile, User},
         program::escape_variables,
-        scripts::{Script, Shell},
     },
     error::Result,
     objects::Fields,
+    pod_exec::scripts::{Script, Shell},
     pods::{push, unset},
 };
 

@@ -9,7 +9,7 @@ use crate::{
     debug::{profile::Profile, sharing, sharing::each},
     error::Result,
     objects::Fields,
-    pods::{marks::REPLACES, random_name, unset},
+    pods::{check_name_length, marks::REPLACES, random_name, unset},
     target::pod::Phase,
 };
 
@@ -66,6 +66,7 @@ impl PodBuilder<'_> {
         let original = self.original();
         let legacy = profile == Profile::Legacy;
         let name = options.copy_to.clone().unwrap_or_default();
+        check_name_length(original.namespace(), &name)?;
         let name = if self.is_trial() { random_name(&format!("{name}-trial"))? } else { name };
         let mut metadata = json!({"name": name, "namespace": original["metadata"]["namespace"]});
         let keeps_labels = options.keep_labels && !legacy && !self.is_trial();

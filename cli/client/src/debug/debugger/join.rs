@@ -12,13 +12,13 @@ use crate::{
         console::Console,
         inherit, keep_alive,
         options::Stdio,
-        running,
         running::{EndCheck, RunningContainer},
-        scripts::Script,
     },
     error::{Context, Error, Kind, Result},
     notices::Notice,
     objects::Fields,
+    pod_exec::missing_utilities,
+    pod_exec::scripts::Script,
     pods::{
         PodRef, start,
         start::{End, State, Wait},
@@ -149,7 +149,7 @@ impl Debugger<'_> {
         let run = async {
             let end_check = running.end_check().await?;
             if end_check == EndCheck::Unavailable {
-                self.allow_inexact(&running::missing_utilities().hint("the agent needs no shell"))?;
+                self.allow_inexact(&missing_utilities().hint("the agent needs no shell"))?;
             }
             running.run(&options.command, options.stdio, end_check, &Notify::new(), console).await
         };

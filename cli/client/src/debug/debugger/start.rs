@@ -18,12 +18,12 @@ use crate::{
         lease::Lease,
         options::Streams,
         program::Program,
-        running,
         running::{EndCheck, RunningContainer, Transport},
-        scripts::Shell,
     },
     error::{Context, Error, Result},
     objects::Fields,
+    pod_exec::missing_utilities,
+    pod_exec::scripts::Shell,
     pods::{
         PodRef, named, start,
         start::{End, Obstacle, State, Wait},
@@ -183,7 +183,7 @@ impl<'a> Debugger<'a> {
         match self.take_lease(&object, &attempt.name, program).await {
             Ok(ReadyCommand { end_check: EndCheck::Unavailable, lease, .. }) => {
                 lease.release(SESSION_FAILED).await;
-                Ok(Err(Unusable::NoShell(running::missing_utilities())))
+                Ok(Err(Unusable::NoShell(missing_utilities())))
             }
             Ok(ready) => Ok(Ok(Some(ready))),
             // With no `sleep` the script ends at once, but may be seen running first.

@@ -12,11 +12,11 @@ use crate::{
         preflight::Preflight,
         program::Program,
         running::{RunningContainer, Transport, whole_command},
-        scripts::Script,
         trial,
     },
     error::{Error, Result},
     objects::Fields,
+    pod_exec::scripts::Script,
     pods::{
         PodRef, named,
         start::{End, Wait},

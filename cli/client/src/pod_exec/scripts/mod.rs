@@ -1,4 +1,4 @@
-//! The shell scripts that run in a debug container, and the shells that run them.
+//! The shell scripts that run in a container, and the shells that run them.
 
 use serde_json::Value;
 
@@ -36,6 +36,9 @@ pub enum Script {
     Preflight,
     /// The same, for a main process, which will not have the toolbox that the agent adds to PATH.
     PreflightWithoutToolbox,
+    Signal,
+    SendFiles,
+    ReceiveFiles,
 }
 
 impl Script {
@@ -48,6 +51,8 @@ impl Script {
             Self::WaitForLog => "nodescope-linger",
             Self::CheckShell => "nodescope-check",
             Self::Preflight | Self::PreflightWithoutToolbox => "nodescope-preflight",
+            Self::Signal => "nodescope-signal",
+            Self::SendFiles | Self::ReceiveFiles => "nodescope-copy",
         }
     }
 
@@ -65,6 +70,9 @@ impl Script {
             Self::CheckShell => vec![applets, VARIABLES, include_str!("check_shell.sh")],
             Self::Preflight => vec![PATH, PREFLIGHT],
             Self::PreflightWithoutToolbox => vec![r#"PATH=${PATH%":$NODESCOPE_TOOLBOX"}"#, PATH, PREFLIGHT],
+            Self::Signal => vec![include_str!("signal.sh")],
+            Self::SendFiles => vec![include_str!("send_files.sh")],
+            Self::ReceiveFiles => vec![include_str!("receive_files.sh")],
         }
     }
 

@@ -11,6 +11,7 @@ use futures::stream;
 use tokio::time::timeout;
 
 use super::{
+    Container,
     scripts::{Script, Shell},
     spool,
 };
@@ -88,6 +89,15 @@ impl EndMarker {
 
     pub fn wrap(&self, command: &[String]) -> Vec<String> {
         Script::MarkEnd.command(self.shell, &[std::slice::from_ref(&self.text), command].concat())
+    }
+
+    /// Sends a signal to the wrapped command and what it has started, which `pods/exec` itself cannot.
+    pub async fn signal(&self, container: &Container, number: u32) -> Result<()> {
+        let (first, second) = self.text.split_at(self.text.len() / 2);
+        container
+            .status_of(Script::Signal, self.shell, &[number.to_string(), first.into(), second.into()])
+            .await
+            .map(drop)
     }
 
     async fn next(&self, output: &mut Output, scanners: &mut [Scanner; 2]) -> Result<Option<(Stream, Bytes)>> {
