@@ -9,7 +9,7 @@ TOOLS := $(or $(LAB_TOOLS),/opt/nodescope-lab$(LAB_KUBERNETES:%=-%))
 export PATH := $(TOOLS)/checks/bin:$(PATH)
 LAB := tests/scripts/as-root tests/lab/lab
 
-.PHONY: build build-cross dist demo soak fuzz test test-quick test-oldest test-release test-kernels test-vm test-faults lint bench lab lab-down generate
+.PHONY: build build-cross dist demo soak fuzz test test-quick test-oldest test-release test-kernels test-arm64 test-variants test-runc test-crun test-vm test-faults lint bench lab lab-down generate
 
 build:
 	@tests/scripts/install-tools build
@@ -69,6 +69,17 @@ test-oldest:
 	@tests/scripts/install-tools lab
 	tests/run $(ONLY)
 
+# The end-to-end suite on other runtimes and networks. Between them, the two labs have each variant once.
+test-variants: test-runc test-crun
+test-runc: export LAB_RUNTIME := runc
+test-runc: export LAB_DUAL_STACK := 1
+test-crun: export LAB_RUNTIME := crun
+test-crun: export LAB_CONTAINERD := 1.7
+test-crun: export LAB_PROXY_MODE := nftables
+test-runc test-crun:
+	@tests/scripts/install-tools lab
+	tests/run $(ONLY)
+
 soak:
 	@tests/scripts/install-tools lab
 	LAB_SOAK_CALLS=10000 LAB_SOAK_AT_ONCE=100 LAB_SOAK_ECHOES=200 tests/run --release soak:: a_quick_line --nocapture
@@ -83,10 +94,14 @@ test-kernels: build
 	@tests/scripts/install-tools vm
 	tests/scripts/kernels $(TARGET)/release $(TARGET)/kernels
 
-# The tests of inspection, limits, snoop, history, profile, stacks and dump, and what only cgroup v2 and systemd can show, on an emulated node.
+# The same for arm64, from an amd64 machine.
+test-arm64: build-cross
+	tests/scripts/kernels $(TARGET)/aarch64-unknown-linux-gnu/release $(TARGET)/kernels-arm64 $(TOOLS)/cross
+
+# The tests that depend on the node, and what only cgroup v2 and systemd can show, on an emulated node.
 test-vm:
 	@tests/scripts/install-tools vm
-	tests/run --vm inspect:: limits:: snoop:: history:: profile:: stacks:: dump:: vm::
+	tests/run --vm $(or $(ONLY),inspect:: limits:: probe:: reach:: why:: snoop:: history:: profile:: stacks:: dump:: vm::)
 
 # `why` on each round of staged faults, in a lab of its own. ONLY names rounds, and VM=--vm runs them on the emulated node.
 test-faults:

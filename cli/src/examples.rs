@@ -69,8 +69,8 @@ replay web.jsonl --status
 who-deleted deploy/web -n shop --log audit.log
 who-deleted -A --since 2h
 bundle node/node1 --since 30m --unit containerd
-install --image registry.example.com/nodescope:1
-install --allow-group developers
+install --image registry.example.com/nodescope:1 --push
+install --allow-group developers --namespace-access shop
 sessions --node node1
 sessions end 7ecda4c58b43
 proxy node/node1 --socket agent.sock

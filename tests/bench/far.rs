@@ -39,7 +39,7 @@ fn commands(lab: &Lab) {
     compare("The same, with nothing cached", first, "`kubectl exec`", exec, None);
     let in_pod = median_seconds(15, "web", || lab.nodescope("shell web -- hostname"));
     compare("A command in a pod", in_pod, "`kubectl exec`", exec, Some(1.0));
-    for (state, pod, expected) in [("healthy", "web", "no fault"), ("crashing", "crash", "/etc/absent")] {
+    for (state, pod, expected) in [("healthy", "web", "No fault"), ("crashing", "crash", "/etc/absent")] {
         let why = median_seconds(7, expected, || lab.script(&format!("nodescope why {pod} || [ $? = 1 ]")));
         let peer =
             median_seconds(7, "Events:", || lab.script(&format!("kubectl describe pod {pod} && kubectl logs {pod}")));

@@ -58,9 +58,8 @@ fn files_and_exec_probes_go_by_pods_exec_too() {
     lab.nodescope("cp web:/absent x").fails(2, "/absent is neither a file nor a folder");
     lab.nodescope("cp tree web:/absent/x").fails(2, "No such file");
 
-    let run = |status| {
-        lab.nodescope("probe web --liveness -o json").fails(status, "using pods/exec").text().parse::<Value>().unwrap()
-    };
+    let run =
+        |status| lab.nodescope("probe web -o json").fails(status, "using pods/exec").text().parse::<Value>().unwrap();
     assert_eq!(run(0)["items"][0]["output"], "checked\n");
     lab.kubectl("exec web -- touch /tmp/sick").ok();
     assert_eq!(run(1)["items"][0]["exitStatus"], 1);

@@ -93,7 +93,7 @@ fn a_local_core_is_the_same_whether_the_agent_writes_it_or_sends_it() {
     let lab = Lab::shared();
     subject::install(&lab, "node1", "c");
     let program = lab.command(subject::built("c"), "memory 16 unreserved").spawn().until("holding");
-    // Stopped, it does not change between the two.
+    // Stopped, its memory does not change between the two. The notes at the start of a core may.
     program.signal(Signal::SIGSTOP);
     let pid = program.pid();
     wait_until("it has stopped", || {
@@ -101,7 +101,7 @@ fn a_local_core_is_the_same_whether_the_agent_writes_it_or_sends_it() {
     });
     let dumped = lab.nodescope(&format!("dump --local --pid {pid} -w written --files files -o json")).json();
     assert!(dumped["transferredBytes"].as_u64() > Some(16 << 20), "{dumped}");
-    lab.script(&format!("nodescope dump --local --pid {pid} -w - >sent && cmp written sent")).ok();
+    lab.script(&format!("nodescope dump --local --pid {pid} -w - >sent && cmp --ignore-initial 16K written sent")).ok();
     lab.script(&format!("cmp {} {}", dumped["program"], subject::built("c").display())).ok();
 }
 

@@ -2,12 +2,12 @@
 
 use std::io::Write;
 
-use nodescope_tests::{BUSYBOX, Lab, chosen_node, wait_for, wait_until};
+use nodescope_tests::{BUSYBOX, Lab, chosen_node, chosen_node_name, wait_for, wait_until};
 use serde_json::{Value, json};
 
 /// Starts the pod `app` on the chosen node, and returns its container's id.
 fn start(lab: &Lab, container: Value, mut spec: Value) -> String {
-    spec["nodeName"] = format!("node{}", chosen_node()).into();
+    spec["nodeName"] = chosen_node_name().into();
     lab.create_pod("app", BUSYBOX, container, spec);
     wait_for("the container", || {
         let id = lab.get("pod/app", ".status.containerStatuses[0].containerID");

@@ -1,7 +1,7 @@
 //! The agent answers when the daemons or the network of its node have failed.
 
 use nix::sys::signal::Signal;
-use nodescope_tests::{DISTROLESS, Lab, Undo, wait_until};
+use nodescope_tests::{DISTROLESS, Lab, Undo, proxies_by_nftables, wait_until};
 use serde_json::json;
 
 use crate::handshake::agent_address;
@@ -90,10 +90,14 @@ fn with_kube_proxys_rules_gone_and_then_with_no_api_server_at_all() {
     let lab = Lab::exclusive();
     let address = pod_on_node2(&lab);
     let agent = agent_address(&lab, 2).ip();
-    let restart = "kill -KILL $(pgrep -ox kube-proxy); until iptables -w -t nat -S KUBE-SERVICES | grep -q 198.19.0.1; do sleep 0.2; done";
-    let _restarted = Undo::by(lab.on_node(2, restart));
+    let (list, flush) = match proxies_by_nftables() {
+        true => ("nft list map ip kube-proxy service-ips", "nft flush map ip kube-proxy service-ips"),
+        false => ("iptables -w -t nat -S KUBE-SERVICES", "iptables -w -t nat -F KUBE-SERVICES"),
+    };
+    let restart = format!("kill -KILL $(pgrep -ox kube-proxy); until {list} | grep -q 198.19.0.1; do sleep 0.2; done");
+    let _restarted = Undo::by(lab.on_node(2, &restart));
     let _frozen = lab.freeze(2, "kube-proxy");
-    lab.on_node(2, "iptables -w -t nat -F KUBE-SERVICES").ok();
+    lab.on_node(2, flush).ok();
     // Connections made earlier would live on in conntrack.
     let _severed = firewall(&lab, &format!("FORWARD -s {agent} -p tcp -m multiport --dports 443,6443 -j DROP"));
     shell_ps_and_capture_work(&lab, &address);

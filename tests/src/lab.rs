@@ -12,7 +12,7 @@ use crate::{
     run::Run,
     schedule::{Access, Reservation},
     scratch::Scratch,
-    settings::is_emulated,
+    settings::{chosen_node_name, is_emulated},
     wait::{PATIENCE, poll, wait_until},
 };
 
@@ -210,13 +210,14 @@ impl Lab {
         wait_until("the namespace's service account", || self.api().get(&account).is_ok());
     }
 
-    /// Creates a pod on node1 with one container, `app`, and does not wait for it.
+    /// Creates a pod on the chosen node with one container, `app`, and does not wait for it.
     /// `container` and `spec` are merged over the defaults. A busybox container sleeps.
     pub fn create_pod(&self, name: &str, image: &str, container: Value, spec: Value) {
         let mut app =
             json!({"name": "app", "image": image, "command": (image == BUSYBOX).then_some(["sleep", "100000"])});
         merge(&mut app, container);
-        let mut whole_spec = json!({"nodeName": "node1", "terminationGracePeriodSeconds": 0, "containers": [app]});
+        let mut whole_spec =
+            json!({"nodeName": chosen_node_name(), "terminationGracePeriodSeconds": 0, "containers": [app]});
         merge(&mut whole_spec, spec);
         let metadata = json!({"name": name, "labels": {"app": name}});
         let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": whole_spec});

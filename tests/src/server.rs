@@ -9,7 +9,12 @@ use rcgen::{CertifiedKey, KeyPair};
 use rustls::{RootCertStore, ServerConfig, SupportedProtocolVersion, server::WebPkiClientVerifier};
 use serde_json::{Value, json};
 
-use crate::{cluster::CLUSTERS, lab::BUSYBOX, programs::program};
+use crate::{
+    cluster::CLUSTERS,
+    lab::{BUSYBOX, Lab},
+    programs::program,
+    settings::{chosen_node, is_emulated},
+};
 
 /// Answers by path: see `tests/server/main.rs`. The same port echoes UDP.
 pub const HTTP: u16 = 18_400;
@@ -50,7 +55,7 @@ pub fn tls_config(
 }
 
 /// The `volumes` of a pod with a [`container`].
-pub fn volumes() -> Value {
+pub fn volumes(lab: &Lab) -> Value {
     static COPIED: Once = Once::new();
     COPIED.call_once(|| {
         for cluster in CLUSTERS.iter() {
@@ -59,6 +64,10 @@ pub fn volumes() -> Value {
                 let _ = fs::remove_file(&path);
                 fs::copy(program("lab-server"), path).unwrap();
             }
+        }
+        if is_emulated() {
+            let copy = "cd /opt && rm -f lab-server && cat >lab-server && chmod 755 lab-server";
+            lab.on_node(chosen_node(), copy).stdin(fs::read(program("lab-server")).unwrap()).ok();
         }
     });
     json!([{"name": "usr", "hostPath": {"path": "/usr"}}, {"name": "server", "hostPath": {"path": "/opt/lab-server"}}])

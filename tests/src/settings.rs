@@ -12,6 +12,15 @@ pub fn chosen_node() -> u8 {
     env::var("LAB_NODE").map_or(1, |number| number.parse().unwrap())
 }
 
+pub fn chosen_node_name() -> String {
+    format!("node{}", chosen_node())
+}
+
+/// Whether kube-proxy writes nftables rules, and not iptables ones.
+pub fn proxies_by_nftables() -> bool {
+    env::var("LAB_PROXY_MODE").is_ok_and(|mode| mode == "nftables")
+}
+
 /// Whether the chosen worker is node9, the virtual machine, which is many times slower than the others.
 pub fn is_emulated() -> bool {
     chosen_node() == 9

@@ -1,7 +1,7 @@
 //! The samples, and the answers for a past moment.
 
 use nodescope_tests::{
-    BUSYBOX, Lab, chosen_node,
+    BUSYBOX, Lab, chosen_node, chosen_node_name,
     json::{all, one},
 };
 use serde_json::{Value, json};
@@ -15,7 +15,7 @@ fn number(value: &Value) -> f64 {
 #[test]
 fn throttling_that_is_over_is_still_known_and_agrees_with_the_cgroup() {
     let lab = Lab::shared();
-    let spec = json!({"nodeName": format!("node{}", chosen_node())});
+    let spec = json!({"nodeName": chosen_node_name()});
     let container = json!({
         "env": [{"name": "KEY", "value": "Zq8xK2mPw9Lr7"}],
         "resources": {"limits": {"cpu": "20m", "memory": "64Mi"}},

@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use nodescope_tests::{
-    AGENT_IMAGE, AGENT_PROCESS, BUSYBOX, Lab, Undo, chosen_node,
+    AGENT_IMAGE, AGENT_PROCESS, BUSYBOX, Lab, Undo, chosen_node, chosen_node_name,
     json::{all, one},
     wait_until,
 };
@@ -37,7 +37,7 @@ fn a_second_crash_leaves_its_last_calls_which_outlive_a_hung_disk_a_full_one_and
 
     let script = "cat /etc/billing/licence.key /keys/$KEY 2>&-; nc 127.0.0.1 5432; exit 3";
     let container = json!({"command": ["sh", "-c", script], "env": [{"name": "KEY", "value": "Zq8xK2mPw9Lr7"}]});
-    lab.create_pod("billing", BUSYBOX, container, json!({"nodeName": format!("node{}", chosen_node())}));
+    lab.create_pod("billing", BUSYBOX, container, json!({"nodeName": chosen_node_name()}));
     let crash_with_calls = |history: &Value| items(history).iter().find(|item| item["lastCalls"].is_array()).cloned();
     let history = history_when(&lab, "billing --no-fold", "last calls", |it| crash_with_calls(it).is_some());
     let crash = crash_with_calls(&history).unwrap();
@@ -94,7 +94,7 @@ fn with_no_kernel_programs_and_a_read_only_disk_there_are_still_samples_ends_oom
     let _in_order = (lifted, restore, unmount);
 
     let container = json!({"resources": {"limits": {"memory": "32Mi"}}});
-    lab.create_pod("web", BUSYBOX, container, json!({"nodeName": format!("node{}", chosen_node())}));
+    lab.create_pod("web", BUSYBOX, container, json!({"nodeName": chosen_node_name()}));
     lab.ready("web");
     let has_samples = |it: &Value| points(it, json!({"container": "app", "metric": "memoryBytes"})).len() > 1;
     assert!(warns(&history_when(&lab, "web", "samples", has_samples), "the kernel is in lockdown"));

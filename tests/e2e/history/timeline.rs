@@ -1,7 +1,7 @@
 //! Deaths, network failures and volumes, and who may see what of them.
 
 use nodescope_tests::{
-    BUSYBOX, Lab, actor, chosen_node,
+    BUSYBOX, Lab, actor, chosen_node, chosen_node_name,
     json::{all, one},
 };
 use serde_json::json;
@@ -48,7 +48,7 @@ fn each_death_has_its_killer_who_is_named_only_to_those_who_may_inspect_it() {
 #[test]
 fn failed_connects_are_counted_by_peer_and_a_volume_is_seen_to_fill() {
     let lab = Lab::shared();
-    let node = format!("node{}", chosen_node());
+    let node = chosen_node_name();
     lab.create_pod("db", BUSYBOX, json!({}), json!({"nodeName": node}));
     let mounts = json!({"volumeMounts": [{"name": "cache", "mountPath": "/cache"}]});
     let volumes = json!([{"name": "cache", "emptyDir": {"medium": "Memory", "sizeLimit": "20Mi"}}]);
@@ -71,7 +71,7 @@ fn failed_connects_are_counted_by_peer_and_a_volume_is_seen_to_fill() {
 #[test]
 fn a_saved_history_and_a_bundle_give_the_same_answer_with_no_cluster() {
     let lab = Lab::shared();
-    let spec = json!({"nodeName": format!("node{}", chosen_node()), "restartPolicy": "Never"});
+    let spec = json!({"nodeName": chosen_node_name(), "restartPolicy": "Never"});
     lab.create_pod("job", BUSYBOX, json!({"command": ["sh", "-c", "exit 7"]}), spec);
     let end = json!({"kind": "exit", "status": 7, "namespace": lab.namespace});
     let live = history_with(&lab, "job", end.clone());

@@ -37,7 +37,7 @@ fn sleeper(name: &str, readiness: Value, liveness: Value) -> Value {
 /// The containers start once the server, a sidecar, listens.
 fn create(lab: &Lab, name: &str, containers: Vec<Value>, mut spec: Value) {
     spec["initContainers"] = json!([with(server::server("server"), "restartPolicy", "Always")]);
-    (spec["containers"], spec["volumes"]) = (containers.into(), server::volumes());
+    (spec["containers"], spec["volumes"]) = (containers.into(), server::volumes(lab));
     lab.create_pod(name, BUSYBOX, json!({}), spec);
 }
 

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, thread};
 
-use nodescope_tests::{Lab, server::*, wait_for};
+use nodescope_tests::{Lab, chosen_node_name, server::*, wait_for};
 use serde_json::{Value, json};
 
 use super::{create, exec, get, items, probe, running, sleeper, with};
@@ -106,7 +106,7 @@ fn container(number: usize, pair: &[Case]) -> Value {
 /// What the kubelet has made of each probe of a pod. It counts successes and failures, and an error leaves only an Event.
 fn kubelets_outcomes(lab: &Lab, pod: &str, cases: &[Case]) -> Vec<&'static str> {
     wait_for("the kubelet to run every probe", || {
-        let metrics = lab.kubectl("get --raw /api/v1/nodes/node1/proxy/metrics/probes").ok();
+        let metrics = lab.kubectl(&format!("get --raw /api/v1/nodes/{}/proxy/metrics/probes", chosen_node_name())).ok();
         let events = lab.get(&format!("events --field-selector involvedObject.name={pod}"), ".items[*].message");
         let outcome = |at: usize| {
             let kind = KINDS[at % 2];

@@ -1,6 +1,6 @@
 //! Broken routes, endpoints and paths, and the rules that discard packets.
 
-use nodescope_tests::{BUSYBOX, Lab, Undo, server, wait_for};
+use nodescope_tests::{BUSYBOX, Lab, Undo, chosen_node, chosen_node_name, proxies_by_nftables, server, wait_for};
 use serde_json::{Value, json};
 
 use super::{create_server, each, expose, in_network, report};
@@ -31,13 +31,16 @@ fn the_first_step_that_fails_is_named_with_the_rule_behind_it() {
     let user = lab.user_with(&["exec"]);
     let reach = |arguments: &str| lab.nodescope(&format!("reach client {arguments}"));
 
-    let mixed =
-        report(reach("svc/mixed --timeout 30s"), Some("endpoints"), "1 of 2 ready endpoints failed: pod idle on node1");
+    let near = chosen_node_name();
+
+    let idle = format!("1 of 2 ready endpoints failed: pod idle on {near}");
+    let mixed = report(reach("svc/mixed --timeout 30s"), Some("endpoints"), &idle);
     assert_eq!(json!(each(&mixed["endpoints"], "/dial/result")), json!(["refused", "answered"]));
-    // kube-proxy sets its counters back whenever another test changes a Service.
+    // kube-proxy sets its counters back whenever another test changes a Service. Its nftables rules have none.
     wait_for("kube-proxy's rule", || {
         let empty = report(reach("svc/empty --timeout 500ms"), Some("endpoints"), "no endpoints");
-        rule(&empty, &format!("{}/empty:web has no endpoints", lab.namespace)).map(drop)
+        let named = rule(&empty, &format!("{}/empty:web has no endpoints", lab.namespace)).is_some();
+        (named != proxies_by_nftables()).then_some(())
     });
 
     in_network(&lab, "client", &format!("iptables -A OUTPUT -d {web} -p tcp -j REJECT --reject-with tcp-reset"));
@@ -55,19 +58,19 @@ fn the_first_step_that_fails_is_named_with_the_rule_behind_it() {
             &format!("FORWARD -s {client} -d {far} -p tcp --dport {port} -j DROP"),
         )
     };
-    let _rules = [drop_at(1, server::HTTP), drop_at(2, server::GRPC)];
+    let _rules = [drop_at(chosen_node(), server::HTTP), drop_at(2, server::GRPC)];
     let near_side = format!("pod/far:{} --timeout 300ms", server::HTTP);
     let text = reach(&near_side).fails(1, "").text();
     assert!(
         text.contains("the first step that fails is connect")
-            && text.contains(&format!("firewall: on node node1, filter FORWARD `-s {client}/32")),
+            && text.contains(&format!("firewall: on node {near}, filter FORWARD `-s {client}/32")),
         "{text}"
     );
     let far_side = report(reach(&format!("pod/far:{} --timeout 300ms", server::GRPC)), Some("connect"), "timed out");
     let found = rule(&far_side, &client).unwrap();
     assert_eq!(json!([found["node"], found["chain"], found["busy"]]), json!(["node2", "FORWARD", false]));
 
-    let hidden = reach(&format!("{near_side} {user}")).fails(1, "the firewall of node node1 is left out");
+    let hidden = reach(&format!("{near_side} {user}")).fails(1, &format!("the firewall of node {near} is left out"));
     assert!(!hidden.text().contains("FORWARD"));
     let binding = format!("clusterrolebinding {}", lab.namespace);
     lab.kubectl(&format!("create {binding} --clusterrole nodescope-inspect --user {}-exec", lab.namespace)).ok();
@@ -90,7 +93,13 @@ fn a_narrow_path_passes_and_a_black_hole_fails() {
         |report: Value| json!([report["path"]["localMtu"], report["path"]["pathMtu"], report["path"]["blackHole"]]);
 
     assert_eq!(sizes(report(reach("hole"), None, "reaches")), json!([1500, 1500, false]));
-    let _route = on_node(&lab, 1, "ip route add", "ip route del", &format!("{narrow} via 198.18.0.12 mtu lock 1300"));
+    let _route = on_node(
+        &lab,
+        chosen_node(),
+        "ip route add",
+        "ip route del",
+        &format!("{narrow} via 198.18.0.12 mtu lock 1300"),
+    );
     assert_eq!(sizes(report(reach("narrow"), None, "reaches")), json!([1500, 1300, false]));
     // A veth discards what is too large for it, and has room for a VLAN tag's four bytes.
     in_network(&lab, "hole", "ip link set eth0 mtu 1400");
@@ -102,7 +111,7 @@ fn a_narrow_path_passes_and_a_black_hole_fails() {
 #[test]
 fn a_rule_that_drops_only_other_traffic_meanwhile_is_not_named() {
     let lab = Lab::shared();
-    create_server(&lab, "server", "node1");
+    create_server(&lab, "server", &chosen_node_name());
     let client = lab.pod("client", BUSYBOX);
     lab.ready("server");
     // Nothing in this rule's text says that it is not for the test's packets.

@@ -3,12 +3,12 @@
 mod faults;
 mod names;
 
-use nodescope_tests::{BUSYBOX, Lab, Run, server, wait_until};
+use nodescope_tests::{BUSYBOX, Lab, Run, chosen_node, proxies_by_nftables, server, wait_until};
 use serde_json::{Value, json};
 
 /// Starts `lab-server` on a node, and does not wait for it.
 fn create_server(lab: &Lab, name: &str, node: &str) {
-    lab.create_pod(name, BUSYBOX, server::server("app"), json!({"nodeName": node, "volumes": server::volumes()}));
+    lab.create_pod(name, BUSYBOX, server::server("app"), json!({"nodeName": node, "volumes": server::volumes(lab)}));
 }
 
 /// A Service whose port 80 leads to these pods' servers. Returns its address.
@@ -24,15 +24,16 @@ fn expose(lab: &Lab, name: &str, pods: &[&str], mut spec: Value) -> String {
         let slices = format!("endpointslices -l kubernetes.io/service-name={name}");
         lab.get(&slices, ".items[*].endpoints[*].conditions.ready").matches("true").count() == pods.len()
     });
-    let rules = if pods.is_empty() {
-        format!("{name}:web has no endpoints")
-    } else {
-        format!("{}/{name}:web -> .* -j KUBE-SEP", lab.namespace)
+    let service = format!("{}/{name}", lab.namespace);
+    // Each gives one line for each endpoint, or one for having none.
+    let rules = match (proxies_by_nftables(), pods.is_empty()) {
+        (false, false) => format!("iptables-save | grep -c '{service}:web -> .* -j KUBE-SEP'"),
+        (false, true) => format!("iptables-save | grep -c '{service}:web has no endpoints'"),
+        (true, false) => format!("nft list table ip kube-proxy | grep -c 'chain endpoint-.*-{service}/'"),
+        (true, true) => format!("nft list map ip kube-proxy no-endpoint-services | grep -c '{service}:web'"),
     };
     wait_until("kube-proxy", || {
-        address == "None"
-            || lab.on_node(1, &format!("iptables-save | grep {} | grep -c '{rules}'", lab.namespace)).run().text()
-                == pods.len().max(1).to_string()
+        address == "None" || lab.on_node(chosen_node(), &rules).run().text() == pods.len().max(1).to_string()
     });
     address
 }

@@ -30,7 +30,7 @@ fn each_step_from_the_search_list_to_the_endpoints_is_shown() {
     );
     let mut dns = server::container("app", &["sh", "-c", &dnsmasq]);
     dns["readinessProbe"] = json!({"tcpSocket": {"port": 53}, "periodSeconds": 1});
-    lab.create_pod("dns", BUSYBOX, dns, json!({"volumes": server::volumes()}));
+    lab.create_pod("dns", BUSYBOX, dns, json!({"nodeName": "node1", "volumes": server::volumes(&lab)}));
     let nameserver = lab.ready("dns");
     let client = |name, nameservers: Value, container: Value| {
         let options = json!([{"name": "ndots", "value": "5"}]);

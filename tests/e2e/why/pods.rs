@@ -343,7 +343,7 @@ fn pods_that_are_ready_and_do_not_work() {
             pod(
                 "deaf",
                 server::container("app", &["/usr/bin/perl", "-MIO::Socket::INET", "-e", DEAF]),
-                json!({"volumes": server::volumes()}),
+                json!({"volumes": server::volumes(&lab)}),
             ),
             pod("forks", running(forks), none()),
             pod("sandboxed", none(), json!({"runtimeClassName": sandbox})),

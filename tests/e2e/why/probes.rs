@@ -70,7 +70,7 @@ fn probes_that_dial_the_wrong_thing_or_get_the_wrong_answer() {
         pod(
             name,
             with(lab_server::container("app", &["/lab-server"]), json!({"readinessProbe": probe})),
-            json!({"volumes": lab_server::volumes()}),
+            json!({"volumes": lab_server::volumes(&lab)}),
         )
     };
     let dial = |more| probe("httpGet", with(json!({"port": 8080}), more));
