@@ -14,10 +14,13 @@ LAB := tests/scripts/as-root tests/lab/lab
 build:
 	@tests/scripts/install-tools build
 	cargo build --release --locked
+	@# `install --push` would upload a cross-build of older code beside this one.
+	@for cross in $(wildcard $(TARGET)/*-linux-gnu/release/nodescope-agent); do \
+		[ $$cross -nt $(TARGET)/release/nodescope-agent ] || rm -f $(TARGET)/release/nodescope-image-*.tar; done
 	deploy/build-image nodescope $(TARGET)/release/nodescope-image-$(ARCH).tar
 
 # The programs for the other of amd64 and arm64, and their image beside this machine's.
-build-cross:
+build-cross: build
 	@tests/scripts/install-tools cross
 	deploy/build-cross $(TOOLS)/cross
 

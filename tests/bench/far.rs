@@ -81,7 +81,11 @@ fn copies(lab: &Lab, data: &str) {
         ("Download", ["nodescope cp web:/data/big down", "kubectl cp web:/data/big down"], &downloaded),
         (
             "Standard input",
-            ["nodescope shell web -- sh -c 'cat >/data/up' <big", "kubectl exec -i web -- sh -c 'cat >/data/up' <big"],
+            // Without `true`, the command's stdout closes, and kubectl then cuts its input short with status 0.
+            [
+                "nodescope shell web -- sh -c 'cat >/data/up && true' <big",
+                "kubectl exec -i web -- sh -c 'cat >/data/up && true' <big",
+            ],
             &uploaded,
         ),
     ];

@@ -28,6 +28,20 @@ fn nodes_that_run_no_daemon_set_hold_nothing_up() {
     lab.nodescope("doctor").ok();
     lab.nodescope("shell --all-nodes -- true").fails(0, "leaving out 2 nodes");
     lab.nodescope("shell node/fargate-1 -- true").fails(125, "is a Fargate node");
+    // With no kubelet there, the API server's refusal shows that pods/exec was tried.
+    let probe = json!({"livenessProbe": {"exec": {"command": ["true"]}}});
+    lab.create_pod("web", BUSYBOX, probe, json!({"nodeName": "fargate-1"}));
+    let running = json!({"name": "app", "image": BUSYBOX, "imageID": "", "ready": true, "restartCount": 0, "state": {"running": {}}});
+    let status = json!({"status": {"phase": "Running", "containerStatuses": [running]}});
+    lab.kubectl("patch pod web --subresource status -p").arg(status.to_string()).ok();
+    let user = lab.user_with(&["exec"]);
+    for (command, status) in
+        [("shell web -- true", 125), ("shell web -o json -- true", 125), ("probe web", 2), ("cp web:/etc/hosts .", 2)]
+    {
+        lab.nodescope(command).fails(status, "using pods/exec");
+        lab.nodescope(&format!("{user} {command}")).fails(status, "using pods/exec");
+    }
+    lab.kubectl("delete pod web --force").ok();
     assert_eq!(lab.kubectl("-n nodescope-debug get pods -o name").ok(), "");
 }
 
@@ -59,6 +73,7 @@ fn an_administrator_with_only_standard_verbs_can_use_what_they_install() {
     let as_ann = |arguments: &str| lab.nodescope(&format!("--as ann@example.test {arguments}"));
     wait_until("her role", || as_ann("version").succeeds());
     as_ann("ps node/node1").fails(2, "you lack \"inspect\"");
+    as_ann("install --no-bind-installer").fails(0, "nodescope is installed, but refuses you");
     as_ann("install").fails(0, "ann@example.test gets inspect, capture, exec");
     assert_eq!(as_ann("shell node/node1 -- hostname").ok(), "node1");
     assert!(!as_ann("install").fails(0, "answers").stderr.contains("gets"));

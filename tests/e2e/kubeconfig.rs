@@ -108,6 +108,11 @@ fn every_spelling_of_a_file_gives_kubectls_user() {
         ],
     );
 
+    let both = yaml(&format!("{SERVER}, certificate-authority: ca.crt, insecure-skip-tls-verify: true"), CERTIFICATE);
+    assert!(
+        users(&lab, both.as_bytes(), &[]).iter().all(|user| user.as_ref().is_err_and(|it| it.contains("insecure")))
+    );
+
     fs::write(lab.file("conf/empty"), "").unwrap();
     fs::write(lab.file("conf/first"), "current-context: ''\nclusters: ~\n").unwrap();
     fs::write(lab.file("conf/last"), with_user("token: wrong").replace("current-context: c", "current-context: x"))

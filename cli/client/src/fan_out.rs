@@ -164,11 +164,26 @@ pub fn ask_each<'a, R: 'a>(
     parallel: usize,
     work: impl AsyncFn(&'a Target, Channel) -> Result<R> + Copy + 'a,
 ) -> impl Stream<Item = (&'a Target, Result<R>)> {
+    try_each(
+        client,
+        targets,
+        parallel,
+        move |target, channel: Result<Channel>| async move { work(target, channel?).await },
+    )
+}
+
+/// The same, for `work` that has another way to a target whose agent cannot be reached.
+pub fn try_each<'a, R: 'a>(
+    client: &Client,
+    targets: &'a [Target],
+    parallel: usize,
+    work: impl AsyncFn(&'a Target, Result<Channel>) -> Result<R> + Copy + 'a,
+) -> impl Stream<Item = (&'a Target, Result<R>)> {
     Box::pin(stream::unfold(FanOut::new(client, None), move |mut calls| async move {
         while calls.running.len() < parallel
             && let Some(target) = targets.get(calls.started)
         {
-            let ask = |call: Call<Infallible>| async move { work(target, call.connect().await?).await };
+            let ask = |call: Call<Infallible>| async move { work(target, call.connect().await).await };
             calls.start(target.clone().into(), ask);
         }
         if calls.is_idle() {

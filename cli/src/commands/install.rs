@@ -38,6 +38,9 @@ pub struct Install {
     /// Give those groups and users inspect, capture, exec and the role `view` in this namespace; may be repeated
     #[arg(long, value_name = "NAMESPACE")]
     namespace_access: Vec<String>,
+    /// Give yourself no rights, even if you lack nodescope's own, as a cloud's administrator does
+    #[arg(long)]
+    no_bind_installer: bool,
     /// A Secret in namespace nodescope for pulling the image; may be repeated [default: those installed]
     #[arg(long, value_name = "NAME")]
     image_pull_secret: Vec<String>,
@@ -95,6 +98,7 @@ impl Install {
             push: self.push.then_some(push),
             allow: groups.chain(self.allow_user.iter().cloned().map(Subject::User)).collect(),
             namespace_access: self.namespace_access.clone(),
+            leave_installer_unbound: self.no_bind_installer,
             image_pull_secrets: list_if_given(&self.image_pull_secret),
             agent_flags: list_if_given(&self.agent_flag),
             end_sessions: self.end_sessions,

@@ -79,7 +79,8 @@ mod os {
     #[cfg(target_os = "linux")]
     pub fn unnamed_file(folder: &Path) -> Option<File> {
         // A process with no capabilities can give it a name later only through /proc.
-        Path::new("/proc/self/fd").exists().then_some(())?;
+        static HAS_PROC: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
+        HAS_PROC.get_or_init(|| Path::new("/proc/self/fd").exists()).then_some(())?;
         File::options().read(true).write(true).mode(0o600).custom_flags(nix::libc::O_TMPFILE).open(folder).ok()
     }
 

@@ -32,6 +32,8 @@ pub struct OpenFile {
     pub path: PathBuf,
     entry: FileEntry,
     checksum: Checksum,
+    /// Whether nothing was at `path` when the data began to come.
+    is_new: bool,
 }
 
 /// Errors are ignored, since some filesystems cannot store times.
@@ -85,7 +87,9 @@ impl OpenFile {
         if is_users_path && !path.exists() && path.as_os_str().as_encoded_bytes().ends_with(b"/") {
             return Err(io::Error::new(io::ErrorKind::NotFound, "there is no such folder"));
         }
-        let (file, staging) = match path.symlink_metadata().ok() {
+        let old = path.symlink_metadata().ok();
+        let is_new = old.is_none();
+        let (file, staging) = match old {
             // Another process's output may be a log, which is added to and not replaced.
             _ if is_users_path && destination::is_descriptor(&path) => {
                 (File::options().append(true).open(&path)?, Staging::None)
@@ -109,7 +113,7 @@ impl OpenFile {
                 }
             }
         };
-        Ok(Self { file, staging, path, entry, checksum: Checksum::default() })
+        Ok(Self { file, staging, path, entry, checksum: Checksum::default(), is_new })
     }
 
     pub fn write(&mut self, data: &[u8]) -> io::Result<()> {
@@ -133,6 +137,13 @@ impl OpenFile {
             Staging::None => return Ok(()),
             Staging::Named(temporary) => temporary,
             Staging::Unnamed => {
+                // A new file needs no temporary name, which for a small one would be a third of its cost.
+                if self.is_new {
+                    set_time_and_mode(&self.entry, &self.file);
+                    if platform::link_unnamed_file(&self.file, &self.path).is_ok() {
+                        return Ok(());
+                    }
+                }
                 let (builder, folder) = temporary_names_beside(&self.path);
                 builder.make_in(folder, |name| platform::link_unnamed_file(&self.file, name))?.into_temp_path()
             }

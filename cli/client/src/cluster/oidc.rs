@@ -19,6 +19,7 @@ use crate::error::{Context, Error, Result, root_cause};
 /// A token this close to its end counts as expired.
 const MARGIN: SignedDuration = SignedDuration::from_secs(10);
 const TIMEOUT: Duration = Duration::from_secs(20);
+const LOCK_INTERVAL: Duration = Duration::from_millis(20);
 
 #[derive(Deserialize)]
 struct Discovery {
@@ -89,7 +90,20 @@ fn settings_in<'a>(kubeconfig: &'a mut Value, user: &str) -> Result<&'a mut Valu
     settings.filter(|it| it.is_object()).ok_or_else(|| Error::new("the kubeconfig's auth-provider has no config"))
 }
 
+/// Keeps two commands from spending one refresh token. The folder is locked, since the file is replaced. kubectl's own
+/// lock is a file, which a command that is killed would leave behind.
+async fn lock_folder_of(path: &Path) -> Option<fs::File> {
+    let folder = fs::File::open(fs::canonicalize(path).ok()?.parent()?).ok()?;
+    let locking = async {
+        while let Err(fs::TryLockError::WouldBlock) = folder.try_lock() {
+            tokio::time::sleep(LOCK_INTERVAL).await;
+        }
+    };
+    tokio::time::timeout(TIMEOUT, locking).await.ok().map(|()| folder)
+}
+
 async fn current_token(path: &Path, user: &str) -> Result<String> {
+    let _lock = lock_folder_of(path).await;
     // Read anew, since kubectl or another command may have refreshed it.
     let settings = Settings(serde_json::from_value(settings_in(&mut file::read(path)?, user)?.take())?);
     let is_valid = |token: &&str| expiry(token).is_some_and(|end| end.duration_since(Timestamp::now()) > MARGIN);
@@ -114,9 +128,13 @@ async fn current_token(path: &Path, user: &str) -> Result<String> {
         new.as_file().set_permissions(old.permissions())?;
         // Under sudo, the file would otherwise become root's.
         #[cfg(unix)]
-        let _ = std::os::unix::fs::fchown(&new, Some(std::os::unix::fs::MetadataExt::uid(&old)), None);
+        {
+            use std::os::unix::fs::{MetadataExt, fchown};
+            let _ = fchown(&new, Some(old.uid()), Some(old.gid()));
+        }
         new.as_file().sync_all()?;
-        new.persist(&path).map_err(|failure| failure.error)
+        // A file that is itself a mount, as in a container, cannot be replaced.
+        new.persist(&path).map(drop).or_else(|_| fs::write(&path, &text))
     };
     save().context(cannot_save)?;
     Ok(id_token)

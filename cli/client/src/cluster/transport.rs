@@ -39,9 +39,14 @@ pub struct Transport {
 
 fn connections(selected: &Selected, server: &Arc<Server>, login: &Login) -> Result<Connections> {
     let cluster = &selected.cluster;
+    let authority = cluster.authority()?;
+    if *cluster.insecure_skip_tls_verify && authority.is_some() && server.has_tls() {
+        let error = Error::new("the kubeconfig has both a certificate-authority and insecure-skip-tls-verify");
+        return Err(error.hint("remove one of them; kubectl refuses the pair too"));
+    }
     // Where there is no TLS, this machine's certificates need not be read.
     let verifies_nothing = *cluster.insecure_skip_tls_verify || !server.needs_tls_settings();
-    let tls = tls::config(cluster.authority()?.as_deref(), verifies_nothing, login.certificate.as_ref())?;
+    let tls = tls::config(authority.as_deref(), verifies_nothing, login.certificate.as_ref())?;
     Ok(Connections::new(server.clone(), tls))
 }
 

@@ -133,6 +133,10 @@ impl Installed {
                 Some(cause) => Error::new(format!("the node {cause}")).kind(Kind::OnlyByExec),
                 None => Error::new("no agent runs on the node").kind(Kind::NoAgent).hint(install),
             },
+            // For a user who may not read nodes. EKS gives every Fargate node such a name.
+            Err(_) if node.starts_with("fargate-") => {
+                Error::new("the node is named as a Fargate node, where no agent can run").kind(Kind::OnlyByExec)
+            }
             Err(_) => Error::new("there is no such node, or no agent runs on it").kind(Kind::NoAgent).hint(install),
         }
     }

@@ -8,7 +8,7 @@ use nodescope_files::Piece;
 use tokio::{io::AsyncReadExt, sync::mpsc::Sender, task::spawn_blocking};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use super::archive;
+use super::{blocking::read_blocking, pack, unpack};
 use crate::{
     error::{Error, Result},
     pod_exec::{
@@ -20,8 +20,22 @@ use crate::{
     stdio::Stream,
 };
 
-/// How much of the script's error output is quoted.
-const MAX_COMPLAINT_BYTES: usize = 2000;
+/// How much of the script's error output is read, and how many of its lines are quoted.
+const MAX_COMPLAINT_BYTES: usize = 16 << 20;
+const QUOTED_LINES: usize = 10;
+
+/// A file that has shrunk comes first, since that decides what can be kept.
+fn quote(complaint: &[u8]) -> String {
+    if complaint.len() == MAX_COMPLAINT_BYTES {
+        return "too many files could not be read".into();
+    }
+    let complaint = String::from_utf8_lossy(complaint);
+    let mut lines = Vec::from_iter(complaint.lines());
+    lines.sort_by_key(|line| !unpack::SHRANK.iter().any(|words| line.contains(words)));
+    let more = lines.len().saturating_sub(QUOTED_LINES);
+    let quoted = lines[..lines.len() - more].join("; ");
+    if more == 0 { quoted } else { format!("{quoted}; and {more} more") }
+}
 
 fn text(path: &[u8]) -> Result<String> {
     String::from_utf8(path.to_vec()).map_err(|_| Error::new("it takes only a path that is UTF-8"))
@@ -45,11 +59,7 @@ async fn next(output: &mut Output, complaint: &mut Vec<u8>) -> Result<Option<Byt
             Event::Notice(_) => {}
             Event::Exit(exit) if exit.status == 0 => return Ok(None),
             Event::Exit(exit) => {
-                return Err(Error::new(format!(
-                    "{} (status {})",
-                    String::from_utf8_lossy(complaint).trim(),
-                    exit.status
-                )));
+                return Err(Error::new(format!("{} (status {})", quote(complaint), exit.status)));
             }
         }
     }
@@ -63,14 +73,7 @@ pub async fn download(container: Container, path: &[u8], out: Sender<Piece>) -> 
     });
     let from = SyncIoBridge::new(StreamReader::new(Box::pin(futures::StreamExt::fuse(chunks))));
     let source = PathBuf::from(text(path)?);
-    let reading = spawn_blocking(move || {
-        let outcome = archive::read(from, &source, &mut |piece| {
-            out.blocking_send(piece).map_err(|_| io::ErrorKind::BrokenPipe.into())
-        });
-        // If the destination has stopped taking pieces, its own error says why.
-        if out.is_closed() { Ok(()) } else { outcome }
-    });
-    Ok(reading.await.map_err(io::Error::from)??)
+    read_blocking(out, move |sink| unpack::read(from, &source, sink)).await
 }
 
 /// `pieces` may block.
@@ -83,7 +86,7 @@ pub async fn upload(
     let (input, mut output) = start(container, Script::ReceiveFiles, path, name).await?;
     let (writer, mut reader) = tokio::io::duplex(INPUT_CHUNK_BYTES);
     let to = SyncIoBridge::new(writer);
-    let writing = spawn_blocking(move || archive::write(pieces, to));
+    let writing = spawn_blocking(move || pack::write(pieces, to));
     let send = async {
         let mut buffer = vec![0; INPUT_CHUNK_BYTES];
         while let length @ 1.. = reader.read(&mut buffer).await? {

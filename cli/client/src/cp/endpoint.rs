@@ -1,15 +1,15 @@
 //! The two ends of a copy. Any kind of source can feed any kind of destination.
 
-use std::{io, io::Read, path::PathBuf};
+use std::{io::Read, path::PathBuf};
 
 use bytes::Bytes;
-use nodescope_files::{Checksum, Piece, Sink, send_stream, send_tree, zeros};
-use tokio::{
-    sync::mpsc::{Receiver, Sender},
-    task::spawn_blocking,
-};
+use nodescope_files::{Checksum, Piece, send_stream, send_tree, zeros};
+use tokio::sync::mpsc::{Receiver, Sender};
 
-use super::remote::{RemotePath, cut_short};
+use super::{
+    blocking::{read_blocking, write_blocking},
+    remote::{RemotePath, cut_short},
+};
 use crate::{
     client::Client,
     error::{Error, Kind, Result},
@@ -82,10 +82,10 @@ impl Destination {
     }
 }
 
-fn store(path: PathBuf, name: Bytes, mut pieces: Receiver<Piece>) -> Result<()> {
+fn store(path: PathBuf, name: Bytes, pieces: &mut dyn Iterator<Item = Piece>) -> Result<()> {
     let mut receiver = nodescope_files::Receiver::new(&path, &name)?;
     while !receiver.is_complete() {
-        receiver.accept(pieces.blocking_recv().ok_or_else(cut_short)?)?;
+        receiver.accept(pieces.next().ok_or_else(cut_short)?)?;
     }
     Ok(())
 }
@@ -113,19 +113,6 @@ async fn send_contents(mut pieces: Receiver<Piece>, out: OutputSender) -> Result
     }
 }
 
-/// Runs `read` on a thread that may block, and sends on the pieces that it gives.
-async fn read_blocking(
-    out: Sender<Piece>,
-    read: impl FnOnce(Sink<'_>) -> io::Result<()> + Send + 'static,
-) -> Result<()> {
-    let reading = spawn_blocking(move || {
-        let outcome = read(&mut |piece| out.blocking_send(piece).map_err(|_| io::ErrorKind::BrokenPipe.into()));
-        // If the destination has stopped taking pieces, its own error says why.
-        if out.is_closed() { Ok(()) } else { outcome }
-    });
-    Ok(reading.await.map_err(io::Error::from)??)
-}
-
 impl OpenSource {
     pub async fn read(self, out: Sender<Piece>) -> Result<()> {
         match self {
@@ -141,7 +128,7 @@ impl OpenDestination {
     pub async fn write(self, name: Bytes, pieces: Receiver<Piece>) -> Result<()> {
         match self {
             Self::Stream(out) => send_contents(pieces, out).await,
-            Self::Local(path) => spawn_blocking(move || store(path, name, pieces)).await.map_err(io::Error::from)?,
+            Self::Local(path) => write_blocking(pieces, move |pieces| store(path, name, pieces)).await,
             Self::Remote(remote) => remote.upload(name, pieces).await,
         }
     }
@@ -162,7 +149,7 @@ mod tests {
         for (path, name) in [("/var/log/", "log"), ("logs/.", ""), ("/", ""), (".", "")] {
             assert_eq!(names_of(path), [name, name], "{path}");
         }
-        assert_eq!(Source::Stream(Box::new(io::empty())).name(), "");
+        assert_eq!(Source::Stream(Box::new(std::io::empty())).name(), "");
     }
 
     #[test]

@@ -11,12 +11,14 @@
 //! # }
 //! ```
 
-mod archive;
+mod blocking;
 mod by_exec;
 mod endpoint;
+mod pack;
 mod remote;
 mod summary;
 mod transfer;
+mod unpack;
 
 pub use endpoint::{Destination, Source};
 pub use summary::{Progress, Summary};

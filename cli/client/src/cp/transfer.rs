@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// With pieces of 256 KiB, this bounds what a copy holds in memory.
-const QUEUED_PIECES: usize = 8;
+const QUEUED_PIECES: usize = 32;
 /// How long the destination has to delete a file that is not complete.
 const CLEANUP_TIMEOUT: Duration = Duration::from_secs(2);
 

@@ -34,6 +34,8 @@ pub struct Options {
     pub allow: Vec<Subject>,
     /// The namespaces on whose pods those get all three rights.
     pub namespace_access: Vec<String>,
+    /// Whether to give the installer no rights, even if they lack nodescope's own.
+    pub leave_installer_unbound: bool,
     /// The Secrets, in the agents' namespace, with which to pull the image.
     pub image_pull_secrets: Option<Vec<String>>,
     /// The flags for `nodescope-agent serve`.
@@ -183,10 +185,17 @@ async fn require_namespaces(cluster: &Cluster, names: &[String]) -> Result<()> {
 }
 
 /// Waits for the agents, and has one of them check the installer's rights. Returns on how many nodes they answer.
-async fn roll_out(client: &Client, options: &Options) -> Result<usize> {
+async fn roll_out(client: &Client, options: &Options, is_bound: bool) -> Result<usize> {
     let nodes = rollout::finish(client, options.timeout, options.end_sessions).await?;
     if let Some(node) = nodes.first() {
-        installer::try_rights(client, node).await?;
+        match installer::try_rights(client, node).await {
+            Err(error) if error.kind == Kind::Forbidden && !is_bound => {
+                client
+                    .notices()
+                    .warn(format_args!("{error}; {}", error.hint.as_deref().unwrap_or("see: nodescope doctor")));
+            }
+            tried => tried?,
+        }
     }
     Ok(nodes.len())
 }
@@ -200,7 +209,7 @@ pub async fn install(client: &Client, options: &Options) -> Result<Installed> {
             return Err(managed_by_helm(&release));
         }
         // Applying the manifests would undo the release's values, so this only replaces the outdated agents.
-        return Ok(Installed { objects: Vec::new(), nodes: roll_out(client, options).await? });
+        return Ok(Installed { objects: Vec::new(), nodes: roll_out(client, options, false).await? });
     }
     let image = options.prepare_push()?;
     let settings = options.settings(installed.as_ref(), image.as_ref())?;
@@ -221,15 +230,21 @@ pub async fn install(client: &Client, options: &Options) -> Result<Installed> {
         // It is kept out of `objects`, which may be printed.
         if let Some(login) = login.as_ref().filter(|_| kind_and_name(object).starts_with("daemonset/")) {
             apply(cluster, login).await?;
+            client.notices().warn(format_args!(
+                "every node can now read your registry login, and push with it; a login that can only pull is safer: --image-pull-secret NAME"
+            ));
         }
         apply(cluster, object).await?;
     }
-    for binding in installer::missing_bindings(cluster).await.context("cannot check your rights")? {
-        apply(cluster, &binding).await?;
-        objects.push(binding);
+    let is_bound = !options.leave_installer_unbound;
+    if is_bound {
+        for binding in installer::missing_bindings(cluster).await.context("cannot check your rights")? {
+            apply(cluster, &binding).await?;
+            objects.push(binding);
+        }
     }
     let earlier_image = installed.as_ref().map(|installed| Settings::of(installed).image);
-    let nodes = roll_out(client, options).await.map_err(|error| match earlier_image {
+    let nodes = roll_out(client, options, is_bound).await.map_err(|error| match earlier_image {
         Some(image) if image != settings.image && error.kind != Kind::Forbidden => {
             let way_back = format!("new pods get the new image unless you go back: nodescope install --image {image}");
             let hints: Vec<_> = error.hint.iter().cloned().chain([way_back]).collect();

@@ -29,7 +29,7 @@ pub async fn missing_bindings(cluster: &Cluster) -> Result<Vec<DynamicObject>> {
     let verbs = Vec::from_iter(missing.iter().map(|right| right.verb())).join(", ");
     cluster
         .notices
-        .warn(format_args!("your rights do not include nodescope's own, so {name} gets {verbs} on all pods and nodes"));
+        .warn(format_args!("your rights do not include nodescope's own, so {name} gets {verbs} on all pods and nodes; --no-bind-installer prevents that"));
     let installer = Subject::User(name);
     let bindings = missing.into_iter().map(|right| installer.right(right, None));
     Ok(serde_json::from_value(bindings.collect())?)

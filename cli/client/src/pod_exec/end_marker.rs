@@ -94,10 +94,9 @@ impl EndMarker {
     /// Sends a signal to the wrapped command and what it has started, which `pods/exec` itself cannot.
     pub async fn signal(&self, container: &Container, number: u32) -> Result<()> {
         let (first, second) = self.text.split_at(self.text.len() / 2);
-        container
-            .status_of(Script::Signal, self.shell, &[number.to_string(), first.into(), second.into()])
-            .await
-            .map(drop)
+        let status =
+            container.status_of(Script::Signal, self.shell, &[number.to_string(), first.into(), second.into()]).await?;
+        status.map(drop).ok_or_else(|| Error::new("the command could not be sent its signal, and may still be running"))
     }
 
     async fn next(&self, output: &mut Output, scanners: &mut [Scanner; 2]) -> Result<Option<(Stream, Bytes)>> {

@@ -66,7 +66,8 @@ impl Container {
             match output.next().await {
                 Ok(Reply::Output(..)) => {}
                 Ok(Reply::Exit(status)) => return Ok(Some(status)),
-                // The runtime reports a missing program as an error.
+                Err(error) if error.kind == Kind::NoApiServer => return Err(error),
+                // The runtime reports a missing program as an error, and each has its own words for that.
                 Err(_) => return Ok(None),
             }
         }

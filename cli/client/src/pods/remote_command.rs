@@ -188,7 +188,10 @@ fn exit_status(status: &[u8]) -> Result<u8> {
 impl Output {
     /// A connection that ends before [`Reply::Exit`] is an error, never a success.
     pub async fn next(&mut self) -> Result<Reply> {
-        let lost = |cause: &str| Error::new(format!("the connection ended before the command's status came: {cause}"));
+        let lost = |cause: &str| {
+            Error::new(format!("the connection ended before the command's status came: {cause}"))
+                .kind(Kind::NoApiServer)
+        };
         let mut missed = 0;
         loop {
             let Ok(message) = timeout(PING_INTERVAL, self.stream.next()).await else {

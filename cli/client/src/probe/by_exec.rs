@@ -35,25 +35,30 @@ async fn attempt(container: Container, command: &[String], limit: Duration) -> R
     let (_input, mut output) = container.exec(command, false, Outputs::Separate).await?;
     let (start, mut written) = (Instant::now(), Vec::new());
     let ended = timeout(limit + ALLOWANCE, status(&mut output, &mut written)).await.ok();
-    let doubt = if start.elapsed() > limit {
-        ", perhaps too late for the kubelet: pods/exec cannot time it exactly"
-    } else {
-        ""
-    };
+    let took = start.elapsed();
     let (outcome, cause, message) = match &ended {
-        Some(Ok(0)) => (ProbeOutcome::Success, None, format!("exit status 0{doubt}")),
+        Some(Ok(0)) if took > limit => {
+            let message =
+                format!("it passed after {took:.1?}, and pods/exec cannot tell whether that was within its {limit:?}");
+            return Err(Error::new(message).hint("the kubelet's own verdict is in the pod's events"));
+        }
+        Some(Ok(0)) => (ProbeOutcome::Success, None, "exit status 0".into()),
         Some(Ok(status)) => (ProbeOutcome::Failure, Some(ProbeCause::Status), format!("exit status {status}")),
         Some(Err(error)) if error.message.contains("failed to start exec") => {
             (ProbeOutcome::Error, Some(ProbeCause::CannotStart), error.message.clone())
         }
         Some(Err(error)) => return Err(error.clone()),
-        None => (ProbeOutcome::Failure, Some(ProbeCause::Timeout), format!("command timed out after {limit:?}")),
+        None => (
+            ProbeOutcome::Failure,
+            Some(ProbeCause::Timeout),
+            format!("command timed out after {limit:?}, and is left running"),
+        ),
     };
     Ok(ProbeAttempt {
         outcome: outcome.into(),
         cause: cause.map(Into::into),
         message,
-        elapsed_microseconds: start.elapsed().as_micros().try_into().unwrap_or(u64::MAX),
+        elapsed_microseconds: took.as_micros().try_into().unwrap_or(u64::MAX),
         exit_status: ended.and_then(Result::ok).map(Into::into),
         output_truncated: written.len() > MAX_OUTPUT_BYTES,
         output: from_bytes(&written[..written.len().min(MAX_OUTPUT_BYTES)]),

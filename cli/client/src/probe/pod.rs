@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     client::Client,
-    error::{Context, Error, Result},
+    error::{Context, Error, Kind, Result},
     listing::List,
     target,
     target::{Need, Target, TargetName, pod},
@@ -83,13 +83,21 @@ pub async fn run_all(client: &Client, pod: &Pod, options: &Options) -> Result<Li
     let prepare = |container: &Container, kind| PreparedProbe::new(pod, container, kind, &run_options);
     let needs_agent = |&(container, kind)| prepare(container, kind).is_some_and(|probe| probe.request.is_ok());
     let channel = match probes.iter().any(needs_agent) {
-        true => Some(client.connect(&target).await.context(format_args!("cannot probe {target}"))?),
+        true => Some(client.connect(&target).await),
         false => None,
     };
+    if let Some(Err(error)) = &channel
+        && error.kind != Kind::OnlyByExec
+    {
+        return Err(error.clone()).context(format_args!("cannot probe {target}"));
+    }
     let run = async |&(container, kind): &(&Container, ProbeKind)| {
         let run = match &channel {
-            Some(channel) => run_once(channel.clone(), pod, container, kind, &run_options).await,
-            None => Ok(PreparedProbe::new(pod, container, kind, &run_options).and_then(PreparedProbe::known_result)),
+            Some(Ok(channel)) => run_once(channel.clone(), pod, container, kind, &run_options).await,
+            Some(Err(refusal)) if prepare(container, kind).is_some_and(|probe| probe.request.is_ok()) => {
+                Err(refusal.clone())
+            }
+            _ => Ok(PreparedProbe::new(pod, container, kind, &run_options).and_then(PreparedProbe::known_result)),
         };
         let run = match (run, prepare(container, kind)) {
             (Err(refusal), Some(prepared)) => prepared.run_by_exec(client, &target, refusal).await.map(Some),

@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::{Container, Pod};
 use nodescope_proto::{
     probe::ProbeKind,
     units::milliseconds,
-    v1::{ProbeOutcome, RunProbeRequest},
+    v1::{ProbeCause, ProbeOutcome, RunProbeRequest},
 };
 use tokio::time::sleep;
 
@@ -199,7 +199,11 @@ impl Series<'_> {
                 Ok(request) => {
                     if let Err(refusal) = self.call_agent(&prepared, request).await {
                         let run = prepared.run_by_exec(self.follower.client(), self.follower.target(), refusal).await?;
+                        let is_left_running = run.attempt.cause() == ProbeCause::Timeout;
                         self.deliver(run).await;
+                        if is_left_running && self.runs_left > 0 {
+                            return Err(Error::new("pods/exec cannot end a command that hangs, so more would pile up"));
+                        }
                     }
                 }
             }

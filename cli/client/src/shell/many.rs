@@ -18,7 +18,7 @@ use super::{
 use crate::{
     client::Client,
     error::{Error, Result},
-    fan_out::ask_each,
+    fan_out::try_each,
     target::Target,
 };
 
@@ -52,13 +52,13 @@ impl Broadcast {
         &self,
         client: &Client,
         target: &Target,
-        channel: Channel,
+        channel: Result<Channel>,
         receive: &impl AsyncFn(&Target, Output) -> Result<T>,
     ) -> Result<T> {
         if self.signal.initialized() {
             return Err(Error::new("it was not started, because of the signal"));
         }
-        let (input, output) = start_with(client, target, Ok(channel), &self.options).await?;
+        let (input, output) = start_with(client, target, channel, &self.options).await?;
         let forward_signal = async {
             input.signal(*self.signal.wait().await).await;
             pending().await
@@ -80,5 +80,5 @@ pub fn run_many<'a, T: 'a>(
     command: &'a Broadcast,
     receive: &'a impl AsyncFn(&Target, Output) -> Result<T>,
 ) -> impl Stream<Item = (&'a Target, Result<T>)> {
-    ask_each(client, targets, parallel, move |target, channel| command.run_on(client, target, channel, receive))
+    try_each(client, targets, parallel, move |target, channel| command.run_on(client, target, channel, receive))
 }

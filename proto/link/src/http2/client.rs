@@ -14,12 +14,12 @@ use h2::{
     client::{Connection, ResponseFuture, SendRequest},
 };
 use http::{Request, Response, Uri};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Semaphore, mpsc, oneshot};
 use tonic::{body::Body, codegen::Service};
 
 use super::{
     FRAME_BYTES, Incoming, MAX_HEADER_BYTES, SMALL_FRAME_BUDGET, incoming, io_error, outgoing,
-    window::{BytesRead, Window},
+    window::{Allowance, BytesRead, Window},
     yielding::{ReadFailure, YieldingIo},
 };
 use crate::tunnel::Io;
@@ -110,11 +110,18 @@ impl Channel {
             .await
             .map_err(io_error)?;
         let (calls, new_calls) = mpsc::unbounded_channel();
-        let window = Window::new(STREAM_WINDOW_BYTES, connection.ping_pong(), Box::new(|_| true));
+        let window = Window::new(STREAM_WINDOW_BYTES, connection.ping_pong(), shared_allowance());
         let read = window.read.clone();
         tokio::spawn(drive(connection, window, new_calls));
         Ok(Self { sender, calls, read, failure })
     }
+}
+
+/// All windows of a program grow by 256 MiB at most, however many agents it reads from.
+fn shared_allowance() -> Allowance {
+    static MEBIBYTES: Semaphore = Semaphore::const_new(256);
+    let mut held = Vec::new();
+    Box::new(move |bytes| MEBIBYTES.try_acquire_many(bytes >> 20).map(|permit| held.push(permit)).is_ok())
 }
 
 /// The error of the stream under a [`Channel`], if that is why a call has failed with `error`.

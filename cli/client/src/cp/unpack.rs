@@ -1,22 +1,27 @@
-//! Turns what `send_files.sh` writes into pieces, and pieces into what `receive_files.sh` reads.
+//! Turns what `send_files.sh` writes into pieces. A container may send anything.
 
 use std::{
+    fs::File,
     io,
-    io::{BufRead, Read, Seek, Write},
-    path::{Path, PathBuf},
+    io::{BufRead, BufReader, Read, Seek},
+    path::Path,
 };
 
 use bytes::Bytes;
-use nodescope_files::{Checksum, Piece, Sink, send_bytes, zeros};
+use nodescope_files::{Piece, Sink, send_bytes};
 use nodescope_proto::{
     json::from_bytes,
     v1::{FileEntry, Mark},
 };
-use tar::{EntryType, Header};
+use tar::EntryType;
 
-const NANOSECONDS: i64 = 1_000_000_000;
+use super::pack::NANOSECONDS;
+
 /// The tar crate holds a long name in memory, and a container can claim any length for it.
 const MAX_HEADER_BYTES: u64 = 1 << 20;
+
+/// In GNU tar's complaint about a file that it has filled with zeros, and in busybox's about one that it has cut.
+pub const SHRANK: [&str; 2] = ["File shrank", "short read"];
 
 fn malformed() -> io::Error {
     io::Error::other("the container has sent something that is not its files")
@@ -28,14 +33,33 @@ struct Metered<'a, R>(R, &'a std::cell::Cell<u64>);
 impl<R: Read> Read for Metered<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = self.0.read(buffer)?;
+        // An archive has its own end. Without this, the tar crate would take a file that is cut for whole.
+        if length == 0 && !buffer.is_empty() {
+            return Err(io::Error::other("the archive is cut short"));
+        }
         self.1.set(self.1.get().checked_sub(length as u64).ok_or_else(malformed)?);
         Ok(length)
     }
 }
 
+/// The archive waits in a file, with the error that tar has ended with. GNU tar fills a file that shrinks with zeros, and
+/// says so only afterwards. Other faults spoil no file, so the rest is still copied.
+fn spool(mut from: impl Read) -> io::Result<(File, Option<io::Error>)> {
+    let mut file = tempfile::tempfile()?;
+    match io::copy(&mut from, &mut file).err() {
+        Some(error)
+            if !error.to_string().starts_with("tar: ") || SHRANK.iter().any(|it| error.to_string().contains(it)) =>
+        {
+            Err(error)
+        }
+        failure => file.rewind().map(|()| (file, failure)),
+    }
+}
+
 fn read_folder(from: impl Read, source: &Path, sink: Sink<'_>) -> io::Result<()> {
+    let (file, failure) = spool(from)?;
     let allowance = MAX_HEADER_BYTES.into();
-    let mut archive = tar::Archive::new(Metered(from, &allowance));
+    let mut archive = tar::Archive::new(Metered(BufReader::new(file), &allowance));
     // The names of the open folders, of which the first is ".".
     let mut open: Vec<Bytes> = Vec::new();
     for item in archive.entries()? {
@@ -74,8 +98,7 @@ fn read_folder(from: impl Read, source: &Path, sink: Sink<'_>) -> io::Result<()>
         }
         allowance.set(MAX_HEADER_BYTES);
     }
-    // tar goes on past what it cannot read, and fails only at its end.
-    if let Err(error) = io::copy(&mut archive.into_inner(), &mut io::sink()) {
+    if let Some(error) = failure {
         sink(Piece::Failed(error.to_string()))?;
     }
     if open.is_empty() {
@@ -103,68 +126,6 @@ pub fn read(mut from: impl BufRead, source: &Path, sink: Sink<'_>) -> io::Result
     sink(Piece::End(Mark {}))
 }
 
-fn header(kind: EntryType, entry: &FileEntry, bytes: u64) -> Header {
-    let mut header = Header::new_gnu();
-    header.set_entry_type(kind);
-    header.set_mode(entry.mode.unwrap_or(0o644) & 0o1777);
-    header.set_mtime((entry.modified_ns / NANOSECONDS).try_into().unwrap_or_default());
-    header.set_size(bytes);
-    header.set_uid(0);
-    header.set_gid(0);
-    header
-}
-
-fn text(name: &[u8]) -> io::Result<&str> {
-    str::from_utf8(name).map_err(|_| io::Error::other(format!("the name \"{}\" is not UTF-8", name.escape_ascii())))
-}
-
-/// Each file waits in a temporary one, since an archive has a file's length before its bytes.
-pub fn write(pieces: impl Iterator<Item = Piece>, to: impl Write) -> io::Result<()> {
-    let mut archive = tar::Builder::new(to);
-    let mut folder = PathBuf::new();
-    let mut file = None;
-    let mut checksum = Checksum::default();
-    let path_in = |folder: &Path, entry: &FileEntry| {
-        let name = if folder.as_os_str().is_empty() { "item" } else { text(&entry.name)? };
-        let is_bare = Path::new(name).file_name().is_some_and(|last| last == name);
-        is_bare.then(|| folder.join(name)).ok_or_else(malformed)
-    };
-    for piece in pieces {
-        let mut add = |bytes: &[u8]| {
-            checksum.add(bytes);
-            file.as_mut().map_or(Ok(()), |(_, spool): &mut (FileEntry, std::fs::File)| spool.write_all(bytes))
-        };
-        match piece {
-            Piece::Data(bytes) => add(&bytes)?,
-            Piece::Hole(length) => zeros(length).try_for_each(add)?,
-            Piece::Folder(entry) => {
-                folder = path_in(&folder, &entry)?;
-                archive.append_data(&mut header(EntryType::Directory, &entry, 0), &folder, io::empty())?;
-            }
-            Piece::FolderEnd(_) => drop(folder.pop()),
-            Piece::File(entry) => (file, checksum) = (Some((entry, tempfile::tempfile()?)), Checksum::default()),
-            Piece::FileSha256(expected) => {
-                checksum.verify(&expected)?;
-                let (entry, mut spool) = file.take().ok_or_else(malformed)?;
-                let mut header = header(EntryType::Regular, &entry, spool.stream_position()?);
-                spool.rewind()?;
-                archive.append_data(&mut header, path_in(&folder, &entry)?, spool)?;
-            }
-            Piece::Link(entry) => {
-                let mut header = header(EntryType::Symlink, &entry, 0);
-                archive.append_link(&mut header, path_in(&folder, &entry)?, text(&entry.link_target)?)?;
-            }
-            Piece::Failed(_) => file = None,
-            Piece::TotalBytes(_) | Piece::Skipped(_) => {}
-            Piece::End(_) => {
-                archive.append_data(&mut header(EntryType::Regular, &FileEntry::default(), 0), "whole", io::empty())?;
-                return archive.into_inner()?.flush();
-            }
-        }
-    }
-    Err(io::Error::other("the source ended before the copy did"))
-}
-
 #[test]
 fn fuzz_archives() {
     let mut archive = tar::Builder::new(b"folder\n".to_vec());
@@ -174,7 +135,7 @@ fn fuzz_archives() {
         (EntryType::Regular, "./a/b"),
         (EntryType::Regular, "./c"),
     ] {
-        let mut header = header(kind, &FileEntry::default(), 0);
+        let mut header = super::pack::header(kind, &FileEntry::default(), 0);
         header.as_old_mut().name[..path.len()].copy_from_slice(path.as_bytes());
         header.set_cksum();
         archive.append(&header, io::empty()).unwrap();
@@ -194,6 +155,7 @@ fn fuzz_archives() {
     };
     let sample = archive.into_inner().unwrap();
     assert_eq!(depths(&sample), Some((0, vec![2, 1])));
+    assert_eq!(depths(&sample[..sample.len() - 1024]), None);
     nodescope_fuzz::fuzz([sample, b"file 644 1\nx".to_vec()])
         .bytes(|bytes| assert!(depths(bytes).is_none_or(|(depth, _)| depth == 0)));
 }
