@@ -11,7 +11,10 @@ use std::{
 use nodescope_tests::{BUSYBOX, FarLink, Lab, random_bytes, wait_until};
 use serde_json::json;
 
-use crate::measure::{median, median_seconds, milliseconds, row, time};
+use crate::{
+    measure::{median, median_seconds, row, time},
+    shell::{compare, kubectl_debug},
+};
 
 const ROUND_TRIP: Duration = Duration::from_millis(50);
 const UNLIMITED: FarLink = FarLink { round_trip: ROUND_TRIP, bytes_per_second: f64::INFINITY };
@@ -21,10 +24,6 @@ const FILE_BYTES: usize = 400_000_000;
 const SMALL_FILES: usize = 20_000;
 const ROUNDS: usize = 3;
 
-fn compare(measure: &str, ours: f64, peer_name: &str, peer: f64, target: Option<f64>) {
-    row(measure, &milliseconds(ours), &format!("{peer_name} {}", milliseconds(peer)), peer / ours, target);
-}
-
 fn commands(lab: &Lab) {
     let on_node = || lab.nodescope("shell node/node1 -- hostname");
     let first = median_seconds(7, "node1", || {
@@ -33,17 +32,26 @@ fn commands(lab: &Lab) {
     });
     let ours = median_seconds(15, "node1", on_node);
     let exec = median_seconds(15, "web", || lab.kubectl("exec web -- hostname"));
-    compare("A command on a node, with a cached key", ours, "`kubectl exec`", exec, Some(1.5));
+    compare("A command on a node, with a cached key", ours, "kubectl exec", exec, Some(1.5));
     let trips = ours / ROUND_TRIP.as_secs_f64();
     println!("| The same, in round trips | {trips:.1} | | | 5.5, {} |", if trips <= 5.5 { "met" } else { "MISSED" });
-    compare("The same, with nothing cached", first, "`kubectl exec`", exec, None);
+    compare("The same, with nothing cached", first, "kubectl exec", exec, None);
     let in_pod = median_seconds(15, "web", || lab.nodescope("shell web -- hostname"));
-    compare("A command in a pod", in_pod, "`kubectl exec`", exec, Some(1.0));
+    compare("A command in a pod", in_pod, "kubectl exec", exec, Some(1.0));
+    compare("A command on a node", ours, "kubectl debug node/", kubectl_debug(lab, "node/node1 -- hostname"), None);
+    lab.pod("spare", BUSYBOX);
+    compare(
+        "A command in a pod",
+        in_pod,
+        "kubectl debug --target",
+        kubectl_debug(lab, "spare --target app -- hostname"),
+        None,
+    );
     for (state, pod, expected) in [("healthy", "web", "No fault"), ("crashing", "crash", "/etc/absent")] {
         let why = median_seconds(7, expected, || lab.script(&format!("nodescope why {pod} || [ $? = 1 ]")));
         let peer =
             median_seconds(7, "Events:", || lab.script(&format!("kubectl describe pod {pod} && kubectl logs {pod}")));
-        compare(&format!("`why` on a {state} pod"), why, "`kubectl describe` and `logs`", peer, Some(1.0));
+        compare(&format!("`why` on a {state} pod"), why, "kubectl describe; kubectl logs", peer, Some(1.0));
     }
 }
 
@@ -104,13 +112,13 @@ fn copies(lab: &Lab, data: &str) {
         ["nodescope cp small web:/data/up", "kubectl cp small web:/data/up"],
         &same_as("small", format!("{data}/up")),
     );
-    compare("20,000 small files, up", up[0], "`kubectl cp`", up[1], Some(2.0));
+    compare("20,000 small files, up", up[0], "kubectl cp", up[1], Some(2.0));
     let down = take_turns(
         lab,
         ["nodescope cp web:/data/small down", "kubectl cp web:/data/small down"],
         &same_as("small", "down".into()),
     );
-    compare("20,000 small files, down", down[0], "`kubectl cp`", down[1], Some(2.0));
+    compare("20,000 small files, down", down[0], "kubectl cp", down[1], Some(2.0));
 
     LIMITED.apply_to(lab);
     lab.nodescope("shell web -- true").ok();

@@ -11,12 +11,12 @@ const BULK_FILE_BYTES: usize = 64 << 20;
 const BULK_COPIES: usize = 16;
 const BULK_ROUNDS: usize = 7;
 
-fn compare(measure: &str, ours: f64, peer_name: &str, peer: f64, target: Option<f64>) {
+pub fn compare(measure: &str, ours: f64, peer_name: &str, peer: f64, target: Option<f64>) {
     row(measure, &milliseconds(ours), &format!("`{peer_name}` {}", milliseconds(peer)), peer / ours, target);
 }
 
 /// `kubectl debug` can miss the output of a quick command, so only its status is checked.
-fn kubectl_debug(lab: &Lab, arguments: &str) -> f64 {
+pub fn kubectl_debug(lab: &Lab, arguments: &str) -> f64 {
     median(
         (0..5).map(|_| {
             time(lab.kubectl(&format!("debug -q --attach --profile general --image {BUSYBOX} {arguments}"))).0

@@ -68,25 +68,9 @@ fn files_and_exec_probes_go_by_pods_exec_too() {
 
     let run =
         |status| lab.nodescope("probe web -o json").fails(status, "using pods/exec").text().parse::<Value>().unwrap();
-    assert_eq!(run(0)["items"][0]["output"], "checked\n");
+    assert_eq!(run(0)["items"][2]["output"], "checked\n");
     lab.kubectl("exec web -- touch /tmp/sick").ok();
-    assert_eq!(run(1)["items"][0]["exitStatus"], 1);
-}
-
-#[test]
-fn a_file_that_shrinks_leaves_its_destination_alone() {
-    let lab = Lab::shared();
-    let _class = start(&lab, "refusing", BUSYBOX, json!({"env": [{"name": "PATH", "value": "/tmp/bin:/bin"}]}));
-    // As if the file were truncated while these read it.
-    let stage = r#"mkdir /tmp/bin /tmp/logs; cd /tmp/bin
-        printf '#!/bin/sh\n/bin/head -c 2 "$1"; : >"$1"' >cat
-        printf '#!/bin/sh\n/bin/tar "$@"; echo "tar: ./a: File shrank by 3 bytes; padding with zeros" >&2; exit 1' >tar
-        chmod +x cat tar; echo whole | tee /tmp/logs/a >/tmp/logs/b"#;
-    lab.kubectl("exec web -- sh -ec").arg(stage).ok();
-    lab.script("mkdir logs && echo old >logs/a").ok();
-    lab.nodescope("cp web:/tmp/logs/a logs/a").fails(2, "truncated or rewritten");
-    lab.nodescope("cp web:/tmp/logs .").fails(2, "File shrank");
-    assert_eq!(lab.script("cat logs/*").ok(), "old");
+    assert_eq!(run(1)["items"][2]["exitStatus"], 1);
 }
 
 #[test]

@@ -99,9 +99,11 @@ fn a_local_core_is_the_same_whether_the_agent_writes_it_or_sends_it() {
     wait_until("it has stopped", || {
         lab.script(&format!("! grep -q 'State:.[RS]' /proc/{pid}/task/*/status")).succeeds()
     });
+    lab.script(&format!("nodescope dump --local --pid {pid} -w - >sent")).ok();
+    // This goes last, since looking for its files may page in one more empty page.
     let dumped = lab.nodescope(&format!("dump --local --pid {pid} -w written --files files -o json")).json();
     assert!(dumped["transferredBytes"].as_u64() > Some(16 << 20), "{dumped}");
-    lab.script(&format!("nodescope dump --local --pid {pid} -w - >sent && cmp --ignore-initial 16K written sent")).ok();
+    lab.script("cmp --ignore-initial 16K written sent").ok();
     lab.script(&format!("cmp {} {}", dumped["program"], subject::built("c").display())).ok();
 }
 

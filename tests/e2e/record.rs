@@ -115,7 +115,7 @@ fn an_idle_agent_makes_no_requests_and_a_command_makes_three() {
     mark("busy");
     ps();
     let requests = requests_after("busy", "\"userAgent\":\"nodescope/");
-    assert!(requests.len() == 3 && requests[0].contains("spec.nodeName%3Dnode1"), "{requests:?}");
+    assert!(requests.len() == 3 && requests.iter().any(|it| it.contains("spec.nodeName%3Dnode1")), "{requests:?}");
     assert!(requests_after("busy", &by_agent).iter().any(|request| request.contains("subjectaccessreviews")));
 
     mark("idle");

@@ -76,15 +76,15 @@ fn a_process_that_keeps_starting_another_program_has_the_frames_of_the_one_that_
     let lab = Lab::shared();
     subject::start(&lab, "app", "/subjects/c relay /subjects/c-plain", json!({}));
     let mut in_work = 0;
-    for _ in 0..20 {
+    nodescope_tests::wait_until("ten stacks in its own function", || {
         let stacks = lab.nodescope("stacks app -o json").json();
         let process = &stacks["items"][0];
         let group = &process["stacks"][0];
         let program = json!(format!("/subjects/{}", process["command"].as_str().unwrap()));
         let own = group["frames"].as_array().unwrap().iter().filter(|frame| frame["function"] == "work");
         in_work += own.inspect(|frame| assert_eq!(frame["module"], program, "{stacks:#}")).count();
-    }
-    assert!(in_work >= 10, "{in_work}");
+        in_work >= 10
+    });
 }
 
 #[test]

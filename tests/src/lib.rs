@@ -30,6 +30,6 @@ pub use programs::program;
 pub use proxy::Proxy;
 pub use run::{Outcome, Run, Running, nodescope};
 pub use scratch::Scratch;
-pub use settings::{chosen_node, chosen_node_name, is_emulated, number_from_env, proxies_by_nftables};
+pub use settings::{chosen_node, chosen_node_name, is_emulated, number_from_env, proxies_by_nftables, runtime};
 pub use terminal::Terminal;
 pub use wait::{PATIENCE, poll, wait_for, wait_until};

@@ -16,6 +16,11 @@ pub fn chosen_node_name() -> String {
     format!("node{}", chosen_node())
 }
 
+/// The name of the lab's OCI runtime.
+pub fn runtime() -> String {
+    env::var("LAB_RUNTIME").unwrap_or("runc".into())
+}
+
 /// Whether kube-proxy writes nftables rules, and not iptables ones.
 pub fn proxies_by_nftables() -> bool {
     env::var("LAB_PROXY_MODE").is_ok_and(|mode| mode == "nftables")

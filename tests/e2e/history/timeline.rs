@@ -19,7 +19,8 @@ fn each_death_has_its_killer_who_is_named_only_to_those_who_may_inspect_it() {
     let spare_the_rest =
         format!("find /sys/fs/cgroup -path '*{id}*/memory.oom.group' -exec sh -c 'echo 0 >{{}}' ';' 2>&-; true");
     lab.on_node(chosen_node(), &spare_the_rest).ok();
-    let script = "/actors/actor grow; /actors/actor fault 16; sleep 100 & sleep 0.2; kill $!; wait; false";
+    // Under crun, what `kubectl exec` starts has a lower score than the container's main process.
+    let script = "echo 1000 >/proc/self/oom_score_adj; /actors/actor grow; /actors/actor fault 16; sleep 100 & sleep 0.2; kill $!; wait; false";
     lab.kubectl("exec web -- sh -c").arg(script).run();
     let kill = format!("pid=$(ctr -n k8s.io task ls | awk '/^{id}/ {{print $2}}'); kill -KILL $pid; echo $pid $$");
     let pids = Vec::from_iter(lab.on_node(chosen_node(), &kill).ok().split(' ').map(|it| it.parse::<u32>().unwrap()));

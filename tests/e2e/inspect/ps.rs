@@ -226,5 +226,9 @@ fn a_process_in_a_user_namespace_shows_both_uids_and_its_files() {
     let main = || find(&items(lab.nodescope("ps web -c app")), json!({"containerPid": 1})).clone();
     let main = nodescope_tests::wait_for("the command", || Some(main()).filter(|it| it["command"] == "sleep 100000"));
     assert_eq!((&main["uid"], &main["containerUid"]), (&json!(1234), &json!(0)));
-    assert_eq!(lab.nodescope("cp web:/tmp/own -").ok(), "mine");
+    // crun joins that namespace, which has no user 1234, so kubectl cannot get in either.
+    match lab.kubectl("exec web -- true").succeeds() {
+        true => assert_eq!(lab.nodescope("cp web:/tmp/own -").ok(), "mine"),
+        false => drop(lab.nodescope("cp web:/tmp/own -").fails(2, "setresuid to `1234`")),
+    }
 }

@@ -63,7 +63,7 @@ fn on_a_node_each_short_lived_pod_has_its_own_events_and_other_nodes_none() {
     }
     uids.dedup();
     assert_eq!(uids.len(), 6);
-    assert!(!all(&events, json!({"command": "runc", "pod": null, "user": "root"})).is_empty());
+    assert!(!all(&events, json!({"command": nodescope_tests::runtime(), "pod": null, "user": "root"})).is_empty());
     assert!(!json!(stop(other_node)).to_string().contains(&lab.namespace));
 }
 

@@ -61,7 +61,7 @@ fn a_workloads_new_pod_is_seen_from_its_start_or_the_late_start_is_said() {
     one(&events, json!({"kind": "exit", "pod": old, "container": "app", "signal": "SIGKILL"}));
     one(
         &events,
-        json!({"kind": "signal", "pod": old, "container": "app", "signal": "SIGTERM", "sender": {"command": "runc"}}),
+        json!({"kind": "signal", "pod": old, "container": "app", "signal": "SIGTERM", "sender": {"command": nodescope_tests::runtime()}}),
     );
 }
 
@@ -89,6 +89,10 @@ fn a_pod_that_does_not_exist_yet_is_waited_for_and_the_runtime_says_why_it_canno
     let spec =
         json!({"nodeName": node(), "initContainers": [{"name": "wait", "image": BUSYBOX, "command": ["sleep", "2"]}]});
     lab.create_pod("next", BUSYBOX, json!({"command": ["nope"]}), spec);
-    let running = running.until("container app could not start: ").until("executable file not found");
-    assert!(all(&stop(running), json!({"kind": "signal", "container": "app"})).is_empty());
+    let running = running.until("container app could not start: ").until("not found in $PATH");
+    // crun kills the process that it has prepared, and runc sends none a signal.
+    let signals = stop(running);
+    assert!(
+        all(&signals, json!({"kind": "signal", "container": "app"})).iter().all(|it| it["sender"]["command"] == "crun")
+    );
 }

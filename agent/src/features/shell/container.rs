@@ -40,6 +40,8 @@ pub struct RuntimeCall {
     pub cgroups: ContainerCgroups,
     /// Whether the command shares only the container's CPU, and takes none of its memory or pids.
     pub shares_only_cpu: bool,
+    /// The container's `oom_score_adj`.
+    pub oom_score: Option<i64>,
     /// The `process` object of the OCI runtime specification, as JSON.
     pub process: String,
 }
@@ -220,6 +222,7 @@ impl RunningContainer {
             container_id,
             cgroups,
             shares_only_cpu: false,
+            oom_score: process["oomScoreAdj"].as_i64(),
             process: process.to_string(),
         };
         let is_elevated = overrides.privileged || overrides.user.is_some();

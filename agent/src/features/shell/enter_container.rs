@@ -4,6 +4,7 @@
 //! nodescope's own counts against the container's limits. Only the user's command moves to the container's cgroups.
 
 use std::{
+    fs,
     fs::File,
     io,
     io::{IoSliceMut, Write},
@@ -52,6 +53,10 @@ fn start_runtime(call: &RuntimeCall, spec: &File, state: &StateCopy, passed: Vec
     command.args(["exec", "--detach", "--preserve-fds", &passed.len().to_string(), "--process"]);
     command.arg(format!("/proc/{}/fd/{}", process::id(), spec.as_raw_fd())).arg(&call.container_id);
     command.fd_mappings(passed).map_err(io::Error::other)?;
+    if let Some(score) = call.oom_score {
+        // runc sets this, and crun does not. With the agent's score, the kernel would kill the application in the command's place.
+        sys::before_exec(&mut command, move || fs::write("/proc/self/oom_score_adj", score.to_string()).or(Ok(())));
+    }
     sys::lead_session(&mut command, false);
     Ok(descendants::pid_of(&command.spawn()?))
 }

@@ -161,7 +161,8 @@ impl Decoder {
                 Detail::Exec(event)
             }
             Record::Exit(exit) => {
-                if processes::command(&process.command).starts_with("runc:[") {
+                let command = processes::command(&process.command);
+                if command.starts_with("runc:[") || command == "crun" {
                     let masker = self.secrets.for_path(process, membership);
                     let cause = self.owners.why_it_did_not_start(membership);
                     self.message.notices.extend(cause.map(|cause| masker.text(&cause).into_owned()));

@@ -127,6 +127,18 @@ pub fn read(mut from: impl BufRead, source: &Path, sink: Sink<'_>) -> io::Result
 }
 
 #[test]
+fn only_a_complaint_that_spoils_no_file_lets_the_rest_be_copied() {
+    let is_kept = |complaint: &str| {
+        let failure = futures::stream::iter([Err::<Bytes, _>(io::Error::other(complaint.to_owned()))]);
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        let from = tokio_util::io::StreamReader::new(failure);
+        spool(tokio_util::io::SyncIoBridge::new_with_handle(from, runtime.handle().clone())).is_ok()
+    };
+    assert!(is_kept("tar: ./a: Cannot open: Permission denied"));
+    assert!(!is_kept("tar: ./a: File shrank by 3 bytes; padding with zeros") && !is_kept("the connection ended"));
+}
+
+#[test]
 fn fuzz_archives() {
     let mut archive = tar::Builder::new(b"folder\n".to_vec());
     for (kind, path) in [

@@ -87,3 +87,15 @@ fn every_variable_reaches_the_command_whichever_the_shell() {
     let checked = run(Script::CheckShell, Shell::Bash, ":", &[]).env("a.b", value).output().unwrap();
     assert!(checked.status.success());
 }
+
+#[test]
+fn a_file_may_grow_while_it_is_sent_but_not_shrink() {
+    let folder = TempDir::new().unwrap();
+    let file = folder.path().join("log");
+    let succeeds_after = |change: &str| {
+        fs::write(&file, "whole").unwrap();
+        let stand_in = format!(r#":; }}; cat() {{ command cat "$1"; {change}"#);
+        run(Script::SendFiles, Shell::Sh, &stand_in, &[file.to_str().unwrap()]).output().unwrap().status.success()
+    };
+    assert_eq!([":", r#"echo more >>"$1""#, r#": >"$1""#].map(succeeds_after), [true, true, false]);
+}

@@ -35,8 +35,9 @@ pub fn wanted(symptom: &Symptom) -> Vec<String> {
     let container = symptom.container;
     let Some(end) = container.last_termination().filter(|_| symptom.phase == Phase::Ended) else { return Vec::new() };
     let by_shell = matches!(end.exit_code, 126 | 127);
-    let by_runtime =
-        container.last_run_duration().is_none() || symptom.lines.iter().any(|line| line.starts_with("exec "));
+    // What runc and crun write to the log when the exec itself fails.
+    let is_runtimes = |line: &str| line.starts_with("exec ") || line.contains("exec container process");
+    let by_runtime = container.last_run_duration().is_none() || symptom.lines.iter().any(|line| is_runtimes(line));
     let logged = symptom.lines.iter().find_map(|line| named_by_shell(line));
     let called = symptom.calls.iter().find(|(call, _)| call.call == "execve").map(|(call, _)| &*call.target);
     let of_shell = logged.or(called).filter(|_| by_shell);
