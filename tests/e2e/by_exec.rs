@@ -33,7 +33,9 @@ fn a_shell_goes_by_pods_exec_with_the_users_own_rights_and_stays_exact() {
         .until("up");
     waiting.signal(Signal::SIGTERM);
     waiting.finish();
-    wait_until("both to end", || !lab.kubectl("exec web -- pgrep -fx 'sleep 4242'").succeeds());
+    lab.script("nodescope shell web -- sh -c 'sleep 4242 & yes' | head -1").run();
+    wait_until("all to end", || !lab.kubectl("exec web -- pgrep -x 'yes|sh'").succeeds());
+    wait_until("what they started", || !lab.kubectl("exec web -- pgrep -fx 'sleep 4242'").succeeds());
 
     lab.nodescope(&format!("shell web {} -- true", lab.user_with(&["exec"]))).fails(125, "get and create on pods/exec");
     let privileged = lab.nodescope("shell web --privileged -- true").fails(125, "could not start a process");
@@ -55,8 +57,8 @@ fn files_and_exec_probes_go_by_pods_exec_too() {
     lab.nodescope("cp - web:/tmp/-one").stdin("text").ok();
     assert_eq!(lab.nodescope("cp web:/tmp/-one -").ok(), "text");
     assert!(lab.nodescope("cp web:/proc/1/cmdline -").ok().starts_with("sleep"));
-    lab.nodescope("cp web:/absent x").fails(2, "/absent is neither a file nor a folder");
-    lab.nodescope("cp tree web:/absent/x").fails(2, "No such file");
+    lab.nodescope("cp web:/absent x").fails(2, "/absent does not exist");
+    lab.nodescope("cp tree web:/absent/x").fails(2, "there is no such folder");
 
     let in_pod = |script: &str| lab.kubectl("exec web -- sh -ec").arg(script).ok();
     in_pod(
@@ -65,12 +67,23 @@ fn files_and_exec_probes_go_by_pods_exec_too() {
     lab.script("echo three | tee tree/.hidden >tree/new && nodescope cp tree web:/tmp").ok();
     let merged = in_pod("cd /tmp/tree; cat ../outside new .hidden; stat -c '%a %u' a .hidden");
     assert_eq!(merged, "kept\nthree\nthree\n700 0\n600 1234");
+    in_pod("mkdir /tmp/o; ln -s beside /tmp/o/link");
+    lab.nodescope("cp - web:/tmp/o/link").stdin("text").ok();
+    assert_eq!(in_pod("cat /tmp/o/beside"), "text");
 
     let run =
         |status| lab.nodescope("probe web -o json").fails(status, "using pods/exec").text().parse::<Value>().unwrap();
     assert_eq!(run(0)["items"][2]["output"], "checked\n");
     lab.kubectl("exec web -- touch /tmp/sick").ok();
     assert_eq!(run(1)["items"][2]["exitStatus"], 1);
+}
+
+#[test]
+fn a_user_who_is_not_root_receives_folders_that_cannot_be_written() {
+    let lab = Lab::shared();
+    let _class = start(&lab, "refusing", BUSYBOX, json!({"securityContext": {"runAsUser": 1000}}));
+    lab.script("mkdir -p tree/a && echo one >tree/a/x && chmod 555 tree/a tree && nodescope cp tree web:/tmp").ok();
+    assert_eq!(lab.kubectl("exec web -- sh -c 'cd /tmp/tree; stat -c %a . a; cat a/x'").ok(), "555\n555\none");
 }
 
 #[test]

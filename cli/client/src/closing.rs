@@ -16,9 +16,14 @@ pub struct Cleanup {
 }
 
 impl Cleanup {
-    /// `step` does not start until [`Cleanup::run`].
-    pub async fn defer(&self, step: impl Future<Output = ()> + Send + 'static) {
+    /// For a `step` whose caller handles signals itself. It does not start until [`Cleanup::run`].
+    pub fn add(&self, step: impl Future<Output = ()> + Send + 'static) {
         self.steps.lock().unwrap_or_else(PoisonError::into_inner).push(step.boxed());
+    }
+
+    /// The same, and from now on the program has to catch the signals that would end it.
+    pub async fn defer(&self, step: impl Future<Output = ()> + Send + 'static) {
+        self.add(step);
         self.is_needed.cancel();
         // Lets whoever waits in `needed` start to catch signals, before the caller makes what `step` undoes.
         tokio::task::yield_now().await;

@@ -90,9 +90,8 @@ fn a_pod_that_does_not_exist_yet_is_waited_for_and_the_runtime_says_why_it_canno
         json!({"nodeName": node(), "initContainers": [{"name": "wait", "image": BUSYBOX, "command": ["sleep", "2"]}]});
     lab.create_pod("next", BUSYBOX, json!({"command": ["nope"]}), spec);
     let running = running.until("container app could not start: ").until("not found in $PATH");
-    // crun kills the process that it has prepared, and runc sends none a signal.
+    // A runtime may kill the process that it has prepared. Its other signals are its own business.
     let signals = stop(running);
-    assert!(
-        all(&signals, json!({"kind": "signal", "container": "app"})).iter().all(|it| it["sender"]["command"] == "crun")
-    );
+    let signals = all(&signals, json!({"kind": "signal", "container": "app"}));
+    assert!(signals.iter().all(|it| it["signal"] == "SIGKILL"), "{signals:?}");
 }

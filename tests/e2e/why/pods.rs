@@ -214,7 +214,7 @@ fn containers_that_keep_ending() {
                 none(),
                 with(
                     once_only(),
-                    json!({"containers": [container("app", running("true")), container("proxy", json!({"ports": [{"containerPort": 8080}]}))]}),
+                    json!({"containers": [container("app", running("true")), container("proxy", none())]}),
                 ),
             ),
             pod(

@@ -35,6 +35,7 @@ fn text(name: &[u8]) -> io::Result<&str> {
 pub fn write(pieces: impl Iterator<Item = Piece>, to: impl Write) -> io::Result<()> {
     let mut archive = tar::Builder::new(to);
     let mut folder = PathBuf::new();
+    let mut folder_headers = Vec::new();
     let mut file = None;
     let mut checksum = Checksum::default();
     let path_in = |folder: &Path, entry: &FileEntry| {
@@ -52,9 +53,15 @@ pub fn write(pieces: impl Iterator<Item = Piece>, to: impl Write) -> io::Result<
             Piece::Hole(length) => zeros(length).try_for_each(add)?,
             Piece::Folder(entry) => {
                 folder = path_in(&folder, &entry)?;
-                archive.append_data(&mut header(EntryType::Directory, &entry, 0), &folder, io::empty())?;
+                // A folder gets its real mode once it is filled, since that mode may forbid writing.
+                let writable = FileEntry { mode: Some(0o700), ..Default::default() };
+                archive.append_data(&mut header(EntryType::Directory, &writable, 0), &folder, io::empty())?;
+                folder_headers.push(header(EntryType::Directory, &entry, 0));
             }
-            Piece::FolderEnd(_) => drop(folder.pop()),
+            Piece::FolderEnd(_) => {
+                archive.append_data(&mut folder_headers.pop().ok_or_else(malformed)?, &folder, io::empty())?;
+                folder.pop();
+            }
             Piece::File(entry) => (file, checksum) = (Some((entry, tempfile::tempfile()?)), Checksum::default()),
             Piece::FileSha256(expected) => {
                 checksum.verify(&expected)?;

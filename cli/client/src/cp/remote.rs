@@ -19,7 +19,6 @@ use super::by_exec;
 use crate::{
     client::Client,
     error::{Context, Error, Kind, Result, connection_lost},
-    pod_exec,
     pod_exec::Container,
     target::Target,
 };
@@ -88,7 +87,7 @@ impl RemotePath {
         let either_way = async {
             let Err(refusal) = self.download_from_agent(&out).await else { return Ok(()) };
             let container = Container::in_place_of_agent(&self.client, &self.target, &refusal).await?;
-            pod_exec::after(&refusal, by_exec::download(container, &self.path, out).await)
+            by_exec::download(container, &self.path, out).await
         };
         either_way.await.context(format!("cannot copy from {}", self.target))
     }
@@ -113,7 +112,7 @@ impl RemotePath {
             let again = upload.lock().unwrap_or_else(PoisonError::into_inner).take().and_then(Upload::again);
             let pieces = again.ok_or_else(|| refusal.clone())?;
             let container = Container::in_place_of_agent(&self.client, &self.target, &refusal).await?;
-            pod_exec::after(&refusal, by_exec::upload(container, &self.path, &name, pieces).await)
+            by_exec::upload(container, &self.path, &name, pieces).await
         };
         either_way.await.context(format!("cannot copy to {}", self.target))
     }

@@ -74,7 +74,7 @@ impl fmt::Display for Summary {
         write!(f, "copied {}, {}", units::count(self.files, "file"), units::bytes(self.bytes))?;
         match (&self.sha256, self.errors.len()) {
             (Some(sha256), 0) => write!(f, ", sha256 {sha256}"),
-            (None, 0) => write!(f, ", checksums verified"),
+            (None, 0) => Ok(()),
             (_, failed) => write!(f, "; {failed} could not be copied"),
         }
     }

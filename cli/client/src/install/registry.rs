@@ -52,7 +52,7 @@ fn stored_login(registry: &str) -> Result<Option<(String, String)>> {
                     "cannot get your login for {registry}: {}",
                     error.to_string().replace('\n', " ")
                 ));
-                return Err(error.hint("check the auths, credsStore and credHelpers in Docker's config.json"));
+                return Err(error.hint("check the auths, credsStore and credHelpers in Docker's config.json; a helper NAME needs docker-credential-NAME on PATH"));
             }
         }
     }
@@ -79,8 +79,10 @@ fn own_authorities(registry: &str) -> Result<Vec<Certificate>> {
 
 impl Repository {
     pub fn new(name: &str, plain_http: bool) -> Result<Self> {
-        let invalid =
-            |cause: String| Error::new(format!("cannot push to {name}: {cause}")).hint("name it as REGISTRY/NAME:TAG");
+        let invalid = |cause: String| {
+            Error::new(format!("cannot push to {name}: {cause}"))
+                .hint("name it as REGISTRY/NAME:TAG, with NAME in lower case")
+        };
         let reference: Reference = name.parse().map_err(|error| invalid(format!("{error}")))?;
         if reference.digest().is_some() {
             return Err(invalid("an image gets its digest from its content".into()));

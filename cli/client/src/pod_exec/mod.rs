@@ -6,11 +6,13 @@ pub mod end_marker;
 pub mod scripts;
 pub mod spool;
 
+use k8s_openapi::api::core::v1::Pod;
+
 use self::scripts::{DROPS_VARIABLES, Script, Shell};
 use crate::{
     client::Client,
     cluster::Cluster,
-    error::{Context, Error, Kind, Result},
+    error::{Error, Kind, Result},
     pods::{
         PodRef,
         remote_command::{Input, Output, Outputs, Reply, Request},
@@ -31,11 +33,6 @@ pub fn missing_utilities() -> Error {
     Error::new("the image lacks one of sh, env, grep, sed, sleep and tr")
 }
 
-/// Says that `error` came of the second way into a container, after the first had failed with `refusal`.
-pub fn after<T>(refusal: &Error, outcome: Result<T>) -> Result<T> {
-    outcome.context(format_args!("{refusal}; and by pods/exec"))
-}
-
 impl Container {
     /// The target's container, if the agent's `refusal` is one that `pods/exec` may get past. The user is told.
     pub async fn in_place_of_agent(client: &Client, target: &Target, refusal: &Error) -> Result<Self> {
@@ -51,6 +48,20 @@ impl Container {
             .warn_once("by pods/exec", format_args!("using pods/exec with your own rights, since {refusal}"));
         let pod = PodRef { namespace: named.namespace.clone(), name: named.name.clone(), uid: named.uid.clone() };
         Ok(Self { cluster, pod, name: named.container.clone() })
+    }
+
+    /// Fails if the pod is known to be deleted, which explains a failure better than its symptom does.
+    pub async fn require_pod(&self) -> Result<()> {
+        match self.cluster.in_namespace::<Pod>(&self.pod.namespace).get_opt(&self.pod.name).await {
+            Ok(found)
+                if found.as_ref().is_none_or(|it| {
+                    pod::uid_on_node(it) != self.pod.uid || it.metadata.deletion_timestamp.is_some()
+                }) =>
+            {
+                Err(Error::new("the pod was deleted").kind(Kind::NotFound))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub async fn exec(&self, command: &[String], stdin: bool, outputs: Outputs) -> Result<(Input, Output)> {

@@ -11,7 +11,6 @@ use tokio::time::timeout;
 use crate::{
     client::Client,
     error::{Error, Result},
-    pod_exec,
     pod_exec::Container,
     pods::remote_command::{Output, Outputs, Reply},
     target::Target,
@@ -36,6 +35,9 @@ async fn attempt(container: Container, command: &[String], limit: Duration) -> R
     let (start, mut written) = (Instant::now(), Vec::new());
     let ended = timeout(limit + ALLOWANCE, status(&mut output, &mut written)).await.ok();
     let took = start.elapsed();
+    if !matches!(ended, Some(Ok(0))) {
+        container.require_pod().await?;
+    }
     let (outcome, cause, message) = match &ended {
         Some(Ok(0)) if took > limit => {
             let message =
@@ -72,5 +74,5 @@ pub async fn run(client: &Client, pod: &Target, request: &RunProbeRequest, refus
     let Some(Action::Exec(exec)) = &request.action else { return Err(refusal) };
     let target = Target { proto: request.target.clone().unwrap_or_default(), ..pod.clone() };
     let container = Container::in_place_of_agent(client, &target, &refusal).await?;
-    pod_exec::after(&refusal, attempt(container, &exec.command, Duration::from_millis(request.timeout_ms.into())).await)
+    attempt(container, &exec.command, Duration::from_millis(request.timeout_ms.into())).await
 }

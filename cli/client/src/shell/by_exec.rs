@@ -1,14 +1,18 @@
 //! Runs a command by `pods/exec`, and speaks for it as an agent would.
 
-use std::future::pending;
+use std::{future::pending, time::Duration};
 
 use bytes::Bytes;
 use nodescope_proto::{
     TIMED_OUT,
     v1::{Exit, RunRequest, RunResponse, run_request::Event as Order, run_response::Event as Reply},
 };
-use tokio::{sync::mpsc, time::sleep};
+use tokio::{
+    sync::mpsc,
+    time::{sleep, timeout},
+};
 use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::sync::CancellationToken;
 
 use super::{
     options::Options,
@@ -23,6 +27,7 @@ use crate::{
 
 const SIGHUP: u32 = 1;
 const SIGKILL: u32 = 9;
+const CLEANUP_TIMEOUT: Duration = Duration::from_secs(10);
 
 struct Session {
     container: Container,
@@ -97,6 +102,7 @@ pub(crate) async fn start(container: Container, options: &Options) -> Result<(In
     let outputs = if options.terminal.is_some() { Outputs::Terminal } else { Outputs::Separate };
     let marker = container.find_shell().await?.map(|shell| EndMarker::new(shell, outputs));
     if marker.is_none() && (outputs != Outputs::Terminal || options.command.is_empty()) {
+        container.require_pod().await?;
         let Container { pod, name, .. } = &container;
         let hint =
             format!("bring a shell along: nodescope -n {} debug {} -it --target {name}", pod.namespace, pod.name);
@@ -111,16 +117,38 @@ pub(crate) async fn start(container: Container, options: &Options) -> Result<(In
     let (replies, received) = mpsc::channel(2);
     let session = Session { container, marker, replies };
     let time_limit = options.timeout.filter(|limit| !limit.is_zero());
-    tokio::spawn(async move {
-        let exit = tokio::select! {
-            exit = session.forward_output(output) => exit,
-            failure = session.forward_input(orders, input) => failure,
-            () = sleep(time_limit.unwrap_or_default()), if time_limit.is_some() => {
-                session.signal(SIGKILL).await.map(|()| Exit { status: TIMED_OUT.into(), timed_out: true })
-            }
-            () = session.replies.closed() => return drop(session.signal(SIGHUP).await),
+    let (cleanup, closing) = (session.container.cluster.cleanup.clone(), CancellationToken::new());
+    let is_closing = closing.clone();
+    let running = tokio::spawn(async move {
+        let run = async {
+            let exit = tokio::select! {
+                exit = session.forward_output(output) => exit,
+                failure = session.forward_input(orders, input) => failure,
+                () = sleep(time_limit.unwrap_or_default()), if time_limit.is_some() => {
+                    session.signal(SIGKILL).await.map(|()| Exit { status: TIMED_OUT.into(), timed_out: true })
+                }
+            };
+            let exit = match exit {
+                Ok(exit) => Ok(RunResponse { event: Some(Reply::Exit(exit)) }),
+                Err(error) => session.container.require_pod().await.and(Err(error)),
+            };
+            let _ = session.replies.send(exit).await;
         };
-        let _ = session.replies.send(exit.map(|exit| RunResponse { event: Some(Reply::Exit(exit)) })).await;
+        let is_abandoned = tokio::select! {
+            biased;
+            () = run => false,
+            () = session.replies.closed() => true,
+            () = is_closing.cancelled() => true,
+        };
+        if is_abandoned {
+            let _ = session.signal(SIGHUP).await;
+        }
+        // The runtime ends nothing when its client goes: neither the script, nor what the command has left.
+        let _ = session.signal(SIGKILL).await;
+    });
+    cleanup.add(async move {
+        closing.cancel();
+        let _ = timeout(CLEANUP_TIMEOUT, running).await;
     });
     let input = Input::new(requests);
     let output = Output::new(ReceiverStream::new(received), &input, options);

@@ -11,7 +11,6 @@ use super::{
 use crate::{
     client::Client,
     error::{Error, Result},
-    pod_exec,
     pod_exec::Container,
     target::Target,
 };
@@ -26,7 +25,7 @@ pub(super) async fn start_with(
     match async { start_on(channel?, &target.proto, options).await }.await {
         Err(refusal) if !needs_agent => {
             let container = Container::in_place_of_agent(client, target, &refusal).await?;
-            pod_exec::after(&refusal, by_exec::start(container, options).await)
+            by_exec::start(container, options).await
         }
         started => started,
     }

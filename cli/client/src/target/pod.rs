@@ -57,7 +57,7 @@ impl Phase {
 }
 
 /// The UID by which the kubelet knows it. A static pod's mirror has another of its own.
-fn uid_on_node(pod: &Pod) -> String {
+pub(crate) fn uid_on_node(pod: &Pod) -> String {
     pod.annotations().get(MIRROR_OF).cloned().or(pod.uid()).unwrap_or_default()
 }
 

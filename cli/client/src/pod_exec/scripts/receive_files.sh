@@ -20,9 +20,14 @@ put() {
       if [ -e "$part" ] || [ -L "$part" ]; then put "$part" "$2/${part##*/}" || return; fi
     done
   elif [ ! -e "$2" ] && [ ! -L "$2" ]; then
-    mv "$1" "$2"
-  elif is_folder "$1" || is_folder "$2"; then
-    echo "cannot write $2: only a folder can take the place of a folder" >&2
+    [ ! -L "$1" ] || { mv "$1" "$2"; return; }
+    # Only a folder that may be written can be moved.
+    mode=$(stat -c %a "$1") && chmod u+w "$1" && mv "$1" "$2" && chmod "$mode" "$2"
+  elif is_folder "$1"; then
+    echo "cannot make the folder $2: something that is not a folder is in the way" >&2
+    return 1
+  elif is_folder "$2"; then
+    echo "cannot write $2: it is a folder" >&2
     return 1
   elif [ -L "$1" ] || [ -L "$2" ]; then
     rm -f "$2" && mv "$1" "$2"
@@ -34,14 +39,21 @@ put() {
 to=$1 stage_is_needed=''
 if [ -d "$to" ] && [ -n "$2" ]; then
   to=$to/$2
-elif [ -L "$to" ]; then
-  # Only the user's own choice of destination may be a link.
-  to=$(readlink -f "$to") || exit
+else
+  # Only the user's own choice of destination may be a link. busybox's `readlink -f` is wrong for one that leads nowhere.
+  links=0
+  while [ -L "$to" ]; do
+    [ $((links += 1)) -le 40 ] || { echo "cannot write $1: too many links" >&2; exit 1; }
+    next=$(readlink "$to") || exit
+    case $next in /*) to=$next ;; *) to=$(dirname "$to")/$next ;; esac
+  done
 fi
 if is_folder "$to"; then stage=$to/.nodescope-$$; else stage=$(dirname "$to")/.nodescope-$$; fi
+[ -d "${stage%/*}/" ] || { echo "cannot write $to: there is no such folder" >&2; exit 1; }
 mkdir "$stage" || exit
-trap '[ -n "$stage_is_needed" ] || { chmod -R u+w "$stage"; rm -rf "$stage"; }' EXIT
+trap '[ -n "$stage_is_needed" ] || { chmod -R u+rwx "$stage"; rm -rf "$stage"; }' EXIT
 trap 'exit 1' HUP INT TERM
 tar -xof - -C "$stage" || exit
 [ -e "$stage/whole" ] || { echo "the upload ended early" >&2; exit 1; }
+case $to in */) [ -d "$to" ] || [ -d "$stage/item" ] || { echo "cannot write $to: there is no such folder" >&2; exit 1; } ;; esac
 [ ! -e "$stage/item" ] || put "$stage/item" "$to"

@@ -5,7 +5,8 @@ if [ -d "$1" ]; then
   # The client reads tar's complaints.
   LC_ALL=C exec tar -cf - -C "$1" .
 fi
-[ -f "$1" ] || { echo "$1 is neither a file nor a folder that can be read" >&2; exit 1; }
+[ -e "$1" ] || { echo "$1 does not exist, or cannot be reached" >&2; exit 1; }
+[ -f "$1" ] || { echo "$1 is neither a file nor a folder" >&2; exit 1; }
 before=$(stat -Lc '%s %i %y' "$1") || exit
 echo "file $(stat -Lc '%a %Y' "$1")"
 cat "$1" || exit
