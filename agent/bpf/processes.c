@@ -73,7 +73,7 @@ struct life {
 };
 MAP(reported_exits, BPF_MAP_TYPE_LRU_HASH, struct life, u8, 1024);
 
-enum { SIGKILL = 9, SIGUSR1 = 10, SIGUSR2 = 12, SIGPIPE = 13, SIGCHLD = 17, SIGURG = 23, SIGXFSZ = 25 };
+enum { SIGKILL = 9, SIGUSR1 = 10, SIGUSR2 = 12, SIGPIPE = 13, SIGCHLD = 17, SIGURG = 23, SIGXFSZ = 25, SIGSETXID = 33 };
 
 static __always_inline struct upid innermost_pid(struct task_struct *task) {
     struct pid *pid = BPF_CORE_READ(task, group_leader, thread_pid);
@@ -214,8 +214,10 @@ int snoop_signal(struct tracepoint *tracepoint) {
     record.is_ignored = (u32)tracepoint->args[4] == TRACE_SIGNAL_IGNORED;
     find_origin(&record, tracepoint->args[1], target);
     // The kernel's SIGCHLD repeats an exit, and Go preempts its own threads with SIGURG many times a second.
+    // glibc tells its threads of a change of user with SIGSETXID, as in every start by runc 1.4.
     bool is_to_itself = BPF_CORE_READ(sender, signal) == BPF_CORE_READ(target, signal);
-    if (record.origin == FROM_PROCESS ? record.signal == SIGURG && is_to_itself : record.signal == SIGCHLD)
+    bool is_internal = (record.signal == SIGURG || record.signal == SIGSETXID) && is_to_itself;
+    if (record.origin == FROM_PROCESS ? is_internal : record.signal == SIGCHLD)
         return 0;
     // A pid namespace's first process kills all in it as it exits, also its own threads.
     if (record.origin == FROM_PID_NAMESPACE && is_to_itself)

@@ -53,7 +53,7 @@ if is_folder "$to"; then stage=$to/.nodescope-$$; else stage=$(dirname "$to")/.n
 mkdir "$stage" || exit
 trap '[ -n "$stage_is_needed" ] || { chmod -R u+rwx "$stage"; rm -rf "$stage"; }' EXIT
 trap 'exit 1' HUP INT TERM
-tar -xof - -C "$stage" || exit
+tar -xpof - -C "$stage" || exit
 [ -e "$stage/whole" ] || { echo "the upload ended early" >&2; exit 1; }
 case $to in */) [ -d "$to" ] || [ -d "$stage/item" ] || { echo "cannot write $to: there is no such folder" >&2; exit 1; } ;; esac
 [ ! -e "$stage/item" ] || put "$stage/item" "$to"
