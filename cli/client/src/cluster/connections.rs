@@ -136,7 +136,7 @@ impl Connections {
             let is_old = opening.is_finished() && since.elapsed() > Duration::from_secs(1);
             match opening.await {
                 Ok(Ok(mut sender)) => {
-                    if sender.ready().await.is_ok() {
+                    if let Ok(()) = sender.ready().await {
                         return Ok(sender);
                     }
                 }
