@@ -14,7 +14,7 @@ fn plugin_config(scratch: &Scratch, server: &str, script: &str) {
     let exec = json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "bash", "args": ["-ec", script]});
     let config = json!({"current-context": "c",
         "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
-        "clusters": [{"name": "c", "cluster": {"server": server}}],
+        "clusters": [{"name": "c", "cluster": {"server": server, "insecure-skip-tls-verify": true}}],
         "users": [{"name": "u", "user": {"exec": exec}}]});
     fs::write(scratch.file("plugin.conf"), config.to_string()).unwrap();
 }

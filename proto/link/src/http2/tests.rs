@@ -148,7 +148,8 @@ async fn delay_line(
 ) {
     let (queue, mut queued) = mpsc::unbounded_channel();
     let send = async {
-        let (mut buffer, mut sent) = (vec![0; 1 << 20], Instant::now());
+        // A millisecond at a time, so that a small frame does not wait for the bulk behind it.
+        let (mut buffer, mut sent) = (vec![0; (bytes_per_second / 1000.0) as usize], Instant::now());
         while let Ok(length @ 1..) = from.read(&mut buffer).await {
             sent = sent.max(Instant::now()) + Duration::from_secs_f64(length as f64 / bytes_per_second);
             queue.send((sent + delay, buffer[..length].to_vec())).unwrap();
