@@ -35,7 +35,7 @@ fn text(name: &[u8]) -> io::Result<&str> {
 pub fn write(pieces: impl Iterator<Item = Piece>, to: impl Write) -> io::Result<()> {
     let mut archive = tar::Builder::new(to);
     let mut folder = PathBuf::new();
-    let mut folder_headers = Vec::new();
+    let mut locked_folders = 0;
     let mut file = None;
     let mut checksum = Checksum::default();
     let path_in = |folder: &Path, entry: &FileEntry| {
@@ -53,15 +53,17 @@ pub fn write(pieces: impl Iterator<Item = Piece>, to: impl Write) -> io::Result<
             Piece::Hole(length) => zeros(length).try_for_each(add)?,
             Piece::Folder(entry) => {
                 folder = path_in(&folder, &entry)?;
-                // A folder gets its real mode once it is filled, since that mode may forbid writing.
-                let writable = FileEntry { mode: Some(0o700), ..Default::default() };
+                let mode = entry.mode.unwrap_or(0o755) & 0o1777;
+                let writable = FileEntry { mode: Some(mode | 0o700), ..entry };
                 archive.append_data(&mut header(EntryType::Directory, &writable, 0), &folder, io::empty())?;
-                folder_headers.push(header(EntryType::Directory, &entry, 0));
+                // busybox's tar could not fill it. So the script sets its mode afterwards, by a link that is named for that.
+                if writable.mode != Some(mode) {
+                    locked_folders += 1;
+                    let link = format!("lock-{:010}-{mode:o}", u32::MAX - locked_folders);
+                    archive.append_link(&mut header(EntryType::Symlink, &writable, 0), link, &folder)?;
+                }
             }
-            Piece::FolderEnd(_) => {
-                archive.append_data(&mut folder_headers.pop().ok_or_else(malformed)?, &folder, io::empty())?;
-                folder.pop();
-            }
+            Piece::FolderEnd(_) => drop(folder.pop()),
             Piece::File(entry) => (file, checksum) = (Some((entry, tempfile::tempfile()?)), Checksum::default()),
             Piece::FileSha256(expected) => {
                 checksum.verify(&expected)?;

@@ -55,5 +55,9 @@ trap '[ -n "$stage_is_needed" ] || { chmod -R u+rwx "$stage"; rm -rf "$stage"; }
 trap 'exit 1' HUP INT TERM
 tar -xpof - -C "$stage" || exit
 [ -e "$stage/whole" ] || { echo "the upload ended early" >&2; exit 1; }
+# Their names put each folder before its parent.
+for link in "$stage"/lock-*; do
+  [ ! -L "$link" ] || chmod "${link##*-}" "$link" || exit
+done
 case $to in */) [ -d "$to" ] || [ -d "$stage/item" ] || { echo "cannot write $to: there is no such folder" >&2; exit 1; } ;; esac
 [ ! -e "$stage/item" ] || put "$stage/item" "$to"
