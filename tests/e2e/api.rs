@@ -9,9 +9,11 @@ pub fn grpcurl(lab: &Lab, method: &str, request: &str) -> Run {
     lab.command("grpcurl", "-plaintext -d").arg(request).arg("unix:agent.sock").arg(method)
 }
 
-/// Offers node1's agent at `agent.sock`, for the user that `flags` stand for.
+/// Offers the chosen node's agent at `agent.sock`, for the user that `flags` stand for.
 pub fn proxy(lab: &Lab, flags: &str) -> Running {
-    lab.nodescope(&format!("proxy node/node1 --socket agent.sock {flags}")).spawn().until("agent.sock")
+    lab.nodescope(&format!("proxy node/{} --socket agent.sock {flags}", nodescope_tests::chosen_node_name()))
+        .spawn()
+        .until("agent.sock")
 }
 
 fn serves_the_api(lab: &Lab, server: Running, hostname: &str) {

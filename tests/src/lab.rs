@@ -239,7 +239,7 @@ impl Lab {
         }
     }
 
-    /// Starts a plain pod on node1, and returns its address.
+    /// Starts a plain pod on the chosen node, and returns its address.
     pub fn pod(&self, name: &str, image: &str) -> String {
         self.create_pod(name, image, json!({}), json!({}));
         self.ready(name)
