@@ -9,14 +9,10 @@ mod streams;
 
 use nix::sys::signal::Signal;
 use nodescope_tests::{
-    Lab, Run, Running, actor, chosen_node,
+    Lab, Run, Running, actor, chosen_node_name as node,
     json::{all, one},
 };
 use serde_json::{Value, json};
-
-fn node() -> String {
-    format!("node{}", chosen_node())
-}
 
 /// Starts a pod that sleeps and has the actors, and returns its address.
 fn pod(lab: &Lab, name: &str, container: Value) -> String {

@@ -90,8 +90,12 @@ fn a_pod_that_does_not_exist_yet_is_waited_for_and_the_runtime_says_why_it_canno
         json!({"nodeName": node(), "initContainers": [{"name": "wait", "image": BUSYBOX, "command": ["sleep", "2"]}]});
     lab.create_pod("next", BUSYBOX, json!({"command": ["nope"]}), spec);
     let running = running.until("container app could not start: ").until("not found in $PATH");
-    // A runtime may kill the process that it has prepared. Its other signals are its own business.
+    // crun and runc 1.4 kill the process that they have prepared. The default lab's runc 1.1 sends it nothing.
     let signals = stop(running);
     let signals = all(&signals, json!({"kind": "signal", "container": "app"}));
-    assert!(signals.iter().all(|it| it["signal"] == "SIGKILL"), "{signals:?}");
+    let killer = std::env::var("LAB_RUNTIME").ok();
+    let is_expected = |it: &&serde_json::Value| {
+        killer.as_ref().is_some_and(|name| it["signal"] == "SIGKILL" && it["sender"]["command"] == *name)
+    };
+    assert!(signals.iter().all(is_expected), "{signals:?}");
 }
