@@ -1,4 +1,4 @@
-// Numbers tasks as the profiler's own pid namespace does. Nodes that are containers share one kernel.
+// Numbers tasks as the loader's own pid namespace does. Nodes that are containers share one kernel.
 #pragma once
 #include "common.h"
 
@@ -20,7 +20,7 @@ __noinline u32 own_number(u64 address) {
     return 0;
 }
 
-// 0 for a task that the profiler cannot see.
+// 0 for a task that the loader cannot see.
 static __always_inline u32 own_pid(struct task_struct *task) {
     return own_number((u64)BPF_CORE_READ(task, thread_pid));
 }

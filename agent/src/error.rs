@@ -23,6 +23,8 @@ pub enum ErrorKind {
     Unavailable,
     /// A user or the agent ended the session.
     Aborted,
+    /// As `Aborted`, because the agent is shutting down.
+    ShuttingDown,
     /// The client went away.
     Cancelled,
     /// A system call failed, or the agent has a bug.
@@ -40,7 +42,7 @@ pub struct Error {
     pub is_logged: bool,
 }
 
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
     fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
@@ -94,6 +96,10 @@ impl Error {
     /// What the caller is told when its call panicked.
     pub fn panicked() -> Self {
         Self::internal("the agent hit a bug: see its log")
+    }
+
+    pub fn shutting_down() -> Self {
+        Self::new(ErrorKind::ShuttingDown, "the agent is shutting down").hint("try again once it has restarted")
     }
 
     pub fn client_gone() -> Self {

@@ -20,6 +20,8 @@ pub enum MemoryUse {
     EventRings,
     /// What connections may receive beyond their first window, so that an upload fills a far link.
     Windows,
+    /// What forwarded connections have received and not yet written.
+    Forwarding,
 }
 
 impl MemoryUse {
@@ -29,7 +31,7 @@ impl MemoryUse {
             Self::CaptureBuffers => 384,
             Self::JournalReaders => 128,
             Self::EventRings => 96,
-            Self::Windows => 128,
+            Self::Windows | Self::Forwarding => 128,
         }
     }
 }

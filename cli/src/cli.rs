@@ -5,11 +5,16 @@ use std::path::PathBuf;
 use clap::{CommandFactory, FromArgMatches, Parser};
 use nodescope_proto::SESSION_FAILED;
 
-use crate::{args::Globals, commands::Command, examples, status::FAILED};
+use crate::{
+    args::{Globals, switches},
+    commands::Command,
+    examples,
+    status::FAILED,
+};
 
 const FIRST_STEPS: &str = "\
 In an incident, start with `nodescope why`. `nodescope COMMAND -h` has each command's flags and examples. \
-The exit status is 1 when a command finds a fault, and 2 on an error. shell and debug exit as their command does.";
+The exit status is 1 when a command finds a fault, and 2 on an error. shell, exec and debug exit as their command does.";
 
 /// The flags of every command that `-h` shows. `--help` has the rest.
 const EVERYDAY_FLAGS: [&str; 3] = ["context", "namespace", "all_namespaces"];
@@ -39,7 +44,8 @@ impl Cli {
         let program = std::env::args_os().next().map(PathBuf::from).unwrap_or_default();
         let is_plugin = program.file_stem().is_some_and(|name| name == "kubectl-nodescope");
         let command = Self::documented().bin_name(if is_plugin { "kubectl nodescope" } else { "nodescope" });
-        Self::from_arg_matches(&command.try_get_matches()?)
+        let words = switches::without_values(&command, std::env::args_os());
+        Self::from_arg_matches(&command.try_get_matches_from(words)?)
     }
 }
 
@@ -56,7 +62,7 @@ pub fn failure_status() -> u8 {
     let mut words = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
     while let Some(word) = words.next() {
         match word.as_str() {
-            "shell" | "debug" => return SESSION_FAILED,
+            "shell" | "exec" | "debug" => return SESSION_FAILED,
             flag if takes_value(flag) => drop(words.next()),
             command if cli.find_subcommand(command).is_some() => break,
             _ => {}

@@ -15,11 +15,20 @@ shell node/node1
 shell deploy/web -c app -- cat /etc/resolv.conf
 shell --all-nodes --group -- uname -r
 shell node/node1 --detach --timeout 2h -- sh -c 'vmstat 1 >/var/tmp/vmstat.txt'
+shell pod/crashing --previous -- cat /tmp/error.log
+shell pvc/data --mount
+shell pod/web --hold-probes --privileged
+exec web -- ls /etc
+exec -it deploy/web -c app -- sh
+forward svc/web 8080:80
+forward node/node1 :10248
 debug deploy/web --target app
-debug web -it --copy-to open --container app -- sh
+debug web -it --copy-to open --container app --image busybox -- sh
 cp pod/web:/var/log/app ./logs
 cp fix.conf node/node1:/etc/sysctl.d/
 cp pod/web:/tmp/heap.hprof - | gzip >heap.gz
+cp 'shop/web:/var/log/*.log' ./logs
+cp pvc/data:/backup.sql .
 ps node/node1 --sort memory
 ps pod/web --tree -o wide
 ps pod/web --reveal
@@ -31,12 +40,15 @@ sockets node/node1 --listening
 sockets pod/web --state close-wait
 net pod/web
 net node/node1 --window 10s
-top --all-nodes
+top
+top nodes
+top pods -A --sort-by memory
 top pod/web --at 10m
 top node/node1 --once --sort throttled
 disk node/node1
 disk node/node1 --path /var/lib --scan-time 1m
 logs pod/web --previous
+logs deploy/web --all-containers -f --include 'error|timeout'
 logs node/node1 --kernel --since 1h
 logs node/node1 --unit kubelet -f
 probe pod/web

@@ -1,10 +1,11 @@
 //! A hint tells the user what to do about an error. It is sent beside the error's message, in the gRPC trailer
-//! `nodescope-hint-bin`. The trailer `nodescope-only-by-exec` is a hint for the client itself.
+//! `nodescope-hint-bin`. The trailers `nodescope-only-by-exec` and `nodescope-restarting` are hints for the client itself.
 
 use tonic::{Status, metadata::MetadataValue};
 
 const KEY: &str = "nodescope-hint-bin";
 const ONLY_BY_EXEC: &str = "nodescope-only-by-exec";
+const RESTARTING: &str = "nodescope-restarting";
 
 /// Sets and reads the hint of a [`Status`].
 pub trait Hinted {
@@ -15,6 +16,10 @@ pub trait Hinted {
     #[must_use]
     fn only_by_exec(self) -> Self;
     fn is_only_by_exec(&self) -> bool;
+    /// Says that the call ended only because the agent is shutting down. Its successor may take it.
+    #[must_use]
+    fn restarting(self) -> Self;
+    fn is_restarting(&self) -> bool;
 }
 
 impl Hinted for Status {
@@ -35,5 +40,14 @@ impl Hinted for Status {
 
     fn is_only_by_exec(&self) -> bool {
         self.metadata().contains_key(ONLY_BY_EXEC)
+    }
+
+    fn restarting(mut self) -> Self {
+        self.metadata_mut().insert(RESTARTING, MetadataValue::from_static("true"));
+        self
+    }
+
+    fn is_restarting(&self) -> bool {
+        self.metadata().contains_key(RESTARTING)
     }
 }

@@ -5,6 +5,7 @@
 mod agent;
 mod capture;
 mod far;
+mod forward;
 mod history;
 mod inspect;
 mod measure;
@@ -23,6 +24,7 @@ type Group = (&'static str, fn(&Lab));
 const GROUPS: &[Group] = &[
     ("shell", shell::run),
     ("far", far::run),
+    ("forward", forward::run),
     ("capture", capture::run),
     ("capture-costs", capture::run_costs),
     ("snoop", snoop::run),

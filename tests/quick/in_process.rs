@@ -150,10 +150,13 @@ async fn a_file_is_copied_to_the_agent_and_back_with_its_checksum() {
     fs::write(scratch.file("original"), &data).unwrap();
     let remote = scratch.file("remote").display().to_string();
     for (source, destination) in [
-        (cp::Source::Local(scratch.file("original")), cp::Destination::Remote(Target::local(), remote.clone().into())),
-        (cp::Source::Remote(Target::local(), remote.into()), cp::Destination::Local(scratch.file("returned"))),
+        (
+            cp::Source::Local(scratch.file("original")),
+            cp::Destination::Remote(Target::local().into(), remote.clone().into()),
+        ),
+        (cp::Source::Remote(Target::local().into(), remote.into()), cp::Destination::Local(scratch.file("returned"))),
     ] {
-        let summary = cp::connect(&client(), source, destination).await.unwrap().run(|_| {}).await.unwrap();
+        let summary = cp::connect(&client(), vec![source], destination).await.unwrap().run(|_| {}).await.unwrap();
         assert_eq!(summary.files, 1);
         assert_eq!(summary.sha256, Some(sha256(&data)));
     }

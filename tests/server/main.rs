@@ -21,11 +21,13 @@ use nodescope_link::tunnel::Io;
 use nodescope_tests::server::*;
 use rustls::{SupportedProtocolVersion, version};
 use tokio::{
-    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::{TcpListener, TcpStream, UdpSocket},
 };
 use tokio_rustls::TlsAcceptor;
 use tonic_health::ServingStatus;
+
+const BULK_BYTES: usize = 256 << 10;
 
 static FLAPS: AtomicUsize = AtomicUsize::new(0);
 
@@ -135,6 +137,22 @@ async fn main() -> io::Result<()> {
     listen(EAGER, move |mut stream| async move {
         stream.write_all(answer("200", "", "early").as_bytes()).await?;
         ignore(stream).await
+    })
+    .await;
+    listen(SOURCE, |mut stream| async move {
+        let zeros = vec![0; BULK_BYTES];
+        let mut left = stream.read_u64().await? as usize;
+        while left > 0 {
+            left -= stream.write(&zeros[..left.min(BULK_BYTES)]).await?;
+        }
+        Ok(())
+    })
+    .await;
+    listen(SINK, |mut stream| async move {
+        let count = stream.read_u64().await?;
+        let mut all = BufReader::with_capacity(BULK_BYTES, (&mut stream).take(count));
+        let received = tokio::io::copy_buf(&mut all, &mut tokio::io::sink()).await?;
+        stream.write_u64(received).await
     })
     .await;
     listen(LAST, ignore).await;

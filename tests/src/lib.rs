@@ -3,6 +3,7 @@
 pub mod actor;
 mod api;
 pub mod api_cost;
+pub mod claim;
 mod cluster;
 mod data;
 pub mod fake_api_server;

@@ -33,6 +33,10 @@ pub const EAGER: u16 = 18_408;
 pub const LAST: u16 = 18_409;
 /// Nothing listens here.
 pub const CLOSED: u16 = 18_410;
+/// Reads a count, as 8 big-endian bytes, and sends so many bytes.
+pub const SOURCE: u16 = 18_411;
+/// Reads such a count and so many bytes, and answers with the number that came.
+pub const SINK: u16 = 18_412;
 
 pub fn tls_config(
     own: &CertifiedKey<KeyPair>,

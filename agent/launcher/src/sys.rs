@@ -1,7 +1,7 @@
 //! The few things that a session's processes cannot do in safe Rust.
 
 use std::{
-    ffi::{CString, OsString},
+    ffi::{CString, OsStr, OsString},
     io,
     os::{
         fd::{FromRawFd, OwnedFd, RawFd},
@@ -48,6 +48,15 @@ pub fn lead_session(command: &mut Command, terminal: bool) {
         }
         Ok(SigSet::empty().thread_set_mask()?)
     });
+}
+
+/// Whether a file's name matches a shell's pattern, in which only a dot matches a leading dot.
+pub fn matches_pattern(pattern: &OsStr, name: &OsStr) -> bool {
+    let (Ok(pattern), Ok(name)) = (CString::new(pattern.as_bytes()), CString::new(name.as_bytes())) else {
+        return false;
+    };
+    // SAFETY: both strings end in a zero byte, and outlive the call.
+    unsafe { libc::fnmatch(pattern.as_ptr(), name.as_ptr(), libc::FNM_PERIOD) == 0 }
 }
 
 /// Makes `command` run `file` by execv. Its own execvp would hand a file that the kernel cannot load to a shell.

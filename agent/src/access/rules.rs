@@ -84,6 +84,11 @@ const RULES: &[(&str, Rule)] = &[
         needs(Right::Exec, Targets::NodeOrContainer, "download", Some("NodescopeCopy")),
     ),
     ("/nodescope.v1.CpService/Upload", needs(Right::Exec, Targets::NodeOrContainer, "upload", Some("NodescopeCopy"))),
+    ("/nodescope.v1.ForwardService/Forward", needs(Right::Exec, Targets::Any, "forward", Some("NodescopeForward"))),
+    (
+        "/nodescope.v1.ProbeService/HoldProbes",
+        needs(Right::Exec, Targets::Container, "hold-probes", Some("NodescopeHoldProbes")),
+    ),
     ("/nodescope.v1.CaptureService/Capture", needs(Right::Capture, Targets::Any, "capture", Some("NodescopeCapture"))),
     ("/nodescope.v1.CaptureService/ListCaptureInterfaces", needs(Right::Capture, Targets::Any, "interfaces", None)),
     ("/nodescope.v1.PsService/ListProcesses", needs(Right::Inspect, Targets::Any, "ps", None)),

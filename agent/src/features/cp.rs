@@ -2,12 +2,15 @@
 
 use std::{ffi::OsString, future::pending, os::unix::ffi::OsStringExt, sync::Arc};
 
-use bytes::{Bytes, BytesMut};
+use bytes::BytesMut;
 use futures::TryStreamExt;
 use nodescope_launcher::copy;
 use nodescope_proto::{
     MAX_REQUEST_BYTES,
-    v1::{DownloadRequest, DownloadResponse, Piece, UploadRequest, UploadResponse, UploadStart, piece, upload_request},
+    v1::{
+        DownloadRequest, DownloadResponse, ExitedRun, Mark, Piece, UploadRequest, UploadResponse, UploadStart, piece,
+        upload_request,
+    },
 };
 use prost::Message;
 use tokio_util::codec::{Decoder, LengthDelimitedCodec};
@@ -29,15 +32,35 @@ use crate::{
     error::{Context, Error, Result},
 };
 
-/// Starts the process that reads or writes the files, as a session in the target.
-async fn start(session: &Session, purpose: Purpose, arguments: &[&Bytes]) -> Result<(Input, Output)> {
-    let mode = if purpose == Purpose::Upload { copy::RECEIVE } else { copy::SEND };
-    let destination = match session.pod() {
-        Some(pod) => entry::container(session, pod, Default::default()).await?,
-        None => Destination::Node,
+/// Where the copy runs.
+async fn find(session: &Session, exited: Option<&ExitedRun>, path: &[u8]) -> Result<Destination> {
+    let Some(pod) = session.pod() else { return Ok(Destination::Node) };
+    let destination = entry::container(session, pod, exited, Default::default()).await?;
+    let missing_folder = match &destination {
+        Destination::Exited(container) => &container.missing_folder,
+        Destination::Container(container) => &container.missing_folder,
+        _ => &None,
     };
-    let arguments = arguments.iter().map(|bytes| OsString::from_vec(bytes.to_vec()));
-    let command = [copy::COMMAND.into(), mode.into()].into_iter().chain(arguments).collect();
+    if let Some(folder) = missing_folder.as_ref().filter(|_| !path.starts_with(b"/")) {
+        let error = Error::not_found(format!("the working folder {folder} has been removed"));
+        return Err(error.hint("give a path that begins with /"));
+    }
+    Ok(destination)
+}
+
+/// Starts the process that reads or writes the files, as a session in the target. See [`copy::COMMAND`] for `arguments`.
+async fn start(
+    session: &Session,
+    destination: Destination,
+    mode: &str,
+    arguments: [&[u8]; 3],
+) -> Result<(Input, Output)> {
+    let purpose = if mode == copy::RECEIVE { Purpose::Upload } else { Purpose::Download };
+    let mut command = vec![copy::COMMAND.into(), mode.into()];
+    command.extend(arguments.map(|bytes| OsString::from_vec(bytes.into())));
+    if let Destination::Exited(container) = &destination {
+        command.extend(container.lost_volumes.iter().map(Into::into));
+    }
     let request = SpawnRequest {
         session_id: session.record.id.clone(),
         destination,
@@ -58,20 +81,37 @@ async fn start(session: &Session, purpose: Purpose, arguments: &[&Bytes]) -> Res
 struct Recipient {
     sender: Sender<DownloadResponse>,
     accepts_holes: bool,
+    accepts_batches: bool,
 }
 
 impl Recipient {
-    async fn send(&self, piece: Piece) -> Result<()> {
-        let send = |piece| self.sender.send(DownloadResponse { piece: Some(piece) });
-        match piece.kind {
-            Some(piece::Kind::Hole(length)) if !self.accepts_holes => {
-                for zeros in nodescope_files::zeros(length) {
-                    send(Piece { kind: Some(piece::Kind::Data(zeros.into())) }).await?;
-                }
-                Ok(())
-            }
-            _ => send(piece).await,
+    async fn send_one(&self, kind: piece::Kind) -> Result<()> {
+        self.sender.send(DownloadResponse { piece: Some(Piece { kind: Some(kind) }), ..Default::default() }).await
+    }
+
+    /// It leaves out the end of the tree, which [`Recipient::finish`] sends.
+    async fn send(&self, mut pieces: Vec<Piece>) -> Result<()> {
+        pieces.retain(|piece| !matches!(piece.kind, Some(piece::Kind::End(_))));
+        if self.accepts_batches && self.accepts_holes && !pieces.is_empty() {
+            let piece = Some(pieces.remove(0));
+            return self.sender.send(DownloadResponse { piece, further_pieces: pieces, ..Default::default() }).await;
         }
+        for kind in pieces.into_iter().filter_map(|piece| piece.kind) {
+            match kind {
+                piece::Kind::Hole(length) if !self.accepts_holes => {
+                    for zeros in nodescope_files::zeros(length) {
+                        self.send_one(piece::Kind::Data(zeros.into())).await?;
+                    }
+                }
+                kind => self.send_one(kind).await?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Call this once the source is known to have been there to the end.
+    async fn finish(self) -> Result<()> {
+        self.send_one(piece::Kind::End(Mark {})).await
     }
 }
 
@@ -84,19 +124,25 @@ async fn forward_output(session: &Session, mut output: Output, to: Option<&Recip
         match output.next().await? {
             Event::Stdout(bytes) => pending.extend_from_slice(&bytes),
             Event::Stderr(bytes) if stderr.is_empty() => stderr = String::from_utf8_lossy(&bytes).into_owned(),
-            Event::Started | Event::Stderr(_) | Event::Notice(_) => {}
+            Event::Notice(notice) => {
+                if let Some(recipient) = to {
+                    recipient.sender.send(DownloadResponse { notice, ..Default::default() }).await?;
+                }
+            }
+            Event::Started | Event::Stderr(_) => {}
             Event::Exit(0) => return Ok(()),
             Event::Exit(status) if stderr.is_empty() => {
                 return Err(Error::failed_precondition(format!("the copying process ended with status {status}")));
             }
             Event::Exit(_) => return Err(Error::failed_precondition(stderr)),
         }
+        let mut pieces = Vec::new();
         while let Some(frame) = frames.decode(&mut pending).context("read the files")? {
             session.count_out(frame.len());
-            let piece = Piece::decode(frame.freeze()).context("read the files")?;
-            if let Some(recipient) = to {
-                recipient.send(piece).await?;
-            }
+            pieces.push(Piece::decode(frame.freeze()).context("read the files")?);
+        }
+        if let Some(recipient) = to {
+            recipient.send(pieces).await?;
         }
     }
 }
@@ -114,8 +160,13 @@ async fn forward_input(session: &Session, mut requests: Requests<UploadRequest>,
 }
 
 pub async fn download(session: Arc<Session>, request: DownloadRequest, sender: Sender<DownloadResponse>) -> Result<()> {
-    let (_input, output) = start(&session, Purpose::Download, &[&request.path]).await?;
-    forward_output(&session, output, Some(&Recipient { sender, accepts_holes: request.accepts_holes })).await
+    let DownloadRequest { path, claim_folder, accepts_holes, accepts_batches, .. } = request;
+    let destination = find(&session, request.exited.as_ref(), &path).await?;
+    let mode = if request.may_be_pattern { copy::SEND_MATCHES } else { copy::SEND };
+    let (_input, output) = start(&session, destination, mode, [&path, b"", claim_folder.as_bytes()]).await?;
+    let recipient = Recipient { sender, accepts_holes, accepts_batches };
+    forward_output(&session, output, Some(&recipient)).await?;
+    recipient.finish().await
 }
 
 pub async fn upload(
@@ -124,7 +175,13 @@ pub async fn upload(
     requests: Requests<UploadRequest>,
     sender: Sender<UploadResponse>,
 ) -> Result<()> {
-    let (input, output) = start(&session, Purpose::Upload, &[&to.path, &to.name]).await?;
+    let destination = find(&session, to.exited.as_ref(), &to.path).await?;
+    if matches!(destination, Destination::Exited(_)) && !to.exited.is_some_and(|run| run.writable) {
+        return Err(Error::failed_precondition("the container has exited, so its files are read-only")
+            .hint("to write to one of its volumes, add --writable"));
+    }
+    let (input, output) =
+        start(&session, destination, copy::RECEIVE, [&to.path, &to.name, to.claim_folder.as_bytes()]).await?;
     tokio::select! {
         outcome = forward_output(&session, output, None) => outcome?,
         outcome = forward_input(&session, requests, input) => outcome?,

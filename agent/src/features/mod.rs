@@ -9,6 +9,7 @@ pub mod cp;
 pub mod debug_tools;
 pub mod disk;
 pub mod dump;
+pub mod forward;
 pub mod history;
 pub mod inspect;
 pub mod logs;

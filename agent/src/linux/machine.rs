@@ -32,6 +32,7 @@ pub fn counters() -> CgroupCounters {
         cpu_limit_cores: (cpus > 0).then_some(cpus as f64),
         memory_bytes: kib(&memory, "MemTotal:").and_then(|total| total.checked_sub(kib(&memory, "MemAvailable:")?)),
         memory_limit_bytes: kib(&memory, "MemTotal:"),
+        swap_bytes: kib(&memory, "SwapTotal:").and_then(|total| total.checked_sub(kib(&memory, "SwapFree:")?)),
         oom_kills: numbers(&paging, "oom_kill ").next(),
         pids: threads,
         pids_limit: numbers(&read("sys/kernel/pid_max"), "").next(),

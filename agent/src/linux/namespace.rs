@@ -11,6 +11,7 @@ use nix::{
     sys::statfs::{NSFS_MAGIC, fstatfs},
 };
 use nodescope_proto::v1::NamespaceKind;
+use rustix::mount::{MountPropagationFlags, mount_change};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Namespace {
@@ -85,6 +86,13 @@ pub fn in_network<T: Send>(namespace: &File, work: impl FnOnce() -> io::Result<T
         nix::sched::setns(namespace, nix::sched::CloneFlags::CLONE_NEWNET)?;
         work()
     })
+}
+
+/// Gives this process a mount namespace of its own. The node's mounts and unmounts still reach it, and its own do not
+/// reach the node.
+pub fn own_mounts() -> io::Result<()> {
+    nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWNS)?;
+    Ok(mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?)
 }
 
 /// For work that changes its thread's namespaces or root.

@@ -4,6 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use prost::Message;
 use serde::Deserialize;
+use serde_json::Value;
 use tokio::time::timeout;
 use tonic::{Request, metadata::MetadataValue};
 
@@ -75,6 +76,17 @@ pub struct Linux {
     pub uid_mappings: Vec<serde::de::IgnoredAny>,
 }
 
+impl ContainerConfig {
+    pub fn from_details(details: &Value) -> Option<Self> {
+        Self::deserialize(details).ok().filter(|config| !config.oci.process.args.is_empty())
+    }
+
+    /// Whether the first of its [layers](Sandbox::layers_of) holds only what the container wrote.
+    pub fn has_own_layer(&self, layers: &[PathBuf]) -> bool {
+        !self.snapshot_key.is_empty() && layers.len() > 1
+    }
+}
+
 impl Mount {
     pub fn has_option(&self, option: &str) -> bool {
         self.options.iter().any(|it| it == option)
@@ -119,25 +131,41 @@ impl SnapshotMount {
     }
 }
 
+/// Why the layers of a container are not known.
+pub enum NoLayers {
+    NoAnswer,
+    Removed,
+    /// The runtime keeps them in another way, such as in a block device.
+    NotFolders,
+}
+
 impl Sandbox {
+    /// The verbose status, whole. `None` if the runtime does not say.
+    pub async fn details_of(&self, container_id: &str) -> Option<Value> {
+        serde_json::from_str(&self.details(cri::CONTAINER_STATUS, container_id).await?).ok()
+    }
+
     /// `None` if the runtime does not say.
     pub async fn config_of(&self, container_id: &str) -> Option<ContainerConfig> {
-        let config: ContainerConfig =
-            serde_json::from_str(&self.details(cri::CONTAINER_STATUS, container_id).await?).ok()?;
-        Some(config).filter(|config| !config.oci.process.args.is_empty())
+        ContainerConfig::from_details(&self.details_of(container_id).await?)
     }
 
     /// The node's folders that make up a container's root, the topmost first. containerd unmounts the root of one that
     /// has exited, and keeps its layers. CRI-O names a folder that stays mounted.
-    pub async fn layers_of(&self, config: &ContainerConfig) -> Option<Vec<PathBuf>> {
+    pub async fn layers_of(&self, config: &ContainerConfig) -> Result<Vec<PathBuf>, NoLayers> {
         if config.snapshot_key.is_empty() {
-            return config.oci.root.path.is_absolute().then(|| vec![config.oci.root.path.clone()]);
+            let root = &config.oci.root.path;
+            return root.is_absolute().then(|| vec![root.clone()]).ok_or(NoLayers::NotFolders);
         }
         let mut request =
             Request::new(MountsRequest { snapshotter: config.snapshotter.clone(), key: config.snapshot_key.clone() });
         request.metadata_mut().insert("containerd-namespace", MetadataValue::from_static("k8s.io"));
         let method = "/containerd.services.snapshots.v1.Snapshots/Mounts";
-        let ask = async { cri::send::<MountsAnswer>(&cri::connect(&self.socket).await?, method, request).await };
-        timeout(DEADLINE, ask).await.ok()??.mounts.first()?.layers()
+        let ask = async { Some(cri::send::<MountsAnswer>(&cri::connect(&self.socket).await?, method, request).await) };
+        match timeout(DEADLINE, ask).await {
+            Ok(Some(Ok(answer))) => answer.mounts.first().and_then(SnapshotMount::layers).ok_or(NoLayers::NotFolders),
+            Ok(Some(Err(tonic::Code::NotFound))) => Err(NoLayers::Removed),
+            _ => Err(NoLayers::NoAnswer),
+        }
     }
 }

@@ -34,6 +34,8 @@ pub struct ContainerStatus {
     pub reason: String,
     #[prost(string, tag = "11")]
     pub message: String,
+    #[prost(string, tag = "15")]
+    pub log_path: String,
 }
 
 #[derive(Message)]

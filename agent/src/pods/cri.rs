@@ -15,7 +15,7 @@ use nodescope_link::http2::Channel;
 use nodescope_proto::v1::DaemonAnswer;
 use prost::Message;
 use tokio::{net::UnixStream, time::timeout};
-use tonic::{Request, client::Grpc};
+use tonic::{Code, Request, client::Grpc};
 
 use super::inventory::{Container, ContainerState, Inventory, Sandbox};
 use crate::{blocking::blocking, error::Result, linux::host::Host};
@@ -129,7 +129,7 @@ pub async fn call<T: Message + Default + 'static>(
     method: &'static str,
     request: impl Message + 'static,
 ) -> Option<T> {
-    send(channel, method, Request::new(request)).await
+    send(channel, method, Request::new(request)).await.ok()
 }
 
 /// As [`call`], for a request that has metadata.
@@ -137,11 +137,11 @@ pub async fn send<T: Message + Default + 'static>(
     channel: &Channel,
     method: &'static str,
     request: Request<impl Message + 'static>,
-) -> Option<T> {
+) -> Result<T, Code> {
     let mut grpc = Grpc::new(channel.clone()).max_decoding_message_size(MAX_ANSWER_BYTES);
-    grpc.ready().await.ok()?;
+    grpc.ready().await.map_err(|_| Code::Unavailable)?;
     let answer = grpc.unary(request, PathAndQuery::from_static(method), tonic_prost::ProstCodec::default());
-    Some(answer.await.ok()?.into_inner())
+    Ok(answer.await.map_err(|status| status.code())?.into_inner())
 }
 
 pub async fn connect(socket: &Path) -> Option<Channel> {
@@ -195,6 +195,12 @@ async fn ask(socket: &Path) -> Option<Inventory> {
     Some(inventory)
 }
 
+/// The pid of the process that listens on a socket.
+pub fn listener_of(socket: &Path) -> Option<i32> {
+    let stream = std::os::unix::net::UnixStream::connect(socket).ok()?;
+    Some(getsockopt(&stream, PeerCredentials).ok()?.pid()).filter(|&pid| pid > 0)
+}
+
 pub struct Runtimes {
     host: Host,
     sockets: Vec<PathBuf>,
@@ -220,11 +226,7 @@ impl Runtimes {
 
     /// The processes that listen on the runtimes' sockets.
     pub fn pids(&self) -> Vec<i32> {
-        let listener = |socket: PathBuf| {
-            let stream = std::os::unix::net::UnixStream::connect(socket).ok()?;
-            Some(getsockopt(&stream, PeerCredentials).ok()?.pid()).filter(|&pid| pid > 0)
-        };
-        Self::present_sockets(&self.host, &self.sockets).into_iter().filter_map(listener).collect()
+        Self::present_sockets(&self.host, &self.sockets).iter().filter_map(|socket| listener_of(socket)).collect()
     }
 
     /// The addresses that a pod was given, or `None` if no runtime says.

@@ -79,6 +79,11 @@ impl Pod {
             || self.containers.iter().any(|container| container.id == id)
     }
 
+    /// The runs of one container that the runtime still has, the latest first.
+    pub fn runs_of<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a Container> {
+        self.containers.iter().rev().filter(move |run| run.name == name && run.state != ContainerState::Other)
+    }
+
     /// Where the kubelet keeps its logs.
     pub fn log_folder(&self) -> String {
         format!("/var/log/pods/{}_{}_{}", self.namespace, self.name, self.uid)

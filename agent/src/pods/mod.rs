@@ -3,6 +3,7 @@
 
 pub mod container_config;
 pub mod container_status;
+pub mod container_tree;
 pub mod cri;
 pub mod environments;
 pub mod image;

@@ -8,6 +8,7 @@ mod cp;
 mod debug;
 mod disk;
 mod dump;
+mod forward;
 pub mod handlers;
 mod history;
 mod inspect;

@@ -1,5 +1,8 @@
+use std::time::Duration;
+
 use nodescope_proto::v1::{
-    RunProbeRequest, RunProbeResponse, probe_service_server::ProbeService, run_probe_request::Action,
+    HeldProbe, HoldProbesRequest, HoldProbesResponse, RunProbeRequest, RunProbeResponse, held_probe,
+    probe_service_server::ProbeService, run_probe_request::Action,
 };
 use tonic::Request;
 
@@ -18,9 +21,27 @@ fn detail(request: &RunProbeRequest) -> Vec<String> {
     }
 }
 
+fn held_detail(probe: &HeldProbe) -> Option<String> {
+    Some(match probe.action.as_ref()? {
+        held_probe::Action::Http(http) => format!("httpGet :{} {}", http.port, http.path),
+        held_probe::Action::Tcp(tcp) => format!("tcpSocket :{}", tcp.port),
+        held_probe::Action::Grpc(grpc) => format!("grpc :{} {}", grpc.port, grpc.service),
+    })
+}
+
 #[tonic::async_trait]
 impl ProbeService for Handlers {
     type RunProbeStream = Replies<RunProbeResponse>;
+    type HoldProbesStream = Replies<HoldProbesResponse>;
+
+    async fn hold_probes(&self, request: Request<HoldProbesRequest>) -> Answer<Self::HoldProbesStream> {
+        let (call, request) = unpack(request)?;
+        let deadline = humantime::format_duration(Duration::from_millis(request.duration_ms.into()));
+        let detail = request.probes.iter().take(2).filter_map(held_detail).collect();
+        let call = call.with_options([format!("for at most {deadline}")]);
+        let session = call.authorize(request.target.clone(), detail).await?;
+        stream(session, |session, sender| probe::hold::run(session, request, sender))
+    }
 
     async fn run_probe(&self, request: Request<RunProbeRequest>) -> Answer<Self::RunProbeStream> {
         let (call, request) = unpack(request)?;

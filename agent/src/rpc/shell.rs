@@ -16,6 +16,8 @@ fn options(start: &RunStart) -> impl Iterator<Item = String> {
         (start.entry() == Entry::Chroot, "--chroot"),
         (start.entry() == Entry::PodNetwork, "--net"),
         (start.privileged, "--privileged"),
+        (start.exited.as_ref().is_some_and(|run| !run.container_id.is_empty()), "--previous"),
+        (start.exited.as_ref().is_some_and(|run| run.writable), "--writable"),
         (start.terminal.is_some(), "--tty"),
         (!start.user.is_empty(), "--user"),
         (!start.user.is_empty(), &start.user),

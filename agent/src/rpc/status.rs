@@ -17,7 +17,7 @@ impl From<Error> for Status {
             ErrorKind::PermissionDenied => Code::PermissionDenied,
             ErrorKind::ResourceExhausted => Code::ResourceExhausted,
             ErrorKind::Unavailable => Code::Unavailable,
-            ErrorKind::Aborted => Code::Aborted,
+            ErrorKind::Aborted | ErrorKind::ShuttingDown => Code::Aborted,
             ErrorKind::Cancelled => Code::Cancelled,
             ErrorKind::Internal => Code::Internal,
         };
@@ -26,7 +26,11 @@ impl From<Error> for Status {
         let mut status = Status::new(code, &message[..message.floor_char_boundary(2000)]);
         // The source is not sent. The router reads it, to see whether the error is logged.
         status.set_source(Arc::new(error.clone()));
-        let status = if error.kind == ErrorKind::RuntimeUnusable { status.only_by_exec() } else { status };
+        let status = match error.kind {
+            ErrorKind::RuntimeUnusable => status.only_by_exec(),
+            ErrorKind::ShuttingDown => status.restarting(),
+            _ => status,
+        };
         error.hint.into_iter().fold(status, Status::with_hint)
     }
 }

@@ -67,6 +67,7 @@ impl Router {
         let services = endpoints! {
             v1::shell_service_server::ShellServiceServer::new(handlers()) => MAX_REQUEST_BYTES,
             v1::cp_service_server::CpServiceServer::new(handlers()) => MAX_REQUEST_BYTES,
+            v1::forward_service_server::ForwardServiceServer::new(handlers()) => MAX_REQUEST_BYTES,
             v1::capture_service_server::CaptureServiceServer::new(handlers()) => MAX_REQUEST_BYTES,
             v1::probe_service_server::ProbeServiceServer::new(handlers()) => MAX_REQUEST_BYTES,
             v1::reach_service_server::ReachServiceServer::new(handlers()) => SMALL_REQUEST_BYTES,
@@ -82,7 +83,7 @@ impl Router {
             v1::dump_service_server::DumpServiceServer::new(handlers()) => SMALL_REQUEST_BYTES,
             v1::top_service_server::TopServiceServer::new(handlers()) => SMALL_REQUEST_BYTES,
             v1::history_service_server::HistoryServiceServer::new(handlers()) => SMALL_REQUEST_BYTES,
-            v1::disk_service_server::DiskServiceServer::new(handlers()) => SMALL_REQUEST_BYTES,
+            v1::disk_service_server::DiskServiceServer::new(handlers()) => MAX_REQUEST_BYTES,
             v1::why_service_server::WhyServiceServer::new(handlers()) => SMALL_REQUEST_BYTES,
             v1::logs_service_server::LogsServiceServer::new(handlers()) => SMALL_REQUEST_BYTES,
             v1::agent_service_server::AgentServiceServer::new(handlers()) => SMALL_REQUEST_BYTES,

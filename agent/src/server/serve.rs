@@ -61,8 +61,7 @@ pub async fn serve(options: ServeOptions) -> anyhow::Result<()> {
         _ = interrupt.recv() => Ok(()),
     };
 
-    let reason = Error::aborted("the agent is shutting down").hint("try again once it has restarted");
-    agent.handlers.authorizer.registry.end_all(&reason);
+    agent.handlers.authorizer.registry.end_all(&Error::shutting_down());
     agent.stopping.cancel();
     agent.connections.close();
     let _ = tokio::time::timeout(SHUTDOWN_GRACE, agent.connections.wait()).await;

@@ -26,6 +26,8 @@ pub enum Kind {
     NoApiServer,
     /// No agent can start a process in the container, and `pods/exec` may.
     OnlyByExec,
+    /// An agent's answer was cut off.
+    ConnectionLost,
     /// The reader of standard output has gone, which is no failure.
     ClosedPipe,
 }
@@ -73,6 +75,11 @@ impl Error {
     /// Whether it is of [`Kind::ClosedPipe`].
     pub fn is_closed_pipe(&self) -> bool {
         self.kind == Kind::ClosedPipe
+    }
+
+    /// Whether an agent or the API server was out of reach, so that another try may succeed.
+    pub fn is_passing(&self) -> bool {
+        matches!(self.kind, Kind::ConnectionLost | Kind::NoAgent | Kind::NoApiServer)
     }
 
     /// The hint. A refusal has one even if it brought none.
@@ -136,7 +143,9 @@ impl From<http::Error> for Error {
 
 /// For a stream from an agent that ends before its last message.
 pub fn connection_lost(cause: impl fmt::Display) -> Error {
-    Error::new(format!("the connection to the agent was lost: {cause}")).hint("check the agent with: nodescope doctor")
+    Error::new(format!("the connection to the agent was lost: {cause}"))
+        .hint("check the agent with: nodescope doctor")
+        .kind(Kind::ConnectionLost)
 }
 
 impl From<Status> for Error {
@@ -150,6 +159,7 @@ impl From<Status> for Error {
         let error = Self { hint: status.hint(), ..Self::new(status.message()) };
         match status.code() {
             _ if status.is_only_by_exec() => error.kind(Kind::OnlyByExec),
+            _ if status.is_restarting() => error.kind(Kind::ConnectionLost),
             Code::NotFound => error.kind(Kind::NotFound),
             Code::PermissionDenied => error.kind(Kind::Forbidden),
             Code::Unimplemented => error.hint("upgrade the agents: nodescope install --image REF"),

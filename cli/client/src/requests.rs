@@ -33,7 +33,7 @@ pub struct Requests {
 }
 
 /// A quantity as the API server writes it.
-fn quantity(text: &str) -> Option<f64> {
+pub(crate) fn quantity(text: &str) -> Option<f64> {
     match text.strip_suffix('m') {
         Some(thousandths) => Some(thousandths.parse::<f64>().ok()? / 1000.0),
         None => parse_size::parse_size(text).ok().map(|amount| amount as f64),

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use nodescope_link::http2::Channel;
 use nodescope_proto::{
+    right::{Permission, Right, Scope},
     units::milliseconds,
     v1::{CgroupUsage, PodTarget, WatchUsageRequest, top_service_client::TopServiceClient},
 };
@@ -36,6 +37,17 @@ fn request(target: &Target, interval: Duration, once: bool) -> WatchUsageRequest
 
 fn on_node(node: &str, items: Vec<CgroupUsage>) -> Vec<Usage> {
     items.into_iter().map(|item| OnNode { node: node.into(), item }).collect()
+}
+
+/// The same pods by fewer calls: one to each node in place of one for each pod of the cluster, if the user may.
+pub async fn cheapest(client: &Client, selection: Selection) -> Result<Selection> {
+    let is_whole_cluster = selection.is_every_pod() && client.config().all_namespaces;
+    if !is_whole_cluster || selection.fields.is_some() || selection.container.is_some() {
+        return Ok(selection);
+    }
+    let every_node = Permission { right: Right::Inspect, scope: Scope::Node { name: String::new() } };
+    let may = client.cluster().await?.can_i(every_node.attributes()).await?;
+    Ok(if may { Selection { all_nodes: true, ..Selection::default() } } else { selection })
 }
 
 /// One sample of every target. Rates are measured over `interval`, or over a second if that is shorter.
@@ -74,8 +86,12 @@ pub async fn watch(
     interval: Duration,
     duration: Option<Duration>,
 ) -> Result<Events<Vec<Usage>>> {
+    if selection.is_every_pod() && selection.container.is_some() {
+        // Pods without that container are passed over below, so a name that none has must fail here.
+        client.resolve_all(selection, Need::Network).await?;
+    }
     let targets = TargetSet::open(client, selection, Need::Network, Require::AnyPod).await?;
-    Ok(follow::run(client, targets, duration, WatchUsage { interval, container: selection.container.clone() }))
+    Ok(follow::run(client, targets, duration, WatchUsage { interval, selection: selection.clone() }))
 }
 
 /// The failure to show in place of a target's rows while its sample is [late](follow::Event::Late).
@@ -96,7 +112,7 @@ async fn has_gone(follower: &Follower<Vec<Usage>>) -> bool {
 
 struct WatchUsage {
     interval: Duration,
-    container: Option<String>,
+    selection: Selection,
 }
 
 impl WatchUsage {
@@ -136,7 +152,10 @@ impl Operation for WatchUsage {
     }
 
     fn decide(&self, _: &Member, pod: &Pod) -> StartDecision {
-        StartDecision::from_check(pod::running_target(pod, self.container.as_deref(), Need::Network))
+        match pod::running_target(pod, self.selection.container.as_deref(), Need::Network) {
+            Err(_) if self.selection.is_every_pod() => StartDecision::Skip,
+            check => StartDecision::from_check(check),
+        }
     }
 
     async fn follow(&self, follower: &Follower<Vec<Usage>>) -> Result<()> {

@@ -73,6 +73,7 @@ fn usage(reading: Reading, owner: Option<Owner>) -> CgroupUsage {
         throttled_percent: reading.throttled_percent(),
         memory_bytes: reading.bytes(Metric::MemoryKib),
         memory_limit_bytes: reading.bytes(Metric::MemoryLimitKib),
+        swap_bytes: None,
         oom_kills: reading.row.get(Metric::OomKills),
         pids: reading.row.get(Metric::Pids),
         pids_limit: reading.row.get(Metric::PidsLimit),

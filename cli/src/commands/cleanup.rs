@@ -10,8 +10,9 @@ use nodescope_client::{
 use nodescope_proto::units;
 
 use crate::{
+    args::ListFlags,
     output,
-    output::{Cell, Format, Table},
+    output::{Cell, Table},
 };
 
 #[derive(Args)]
@@ -26,9 +27,8 @@ pub struct Cleanup {
     /// Also remove the pods that other users made
     #[arg(long)]
     all_users: bool,
-    /// How to print the list
-    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
-    output: Format,
+    #[command(flatten)]
+    list: ListFlags,
 }
 
 fn table(items: &[FoundPod]) -> Table {
@@ -64,6 +64,8 @@ impl Cleanup {
             );
         }
         let wider = if client.cluster().await?.all_namespaces { "" } else { " here; -A looks in every namespace" };
-        output::list::print_list(&list, self.output, &format!("nothing to remove{wider}"), table)
+        output::list::print_list(&list, self.list.format(), &format!("nothing to remove{wider}"), |items| {
+            table(items).styled(self.list.style(), &["PHASE", "AGE", "PURPOSE"])
+        })
     }
 }

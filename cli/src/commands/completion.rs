@@ -155,7 +155,7 @@ fn with_completers(command: Command) -> Command {
         let value = argument.get_value_names().and_then(<[_]>::first).map_or("", |name| name.as_str());
         let completer = match (argument.get_id().as_str(), value) {
             ("words", "TARGET") => objects,
-            (_, "TARGET" | "POD" | "TARGET DEST[:PORT]") => targets,
+            (_, "TARGET" | "POD" | "TARGET DEST[:PORT]" | "TARGET_AND_PORTS") => targets,
             (_, "SRC" | "DST") => paths_and_targets,
             ("node", _) | (_, "NODE") => node_names,
             ("container", _) | (_, "CONTAINER") => containers,

@@ -3,19 +3,17 @@
 use std::time::Duration;
 
 use clap::Args;
-use nodescope_client::{Client, disk, error::Result};
+use nodescope_client::{Client, disk, error::Result, files};
 
 use crate::{
-    args::{Targets, duration},
+    args::{FileFlags, ListFlags, TargetsAllOrClaim, duration},
     output,
-    output::Format,
 };
 
 #[derive(Args)]
 pub struct Disk {
-    /// How to print the report
-    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
-    output: Format,
+    #[command(flatten)]
+    list: ListFlags,
     /// How many of the largest paths to show, at most 1000
     #[arg(long, value_name = "N", default_value_t = 10)]
     largest: u32,
@@ -29,13 +27,27 @@ pub struct Disk {
     #[arg(long)]
     all_mounts: bool,
     #[command(flatten)]
-    selection: Targets,
+    selection: TargetsAllOrClaim,
+    #[command(flatten)]
+    files: FileFlags,
 }
 
 impl Disk {
     pub async fn run(self, client: &Client) -> Result<u8> {
         let options = disk::Options { largest: self.largest, path: self.path, scan_time: self.scan_time };
-        let reports = disk::describe(client, &self.selection, &options).await?;
-        output::list::print_reports(&reports, self.output, |report| output::disk::text(report, self.all_mounts))
+        let wanted = self.files.options(false);
+        let place = match &self.selection.claim {
+            Some(claim) => Some(files::find_claim(client, claim, wanted).await?),
+            None if self.files.previous || self.files.mount => {
+                Some(files::find(client, &self.selection, wanted).await?)
+            }
+            None => None,
+        };
+        let reports = match &place {
+            Some(place) => disk::describe_place(client, place, &options).await,
+            None => disk::describe(client, &self.selection, &options).await?,
+        };
+        let text = |report: &_| output::disk::text(report, self.all_mounts, self.list.style());
+        output::list::print_reports(&reports, self.list.format(), text)
     }
 }

@@ -39,7 +39,7 @@ impl Doctor {
         let checks = doctor::check(client, self.node.as_deref()).await;
         let healthy = checks.iter().all(|check| check.status != Status::Failed);
         match self.output {
-            Format::Json => output::print_json(&serde_json::json!({"healthy": healthy, "checks": checks}))?,
+            Format::Data(syntax) => syntax.print(&serde_json::json!({"healthy": healthy, "checks": checks}))?,
             Format::Text => output::print(String::from_iter(checks.iter().map(text)))?,
         }
         Ok(if healthy { 0 } else { FOUND_FAULT })

@@ -39,6 +39,9 @@ pub struct Dump {
     /// Also put its program and libraries in this new folder, for gdb
     #[arg(long, value_name = "DIR")]
     files: Option<PathBuf>,
+    /// Answer the liveness probe meanwhile, so that a long pause does not get the container killed
+    #[arg(long)]
+    hold_probes: bool,
     /// With json, describe the dump on stdout
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Format,
@@ -56,7 +59,7 @@ impl Dump {
         if self.write != Path::new("-") {
             return Ok(Destination::File(self.write.clone()));
         }
-        if self.output == Format::Json || std::io::stdout().is_terminal() {
+        if self.output.is_data() || std::io::stdout().is_terminal() {
             return Err(Error::new("-w - needs stdout to be a pipe or a file, with no -o json").hint("give -w a file"));
         }
         Ok(Destination::Stream(Box::new(BufWriter::with_capacity(256 << 10, output::raw_stdout()?))))
@@ -85,7 +88,12 @@ impl Dump {
     }
 
     pub async fn run(self, client: &Client) -> Result<u8> {
-        let options = Options { pid: self.pid, max_pause: self.max_pause, files: self.files.clone() };
+        let options = Options {
+            pid: self.pid,
+            max_pause: self.max_pause,
+            files: self.files.clone(),
+            hold_probes: self.hold_probes,
+        };
         let mut stops = Stops::listen()?;
         let bar = ProgressBar::no_length().with_style(style("{bytes} {bytes_per_sec}"));
         let outcome = tokio::select! {
@@ -98,8 +106,8 @@ impl Dump {
             Err(stop) => return Ok(stop.status()),
         };
         self.report(&dumped);
-        if self.output == Format::Json {
-            output::print_json(&dumped)?;
+        if let Format::Data(syntax) = self.output {
+            syntax.print(&dumped)?;
         }
         match dumped.losses.is_empty() {
             true => Ok(0),

@@ -28,7 +28,7 @@ const DEFAULT_LENGTH: SignedDuration = SignedDuration::from_hours(1);
 const GZIP_MARK: [u8; 2] = [0x1f, 0x8b];
 
 #[derive(Args)]
-#[command(mut_group("where", |group| group.required(false)))]
+#[command(mut_group("some target", |group| group.required(false)))]
 #[command(mut_arg("targets", |targets| targets.help(
     "node/NAME, pod/NAME, a pod's name, or a workload: deploy/, sts/, ds/, rs/, job/ or svc/NAME [default: the namespace]"
 )))]
@@ -123,7 +123,7 @@ impl History {
             _ => history::read(client, &self.selection, Options { window, unfolded: self.no_fold }).await?,
         };
         match self.output {
-            Format::Json => output::print_json(&history)?,
+            Format::Data(syntax) => syntax.print(&history)?,
             Format::Text
                 if history.timeline.coverage.is_empty()
                     && history.timeline.items.is_empty()

@@ -1,5 +1,7 @@
 //! `inspect`: one process in depth.
 
+use std::io::IsTerminal;
+
 use clap::Args;
 use nodescope_client::{
     Client,
@@ -17,6 +19,9 @@ pub struct Inspect {
     /// The process, by its id on the node [default for a pod: its container's first]
     #[arg(short, long, value_name = "PID", value_parser = crate::args::positive::<u32>)]
     pid: Option<u32>,
+    /// On a terminal: also show the namespaces, and every limit, mount and open file
+    #[arg(long)]
+    all: bool,
     /// Show its environment too, unmasked, which needs the right to exec
     #[arg(long)]
     env: bool,
@@ -32,8 +37,10 @@ impl Inspect {
         let options = inspect::Options { pid: self.pid, environment: self.env, reveal: self.reveal };
         let report = inspect::describe(client, &self.selection, options).await?;
         match self.output {
-            Format::Json => output::print_json(&report)?,
-            Format::Text => output::print(output::inspect::text(&report, self.env))?,
+            Format::Data(syntax) => syntax.print(&report)?,
+            Format::Text => {
+                output::print(output::inspect::text(&report, self.env, self.all || !std::io::stdout().is_terminal()))?
+            }
         }
         if !report.left_out.is_empty() {
             return Err(Error::new(format!("the report is not whole: {}", report.left_out.join("; "))));

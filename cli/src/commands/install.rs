@@ -76,7 +76,7 @@ impl Install {
         match self.output {
             _ if objects.is_empty() => Ok(()),
             Some(ManifestFormat::Json) => {
-                output::print_json(&serde_json::json!({"apiVersion": "v1", "kind": "List", "items": objects}))
+                output::Syntax::Json.print(&serde_json::json!({"apiVersion": "v1", "kind": "List", "items": objects}))
             }
             Some(ManifestFormat::Yaml) => objects.iter().try_for_each(print_yaml),
             None if self.dry_run.is_some() => objects

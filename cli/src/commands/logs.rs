@@ -7,11 +7,12 @@ use futures::StreamExt;
 use jiff::Timestamp;
 use nodescope_client::{
     Client,
-    error::Result,
+    error::{Error, Result},
     follow::{Event, Events},
     logs,
-    logs::{Lines, Log, Options},
+    logs::{Lines, Log, Options, Regex},
     stdio::Stream,
+    target::{Need, Selection, Target},
 };
 
 use crate::{
@@ -46,8 +47,41 @@ pub struct Logs {
     #[arg(long, value_name = "TIME", value_parser = duration, requires = "follow")]
     duration: Option<Duration>,
     /// Only lines from this time on: 2h for two hours ago, or 2025-06-01T12:00:00Z
-    #[arg(long, value_name = "TIME", value_parser = moment)]
+    #[arg(long, alias = "since-time", value_name = "TIME", value_parser = moment)]
     since: Option<Timestamp>,
+    /// Only lines up to this time
+    #[arg(long, value_name = "TIME", value_parser = moment, conflicts_with_all = ["follow", "tail"])]
+    until: Option<Timestamp>,
+    /// Only lines that match this regular expression; may be repeated
+    #[arg(short, long, visible_alias = "grep", value_name = "REGEX")]
+    include: Vec<Regex>,
+    /// No line that matches this one; may be repeated
+    #[arg(short, long, value_name = "REGEX")]
+    exclude: Vec<Regex>,
+    /// Every container of each pod, with init containers and sidecars
+    #[arg(long, conflicts_with_all = ["container", "kernel", "unit", "file"])]
+    all_containers: bool,
+    /// Start each line with [pod/NAME/CONTAINER], as kubectl does
+    #[arg(long)]
+    prefix: bool,
+    /// kubectl's. A workload always stands for all of its pods, so this only adds --prefix
+    #[arg(long, hide = true)]
+    all_pods: bool,
+    /// Only so many bytes of each log; 0 is no limit
+    #[arg(long, value_name = "N")]
+    limit_bytes: Option<usize>,
+    /// How long to wait for a workload to have a pod with a log
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pod_running_timeout: Option<Duration>,
+    /// kubectl's. One target's failure never stops the others
+    #[arg(long, hide = true)]
+    ignore_errors: bool,
+    /// kubectl's. No kubelet is asked
+    #[arg(long, hide = true)]
+    insecure_skip_tls_verify_backend: bool,
+    /// kubectl's. Every selected log is followed
+    #[arg(long, hide = true, value_name = "N")]
+    max_log_requests: Option<u32>,
     /// Only the last so many lines, at most 100000; -1 is all
     #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = clap::value_parser!(i32).range(-1..))]
     tail: Option<i32>,
@@ -78,10 +112,40 @@ impl Logs {
             _ => Log::Container,
         };
         let tail = self.tail.and_then(|tail| tail.try_into().ok());
-        Options { log, since: self.since, tail, follow: self.follow, duration: self.duration }
+        Options {
+            log,
+            since: self.since,
+            until: self.until,
+            include: self.include.clone(),
+            exclude: self.exclude.clone(),
+            tail,
+            limit_bytes: self.limit_bytes.filter(|limit| *limit > 0),
+            follow: self.follow,
+            duration: self.duration,
+        }
     }
 
-    async fn print(&self, client: &Client, mut events: Events<Lines>, pump: &Pump) -> Result<Printed> {
+    /// What goes before each of these lines, if anything does.
+    fn prefix(&self, target: &Target, lines: &Lines, is_plural: bool) -> Option<String> {
+        let pod = target.proto.as_pod();
+        let owner = lines.lines.first().and_then(|line| line.owner.as_ref());
+        let container =
+            owner.map(|owner| &owner.container).or(pod.map(|pod| &pod.container)).cloned().unwrap_or_default();
+        let is_asked_for = self.prefix || self.all_pods;
+        match pod {
+            Some(pod) if is_asked_for => Some(format!("[pod/{}/{container}]", pod.name)),
+            Some(_) if self.all_containers => Some(format!("{}/{container}:", target.label())),
+            _ => (is_plural || is_asked_for).then(|| format!("{}:", target.label())),
+        }
+    }
+
+    async fn print(
+        &self,
+        client: &Client,
+        selection: &Selection,
+        mut events: Events<Lines>,
+        pump: &Pump,
+    ) -> Result<Printed> {
         let mut writer = LineWriter::new(&self.options().log, self.output);
         writer.show_times |= self.timestamps && self.file.is_none();
         writer.keep_bytes &= !std::io::stdout().is_terminal();
@@ -105,7 +169,7 @@ impl Logs {
                     if lines.is_incomplete {
                         printed = Printed::WithFailures;
                     }
-                    let prefix = (self.selection.is_plural() || targets > 1).then(|| source.target.label());
+                    let prefix = self.prefix(&source.target, &lines, selection.is_plural() || targets > 1);
                     let chunk = writer.render(lines, prefix.as_deref())?;
                     tokio::select! {
                         biased;
@@ -118,13 +182,25 @@ impl Logs {
     }
 
     pub async fn run(self, client: &Client) -> Result<u8> {
+        if self.since.zip(self.until).is_some_and(|(since, until)| since > until) {
+            return Err(
+                Error::new("--until is before --since").hint("for the hour before the last: --since 2h --until 1h")
+            );
+        }
+        if let Some(timeout) = self.pod_running_timeout {
+            self.selection.wait_for_pod(client.cluster().await?, Need::Logs, timeout).await;
+        }
+        let mut selection = Selection { all_containers: self.all_containers, ..(*self.selection).clone() };
+        if selection.targets.len() == 2 && !self.all_containers {
+            selection = selection.with_second_name_as_container(client.cluster().await?).await;
+        }
         let mut stops = Stops::listen()?;
         let events = tokio::select! {
-            events = logs::read(client, &self.selection, self.options()) => events?,
+            events = logs::read(client, &selection, self.options()) => events?,
             stop = stops.next() => return Ok(stop.status()),
         };
         let pump = Pump::to_stdio()?;
-        let print = self.print(client, events, &pump);
+        let print = self.print(client, &selection, events, &pump);
         // A signal is how following ends, once the reader has caught up. Otherwise it cuts the log short.
         let ended = if self.follow {
             stops.cancel_on_signal(client.cancellation(), print).await

@@ -9,6 +9,7 @@ mod debug;
 mod disk;
 mod doctor;
 mod dump;
+mod forward;
 mod history;
 mod inspect;
 mod install;
@@ -44,10 +45,15 @@ pub enum Command {
     History(history::History),
     /// Open a shell, or run a command, on a node or in a container
     Shell(shell::Shell),
+    /// Run a command in a container, as kubectl exec does
+    Exec(shell::Exec),
     /// Debug with an ephemeral container, a copy of a pod, or a pod on a node, as kubectl debug does
     Debug(Box<debug::Debug>),
     /// Copy files to or from a node or a container
     Cp(cp::Cp),
+    /// Carry local ports to the loopback of a pod or a node
+    #[command(alias = "port-forward")]
+    Forward(forward::Forward),
     /// List processes, each with its pod and container
     Ps(ps::Ps),
     /// List Linux namespaces, with the pods that share each
@@ -120,6 +126,8 @@ impl Command {
             Self::Why(command) => command.run(client).await,
             Self::History(command) => command.run(client).await,
             Self::Shell(command) => command.run(client).await,
+            Self::Exec(command) => command.run(client).await,
+            Self::Forward(command) => command.run(client).await,
             Self::Debug(command) => command.run(client).await,
             Self::Cp(command) => command.run(client).await,
             Self::Ps(command) => command.run(client).await,

@@ -6,26 +6,24 @@ use clap::Args;
 use nodescope_client::{Client, error::Result, net};
 
 use crate::{
-    args::{Targets, duration},
+    args::{ListFlags, TargetsOrAll, duration},
     output,
-    output::Format,
 };
 
 #[derive(Args)]
 pub struct Net {
-    /// How to print the report
-    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
-    output: Format,
+    #[command(flatten)]
+    list: ListFlags,
     /// How long to watch the firewall's counters, at most 1m; 0 leaves the firewall out
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = duration)]
     window: Duration,
     #[command(flatten)]
-    selection: Targets,
+    selection: TargetsOrAll,
 }
 
 impl Net {
     pub async fn run(self, client: &Client) -> Result<u8> {
         let reports = net::describe(client, &self.selection, self.window).await?;
-        output::list::print_reports(&reports, self.output, output::net::text)
+        output::list::print_reports(&reports, self.list.format(), |report| output::net::text(report, self.list.style()))
     }
 }

@@ -4,19 +4,21 @@ use clap::{Args, builder::PossibleValuesParser};
 use nodescope_client::{Client, error::Result, ns};
 use nodescope_proto::{json::word, v1::NamespaceKind};
 
-use crate::{args::Targets, output, output::Format};
+use crate::{
+    args::{ListFlags, TargetsOrAll},
+    output,
+};
 
 #[derive(Args)]
 pub struct Ns {
-    /// How to print the list
-    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
-    output: Format,
+    #[command(flatten)]
+    list: ListFlags,
     /// Only these kinds
     #[arg(long, value_name = "KIND", value_delimiter = ',')]
     #[arg(value_parser = PossibleValuesParser::new(["cgroup", "ipc", "mnt", "net", "pid", "time", "user", "uts"]))]
     kind: Vec<String>,
     #[command(flatten)]
-    selection: Targets,
+    selection: TargetsOrAll,
 }
 
 impl Ns {
@@ -24,8 +26,8 @@ impl Ns {
         let every_kind = (1..).map_while(|number| NamespaceKind::try_from(number).ok());
         let kinds = Vec::from_iter(every_kind.filter(|kind| self.kind.contains(&word(kind))));
         let namespaces = ns::list(client, &self.selection, &kinds).await?;
-        output::list::print_listing(&namespaces, self.output, "no namespace matches", |out| {
-            output::ns::write_table(out, &namespaces)
+        output::list::print_listing(&namespaces, self.list.format(), "no namespace matches", |out| {
+            output::ns::write_table(out, &namespaces, self.list.style())
         })
     }
 }

@@ -94,7 +94,7 @@ impl Profile {
     pub async fn run(self, client: &Client) -> Result<u8> {
         let path = self.write.as_ref().map(|(path, _)| path.as_path());
         let is_to_stdout = path == Some(Path::new("-"));
-        if is_to_stdout && self.output == Format::Json {
+        if is_to_stdout && self.output.is_data() {
             return Err(Error::new("-w - and -o json would both write to stdout").hint("give -w a file"));
         }
         let Self { duration, frequency, off_cpu, pid, .. } = self;
@@ -121,7 +121,7 @@ impl Profile {
                 self.write_file(&profile, FileFormat::Folded, std::io::stdout().lock())
                     .map_err(output::write_failed)?;
             }
-            Format::Json => output::print_json(&output::profile::json(&profile))?,
+            Format::Data(syntax) => syntax.print(&output::profile::json(&profile))?,
             Format::Text => output::print(output::profile::text(&profile, self.limit))?,
         }
         if profile.lost > 0 {

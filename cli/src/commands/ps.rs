@@ -10,21 +10,20 @@ use nodescope_client::{
 };
 
 use crate::{
-    args::{Targets, moment},
+    args::{ListFlags, TargetsOrAll, moment},
     output,
-    output::Format,
+    output::TableStyle,
 };
 
 #[derive(Args)]
 pub struct Ps {
-    /// How to print the list; wide has more columns, and cuts no command to fit the terminal
-    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
-    output: Layout,
+    #[command(flatten)]
+    list: ListFlags,
     /// Put each process under its parent
     #[arg(long)]
     tree: bool,
     /// The order of the list; amounts come largest first
-    #[arg(long, value_name = "KEY", default_value = "pid")]
+    #[arg(long, visible_alias = "sort-by", value_name = "KEY", default_value = "pid")]
     sort: Key,
     /// Show each program's name without its arguments
     #[arg(long)]
@@ -36,14 +35,7 @@ pub struct Ps {
     #[arg(long, value_name = "TIME", value_parser = moment, conflicts_with = "reveal")]
     at: Option<Timestamp>,
     #[command(flatten)]
-    selection: Targets,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Layout {
-    Text,
-    Wide,
-    Json,
+    selection: TargetsOrAll,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -79,16 +71,23 @@ impl Ps {
     }
 
     pub async fn run(self, client: &Client) -> Result<u8> {
-        let format = if self.output == Layout::Json { Format::Json } else { Format::Text };
-        let wide = self.output == Layout::Wide;
-        let width = output::terminal_width().filter(|_| !wide);
+        let format = self.list.format();
+        let kept = match self.sort {
+            Key::Cpu => Some("CPU%"),
+            Key::Time => Some("TIME"),
+            Key::Memory => Some("MEMORY"),
+            Key::Threads => Some("THREADS"),
+            Key::Age => Some("AGE"),
+            Key::Pid | Key::Pod | Key::Command => None,
+        };
+        let style = TableStyle { kept, ..self.list.style() };
         if let Some(time) = self.at {
             let past = ps::at(client, &self.selection, time, self.options()).await?;
-            return output::ps::print_past(&past, format, wide, width);
+            return output::ps::print_past(&past, format, style);
         }
         let processes = ps::list(client, &self.selection, self.options()).await?;
         output::list::print_listing(&processes, format, "no process is running", |out| {
-            output::ps::write_table(out, &processes, wide, width)
+            output::ps::write_table(out, &processes, style)
         })
     }
 }

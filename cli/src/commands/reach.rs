@@ -60,7 +60,7 @@ impl Reach {
         let options = reach::Options { udp: self.udp, timeout: self.timeout };
         let report = reach::test(client, &selection, &destination, options).await?;
         match self.output {
-            Format::Json => output::print_json(&report)?,
+            Format::Data(syntax) => syntax.print(&report)?,
             Format::Text => output::print(output::reach::text(&report))?,
         }
         Ok(if report.failed_step.is_some() { FOUND_FAULT } else { 0 })

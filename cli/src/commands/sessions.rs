@@ -7,8 +7,9 @@ use nodescope_client::{Client, error::Result, sessions, sessions::Session};
 use nodescope_proto::{quote::command_line, units};
 
 use crate::{
+    args::ListFlags,
     output,
-    output::{Cell, Format, Table},
+    output::{Cell, Table},
 };
 
 #[derive(Args)]
@@ -18,9 +19,8 @@ pub struct Sessions {
     /// Ask only this node's agent
     #[arg(long, global = true, value_name = "NAME", value_parser = nodescope_client::target::node_name)]
     node: Option<String>,
-    /// How to print the list
-    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
-    output: Format,
+    #[command(flatten)]
+    list: ListFlags,
 }
 
 #[derive(Subcommand)]
@@ -65,7 +65,9 @@ impl Sessions {
             }
             None => {
                 let list = sessions::list(client, self.node.as_deref()).await?;
-                output::list::print_list(&list, self.output, "no session is running", table)
+                output::list::print_list(&list, self.list.format(), "no session is running", |sessions| {
+                    table(sessions).styled(self.list.style(), &["IN", "OUT", "LEFT", "AGE"])
+                })
             }
         }
     }

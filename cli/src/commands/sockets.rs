@@ -7,13 +7,15 @@ use nodescope_proto::{
     v1::{SocketProtocol, SocketState},
 };
 
-use crate::{args::Targets, output, output::Format};
+use crate::{
+    args::{ListFlags, TargetsOrAll},
+    output,
+};
 
 #[derive(Args)]
 pub struct Sockets {
-    /// How to print the list
-    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
-    output: Format,
+    #[command(flatten)]
+    list: ListFlags,
     /// TCP sockets [default: all three protocols]
     #[arg(short, long)]
     tcp: bool,
@@ -36,7 +38,7 @@ pub struct Sockets {
     #[arg(long)]
     numeric: bool,
     #[command(flatten)]
-    selection: Targets,
+    selection: TargetsOrAll,
 }
 
 /// Reads a state as `ss` or netstat spells it.
@@ -60,8 +62,8 @@ impl Sockets {
             numeric: self.numeric,
         };
         let sockets = sockets::list(client, &self.selection, &options).await?;
-        output::list::print_listing(&sockets, self.output, "no socket matches", |out| {
-            output::sockets::write_table(out, &sockets)
+        output::list::print_listing(&sockets, self.list.format(), "no socket matches", |out| {
+            output::sockets::write_table(out, &sockets, self.list.style())
         })
     }
 }

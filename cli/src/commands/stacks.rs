@@ -40,7 +40,7 @@ impl Stacks {
             // Tools that read a thread dump go by its tabs.
             let line = |line: &str| Vec::from_iter(line.split('\t').map(escape)).join("\t") + "\n";
             match self.output {
-                Format::Json => output::print_json(&json!({"threadDump": dump}))?,
+                Format::Data(syntax) => syntax.print(&json!({"threadDump": dump}))?,
                 Format::Text => output::print(String::from_iter(dump.lines().map(line)))?,
             }
             return Ok(0);
@@ -49,7 +49,7 @@ impl Stacks {
             stacks::Options { pid: self.pid, may_pause: !self.no_pause, symbols: Symbols::find(&self.symbols)? };
         let list = stacks::read(client, &self.selection, &options).await?;
         match self.output {
-            Format::Json => output::print_json(&list)?,
+            Format::Data(syntax) => syntax.print(&list)?,
             Format::Text => output::print(output::stacks::text(&list.items))?,
         }
         Ok(output::list::report_failures(&list.errors))

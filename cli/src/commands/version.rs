@@ -55,8 +55,8 @@ impl Version {
                 Err(error) => report.errors.push(error),
             }
         }
-        if self.output == Format::Json {
-            output::print_json(&report)?;
+        if let Format::Data(syntax) = self.output {
+            syntax.print(&report)?;
         } else {
             output::print(format_args!("client: {VERSION}\n"))?;
             for Release { version, image, nodes } in &report.agents {

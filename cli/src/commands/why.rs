@@ -11,18 +11,19 @@ use nodescope_client::{
 };
 
 use crate::{
-    args::{moment, selector},
+    args::{moment, selector, words, words::All},
     output,
     output::Format,
     status::FOUND_FAULT,
 };
 
 #[derive(Args)]
-#[command(group = clap::ArgGroup::new("where").args(["targets", "local", "selector", "nodes", "all_nodes"]))]
+#[command(group = clap::ArgGroup::new("where").args(["local", "selector", "nodes", "all_nodes"]))]
+#[command(group = clap::ArgGroup::new("some target").args(["targets", "selector"]).multiple(true))]
 pub struct Why {
-    /// A pod's name, or KIND/NAME of any kind [default: everything in the namespace, or with -A in the cluster]
-    #[arg(value_name = "TARGET")]
-    targets: Vec<ObjectName>,
+    /// A pod's name, KIND/NAME of any kind, or KIND NAME [default: everything in the namespace, or with -A in the cluster]
+    #[arg(value_name = "TARGET", conflicts_with_all = ["local", "nodes", "all_nodes"])]
+    targets: Vec<String>,
     /// How to print the diagnosis
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Format,
@@ -39,7 +40,7 @@ pub struct Why {
     #[arg(long, conflicts_with = "local")]
     start_agent: bool,
     /// Leave out what concerns other containers
-    #[arg(short, long, value_name = "NAME", conflicts_with_all = ["local", "nodes", "all_nodes"], requires = "where")]
+    #[arg(short, long, value_name = "NAME", conflicts_with_all = ["local", "nodes", "all_nodes"], requires = "some target")]
     container: Option<String>,
     /// The pods with these labels
     #[arg(short = 'l', long, value_name = "SELECTOR", value_parser = selector)]
@@ -56,21 +57,40 @@ pub struct Why {
 }
 
 impl Why {
-    fn subject(&self) -> Subject {
-        if self.local {
-            return Subject::ThisMachine;
+    fn names(&self) -> Result<Vec<ObjectName>> {
+        words::with_kinds(&self.targets).into_iter().map(|word| word.parse().map_err(Error::new)).collect()
+    }
+
+    /// Turns `pods` and `nodes`, with or without -l, into the flags that say the same.
+    fn with_kind_as_flags(mut self) -> Result<Self> {
+        match words::all_of(&self.targets) {
+            Some(All::Pods) => drop(self.selector.get_or_insert_default()),
+            Some(All::Nodes) => self.nodes = Some(self.selector.take().unwrap_or_default()),
+            None if self.selector.is_some() && !self.targets.is_empty() => {
+                return Err(Error::new("a target cannot be used with -l"));
+            }
+            None => return Ok(self),
         }
-        Subject::InCluster(match (&self.selector, &self.nodes) {
+        self.targets.clear();
+        Ok(self)
+    }
+
+    fn subject(&self) -> Result<Subject> {
+        if self.local {
+            return Ok(Subject::ThisMachine);
+        }
+        let names = self.names()?;
+        Ok(Subject::InCluster(match (&self.selector, &self.nodes) {
             (Some(selector), _) => Objects::Pods(selector.clone()),
             (_, Some(selector)) => Objects::Nodes(selector.clone()),
             _ if self.all_nodes => Objects::Nodes(String::new()),
-            _ if self.targets.is_empty() => Objects::Everything,
-            _ => Objects::Named(self.targets.clone()),
-        })
+            _ if names.is_empty() => Objects::Everything,
+            _ => Objects::Named(names),
+        }))
     }
 
     fn selection(&self) -> Result<Selection> {
-        let targets: Option<_> = self.targets.iter().map(|name| name.target.clone()).collect();
+        let targets: Option<_> = self.names()?.into_iter().map(|name| name.target).collect();
         let error = || {
             Error::new("history is recorded only of nodes, pods and workloads")
                 .hint("name one of those, or leave out --at")
@@ -82,19 +102,24 @@ impl Why {
             nodes: self.nodes.clone(),
             all_nodes: self.all_nodes,
             local: self.local,
+            ..Selection::default()
         })
     }
 
     pub async fn run(self, client: &Client) -> Result<u8> {
+        self.with_kind_as_flags()?.diagnose(client).await
+    }
+
+    async fn diagnose(&self, client: &Client) -> Result<u8> {
         let client = if self.start_agent { client.clone() } else { client.without_on_demand_agents() };
         let options =
             Options { replay_probes: !self.no_replay, reveal: self.reveal, container: self.container.clone() };
         let diagnosis = match self.at {
             Some(time) => why::at(&client, &self.selection()?, time).await?,
-            None => why::diagnose(&client, &self.subject(), &options).await?,
+            None => why::diagnose(&client, &self.subject()?, &options).await?,
         };
         match self.output {
-            Format::Json => output::print_json(&diagnosis)?,
+            Format::Data(syntax) => syntax.print(&diagnosis)?,
             Format::Text => output::print(output::why::text(&diagnosis))?,
         }
         Ok(if diagnosis.healthy { 0 } else { FOUND_FAULT })

@@ -10,7 +10,7 @@ use nodescope_proto::{
 use super::{
     BAD, layout,
     layout::{fullness, percent, section},
-    table::{Cell, Table},
+    table::{Cell, SHORTEN_FIRST, Table, TableStyle},
 };
 
 /// A node has several of these for each pod, and they say nothing new until one is full or hung.
@@ -63,7 +63,7 @@ fn holders(file: &DeletedFile) -> impl Iterator<Item = [Cell; 7]> {
     })
 }
 
-pub fn text(OnNode { node, item: disk }: &OnNode<DiskReport>, all_mounts: bool) -> String {
+pub fn text(OnNode { node, item: disk }: &OnNode<DiskReport>, all_mounts: bool, style: TableStyle) -> String {
     let mounts =
         Table::new(&["CONTAINER", "TYPE", "SIZE", "USED", "FREE", "USE%", "INODES", "INODE%", "SOURCE", "PATH"]);
     let at_least = |complete| if complete { "" } else { ">" };
@@ -71,7 +71,15 @@ pub fn text(OnNode { node, item: disk }: &OnNode<DiskReport>, all_mounts: bool) 
         let at_least = at_least(it.complete);
         let size = Cell::new(format_args!("{at_least}{}", bytes(it.bytes)));
         let inodes = Cell::new(format_args!("{at_least}{}", it.inodes));
-        [size, inodes, Cell::maybe(layout::pod_name(&it.owner)), place(it.kind(), &it.owner, &it.volume)]
+        let share = fullness(it.limit_bytes.and_then(|limit| percent(it.bytes as f64, limit as f64)).map(f64::ceil));
+        [
+            size,
+            Cell::maybe(it.limit_bytes.map(bytes)),
+            share,
+            inodes,
+            Cell::maybe(layout::pod_name(&it.owner)),
+            place(it.kind(), &it.owner, &it.volume),
+        ]
     });
     let largest = disk.largest.iter().map(|it| {
         [
@@ -81,17 +89,31 @@ pub fn text(OnNode { node, item: disk }: &OnNode<DiskReport>, all_mounts: bool) 
             Cell::new(&it.path),
         ]
     });
+    let has_limits = disk.usage.iter().any(|it| it.limit_bytes.is_some());
     let deleted = Table::new(&["SIZE", "PID", "FD", "COMMAND", "POD", "CONTAINER", "PATH"]);
     [
         layout::report_heading(node, &disk.owner),
         section(
             "Mounts",
-            mounts.show_if("CONTAINER", disk.owner.is_some()),
+            mounts
+                .show_if("CONTAINER", disk.owner.is_some())
+                .styled(style, &["INODES", SHORTEN_FIRST, "TYPE", "SOURCE"]),
             disk.mounts.iter().filter(|it| all_mounts || !is_routine(it)).map(mount),
         ),
-        section("Use by pod", Table::new(&["SIZE", "INODES", "POD", "PLACE"]), usage),
-        section("Largest paths", Table::new(&["SIZE", "POD", "PLACE", "PATH"]), largest),
-        section("Deleted files still open", deleted, disk.deleted.iter().flat_map(holders)),
+        section(
+            "Use by pod",
+            Table::new(&["SIZE", "LIMIT", "USE%", "INODES", "POD", "PLACE"])
+                .show_if("LIMIT", has_limits)
+                .show_if("USE%", has_limits)
+                .styled(style, &[]),
+            usage,
+        ),
+        section("Largest paths", Table::new(&["SIZE", "POD", "PLACE", "PATH"]).styled(style, &[]), largest),
+        section(
+            "Deleted files still open",
+            deleted.styled(style, &["CONTAINER", SHORTEN_FIRST, "COMMAND"]),
+            disk.deleted.iter().flat_map(holders),
+        ),
     ]
     .concat()
 }

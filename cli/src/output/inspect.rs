@@ -13,8 +13,10 @@ use super::{
     layout,
     layout::section,
     ps, sockets,
-    table::{Cell, Table},
+    table::{Cell, Table, TableStyle},
 };
+
+const FEW_FILES: usize = 20;
 
 fn id_map(ranges: &[IdRange]) -> String {
     let ranges = ranges.iter().map(|range| format!("{} is host {} ({} ids)", range.inside, range.host, range.count));
@@ -48,7 +50,7 @@ fn limits(cgroup: &Option<CgroupUsage>, own: &[ResourceLimit]) -> Vec<[Cell; 5]>
         .collect()
 }
 
-fn summary(ProcessReport { process, details, .. }: &ProcessReport) -> String {
+fn summary(ProcessReport { process, details, .. }: &ProcessReport, width: Option<usize>) -> String {
     let sets = details.capabilities.clone().unwrap_or_default();
     let set = |names: &[String]| match names {
         [] => "none".into(),
@@ -79,42 +81,79 @@ fn summary(ProcessReport { process, details, .. }: &ProcessReport) -> String {
         ("  ambient", other(&sets.ambient)),
         ("Seccomp", word(details.seccomp())),
         ("No new privs", if details.no_new_privs { "yes" } else { "no" }.into()),
+        (
+            "Node's ns",
+            Vec::from_iter(details.namespaces.iter().filter(|it| it.host).map(|it| word(it.kind()))).join(" "),
+        ),
         ("LSM label", details.lsm_label().into()),
     ];
-    layout::facts(about.into_iter().chain(cgroups.into_iter().map(|path| ("Cgroup", path.into()))))
+    layout::facts(about.into_iter().chain(cgroups.into_iter().map(|path| ("Cgroup", path.into()))), width)
 }
 
-pub fn text(report: &ProcessReport, with_environment: bool) -> String {
+/// What a runtime mounts in every container, or the kernel's own.
+fn is_routine(path: &str) -> bool {
+    ["/proc", "/sys", "/dev"].iter().any(|folder| std::path::Path::new(path).starts_with(folder))
+}
+
+/// Unless `is_whole`, this leaves out the routine mounts, the namespaces, the limits that nothing is counted against, and all but the first open files.
+pub fn text(report: &ProcessReport, with_environment: bool, is_whole: bool) -> String {
     let details = &report.details;
     let namespaces = details
         .namespaces
         .iter()
         .map(|it| [Cell::new(word(it.kind())), Cell::new(it.inode), Cell::maybe(it.host.then_some("host"))]);
-    let mounts =
-        details.mounts.iter().map(|it| [&it.path, &it.filesystem, &it.source, &it.options, &it.root].map(Cell::new));
+    let mounts = details
+        .mounts
+        .iter()
+        .filter(|it| is_whole || !is_routine(&it.path))
+        .map(|it| [&it.path, &it.filesystem, &it.source, &it.options, &it.root].map(Cell::new));
     let threads = details.tasks.iter().map(|it| {
         let time = units::age(Duration::from_millis(it.cpu_ms));
         [&it.tid.to_string(), &it.name, &it.state, &time, &it.kernel_stack.join(" < ")].map(Cell::new)
     });
+    let width = super::terminal_width().filter(|_| !is_whole);
+    let own_limits =
+        Vec::from_iter(details.limits.iter().filter(|it| is_whole || it.used.is_some() && it.soft.is_some()).cloned());
+    let files_title = match details.files.len() {
+        count if count > FEW_FILES && !is_whole => format!("Open files, the first {FEW_FILES} of {count}"),
+        _ => "Open files".into(),
+    };
     let environment =
         section("Environment", Table::new(&["NAME=VALUE"]), details.environment.iter().map(|it| [Cell::new(it)]));
     [
-        summary(report),
-        section("Namespaces", Table::new(&["KIND", "INODE", "HOST"]), namespaces),
+        summary(report, width),
+        section("Threads", Table::new(&["TID", "NAME", "STATE", "TIME", "KERNEL-STACK"]).cut_to(width), threads),
+        if is_whole {
+            section("Namespaces", Table::new(&["KIND", "INODE", "HOST"]), namespaces)
+        } else {
+            String::new()
+        },
         section(
             "Limits",
             Table::new(&["RESOURCE", "USED", "SOFT", "HARD", "USE%"]),
-            limits(&details.cgroup_usage, &details.limits),
+            limits(&details.cgroup_usage, &own_limits),
         ),
-        section("Mounts", Table::new(&["PATH", "TYPE", "SOURCE", "OPTIONS", "ROOT"]), mounts),
         section(
-            "Open files",
-            Table::new(&["FD", "PATH"]),
-            details.files.iter().map(|it| [Cell::new(it.fd), Cell::new(&it.path)]),
+            "Mounts",
+            Table::new(&["PATH", "TYPE", "SOURCE", "OPTIONS", "ROOT"]).show_if("ROOT", is_whole).cut_to(width),
+            mounts,
         ),
-        section("Sockets", Table::new(&sockets::HEADINGS), details.sockets.iter().map(sockets::cells)),
-        section("Threads", Table::new(&["TID", "NAME", "STATE", "TIME", "KERNEL-STACK"]), threads),
+        section(
+            &files_title,
+            Table::new(&["FD", "PATH"]).cut_to(width),
+            details
+                .files
+                .iter()
+                .take(if is_whole { usize::MAX } else { FEW_FILES })
+                .map(|it| [Cell::new(it.fd), Cell::new(&it.path)]),
+        ),
+        section(
+            "Sockets",
+            Table::new(&sockets::HEADINGS).styled(TableStyle { width, ..TableStyle::default() }, &[]),
+            details.sockets.iter().map(sockets::cells),
+        ),
         if with_environment { environment } else { String::new() },
+        if is_whole { "" } else { "\n--all also has the namespaces, and every limit, mount and open file\n" }.into(),
     ]
     .concat()
 }

@@ -1,6 +1,6 @@
 //! The headings, sections and cells that the inspection commands share.
 
-use std::{collections::HashSet, fmt::Display};
+use std::fmt::Display;
 
 use anstyle::Style;
 use nodescope_client::listing::OnNode;
@@ -31,16 +31,24 @@ pub fn section<R: Into<Vec<Cell>>>(title: &str, table: Table, rows: impl IntoIte
     }
 }
 
-/// Lines of a name and a value.
-pub fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, String)>) -> String {
-    facts
-        .into_iter()
-        .map(|(name, value)| format!("{name:14}{}\n", text::escape(if value.is_empty() { "-" } else { &value })))
-        .collect()
+/// Lines of a name and a value, which is broken between words to fit `width`.
+pub fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, String)>, width: Option<usize>) -> String {
+    const NAME_WIDTH: usize = 14;
+    let room = width.map_or(usize::MAX, |width| width.saturating_sub(NAME_WIDTH));
+    let line = |(name, value): (&str, String)| {
+        let value = text::wrap(&text::escape(if value.is_empty() { "-" } else { &value }), room);
+        format!("{name:NAME_WIDTH$}{}\n", value.replace('\n', &format!("\n{:NAME_WIDTH$}", "")))
+    };
+    facts.into_iter().map(line).collect()
+}
+
+/// Whether not all are the same.
+pub fn differ<T: PartialEq>(mut values: impl Iterator<Item = T>) -> bool {
+    values.next().is_some_and(|first| values.any(|other| other != first))
 }
 
 pub fn several_nodes<T>(items: &[OnNode<T>]) -> bool {
-    items.iter().map(|item| &item.node).collect::<HashSet<_>>().len() > 1
+    differ(items.iter().map(|item| &item.node))
 }
 
 pub fn pod_name(owner: &Option<Owner>) -> Option<String> {

@@ -9,7 +9,7 @@ use nodescope_client::{
 };
 use serde::Serialize;
 
-use super::{Format, table::Table, text, write_failed};
+use super::{Format, Syntax, table::Table, text, write_failed};
 use crate::status::FAILED;
 
 const BUFFER_BYTES: usize = 64 << 10;
@@ -42,6 +42,20 @@ fn write_json<T: Serialize + 'static>(out: &mut dyn Write, listing: &Listing<T>)
     write(&format!(",\n  \"errors\": {}\n}}\n", indented(&listing.failures, "\n  ")?))
 }
 
+fn write_yaml<T: Serialize + 'static>(out: &mut dyn Write, listing: &Listing<T>) -> Result<()> {
+    let mut write = |text: &str| out.write_all(text.as_bytes()).map_err(write_failed);
+    let indented = |yaml: String| String::from_iter(yaml.lines().map(|line| format!("  {line}\n")));
+    write(if listing.is_empty() { "items: []\n" } else { "items:\n" })?;
+    for row in listing.rows() {
+        write(&format!("- {}", &indented(Syntax::Yaml.document(&row?)?).trim_start()))?;
+    }
+    write(&format!("errors:\n{}", indented(Syntax::Yaml.document(&listing.failures)?)))
+}
+
+fn print_data<T: Serialize + 'static>(listing: &Listing<T>, syntax: Syntax) -> Result<()> {
+    to_stdout(|out| if syntax == Syntax::Json { write_json(out, listing) } else { write_yaml(out, listing) })
+}
+
 /// Prints the items as JSON or by `table`. With no items there is no table, and `if_empty` is a notice.
 pub fn print_list<T: Serialize>(
     list: &List<T>,
@@ -50,7 +64,7 @@ pub fn print_list<T: Serialize>(
     table: impl FnOnce(&[T]) -> Table,
 ) -> Result<u8> {
     match format {
-        Format::Json => super::print_json(list)?,
+        Format::Data(syntax) => syntax.print(list)?,
         Format::Text if list.items.is_empty() && !list.errors.is_empty() => {}
         Format::Text if list.items.is_empty() => super::notice(if_empty),
         Format::Text => super::print(table(&list.items))?,
@@ -66,7 +80,7 @@ pub fn print_listing<T: Serialize + 'static>(
     write_table: impl FnOnce(&mut dyn Write) -> Result<()>,
 ) -> Result<u8> {
     match format {
-        Format::Json => to_stdout(|out| write_json(out, listing))?,
+        Format::Data(syntax) => print_data(listing, syntax)?,
         Format::Text if listing.is_empty() && !listing.failures.is_empty() => {}
         Format::Text if listing.is_empty() => super::notice(if_empty),
         Format::Text => to_stdout(write_table)?,
@@ -90,7 +104,7 @@ pub fn print_reports<T: Serialize + 'static>(
     text: impl Fn(&T) -> String,
 ) -> Result<u8> {
     match format {
-        Format::Json => to_stdout(|out| write_json(out, reports))?,
+        Format::Data(syntax) => print_data(reports, syntax)?,
         Format::Text => to_stdout(|out| write_reports(out, reports, text))?,
     }
     Ok(report_failures(&reports.failures))

@@ -1,6 +1,8 @@
 //! The lines of a log, as text or as JSON.
 
-use anstyle::Style;
+use std::collections::HashMap;
+
+use anstyle::{AnsiColor, Style};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use nodescope_client::{
     error::Result,
@@ -10,7 +12,10 @@ use nodescope_client::{
 use nodescope_proto::v1::LogLine;
 use serde::Serialize;
 
-use super::{BAD, Format, json_line, text::escape};
+use super::{BAD, Format, text::escape};
+
+const SOURCE_COLOURS: [AnsiColor; 6] =
+    [AnsiColor::Cyan, AnsiColor::Green, AnsiColor::Magenta, AnsiColor::Yellow, AnsiColor::Blue, AnsiColor::BrightRed];
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -28,8 +33,10 @@ pub struct LineWriter {
     pub show_times: bool,
     /// Whether text is the log's own bytes. Otherwise control characters are escaped.
     pub keep_bytes: bool,
-    /// Whether the pod that an OOM kill hit is coloured.
+    /// Whether sources, and the pod that an OOM kill hit, are coloured.
     pub colour: bool,
+    /// By their labels, the order in which they first had a line.
+    sources: HashMap<String, usize>,
     names_oom_victims: bool,
     /// The last line had no newline in the log. It gets one only if another line follows.
     owes_newline: bool,
@@ -44,6 +51,7 @@ impl LineWriter {
             show_times: is_laid_out,
             keep_bytes: !is_laid_out,
             colour: false,
+            sources: HashMap::new(),
             names_oom_victims: *log == Log::Kernel,
             owes_newline: false,
         }
@@ -69,16 +77,24 @@ impl LineWriter {
         format!("{time}{style}[pod {}]{style:#} {message}\n", escape(&name))
     }
 
+    /// Each source gets the next colour, so the first six all differ.
+    fn prefix(&mut self, label: &str) -> String {
+        let count = self.sources.len();
+        let index = *self.sources.entry(label.into()).or_insert(count);
+        let style = if self.colour { SOURCE_COLOURS[index % SOURCE_COLOURS.len()].on_default() } else { Style::new() };
+        format!("{style}{label}{style:#} ")
+    }
+
     /// `label` goes before each line of text, where lines come from several targets.
     pub fn render(&mut self, lines: Lines, label: Option<&str>) -> Result<Vec<u8>> {
-        let prefix = label.map(|label| format!("{label}: ")).unwrap_or_default();
+        let prefix = label.map(|label| self.prefix(label)).unwrap_or_default();
         let mut out = Vec::new();
         for line in lines.lines {
             match self.format {
-                Format::Json => {
+                Format::Data(syntax) => {
                     let message_base64 = line.exact.as_ref().map(|bytes| BASE64_STANDARD.encode(bytes));
                     let line = OnNode { node: lines.node.clone(), item: line };
-                    out.extend(json_line(&JsonLine { line, message_base64 })?.as_bytes());
+                    out.extend(syntax.line(&JsonLine { line, message_base64 })?.as_bytes());
                 }
                 Format::Text if self.keep_bytes => {
                     out.extend(self.owes_newline.then_some(b'\n'));

@@ -3,6 +3,7 @@
 mod backlog;
 mod charts;
 pub mod disk;
+mod format;
 pub mod history;
 pub mod inspect;
 pub mod layout;
@@ -32,30 +33,23 @@ use std::{
     fmt::Display,
     io,
     io::{IsTerminal, Write},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
 use anstyle::{AnsiColor, Style};
 pub use backlog::{Backlog, WhenBehind};
-use clap::ValueEnum;
+pub use format::{Format, Syntax};
 use nodescope_client::{
     Notice, Notices,
     error::{Error, Kind, Result},
 };
 use nodescope_proto::mask;
 pub use pump::{Pump, raw_stdout, write_all};
-use serde::Serialize;
-pub use table::{Cell, Table};
+pub use table::{Cell, Table, TableStyle};
 
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
 pub const WARNING: Style = AnsiColor::Yellow.on_default();
 pub const GOOD: Style = AnsiColor::Green.on_default();
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
-pub enum Format {
-    #[default]
-    Text,
-    Json,
-}
 
 /// Opens a file for what may hold secrets. Only its owner can read it, also if it existed with a wider mode.
 pub fn open_private(options: &mut std::fs::OpenOptions, path: &std::path::Path) -> io::Result<std::fs::File> {
@@ -120,21 +114,6 @@ pub fn terminal_width() -> Option<usize> {
     Some(size.0.into()).filter(|&width| width > 0)
 }
 
-/// One JSON document, with its newline.
-pub fn json_document(document: &impl Serialize) -> Result<String> {
-    Ok(text::escape_json(serde_json::to_string_pretty(document)?) + "\n")
-}
-
-/// Writes one JSON document.
-pub fn print_json(document: &impl Serialize) -> Result<()> {
-    print(json_document(document)?)
-}
-
-/// One line of a JSON stream, with its newline.
-pub fn json_line(item: &impl Serialize) -> Result<String> {
-    Ok(text::escape_json(serde_json::to_string(item)?) + "\n")
-}
-
 fn to_stderr(text: String) {
     // In raw mode a newline no longer returns the carriage.
     let raw = crossterm::terminal::is_raw_mode_enabled().unwrap_or(false);
@@ -161,8 +140,16 @@ pub fn notice_text(notice: &Notice) -> String {
     }
 }
 
+static IS_QUIET: AtomicBool = AtomicBool::new(false);
+
+/// From now on only warnings and errors are shown.
+pub fn be_quiet() {
+    IS_QUIET.store(true, Relaxed);
+}
+
 fn show(notice: Notice) {
     match notice {
+        Notice::Info(_) if IS_QUIET.load(Relaxed) => {}
         Notice::Progress { done, total } => progress::show(done, total),
         // Only on a terminal can a full-screen display, such as that of `top`, have wiped the warning.
         Notice::Reminder(_) if !io::stdout().is_terminal() => {}

@@ -9,7 +9,7 @@ use nodescope_proto::{
 use super::{
     BAD, WARNING, layout,
     layout::{section, trouble},
-    table::{Cell, Table},
+    table::{Cell, SHORTEN_FIRST, Table, TableStyle},
 };
 
 const MAIN_TABLE: u32 = 254;
@@ -56,7 +56,7 @@ fn hops(route: &NetRoute) -> impl Iterator<Item = [Cell; 7]> {
     })
 }
 
-pub fn text(OnNode { node, item: network }: &OnNode<Network>) -> String {
+pub fn text(OnNode { node, item: network }: &OnNode<Network>, style: TableStyle) -> String {
     let resolver = network.resolver.clone().unwrap_or_default();
     let conntrack = network.conntrack.map(|table| {
         let share = layout::percent(table.entries as f64, table.limit as f64).unwrap_or(0.0);
@@ -77,8 +77,11 @@ pub fn text(OnNode { node, item: network }: &OnNode<Network>) -> String {
             Cell::new(&rule.rule),
         ]
     });
-    let firewall =
-        section("Rising firewall drops", Table::new(&["NEW", "PACKETS", "TOOL", "TABLE", "CHAIN", "RULE"]), drops);
+    let firewall = section(
+        "Rising firewall drops",
+        Table::new(&["NEW", "PACKETS", "TOOL", "TABLE", "CHAIN", "RULE"]).styled(style, &["TOOL", "PACKETS"]),
+        drops,
+    );
     let links = [
         "NAME",
         "KIND",
@@ -96,15 +99,26 @@ pub fn text(OnNode { node, item: network }: &OnNode<Network>) -> String {
     let routes = ["DESTINATION", "KIND", "GATEWAY", "INTERFACE", "SOURCE", "METRIC", "TABLE"];
     [
         layout::report_heading(node, &network.owner),
-        layout::facts([
-            ("Nameservers", resolver.nameservers.join(" ")),
-            ("DNS search", resolver.search.join(" ")),
-            ("DNS options", resolver.options.join(" ")),
-            ("Conntrack", conntrack.unwrap_or_default()),
-        ]),
-        section("Interfaces", Table::new(&links), network.interfaces.iter().map(interface)),
-        section("Routes", Table::new(&routes), network.routes.iter().flat_map(hops)),
-        section("Neighbours", Table::new(&["ADDRESS", "MAC", "INTERFACE", "STATE"]), neighbours),
+        layout::facts(
+            [
+                ("Nameservers", resolver.nameservers.join(" ")),
+                ("DNS search", resolver.search.join(" ")),
+                ("DNS options", resolver.options.join(" ")),
+                ("Conntrack", conntrack.unwrap_or_default()),
+            ],
+            style.width,
+        ),
+        section(
+            "Interfaces",
+            Table::new(&links).styled(style, &["MASTER", "KIND", "RX", "TX", SHORTEN_FIRST, "OTHER-END", "MTU"]),
+            network.interfaces.iter().map(interface),
+        ),
+        section(
+            "Routes",
+            Table::new(&routes).styled(style, &["METRIC", "SOURCE", "KIND"]),
+            network.routes.iter().flat_map(hops),
+        ),
+        section("Neighbours", Table::new(&["ADDRESS", "MAC", "INTERFACE", "STATE"]).styled(style, &[]), neighbours),
         if network.firewall_tools.is_empty() { String::new() } else { firewall },
     ]
     .concat()

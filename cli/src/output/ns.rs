@@ -10,7 +10,7 @@ use nodescope_proto::{json::word, v1::LinuxNamespace};
 
 use super::{
     WARNING,
-    table::{Cell, Table},
+    table::{Cell, Table, TableStyle},
 };
 
 /// More pods than this are only counted. JSON names them all.
@@ -50,8 +50,9 @@ fn row(OnNode { node, item }: &OnNode<LinuxNamespace>) -> [Cell; 10] {
     ]
 }
 
-pub fn write_table(out: &mut dyn Write, namespaces: &Listing<OnNode<LinuxNamespace>>) -> Result<()> {
+pub fn write_table(out: &mut dyn Write, namespaces: &Listing<OnNode<LinuxNamespace>>, style: TableStyle) -> Result<()> {
     Table::new(&["NODE", "KIND", "INODE", "HOST", "PROCESSES", "PID", "COMMAND", "OWNER", "PARENT", "PODS"])
         .show_if("NODE", namespaces.has_several_nodes())
+        .styled(style, &["PARENT", "OWNER", "COMMAND", "PID"])
         .write_listing(out, namespaces, row)
 }

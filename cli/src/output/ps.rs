@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::{
     BAD, Format, WARNING, history, layout, list,
-    table::{Cell, Table},
+    table::{Cell, SHORTEN_FIRST, Table, TableStyle},
 };
 
 /// Deeper levels are drawn at this one, so that a fork chain cannot make the table quadratic.
@@ -65,44 +65,43 @@ fn row(process: &ProcessSummary) -> [Cell; 15] {
     ]
 }
 
-/// With `width`, commands are cut so that lines fit it.
-pub fn write_table(
-    out: &mut dyn Write,
-    processes: &Listing<ProcessSummary>,
-    wide: bool,
-    width: Option<usize>,
-) -> Result<()> {
+pub fn write_table(out: &mut dyn Write, processes: &Listing<ProcessSummary>, style: TableStyle) -> Result<()> {
     let headings = "NODE PID CPID PPID USER STATE CPU% TIME AGE MEMORY THREADS POD CONTAINER ID COMMAND";
     let mut table = Table::new(&Vec::from_iter(headings.split(' ')));
     for heading in ["PPID", "TIME", "AGE", "ID"] {
-        table = table.show_if(heading, wide);
+        table = table.show_if(heading, style.is_wide || style.kept == Some(heading));
     }
-    table.show_if("NODE", wide || processes.has_several_nodes()).cut_to(width).write_listing(out, processes, row)
+    let has_several_pods = || layout::differ(processes.rows().flatten().map(|row| layout::pod_name(&row.owner)));
+    table
+        .show_if("NODE", style.is_wide || processes.has_several_nodes())
+        .show_if("POD", style.width.is_none() || has_several_pods())
+        .styled(style, &["THREADS", "CPID", "USER", "CONTAINER", SHORTEN_FIRST, "CPU%", "MEMORY"])
+        .write_listing(out, processes, row)
 }
 
 /// Prints the processes of a past moment, and then the busiest others. Returns the exit status.
-pub fn print_past(past: &PastProcesses, format: Format, wide: bool, width: Option<usize>) -> Result<u8> {
+pub fn print_past(past: &PastProcesses, format: Format, style: TableStyle) -> Result<u8> {
     let unlisted: u64 = past.snapshots.iter().map(|snapshot| snapshot.unlisted_processes).sum();
     history::announce(&past.snapshots);
     if past.processes.is_empty() {
         super::notice("none of its processes was running then");
     }
-    if format == Format::Json {
+    if let Format::Data(syntax) = format {
         let [items, neighbours] =
             [&past.processes, &past.neighbours].map(|listing| listing.rows().collect::<Result<Vec<_>>>());
         let time = past.snapshots.iter().map(|snapshot| snapshot.until).max();
         let errors = &past.processes.failures;
-        super::print_json(
+        syntax.print(
             &json!({"time": time, "items": items?, "unlisted": unlisted, "neighbours": neighbours?, "errors": errors}),
         )?;
     } else {
         list::to_stdout(|out| {
             if !past.processes.is_empty() {
-                write_table(out, &past.processes, wide, width)?;
+                write_table(out, &past.processes, style)?;
             }
             if !past.neighbours.is_empty() {
                 write!(out, "\n{}", layout::heading("Also busy then")).map_err(super::write_failed)?;
-                write_table(out, &past.neighbours, wide, width)?;
+                write_table(out, &past.neighbours, style)?;
             }
             Ok(())
         })?;

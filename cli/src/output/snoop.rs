@@ -22,7 +22,7 @@ use nodescope_proto::{
 use serde::Serialize;
 
 use super::{
-    BAD, Format, WARNING, json_line, stdout_has_colour,
+    BAD, Format, Syntax, WARNING, stdout_has_colour,
     text::{escape, escape_json},
 };
 
@@ -275,7 +275,7 @@ fn json_lines(target: &Target, batch: &Batch) -> Result<String> {
             ..Default::default()
         };
         let place = JsonPlace { node: &batch.node, owner: &owner };
-        lines += &json_line(&JsonLoss { time: Timestamp::now(), kind: "lost", count: batch.lost, place })?;
+        lines += &Syntax::Json.line(&JsonLoss { time: Timestamp::now(), kind: "lost", count: batch.lost, place })?;
     }
     Ok(lines)
 }
@@ -353,7 +353,11 @@ impl EventWriter {
     pub fn render(&mut self, target: &Target, batch: &Batch) -> Result<String> {
         match self.format {
             Format::Text => Ok(self.text_lines(target, batch)),
-            Format::Json => json_lines(target, batch),
+            Format::Data(Syntax::Json) => json_lines(target, batch),
+            Format::Data(syntax) => {
+                let convert = |line| syntax.line(&serde_json::from_str::<serde_json::Value>(line)?);
+                json_lines(target, batch)?.lines().map(convert).collect()
+            }
         }
     }
 }

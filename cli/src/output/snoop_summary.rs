@@ -6,7 +6,7 @@ use nodescope_client::{error::Result, snoop::Batch};
 use nodescope_proto::v1::Owner;
 use serde::Serialize;
 
-use super::{Cell, Format, Table, json_line, layout, snoop::elapsed, stdout_has_colour};
+use super::{Cell, Format, Table, layout, snoop::elapsed, stdout_has_colour};
 
 /// The runs of one container count together.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -67,10 +67,10 @@ impl Summary {
     pub fn render(&self, format: Format) -> Result<String> {
         let mut rows = Vec::from_iter(&self.0);
         rows.sort_by_key(|(_, counts)| Reverse(counts.count));
-        if format == Format::Json {
+        if let Format::Data(syntax) = format {
             return rows
                 .into_iter()
-                .map(|(key, counts)| json_line(&JsonRow { kind: "summary", key, counts }))
+                .map(|(key, counts)| syntax.line(&JsonRow { kind: "summary", key, counts }))
                 .collect();
         }
         let row = |(key, counts): &(&Key, &Counts)| {

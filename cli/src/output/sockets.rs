@@ -11,7 +11,7 @@ use nodescope_proto::{json::word, v1::Socket};
 
 use super::{
     BAD, layout,
-    table::{Cell, Table},
+    table::{Cell, SHORTEN_FIRST, Table, TableStyle},
 };
 
 fn endpoint(address: &Option<String>, port: Option<u32>) -> Cell {
@@ -53,8 +53,29 @@ fn row(OnNode { node, item: NamedSocket { socket, peer_name } }: &OnNode<NamedSo
     [Cell::new(node)].into_iter().chain(cells(socket)).chain(holder).collect()
 }
 
-pub fn write_table(out: &mut dyn Write, sockets: &Listing<OnNode<NamedSocket>>) -> Result<()> {
+fn has_several_pods(sockets: &Listing<OnNode<NamedSocket>>) -> bool {
+    layout::differ(sockets.rows().flatten().map(|row| layout::pod_name(&row.item.socket.owner)))
+}
+
+pub fn write_table(out: &mut dyn Write, sockets: &Listing<OnNode<NamedSocket>>, style: TableStyle) -> Result<()> {
     Table::new(&[&["NODE"], &HEADINGS[..], &["PEER-NAME", "PID", "COMMAND", "POD", "CONTAINER"]].concat())
         .show_if("NODE", sockets.has_several_nodes())
+        .styled(
+            style,
+            &[
+                "CONTAINER",
+                "RTT",
+                "BACKLOG",
+                "RETRANS",
+                SHORTEN_FIRST,
+                "SEND-Q",
+                "PID",
+                "RECV-Q",
+                "PEER-NAME",
+                "PROTO",
+                "COMMAND",
+            ],
+        )
+        .show_if("POD", style.width.is_none() || has_several_pods(sockets))
         .write_listing(out, sockets, row)
 }

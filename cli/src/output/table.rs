@@ -8,8 +8,12 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::{text, write_failed};
 
-/// A line is left to wrap rather than cut its last column shorter than this.
+/// Other columns give way until the last has this much room.
 const LEAST_ROOM: usize = 32;
+/// A line is left to wrap rather than shorten a column to less than this, which holds an IPv4 address and its port.
+const LEAST_WIDTH: usize = 21;
+/// Among a table's spare columns: those after this go only if shortening the others is not enough.
+pub const SHORTEN_FIRST: &str = "…";
 pub const GAP: usize = 2;
 const MAX_HELD_ROWS: usize = 25_000;
 
@@ -34,18 +38,42 @@ impl Cell {
     }
 }
 
+/// How the user wants a table. The default has every column, at any width.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct TableStyle {
+    /// The terminal's, if lines are to fit it.
+    pub width: Option<usize>,
+    /// Whether to add the columns that few need.
+    pub is_wide: bool,
+    pub has_no_headings: bool,
+    /// The heading of a column that is never left out to fit, since the rows are sorted by it.
+    pub kept: Option<&'static str>,
+}
+
+impl TableStyle {
+    pub const WIDE: Self = Self { width: None, is_wide: true, has_no_headings: false, kept: None };
+}
+
 pub struct Table {
     /// The first is the headings.
     rows: Vec<Vec<Cell>>,
     /// Of each column's widest cell.
     column_widths: Vec<usize>,
     hidden: Vec<&'static str>,
-    width: Option<usize>,
+    style: TableStyle,
+    /// The columns that go, in this order, while a line is too long.
+    spare: &'static [&'static str],
 }
 
 impl Table {
     pub fn new(headings: &[&str]) -> Self {
-        let empty = Self { rows: Vec::new(), column_widths: vec![0; headings.len()], hidden: Vec::new(), width: None };
+        let empty = Self {
+            rows: Vec::new(),
+            column_widths: vec![0; headings.len()],
+            hidden: Vec::new(),
+            style: TableStyle::default(),
+            spare: &[],
+        };
         empty.rows([Vec::from_iter(headings.iter().map(Cell::new))])
     }
 
@@ -55,9 +83,14 @@ impl Table {
         self
     }
 
+    /// To fit the style's width, this leaves out the `spare` columns, the first of them first, and shortens the rest.
+    pub fn styled(self, style: TableStyle, spare: &'static [&'static str]) -> Self {
+        Self { style, spare, ..self }
+    }
+
     /// Cuts the last column, so that lines fit this width.
     pub fn cut_to(self, width: Option<usize>) -> Self {
-        Self { width, ..self }
+        self.styled(TableStyle { width, ..TableStyle::default() }, &[])
     }
 
     pub fn rows<R: Into<Vec<Cell>>>(mut self, rows: impl IntoIterator<Item = R>) -> Self {
@@ -78,9 +111,46 @@ impl Table {
     fn columns(&self) -> Columns {
         let headings = self.rows.iter().take(1).flatten().enumerate();
         let shown = headings.filter(|(_, heading)| !self.hidden.contains(&heading.text.as_str()));
-        let shown = Vec::from_iter(shown.map(|(column, _)| (column, self.column_widths[column])));
-        let before_last: usize = shown.iter().rev().skip(1).map(|(_, width)| width + GAP).sum();
-        Columns { shown, room_for_last: self.width.map(|width| width.saturating_sub(before_last).max(LEAST_ROOM)) }
+        let mut shown = Vec::from_iter(shown.map(|(column, _)| (column, self.column_widths[column])));
+        let before_last = |shown: &[(usize, usize)], most: usize| {
+            shown.iter().rev().skip(1).map(|(_, width)| most.min(*width) + GAP).sum::<usize>()
+        };
+        let fits = |shown: &[(usize, usize)], most: usize| {
+            let least = before_last(shown, most) + shown.last().map_or(0, |(_, width)| LEAST_ROOM.min(*width));
+            self.style.width.is_none_or(|width| least <= width)
+        };
+        let mut left_out = Vec::new();
+        let mut most = usize::MAX;
+        for heading in self.spare {
+            most = if *heading == SHORTEN_FIRST { LEAST_WIDTH } else { most };
+            let position = shown.iter().position(|(column, _)| self.rows[0][*column].text == *heading);
+            if let Some(position) = position.filter(|_| !fits(&shown, most) && self.style.kept != Some(heading)) {
+                shown.remove(position);
+                left_out.push(*heading);
+            }
+        }
+        if !fits(&shown, usize::MAX) {
+            let mut widths = (LEAST_WIDTH..=self.style.width.unwrap_or_default()).rev();
+            let most = widths.find(|most| fits(&shown, *most)).unwrap_or(LEAST_WIDTH);
+            shown.iter_mut().rev().skip(1).for_each(|(_, width)| *width = most.min(*width));
+        }
+        let room_for_last =
+            self.style.width.map(|width| width.saturating_sub(before_last(&shown, usize::MAX)).max(LEAST_WIDTH));
+        let ends_in_command = shown.last().is_some_and(|(column, _)| self.rows[0][*column].text == "COMMAND");
+        Columns { shown, room_for_last, ends_in_command, left_out }
+    }
+
+    fn write_held_rows(&self, f: &mut fmt::Formatter<'_>, columns: &Columns) -> fmt::Result {
+        self.rows.iter().skip(self.style.has_no_headings.into()).try_for_each(|row| columns.write(f, row))
+    }
+
+    fn write_footer(&self, f: &mut fmt::Formatter<'_>, columns: &Columns) -> fmt::Result {
+        let (dim, left_out) = (Style::new().dimmed(), columns.left_out.join(" "));
+        let footer = format!("-o wide also has {left_out}");
+        if left_out.is_empty() || self.style.has_no_headings {
+            return Ok(());
+        }
+        writeln!(f, "{dim}{}{dim:#}", text::wrap(&footer, self.style.width.unwrap_or(usize::MAX)))
     }
 
     /// The width of each column that is shown.
@@ -120,28 +190,34 @@ impl Table {
             is_all_held = index < max_held;
             self.rows.extend(is_all_held.then_some(row));
         }
-        write!(out, "{self}").map_err(write_failed)?;
+        let columns = self.columns();
+        write!(out, "{}", fmt::from_fn(|f| self.write_held_rows(f, &columns))).map_err(write_failed)?;
         if !is_all_held {
-            let columns = self.columns();
             for row in read().skip(max_held) {
                 let row = row?;
                 write!(out, "{}", fmt::from_fn(|f| columns.write(f, &row))).map_err(write_failed)?;
             }
         }
-        Ok(())
+        write!(out, "{}", fmt::from_fn(|f| self.write_footer(f, &columns))).map_err(write_failed)
     }
 }
 
-fn cut(text: &str, room: usize) -> Cow<'_, str> {
+/// As many of these characters as fit.
+fn fitting(characters: impl Iterator<Item = char>, room: usize) -> impl Iterator<Item = char> {
+    let mut used = 0;
+    characters.take_while(move |c| {
+        used += c.width().unwrap_or(0);
+        used <= room
+    })
+}
+
+/// Keeps the start of a text that is too wide, and `end` columns of its end.
+fn cut(text: &str, room: usize, end: usize) -> Cow<'_, str> {
     if text.len() <= room || text.width() <= room {
         return text.into();
     }
-    let mut used = 0;
-    let fits = |c: &char| {
-        used += c.width().unwrap_or(0);
-        used < room
-    };
-    text.chars().take_while(fits).chain(['…']).collect()
+    let last = Vec::from_iter(fitting(text.chars().rev(), end));
+    fitting(text.chars(), room.saturating_sub(end + 1)).chain(['…']).chain(last.into_iter().rev()).collect()
 }
 
 /// The layout that all rows of a table share.
@@ -149,6 +225,9 @@ struct Columns {
     /// The index and the width of each column that is shown.
     shown: Vec<(usize, usize)>,
     room_for_last: Option<usize>,
+    ends_in_command: bool,
+    /// The headings of the columns that did not fit.
+    left_out: Vec<&'static str>,
 }
 
 impl Columns {
@@ -157,7 +236,13 @@ impl Columns {
         let mut padding = 0;
         for &(column, width) in &self.shown {
             let Some(Cell { text, style }) = row.get(column) else { continue };
-            let text = self.room_for_last.filter(|_| Some(column) == last).map_or(text.into(), |room| cut(text, room));
+            let text = match self.room_for_last {
+                None => text.into(),
+                Some(room) if Some(column) == last && self.ends_in_command => cut(text, room, 0),
+                // Pods, paths and addresses differ most at their ends.
+                Some(room) if Some(column) == last => cut(text, room, room * 2 / 3),
+                Some(_) => cut(text, width, width * 2 / 3),
+            };
             write!(f, "{}{style}{text}{style:#}", " ".repeat(padding))?;
             padding = width.saturating_sub(text.width()) + GAP;
         }
@@ -168,7 +253,7 @@ impl Columns {
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let columns = self.columns();
-        self.rows.iter().try_for_each(|row| columns.write(f, row))
+        self.write_held_rows(f, &columns).and_then(|()| self.write_footer(f, &columns))
     }
 }
 
@@ -194,11 +279,38 @@ mod tests {
     }
 
     #[test]
-    fn only_the_last_column_is_cut_and_never_to_nothing() {
+    fn spare_columns_go_in_their_order_and_are_named() {
+        let table = |width| {
+            let style = TableStyle { width: Some(width), ..TableStyle::default() };
+            let table = Table::new(&["NAME", "SECOND", "FIRST", "LAST"]).rows([[
+                "x".repeat(20),
+                "a".into(),
+                "b".into(),
+                "c".into(),
+            ]
+            .map(Cell::new)]);
+            let text = anstream::adapter::strip_str(&table.styled(style, &["FIRST", "SECOND"]).to_string()).to_string();
+            Vec::from_iter(text.split_whitespace().filter(|word| word.len() < 20)).join(" ")
+        };
+        assert_eq!(table(41), "NAME SECOND FIRST LAST a b c");
+        assert_eq!(table(40), "NAME SECOND LAST a c -o wide also has FIRST");
+        assert_eq!(table(33), "NAME LAST c -o wide also has FIRST SECOND");
+    }
+
+    #[test]
+    fn a_long_cell_loses_its_middle_before_a_wanted_column_goes() {
+        let row = ["shop/checkout-service-7d9f8b6c5d-x2x4z", "12", "sh"].map(Cell::new);
+        let style = TableStyle { width: Some(35), has_no_headings: true, ..TableStyle::default() };
+        let table = Table::new(&["POD", "CPU", "COMMAND"]).rows([row]).styled(style, &[SHORTEN_FIRST, "CPU"]);
+        assert_eq!(table.to_string(), "shop/c…9f8b6c5d-x2x4z  12   sh\n");
+    }
+
+    #[test]
+    fn the_last_column_is_never_cut_to_nothing() {
         let long = "x".repeat(40);
         let rows = || [[Cell::new(1), Cell::new(format!("{long}日本"))], [Cell::new(2), Cell::new("sh")]];
         for (width, shown) in
-            [(49, format!("{long}日本")), (48, format!("{long}日…")), (1, format!("{}…", &long[..31]))]
+            [(49, format!("{long}日本")), (48, format!("{long}日…")), (1, format!("{}…", &long[..20]))]
         {
             let table = Table::new(&["PID", "COMMAND"]).rows(rows()).cut_to(Some(width));
             assert_eq!(table.to_string(), format!("PID  COMMAND\n1    {shown}\n2    sh\n"));

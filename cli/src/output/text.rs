@@ -3,6 +3,7 @@
 use std::{borrow::Cow, fmt::Write};
 
 pub use nodescope_proto::json::from_bytes;
+use unicode_width::UnicodeWidthStr;
 
 /// Control characters, and those that reorder or break the text around them.
 fn is_unsafe(c: char) -> bool {
@@ -24,6 +25,28 @@ pub fn escape(text: &str) -> Cow<'_, str> {
         };
     }
     escaped.into()
+}
+
+/// Breaks a line between words so that it fits `width`, and indents what follows.
+pub fn wrap(line: &str, width: usize) -> String {
+    const INDENT: &str = "\n  ";
+    if line.len() <= width {
+        return line.into();
+    }
+    let mut wrapped = String::new();
+    let mut used = 0;
+    for (index, word) in line.split(' ').enumerate() {
+        let gap = if index == 0 {
+            ""
+        } else if used + 1 + word.width() > width {
+            INDENT
+        } else {
+            " "
+        };
+        used = if gap == INDENT { INDENT.len() - 1 } else { used + gap.len() } + word.width();
+        wrapped.extend([gap, word]);
+    }
+    wrapped
 }
 
 /// JSON with the unsafe characters that serde_json leaves as they are escaped too.

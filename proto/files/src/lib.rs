@@ -19,7 +19,7 @@ pub use destination::own_descriptor;
 pub use nodescope_proto::v1::piece::Kind as Piece;
 pub use read::Sink;
 pub use receive::Receiver;
-pub use send::{send_bytes, send_stream, send_tree};
+pub use send::{send_bytes, send_matches, send_stream, send_tree};
 
 /// The most data in one piece.
 const DATA_BYTES: usize = 256 << 10;

@@ -126,6 +126,20 @@ pub fn send_tree(path: &Path, sink: Sink<'_>) -> io::Result<()> {
     sink(Piece::End(Mark {}))
 }
 
+/// Sends what a pattern has matched, each as [`send_tree`] would, and under its own name.
+pub fn send_matches(paths: &[PathBuf], sink: Sink<'_>) -> io::Result<()> {
+    sink(Piece::Matches(paths.len() as u64))?;
+    let sizes = paths.iter().filter_map(|path| Some(size(path, &path.metadata().ok()?)));
+    sink(Piece::TotalBytes(sizes.fold(0, u64::saturating_add)))?;
+    for path in paths {
+        match path.metadata() {
+            Ok(metadata) => send_entry(path, &metadata, sink)?,
+            Err(error) => sink(unreadable(path, error))?,
+        }
+    }
+    sink(Piece::End(Mark {}))
+}
+
 /// Sends one file of a tree, with the bytes of `from`. `source` names that in an error.
 pub fn send_bytes(entry: FileEntry, from: impl Read, source: &Path, sink: Sink<'_>) -> io::Result<()> {
     sink(Piece::File(entry))?;

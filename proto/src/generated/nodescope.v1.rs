@@ -350,6 +350,16 @@ pub struct PodTarget {
     #[prost(string, tag = "4")]
     pub container: ::prost::alloc::string::String,
 }
+/// Lets a call open the files of a container that has exited.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ExitedRun {
+    /// The run, by the runtime's id. Empty means the running container if there is one, and else its latest run.
+    #[prost(string, tag = "1")]
+    pub container_id: ::prost::alloc::string::String,
+    /// Whether the volumes that the container could write are writable. Its root never is.
+    #[prost(bool, tag = "2")]
+    pub writable: bool,
+}
 /// Which log to read.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct ReadAuditLogRequest {
@@ -1371,13 +1381,31 @@ pub struct DownloadRequest {
     /// Whether the client knows `hole`. If not, it gets the zeros as `data`.
     #[prost(bool, tag = "3")]
     pub accepts_holes: bool,
+    /// For a container: if absent, it must be running.
+    #[prost(message, optional, tag = "4")]
+    pub exited: ::core::option::Option<ExitedRun>,
+    /// Whether a path that does not exist is a shell pattern. Then one entry with its own name is sent for each match.
+    #[prost(bool, tag = "5")]
+    pub may_be_pattern: bool,
+    /// If set, `path` begins with this folder, which is no pattern, and may not lead out of it.
+    #[prost(string, tag = "6")]
+    pub claim_folder: ::prost::alloc::string::String,
+    /// Whether the client knows `further_pieces`.
+    #[prost(bool, tag = "7")]
+    pub accepts_batches: bool,
 }
 /// The next part of a download.
-#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+#[derive(Clone, PartialEq, ::prost::Message)]
 pub struct DownloadResponse {
     /// The part.
     #[prost(message, optional, tag = "1")]
     pub piece: ::core::option::Option<Piece>,
+    /// In place of a part: a remark from the agent, for a person to read.
+    #[prost(string, tag = "2")]
+    pub notice: ::prost::alloc::string::String,
+    /// The parts that follow `piece`. A message for each would cost more than a small file does.
+    #[prost(message, repeated, tag = "3")]
+    pub further_pieces: ::prost::alloc::vec::Vec<Piece>,
 }
 /// One thing that the client tells an upload.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -1411,6 +1439,12 @@ pub struct UploadStart {
     /// If `path` is a folder that exists, the name to give the upload in it. Empty merges a tree into that folder.
     #[prost(bytes = "bytes", tag = "3")]
     pub name: ::prost::bytes::Bytes,
+    /// For a container: if absent, it must be running.
+    #[prost(message, optional, tag = "4")]
+    pub exited: ::core::option::Option<ExitedRun>,
+    /// If set, `path` begins with this folder, and may not lead out of it.
+    #[prost(string, tag = "5")]
+    pub claim_folder: ::prost::alloc::string::String,
 }
 /// Confirms that all of an upload is stored.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
@@ -1419,7 +1453,7 @@ pub struct UploadResponse {}
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct Piece {
     /// What it is.
-    #[prost(oneof = "piece::Kind", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11")]
+    #[prost(oneof = "piece::Kind", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12")]
     pub kind: ::core::option::Option<piece::Kind>,
 }
 /// Nested message and enum types in `Piece`.
@@ -1460,6 +1494,9 @@ pub mod piece {
         /// This many zero bytes of the open file, which take no room on its disk. They count towards its digest.
         #[prost(uint32, tag = "11")]
         Hole(u32),
+        /// Comes first if the path was a pattern: how many entries follow at the top.
+        #[prost(uint64, tag = "12")]
+        Matches(u64),
     }
 }
 /// A file, folder or link.
@@ -2577,7 +2614,7 @@ pub mod ps_service_server {
     }
 }
 /// Whose space to describe.
-#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+#[derive(Clone, PartialEq, ::prost::Message)]
 pub struct DescribeDiskRequest {
     /// A node, a pod or one container.
     #[prost(message, optional, tag = "1")]
@@ -2591,6 +2628,33 @@ pub struct DescribeDiskRequest {
     /// A folder of the node to search for the largest paths, in place of the pods' files and /var/log.
     #[prost(string, tag = "4")]
     pub path: ::prost::alloc::string::String,
+    /// For a pod: the claims to count.
+    #[prost(message, repeated, tag = "5")]
+    pub claims: ::prost::alloc::vec::Vec<ClaimMount>,
+    /// For a container: the run whose writable layer is counted. Empty means its latest.
+    #[prost(string, tag = "6")]
+    pub container_id: ::prost::alloc::string::String,
+    /// Whether to count nothing but `claims`.
+    #[prost(bool, tag = "7")]
+    pub only_claims: bool,
+}
+/// Where a container has a PersistentVolumeClaim.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ClaimMount {
+    /// The claim's name.
+    #[prost(string, tag = "1")]
+    pub claim: ::prost::alloc::string::String,
+    /// The container's name.
+    #[prost(string, tag = "2")]
+    pub container: ::prost::alloc::string::String,
+    /// The path in the container.
+    #[prost(string, tag = "3")]
+    pub path: ::prost::alloc::string::String,
+    /// Whether only a part of the claim is mounted there.
+    #[prost(bool, tag = "4")]
+    pub is_part: bool,
 }
 /// One batch of the answer.
 #[derive(Clone, PartialEq, ::prost::Message)]
@@ -2674,7 +2738,7 @@ pub struct PodStorage {
     #[prost(enumeration = "StorageKind", tag = "2")]
     #[serde(serialize_with = "crate::json::name::<StorageKind, _>")]
     pub kind: i32,
-    /// The name of an emptyDir.
+    /// The name of an emptyDir or of a claim.
     #[prost(string, optional, tag = "3")]
     pub volume: ::core::option::Option<::prost::alloc::string::String>,
     /// The space that it takes.
@@ -2686,6 +2750,9 @@ pub struct PodStorage {
     /// False if the figures are only a lower bound, because the scan was cut short.
     #[prost(bool, tag = "6")]
     pub complete: bool,
+    /// An emptyDir's `sizeLimit`. The client fills this in from the pod's spec.
+    #[prost(uint64, optional, tag = "7")]
+    pub limit_bytes: ::core::option::Option<u64>,
 }
 /// A large file or folder.
 #[derive(serde::Serialize)]
@@ -2700,7 +2767,7 @@ pub struct LargePath {
     #[prost(enumeration = "StorageKind", tag = "2")]
     #[serde(serialize_with = "crate::json::name::<StorageKind, _>")]
     pub kind: i32,
-    /// The name of an emptyDir.
+    /// The name of an emptyDir or of a claim.
     #[prost(string, optional, tag = "3")]
     pub volume: ::core::option::Option<::prost::alloc::string::String>,
     /// Its path within that place. A folder's ends with a slash.
@@ -2763,6 +2830,8 @@ pub enum StorageKind {
     Logs = 3,
     /// A folder of the node.
     Node = 4,
+    /// A PersistentVolumeClaim.
+    Claim = 5,
 }
 impl StorageKind {
     /// String value of the enum field names used in the ProtoBuf definition.
@@ -2776,6 +2845,7 @@ impl StorageKind {
             Self::EmptyDir => "STORAGE_KIND_EMPTY_DIR",
             Self::Logs => "STORAGE_KIND_LOGS",
             Self::Node => "STORAGE_KIND_NODE",
+            Self::Claim => "STORAGE_KIND_CLAIM",
         }
     }
     /// Creates an enum from field names used in the ProtoBuf definition.
@@ -2786,6 +2856,7 @@ impl StorageKind {
             "STORAGE_KIND_EMPTY_DIR" => Some(Self::EmptyDir),
             "STORAGE_KIND_LOGS" => Some(Self::Logs),
             "STORAGE_KIND_NODE" => Some(Self::Node),
+            "STORAGE_KIND_CLAIM" => Some(Self::Claim),
             _ => None,
         }
     }
@@ -3502,6 +3573,382 @@ pub mod dump_service_server {
     /// Generated gRPC service name
     pub const SERVICE_NAME: &str = "nodescope.v1.DumpService";
     impl<T> tonic::server::NamedService for DumpServiceServer<T> {
+        const NAME: &'static str = SERVICE_NAME;
+    }
+}
+/// One thing that the client tells the agent.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ForwardRequest {
+    /// What it is.
+    #[prost(oneof = "forward_request::Event", tags = "1, 2")]
+    pub event: ::core::option::Option<forward_request::Event>,
+}
+/// Nested message and enum types in `ForwardRequest`.
+pub mod forward_request {
+    /// What it is.
+    #[derive(Clone, PartialEq, Eq, Hash, ::prost::Oneof)]
+    pub enum Event {
+        /// Where connections go. Sent once, first.
+        #[prost(message, tag = "1")]
+        Start(super::ForwardStart),
+        /// A step of one connection.
+        #[prost(message, tag = "2")]
+        Frame(super::ForwardFrame),
+    }
+}
+/// Where connections go.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ForwardStart {
+    /// A node or a pod.
+    #[prost(message, optional, tag = "1")]
+    pub target: ::core::option::Option<Target>,
+    /// The ports that may be opened, at most 64.
+    #[prost(uint32, repeated, tag = "2")]
+    pub ports: ::prost::alloc::vec::Vec<u32>,
+}
+/// One thing that the agent tells the client.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ForwardResponse {
+    /// Absent in the first response, which says that connections may be opened.
+    #[prost(message, optional, tag = "1")]
+    pub frame: ::core::option::Option<ForwardFrame>,
+}
+/// A step of one connection. At most 256 are open at once.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ForwardFrame {
+    /// A number that the client chose when it opened the connection, and does not use again.
+    #[prost(uint64, tag = "1")]
+    pub connection: u64,
+    /// What happens.
+    #[prost(oneof = "forward_frame::Step", tags = "2, 3, 4, 5, 6")]
+    pub step: ::core::option::Option<forward_frame::Step>,
+}
+/// Nested message and enum types in `ForwardFrame`.
+pub mod forward_frame {
+    /// What happens.
+    #[derive(Clone, PartialEq, Eq, Hash, ::prost::Oneof)]
+    pub enum Step {
+        /// From the client: connect to this port. Data may follow at once.
+        #[prost(uint32, tag = "2")]
+        Open(u32),
+        /// Bytes. Each end may send 64 KiB, and then as much as `credit` adds.
+        #[prost(bytes, tag = "3")]
+        Data(::prost::bytes::Bytes),
+        /// The other end may send so many more bytes.
+        #[prost(uint32, tag = "4")]
+        Credit(u32),
+        /// This end sends no more bytes. The connection is over when both have said so.
+        #[prost(message, tag = "5")]
+        End(super::ForwardEnd),
+        /// The connection has failed, for this reason.
+        #[prost(string, tag = "6")]
+        Reset(::prost::alloc::string::String),
+    }
+}
+/// Marks the end of one direction.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ForwardEnd {}
+/// Generated client implementations.
+pub mod forward_service_client {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    use tonic::codegen::http::Uri;
+    /// Port forwarding.
+    #[derive(Debug, Clone)]
+    pub struct ForwardServiceClient<T> {
+        inner: tonic::client::Grpc<T>,
+    }
+    impl<T> ForwardServiceClient<T>
+    where
+        T: tonic::client::GrpcService<tonic::body::Body>,
+        T::Error: Into<StdError>,
+        T::ResponseBody: Body<Data = Bytes> + std::marker::Send + 'static,
+        <T::ResponseBody as Body>::Error: Into<StdError> + std::marker::Send,
+    {
+        pub fn new(inner: T) -> Self {
+            let inner = tonic::client::Grpc::new(inner);
+            Self { inner }
+        }
+        pub fn with_origin(inner: T, origin: Uri) -> Self {
+            let inner = tonic::client::Grpc::with_origin(inner, origin);
+            Self { inner }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> ForwardServiceClient<InterceptedService<T, F>>
+        where
+            F: tonic::service::Interceptor,
+            T::ResponseBody: Default,
+            T: tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+                Response = http::Response<
+                    <T as tonic::client::GrpcService<tonic::body::Body>>::ResponseBody,
+                >,
+            >,
+            <T as tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+            >>::Error: Into<StdError> + std::marker::Send + std::marker::Sync,
+        {
+            ForwardServiceClient::new(InterceptedService::new(inner, interceptor))
+        }
+        /// Compress requests with the given encoding.
+        ///
+        /// This requires the server to support it otherwise it might respond with an
+        /// error.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.send_compressed(encoding);
+            self
+        }
+        /// Enable decompressing responses.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.accept_compressed(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_decoding_message_size(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_encoding_message_size(limit);
+            self
+        }
+        /// Carries TCP connections to the loopback of a node or a pod. Needs `exec` on the target, and on the node as well for
+        /// a pod that shares its network. The first request must be `start`. The call ends with NOT_FOUND when the pod's
+        /// network has gone.
+        pub async fn forward(
+            &mut self,
+            request: impl tonic::IntoStreamingRequest<Message = super::ForwardRequest>,
+        ) -> std::result::Result<
+            tonic::Response<tonic::codec::Streaming<super::ForwardResponse>>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/nodescope.v1.ForwardService/Forward",
+            );
+            let mut req = request.into_streaming_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("nodescope.v1.ForwardService", "Forward"));
+            self.inner.streaming(req, path, codec).await
+        }
+    }
+}
+/// Generated server implementations.
+pub mod forward_service_server {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    /// Generated trait containing gRPC methods that should be implemented for use with ForwardServiceServer.
+    #[async_trait]
+    pub trait ForwardService: std::marker::Send + std::marker::Sync + 'static {
+        /// Server streaming response type for the Forward method.
+        type ForwardStream: tonic::codegen::tokio_stream::Stream<
+                Item = std::result::Result<super::ForwardResponse, tonic::Status>,
+            >
+            + std::marker::Send
+            + 'static;
+        /// Carries TCP connections to the loopback of a node or a pod. Needs `exec` on the target, and on the node as well for
+        /// a pod that shares its network. The first request must be `start`. The call ends with NOT_FOUND when the pod's
+        /// network has gone.
+        async fn forward(
+            &self,
+            request: tonic::Request<tonic::Streaming<super::ForwardRequest>>,
+        ) -> std::result::Result<tonic::Response<Self::ForwardStream>, tonic::Status>;
+    }
+    /// Port forwarding.
+    #[derive(Debug)]
+    pub struct ForwardServiceServer<T> {
+        inner: Arc<T>,
+        accept_compression_encodings: EnabledCompressionEncodings,
+        send_compression_encodings: EnabledCompressionEncodings,
+        max_decoding_message_size: Option<usize>,
+        max_encoding_message_size: Option<usize>,
+    }
+    impl<T> ForwardServiceServer<T> {
+        pub fn new(inner: T) -> Self {
+            Self::from_arc(Arc::new(inner))
+        }
+        pub fn from_arc(inner: Arc<T>) -> Self {
+            Self {
+                inner,
+                accept_compression_encodings: Default::default(),
+                send_compression_encodings: Default::default(),
+                max_decoding_message_size: None,
+                max_encoding_message_size: None,
+            }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> InterceptedService<Self, F>
+        where
+            F: tonic::service::Interceptor,
+        {
+            InterceptedService::new(Self::new(inner), interceptor)
+        }
+        /// Enable decompressing requests with the given encoding.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.accept_compression_encodings.enable(encoding);
+            self
+        }
+        /// Compress responses with the given encoding, if the client supports it.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.send_compression_encodings.enable(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.max_decoding_message_size = Some(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.max_encoding_message_size = Some(limit);
+            self
+        }
+    }
+    impl<T, B> tonic::codegen::Service<http::Request<B>> for ForwardServiceServer<T>
+    where
+        T: ForwardService,
+        B: Body + std::marker::Send + 'static,
+        B::Error: Into<StdError> + std::marker::Send + 'static,
+    {
+        type Response = http::Response<tonic::body::Body>;
+        type Error = std::convert::Infallible;
+        type Future = BoxFuture<Self::Response, Self::Error>;
+        fn poll_ready(
+            &mut self,
+            _cx: &mut Context<'_>,
+        ) -> Poll<std::result::Result<(), Self::Error>> {
+            Poll::Ready(Ok(()))
+        }
+        fn call(&mut self, req: http::Request<B>) -> Self::Future {
+            match req.uri().path() {
+                "/nodescope.v1.ForwardService/Forward" => {
+                    #[allow(non_camel_case_types)]
+                    struct ForwardSvc<T: ForwardService>(pub Arc<T>);
+                    impl<
+                        T: ForwardService,
+                    > tonic::server::StreamingService<super::ForwardRequest>
+                    for ForwardSvc<T> {
+                        type Response = super::ForwardResponse;
+                        type ResponseStream = T::ForwardStream;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::ResponseStream>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<
+                                tonic::Streaming<super::ForwardRequest>,
+                            >,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as ForwardService>::forward(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = ForwardSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.streaming(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                _ => {
+                    Box::pin(async move {
+                        let mut response = http::Response::new(
+                            tonic::body::Body::default(),
+                        );
+                        let headers = response.headers_mut();
+                        headers
+                            .insert(
+                                tonic::Status::GRPC_STATUS,
+                                (tonic::Code::Unimplemented as i32).into(),
+                            );
+                        headers
+                            .insert(
+                                http::header::CONTENT_TYPE,
+                                tonic::metadata::GRPC_CONTENT_TYPE,
+                            );
+                        Ok(response)
+                    })
+                }
+            }
+        }
+    }
+    impl<T> Clone for ForwardServiceServer<T> {
+        fn clone(&self) -> Self {
+            let inner = self.inner.clone();
+            Self {
+                inner,
+                accept_compression_encodings: self.accept_compression_encodings,
+                send_compression_encodings: self.send_compression_encodings,
+                max_decoding_message_size: self.max_decoding_message_size,
+                max_encoding_message_size: self.max_encoding_message_size,
+            }
+        }
+    }
+    /// Generated gRPC service name
+    pub const SERVICE_NAME: &str = "nodescope.v1.ForwardService";
+    impl<T> tonic::server::NamedService for ForwardServiceServer<T> {
         const NAME: &'static str = SERVICE_NAME;
     }
 }
@@ -6964,6 +7411,9 @@ pub struct CgroupUsage {
     /// Its memory request, likewise.
     #[prost(uint64, optional, tag = "18")]
     pub memory_request_bytes: ::core::option::Option<u64>,
+    /// Its memory that is in swap, where the kernel counts that.
+    #[prost(uint64, optional, tag = "19")]
+    pub swap_bytes: ::core::option::Option<u64>,
 }
 /// Generated client implementations.
 pub mod top_service_client {
@@ -8901,6 +9351,49 @@ pub mod net_service_server {
         const NAME: &'static str = SERVICE_NAME;
     }
 }
+/// The probes to hold.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct HoldProbesRequest {
+    /// A pod, with a container's name.
+    #[prost(message, optional, tag = "1")]
+    pub target: ::core::option::Option<Target>,
+    /// One or two.
+    #[prost(message, repeated, tag = "2")]
+    pub probes: ::prost::alloc::vec::Vec<HeldProbe>,
+    /// The deadline, at most 24 hours.
+    #[prost(uint32, tag = "3")]
+    pub duration_ms: u32,
+}
+/// A probe that dials the pod's own address. Its `host` is ignored.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct HeldProbe {
+    /// What the probe does.
+    #[prost(oneof = "held_probe::Action", tags = "1, 2, 3")]
+    pub action: ::core::option::Option<held_probe::Action>,
+}
+/// Nested message and enum types in `HeldProbe`.
+pub mod held_probe {
+    /// What the probe does.
+    #[derive(serde::Serialize)]
+    #[serde(rename_all = "camelCase")]
+    #[derive(Clone, PartialEq, ::prost::Oneof)]
+    pub enum Action {
+        /// Sends a GET request.
+        #[prost(message, tag = "1")]
+        Http(super::HttpAction),
+        /// Opens a connection.
+        #[prost(message, tag = "2")]
+        Tcp(super::TcpAction),
+        /// Calls the gRPC health service.
+        #[prost(message, tag = "3")]
+        Grpc(super::GrpcAction),
+    }
+}
+/// Confirms that the probes are held.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct HoldProbesResponse {}
 /// A probe, with its port's name and its variables already resolved.
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct RunProbeRequest {
@@ -9319,6 +9812,32 @@ pub mod probe_service_client {
                 .insert(GrpcMethod::new("nodescope.v1.ProbeService", "RunProbe"));
             self.inner.server_streaming(req, path, codec).await
         }
+        /// Answers the kubelet's probes in the container's place, until the call is cancelled or its time is up. Needs `exec`
+        /// on the target. One response comes once the probes are held, and the stream ends at the deadline.
+        pub async fn hold_probes(
+            &mut self,
+            request: impl tonic::IntoRequest<super::HoldProbesRequest>,
+        ) -> std::result::Result<
+            tonic::Response<tonic::codec::Streaming<super::HoldProbesResponse>>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/nodescope.v1.ProbeService/HoldProbes",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("nodescope.v1.ProbeService", "HoldProbes"));
+            self.inner.server_streaming(req, path, codec).await
+        }
     }
 }
 /// Generated server implementations.
@@ -9349,6 +9868,18 @@ pub mod probe_service_server {
             &self,
             request: tonic::Request<super::RunProbeRequest>,
         ) -> std::result::Result<tonic::Response<Self::RunProbeStream>, tonic::Status>;
+        /// Server streaming response type for the HoldProbes method.
+        type HoldProbesStream: tonic::codegen::tokio_stream::Stream<
+                Item = std::result::Result<super::HoldProbesResponse, tonic::Status>,
+            >
+            + std::marker::Send
+            + 'static;
+        /// Answers the kubelet's probes in the container's place, until the call is cancelled or its time is up. Needs `exec`
+        /// on the target. One response comes once the probes are held, and the stream ends at the deadline.
+        async fn hold_probes(
+            &self,
+            request: tonic::Request<super::HoldProbesRequest>,
+        ) -> std::result::Result<tonic::Response<Self::HoldProbesStream>, tonic::Status>;
     }
     /// A container's probes, run as the kubelet runs them.
     #[derive(Debug)]
@@ -9458,6 +9989,52 @@ pub mod probe_service_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = RunProbeSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.server_streaming(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/nodescope.v1.ProbeService/HoldProbes" => {
+                    #[allow(non_camel_case_types)]
+                    struct HoldProbesSvc<T: ProbeService>(pub Arc<T>);
+                    impl<
+                        T: ProbeService,
+                    > tonic::server::ServerStreamingService<super::HoldProbesRequest>
+                    for HoldProbesSvc<T> {
+                        type Response = super::HoldProbesResponse;
+                        type ResponseStream = T::HoldProbesStream;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::ResponseStream>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::HoldProbesRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as ProbeService>::hold_probes(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = HoldProbesSvc(inner);
                         let codec = tonic_prost::ProstCodec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(
@@ -11350,6 +11927,12 @@ pub struct RunStart {
     /// unacknowledged never has a signal or a resize wait behind input that the command is not reading.
     #[prost(bool, tag = "8")]
     pub acknowledge_stdin: bool,
+    /// For a container: if absent, it must be running.
+    #[prost(message, optional, tag = "9")]
+    pub exited: ::core::option::Option<ExitedRun>,
+    /// For a container: the folder to start in. Empty means its own working folder.
+    #[prost(string, tag = "10")]
+    pub folder: ::prost::alloc::string::String,
 }
 /// The client's terminal.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]

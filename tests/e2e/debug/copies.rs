@@ -9,18 +9,7 @@ use super::{debug, pod_names};
 
 /// Makes the claim `disk`, of a folder on whichever node mounts it.
 fn claim_of(lab: &Lab, folder: &str) -> Undo {
-    let claim = json!({"accessModes": ["ReadWriteOnce"], "storageClassName": "", "volumeName": lab.namespace,
-        "resources": {"requests": {"storage": "1Mi"}}});
-    let volume =
-        json!({"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Mi"}, "hostPath": {"path": folder}});
-    lab.apply(
-        json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": lab.namespace}, "spec": volume}),
-    );
-    let removal = Undo::by(lab.kubectl("delete persistentvolume --wait=false").arg(&lab.namespace));
-    lab.apply(
-        json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "disk"}, "spec": claim}),
-    );
-    removal
+    nodescope_tests::claim::create(lab, json!({"hostPath": {"path": folder}}))
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! `probe`, beside the lab's real kubelet.
 
+mod hold;
 mod parity;
 mod rights;
 mod usage;

@@ -93,6 +93,8 @@ fn compare_bundles(lab: &Lab, today: &Path, stored: &Path) {
     }
     for name in ["processes.txt", "sockets.txt", "namespaces.txt", "usage.txt"] {
         let [today, stored] = [&today, &stored].map(|folder| read(folder, name).lines().next().unwrap().to_owned());
+        // That column's three figures have one each.
+        let stored = stored.replace("PRESSURE", "CPU-WAIT MEM-WAIT IO-WAIT");
         assert!(stored.split_whitespace().all(|column| today.contains(column)), "{name}:\n{today}\n{stored}");
     }
 }

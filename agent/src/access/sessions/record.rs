@@ -162,7 +162,7 @@ impl SessionRecord {
         let status = match error.map(|error| error.kind) {
             None => "ok",
             Some(ErrorKind::PermissionDenied | ErrorKind::Unauthenticated) => "denied",
-            Some(ErrorKind::Aborted) => "ended",
+            Some(ErrorKind::Aborted | ErrorKind::ShuttingDown) => "ended",
             Some(ErrorKind::Cancelled) => "abandoned",
             Some(_) => "failed",
         };

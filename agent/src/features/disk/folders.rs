@@ -1,10 +1,6 @@
 //! Where pods keep files on the node.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    fs,
-    path::PathBuf,
-};
+use std::{collections::HashMap, fs, path::PathBuf};
 
 use nodescope_proto::v1::{DiskReport, Owner, StorageKind};
 
@@ -22,6 +18,14 @@ pub struct StorageFolder {
     pub volume: Option<String>,
     /// The path on the node. No container can influence it.
     pub path: PathBuf,
+    /// Whether it is only a part of its volume.
+    pub is_part: bool,
+}
+
+impl StorageFolder {
+    pub fn new(owner: Option<Owner>, kind: StorageKind, volume: Option<String>, path: PathBuf) -> Self {
+        Self { owner, kind, volume, path, is_part: false }
+    }
 }
 
 fn empty_dirs(host: &Host, pod_uid: &str) -> Vec<PathBuf> {
@@ -52,20 +56,10 @@ pub fn of_pods(
         let root = mounts::of(main_process).find(|mount| mount.path.as_os_str() == "/");
         let owner = view.owner(main_process).filter(|owner| !owner.container.is_empty());
         if let Some(path) = root.and_then(|root| layers.get(&root.device)).filter(|_| owner.is_some()) {
-            folders.push(StorageFolder { owner, kind: StorageKind::WritableLayer, volume: None, path: path.clone() });
+            folders.push(StorageFolder::new(owner, StorageKind::WritableLayer, None, path.clone()));
         }
     }
     let pods = view.pods()?;
-    if let (Some(_), [pod]) = (&view.pod, &pods[..]) {
-        let is_running =
-            |name| main_processes.iter().filter_map(|it| view.owner(it)).any(|owner| owner.container == name);
-        let in_view = |name| view.pod.iter().all(|target| target.container.is_empty() || target.container == name);
-        let names = pod.containers.iter().map(|container| &*container.name);
-        let stopped = Vec::from_iter(BTreeSet::from_iter(names.filter(|&name| in_view(name) && !is_running(name))));
-        if !stopped.is_empty() {
-            sink.notice(format!("the writable layers of stopped containers are not counted: {}", stopped.join(", ")));
-        }
-    }
     let host = view.host.clone();
     let uids = Vec::from_iter(pods.iter().map(|pod| pod.uid.clone()));
     let list = move || Vec::from_iter(uids.iter().map(|uid| empty_dirs(&host, uid)));
@@ -75,7 +69,7 @@ pub fn of_pods(
     }
     let mut volumes = volumes.into_iter().flatten();
     for pod in pods {
-        let storage = |kind, volume, path| StorageFolder { owner: Some(view.pod_owner(&pod.uid)), kind, volume, path };
+        let storage = |kind, volume, path| StorageFolder::new(Some(view.pod_owner(&pod.uid)), kind, volume, path);
         for path in volumes.next().unwrap_or_default() {
             folders.push(storage(
                 StorageKind::EmptyDir,

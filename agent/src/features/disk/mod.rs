@@ -2,6 +2,7 @@
 
 mod deleted;
 mod folders;
+mod from_runtime;
 pub mod scan;
 
 use std::{
@@ -138,7 +139,7 @@ fn measure_folders(
     shortage::note_from_thread(shortage);
     let mut report = DiskReport::default();
     let pod_logs_counted = folders.iter().any(|storage| storage.kind == StorageKind::Logs) && request.path.is_empty();
-    for (StorageFolder { owner, kind, volume, path }, scan) in folders.into_iter().zip(scans) {
+    for (StorageFolder { owner, kind, volume, path, is_part }, scan) in folders.into_iter().zip(scans) {
         let asked_for = kind == StorageKind::Node && !request.path.is_empty();
         let scan = match scan {
             Some(Err(error)) if asked_for => return Err(Error::not_found(format!("{}: {error}", request.path))),
@@ -168,7 +169,16 @@ fn measure_folders(
             }
         }
         if owner.is_some() {
-            report.usage.push(PodStorage { owner, kind: kind.into(), volume, bytes, inodes, complete });
+            let complete = complete && !is_part;
+            report.usage.push(PodStorage {
+                owner,
+                kind: kind.into(),
+                volume,
+                bytes,
+                inodes,
+                complete,
+                limit_bytes: None,
+            });
         }
     }
     report.usage.sort_by_key(|storage| Reverse(storage.bytes));
@@ -181,16 +191,22 @@ fn measure_folders(
 fn describe(
     view: &TargetView,
     main_processes: &[ProcHandle],
+    from_runtime: Vec<StorageFolder>,
     request: &DescribeDiskRequest,
     sink: &mut dyn Sink<DiskReport>,
 ) -> Result<()> {
     let host = view.host_process()?;
     let mut folders = folders::of_pods(view, main_processes, sink)?;
+    if !request.container_id.is_empty() {
+        folders.retain(|folder| folder.kind != StorageKind::WritableLayer);
+    }
+    folders.extend(from_runtime);
+    folders.retain(|folder| !request.only_claims || folder.kind == StorageKind::Claim);
     let mut mount_tables = view.containers(main_processes);
     if view.pod.is_none() {
         mount_tables = vec![(&host, None)];
         let path = if request.path.is_empty() { "/var/log" } else { &request.path }.into();
-        folders.push(StorageFolder { owner: None, kind: StorageKind::Node, volume: None, path });
+        folders.push(StorageFolder::new(None, StorageKind::Node, None, path));
     }
     // Side by side, so that a hung mount and a long scan cost only the longer of the two waits.
     let (mounts, sizes) = std::thread::scope(|scope| {
@@ -220,5 +236,7 @@ pub async fn run(
     for main_process in &main_processes {
         target::require_node_if_shared(&session, &view, main_process, Namespace::Mount).await?;
     }
-    batches::send(session, sender, move |sink| describe(&view, &main_processes, &request, sink)).await
+    let from_runtime::Found { folders, notices } = from_runtime::find(&session, &view, &request).await?;
+    batches::send_notices(&sender, notices).await?;
+    batches::send(session, sender, move |sink| describe(&view, &main_processes, folders, &request, sink)).await
 }

@@ -4,7 +4,7 @@ pub mod dial;
 pub mod dns;
 pub mod firewall;
 pub mod resolve;
-mod resolver_files;
+pub mod resolver_files;
 pub mod route;
 
 use std::{

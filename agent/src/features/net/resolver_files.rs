@@ -30,6 +30,13 @@ pub fn config(view: &TargetView) -> Result<Option<ResolverConfig>> {
     Ok(read_own(view, "/etc/resolv.conf", MAX_RESOLVER_BYTES)?.map(|file| parse_resolver(&file)))
 }
 
+/// The text of a resolv.conf with these settings.
+pub fn resolver_text(ResolverConfig { nameservers, search, options }: &ResolverConfig) -> String {
+    let servers = nameservers.iter().map(|server| format!("nameserver {server}\n"));
+    let lists = [("search", search), ("options", options)].into_iter().filter(|(_, words)| !words.is_empty());
+    servers.chain(lists.map(|(key, words)| format!("{key} {}\n", words.join(" ")))).collect()
+}
+
 /// The start of a file of the node, or of the first container in view that has it.
 fn read_own(view: &TargetView, path: &str, limit: u64) -> Result<Option<String>> {
     let read = |(pid, root): (u32, Root)| root.read_start(pid, path, limit).ok()?;

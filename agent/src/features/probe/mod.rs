@@ -1,12 +1,14 @@
-//! Runs a probe as the kubelet does.
+//! Runs a probe as the kubelet does, or answers it in a container's place.
 
 mod attempt;
 mod connection;
 mod exec;
 mod grpc;
+pub mod hold;
 mod http;
 mod network;
 mod origins;
+mod stand_in;
 #[cfg(test)]
 mod tests;
 mod tls;
@@ -90,7 +92,7 @@ async fn run_once(
             return Ok(probe.run(&origins, limits, tries, request.always_inside).await);
         }
     };
-    let mut first = Some(entry::container(session, pod, Default::default()).await?);
+    let mut first = Some(entry::container(session, pod, None, Default::default()).await?);
     if run == 0 {
         session.post_event();
     }
@@ -100,7 +102,7 @@ async fn run_once(
         async move {
             let container = match found {
                 Some(container) => Ok(container),
-                None => entry::container(session, pod, Default::default()).await,
+                None => entry::container(session, pod, None, Default::default()).await,
             };
             let host = &session.node().host;
             let id = format!("{}-{run}-{tried}", session.record.id);

@@ -16,7 +16,7 @@ use tokio_rustls::TlsConnector;
 use super::{attempt::Verdict, connection};
 use crate::features::net::dial::describe_error;
 
-const HTTP2: &[u8] = b"h2";
+pub const HTTP2: &[u8] = b"h2";
 
 /// It skips the handshake's signature too, since rustls cannot read every certificate that Go can.
 #[derive(Debug)]

@@ -38,13 +38,14 @@ fn has_any(hierarchy: &Hierarchy, controllers: &[&str]) -> bool {
     controllers.iter().any(|controller| hierarchy.has(controller))
 }
 
-fn hierarchies_with_sessions(host: &Host) -> impl Iterator<Item = Hierarchy> {
-    hierarchies(host).into_iter().filter(|hierarchy| has_any(hierarchy, CONTAINER_CONTROLLERS))
-}
-
 /// The agent's pid is part of the name, so that another agent can tell whether the session is abandoned.
 pub fn name_for(session_id: &str) -> String {
     format!("{SESSION_CGROUP_PREFIX}{}-{session_id}", process::id())
+}
+
+/// The cgroup that a runtime makes, in every hierarchy, for a session on an exited container.
+pub fn name_of_container(session_cgroup: &str) -> String {
+    format!("{session_cgroup}-files")
 }
 
 /// A session's cgroup, with the keeper in it. Dropping it leaves the cgroup and removes it.
@@ -133,7 +134,7 @@ fn kill_and_remove(cgroup: &Path) {
 }
 
 pub fn destroy(host: &Host, name: &str) {
-    for hierarchy in hierarchies_with_sessions(host) {
+    for hierarchy in hierarchies(host) {
         kill_and_remove(&hierarchy.root.join(name));
     }
 }
@@ -148,7 +149,7 @@ pub fn remove_abandoned(host: &Host) {
         let agent = name.strip_prefix(SESSION_CGROUP_PREFIX).and_then(|rest| rest.split_once('-'));
         agent.is_some_and(|(pid, _)| !Path::new("/proc").join(pid).exists())
     };
-    for hierarchy in hierarchies_with_sessions(host) {
+    for hierarchy in hierarchies(host) {
         let cgroups = fs::read_dir(&hierarchy.root).into_iter().flatten().flatten();
         cgroups
             .filter(|entry| entry.file_name().to_str().is_some_and(abandoned))

@@ -9,6 +9,7 @@ use std::{
     ffi::{OsStr, OsString},
     fs,
     fs::File,
+    io::ErrorKind,
     path::{Path, PathBuf},
 };
 
@@ -24,7 +25,7 @@ use super::{
 };
 use crate::{
     error::{Context, Error, Result},
-    linux::{cgroups::pod_ids::PodIds, host::Host, namespace::Namespace, proc_handle::ProcHandle},
+    linux::{cgroups::pod_ids::PodIds, detached_io, host::Host, namespace::Namespace, proc_handle::ProcHandle},
 };
 
 /// How to make the runtime start the launcher.
@@ -42,8 +43,8 @@ pub struct RuntimeCall {
     pub shares_only_cpu: bool,
     /// The container's `oom_score_adj`.
     pub oom_score: Option<i64>,
-    /// The `process` object of the OCI runtime specification, as JSON.
-    pub process: String,
+    /// The `process` object of the OCI runtime specification.
+    pub process: Value,
 }
 
 pub struct RunningContainer {
@@ -52,15 +53,19 @@ pub struct RunningContainer {
     pub root: File,
     /// The session's user on the node, if that is known.
     pub uid: Option<u32>,
-    /// Whether the session has more power than the container, or another user's.
+    /// See [`Overrides::is_elevated`].
     pub is_elevated: bool,
+    /// Its working folder, if that has been removed.
+    pub missing_folder: Option<String>,
 }
 
-/// `--user` and `--privileged`, which change the container's own settings.
-#[derive(Default)]
+/// What a session changes of the container's own settings.
+#[derive(Clone, Default)]
 pub struct Overrides {
     pub user: Option<String>,
     pub privileged: bool,
+    /// In place of its working folder.
+    pub folder: Option<String>,
 }
 
 /// A container's parent process: a containerd shim or CRI-O's conmon.
@@ -85,6 +90,17 @@ fn unknown_runtime(what: impl std::fmt::Display) -> Error {
         "the container is run by {what}, and the agent can enter only containers of runc and crun"
     ))
     .hint("a plain `shell` goes by pods/exec there; for more, use `nodescope debug`")
+}
+
+/// Looks a runtime up in `path`. It must be one that the agent knows how to call.
+pub fn find_runtime(files: &Host, path: &OsStr, program: &Path) -> Result<PathBuf> {
+    let name = program.file_name().unwrap_or_default().to_string_lossy();
+    // NVIDIA's runtime is a wrapper that passes everything but `create` on to runc or crun.
+    if !["runc", "crun", "nvidia-container-runtime"].iter().any(|known| name.contains(known)) {
+        return Err(unknown_runtime(program.display()));
+    }
+    let found = env::split_paths(path).map(|folder| folder.join(program)).find(|file| files.path(file).is_file());
+    found.ok_or_else(|| Error::runtime_unusable(format!("the node has no {}", program.display())))
 }
 
 impl Monitor {
@@ -138,17 +154,7 @@ impl Monitor {
             _ => None,
         };
         let runtime = runtime.ok_or_else(|| unknown_runtime(format_args!("{monitor:?}")))?;
-        // NVIDIA's runtime is a wrapper that passes everything but `create` on to runc or crun.
-        let known =
-            |program: String| ["runc", "crun", "nvidia-container-runtime"].iter().any(|known| program.contains(known));
-        if !known(name(&runtime.program)) {
-            return Err(unknown_runtime(runtime.program.display()));
-        }
-        let path = self.path();
-        let mut candidates = env::split_paths(&path).map(|folder| folder.join(&runtime.program));
-        let program = candidates.find(|file| self.files.path(file).is_file());
-        let missing = || Error::runtime_unusable(format!("the node has no {}", runtime.program.display()));
-        Ok(Runtime { program: program.ok_or_else(missing)?, ..runtime })
+        Ok(Runtime { program: find_runtime(&self.files, &self.path(), &runtime.program)?, ..runtime })
     }
 }
 
@@ -185,7 +191,45 @@ fn grant_every_capability(process: &mut Value) -> Result<()> {
     Ok(())
 }
 
+impl Overrides {
+    /// Whether the session has more power than the container, or another user's.
+    pub fn is_elevated(&self) -> bool {
+        self.privileged || self.user.is_some()
+    }
+
+    /// Makes a container's `process` into the launcher's. `read` gives a file of the container.
+    pub fn apply(&self, process: &mut Value, read: impl Fn(&str) -> Result<Option<String>>) -> Result<()> {
+        process["args"] = json!([format!("/proc/self/fd/{EXTRA_FD}/{LAUNCHER}")]);
+        process["terminal"] = false.into();
+        if let Some(folder) = &self.folder {
+            process["cwd"] = folder.as_str().into();
+        }
+        if let Some(user) = self.user.as_deref().or(self.privileged.then_some("0:0")) {
+            let User { uid, gid } = User::resolve(user, read)?;
+            process["user"] = json!({"uid": uid, "gid": gid});
+        }
+        if self.privileged {
+            grant_every_capability(process)?;
+        }
+        Ok(())
+    }
+}
+
+/// A mount that does not answer counts as being there.
+fn is_missing(main_process: &ProcHandle, folder: &str) -> bool {
+    let (root, path) = (main_process.root(), folder.to_owned());
+    let look = move || root.is_some_and(|root| root.handle(path).is_err_and(|it| it.kind() == ErrorKind::NotFound));
+    detached_io::run(format!("{folder} of {}", main_process.pid), look).unwrap_or(false)
+}
+
 impl RunningContainer {
+    /// Has the session start in `/` if the working folder has been removed, which the runtime would refuse.
+    pub fn leave_missing_folder(&mut self) {
+        if self.missing_folder.is_some() {
+            self.runtime.process["cwd"] = "/".into();
+        }
+    }
+
     pub fn find(host: &Host, main_process: &ProcHandle, overrides: &Overrides) -> Result<Self> {
         let container_id = main_process.pod_ids.as_ref().and_then(|ids| ids.container_id.clone()).unwrap_or_default();
         let (monitor, runtime_mounts) = monitor_of(main_process)?;
@@ -201,17 +245,11 @@ impl RunningContainer {
             return Err(Error::failed_precondition("the container's cgroup is not in the node's /sys/fs/cgroup"));
         }
 
-        process["args"] = json!([format!("/proc/self/fd/{EXTRA_FD}/{LAUNCHER}")]);
-        process["terminal"] = false.into();
-        if let Some(user) = overrides.user.as_deref().or(overrides.privileged.then_some("0:0")) {
-            let User { uid, gid } = User::resolve(user, |path| {
-                main_process.root().ok_or_else(ended)?.read_start(main_process.pid, path, MAX_DATABASE_BYTES)
-            })?;
-            process["user"] = json!({"uid": uid, "gid": gid});
-        }
-        if overrides.privileged {
-            grant_every_capability(&mut process)?;
-        }
+        overrides.apply(&mut process, |path| {
+            main_process.root().ok_or_else(ended)?.read_start(main_process.pid, path, MAX_DATABASE_BYTES)
+        })?;
+        let missing_folder = process["cwd"].as_str().filter(|it| *it != "/" && is_missing(main_process, it));
+        let missing_folder = missing_folder.map(String::from);
         // In a user namespace the number means another user on the node. The runtime then sets the owner itself.
         let uid = process["user"]["uid"].as_u64().filter(|_| spec["linux"]["uidMappings"].is_null());
         let runtime = RuntimeCall {
@@ -223,10 +261,10 @@ impl RunningContainer {
             cgroups,
             shares_only_cpu: false,
             oom_score: process["oomScoreAdj"].as_i64(),
-            process: process.to_string(),
+            process,
         };
-        let is_elevated = overrides.privileged || overrides.user.is_some();
-        Ok(Self { runtime, runtime_mounts, root, uid: uid.and_then(|uid| uid.try_into().ok()), is_elevated })
+        let uid = uid.and_then(|uid| uid.try_into().ok());
+        Ok(Self { runtime, runtime_mounts, root, uid, is_elevated: overrides.is_elevated(), missing_folder })
     }
 }
 

@@ -12,7 +12,9 @@ use nodescope_proto::v1::Terminal;
 use super::{
     cgroup,
     container::RunningContainer,
+    exited::{ExitedContainer, bundle::MAX_COPIED_BYTES, remains::Remains},
     keeper::{EntryMethod, KeeperConfig},
+    pod_resolver::ResolverFiles,
     purpose::Purpose,
     stdio::TerminalSource,
     toolbox,
@@ -31,8 +33,9 @@ pub enum Destination {
     /// The node's root by chroot, in the agent's mount namespace.
     NodeByChroot,
     /// The node, in this network namespace.
-    NodeInNetwork(File),
+    NodeInNetwork(File, Option<ResolverFiles>),
     Container(Box<RunningContainer>),
+    Exited(Box<ExitedContainer>),
 }
 
 pub struct PreparedSession {
@@ -42,7 +45,9 @@ pub struct PreparedSession {
     /// of a container's runtime.
     pub namespace: Option<File>,
     pub terminal_source: TerminalSource,
-    pub notice: Option<String>,
+    pub notices: Vec<String>,
+    /// What must stay on the node while the session runs.
+    pub remains: Option<Remains>,
 }
 
 fn has_program(host: &Host, name: &Path) -> bool {
@@ -85,19 +90,12 @@ fn node_job(host: &Host, command: Vec<OsString>) -> (Job, String) {
     (job, here.map_or(home, |folder| folder.to_string_lossy().into_owned()))
 }
 
-fn container_job(container: &RunningContainer, purpose: Purpose, command: Vec<OsString>) -> Job {
+fn container_job(is_elevated: bool, command: Vec<OsString>) -> Job {
     // A session leaves no history file in its container.
     let environment = Vec::from_iter(command.is_empty().then(|| ("HISTFILE".into(), "".into())));
     // Whoever controls the container can replace its programs, and must not gain the session's power that way.
-    let shells = if container.is_elevated { vec!["sh".into()] } else { vec!["bash".into(), "sh".into()] };
-    Job {
-        command,
-        environment,
-        shells,
-        toolbox_first: container.is_elevated,
-        joins_container: !purpose.is_copier(),
-        ..Job::default()
-    }
+    let shells = if is_elevated { vec!["sh".into()] } else { vec!["bash".into(), "sh".into()] };
+    Job { command, environment, shells, toolbox_first: is_elevated, ..Job::default() }
 }
 
 /// A probe may use as much as the container itself. So may an upload, since a tmpfs charges its files to their writer.
@@ -107,6 +105,11 @@ fn memory_limit(host: &Host, container: &RunningContainer, purpose: Purpose) -> 
     }
     let whole_node = || nix::sys::sysinfo::sysinfo().map_or(0, |node| node.ram_total());
     OWN_MEMORY_BYTES + container.runtime.cgroups.memory_limit(host).unwrap_or_else(whole_node)
+}
+
+fn missing_folder_notice(folder: Option<String>, purpose: Purpose) -> Option<String> {
+    let folder = folder.filter(|_| purpose == Purpose::Command)?;
+    Some(format!("the working folder {folder} has been removed, so the session starts in /"))
 }
 
 impl Destination {
@@ -142,40 +145,71 @@ impl Destination {
                 toolbox,
                 folder,
             };
-            PreparedSession { config, job, namespace, terminal_source: TerminalSource::OfNode(host.clone()), notice }
+            let terminal_source = TerminalSource::OfNode(host.clone());
+            PreparedSession { config, job, namespace, terminal_source, notices: Vec::from_iter(notice), remains: None }
+        };
+        let in_container = |method, memory_limit| KeeperConfig {
+            host: host.clone(),
+            method,
+            cgroup: cgroup.clone(),
+            memory_limit: Some(memory_limit),
+            toolbox: true,
+            folder: "/".into(),
         };
         let mut prepared = match self {
             Self::Node => on_node(EntryMethod::Namespaces, None, command),
             Self::NodeByChroot => on_node(EntryMethod::Chroot, None, command),
-            Self::NodeInNetwork(network) => on_node(EntryMethod::GivenNetwork, Some(network), command),
-            Self::Container(container) => {
-                if !toolbox::is_shipped() {
-                    return Err(Error::failed_precondition(
-                        "only the agent's image has the toolbox that containers need",
-                    ));
+            Self::NodeInNetwork(network, files) => {
+                let notice = files
+                    .is_none()
+                    .then(|| "the pod or the node has no resolv.conf, so names resolve as on the node".into());
+                let mut prepared = on_node(EntryMethod::GivenNetwork(files), Some(network), command);
+                prepared.notices.extend(notice);
+                prepared
+            }
+            Self::Container(_) | Self::Exited(_) if !toolbox::is_shipped() => {
+                return Err(Error::failed_precondition("only the agent's image has the toolbox that containers need"));
+            }
+            Self::Exited(container) => {
+                let ExitedContainer {
+                    bundle, runtime_mounts, is_elevated, remains, mut notices, missing_folder, ..
+                } = *container;
+                notices.extend(missing_folder_notice(missing_folder, purpose));
+                PreparedSession {
+                    config: in_container(EntryMethod::Exited(Box::new(bundle)), OWN_MEMORY_BYTES + MAX_COPIED_BYTES),
+                    job: container_job(is_elevated, command),
+                    namespace: Some(runtime_mounts),
+                    // Its own terminals do not exist yet.
+                    terminal_source: TerminalSource::OfNode(host.clone()),
+                    notices,
+                    remains: Some(remains),
                 }
-                let job = container_job(&container, purpose, command);
+            }
+            Self::Container(mut container) => {
+                let job =
+                    Job { joins_container: !purpose.is_copier(), ..container_job(container.is_elevated, command) };
                 if job.joins_container && container.runtime.cgroups.is_frozen(host) {
                     return Err(Error::failed_precondition(
                         "the container is frozen, so a command in it would not run",
                     )
                     .hint("its files can still be read, with: nodescope cp"));
                 }
-                let memory_limit = Some(memory_limit(host, &container, purpose));
-                let RunningContainer { mut runtime, runtime_mounts, root, uid, .. } = *container;
+                let memory_limit = memory_limit(host, &container, purpose);
+                // The kubelet's probe fails where the folder is missing, and so must its replay.
+                if purpose != Purpose::Probe {
+                    container.leave_missing_folder();
+                }
+                let RunningContainer { mut runtime, runtime_mounts, root, uid, missing_folder, .. } = *container;
                 // Nobody knows how much a probe needs until it has run, and by then the application could be dead.
                 runtime.shares_only_cpu = purpose == Purpose::Probe;
-                let method = EntryMethod::Runtime(Box::new(runtime));
-                let config = KeeperConfig {
-                    host: host.clone(),
-                    method,
-                    cgroup,
-                    memory_limit,
-                    toolbox: true,
-                    folder: "/".into(),
-                };
-                let terminal_source = TerminalSource::OfContainer { root, uid };
-                PreparedSession { config, job, namespace: Some(runtime_mounts), terminal_source, notice: None }
+                PreparedSession {
+                    config: in_container(EntryMethod::Runtime(Box::new(runtime)), memory_limit),
+                    job,
+                    namespace: Some(runtime_mounts),
+                    terminal_source: TerminalSource::OfContainer { root, uid },
+                    notices: Vec::from_iter(missing_folder_notice(missing_folder, purpose)),
+                    remains: None,
+                }
             }
         };
         prepared.job.like_runtime = purpose == Purpose::Probe;

@@ -12,6 +12,7 @@ use std::{
         fd::{AsFd, AsRawFd, OwnedFd},
         unix::net::UnixStream,
     },
+    path::Path,
     process,
     process::Command,
     time::Duration,
@@ -42,23 +43,44 @@ use crate::error::{Context, Error, Result};
 /// How long the launcher gets to end a container's session by itself. It reaps what it kills.
 pub const LAUNCHER_GRACE: Duration = Duration::from_secs(2);
 
+/// The control socket, the toolbox, and the socket for moving the command.
+pub const PASSED_FDS: &str = "3";
+
 /// The launcher reads the control socket. The keeper only watches for its end.
 const HUNG_UP: PollFlags = PollFlags::from_bits_retain(libc::POLLRDHUP);
 
-/// The runtime reads `spec` and `state` through this process's descriptors.
-fn start_runtime(call: &RuntimeCall, spec: &File, state: &StateCopy, passed: Vec<FdMapping>) -> io::Result<Pid> {
-    let mut command = Command::new(&call.program);
-    // A wrapper, such as NVIDIA's, looks the real runtime up.
-    command.env("PATH", &call.path).args(&call.options).arg("--root").arg(state.root());
-    command.args(["exec", "--detach", "--preserve-fds", &passed.len().to_string(), "--process"]);
-    command.arg(format!("/proc/{}/fd/{}", process::id(), spec.as_raw_fd())).arg(&call.container_id);
-    command.fd_mappings(passed).map_err(io::Error::other)?;
-    if let Some(score) = call.oom_score {
+/// Starts a runtime, whose `command` is to pass [`PASSED_FDS`] descriptors on to the launcher. Also returns the socket on
+/// which the user's command may ask to be moved.
+pub fn start_runtime(
+    mut command: Command,
+    oom_score: Option<i64>,
+    control: &UnixStream,
+    toolbox: OwnedFd,
+) -> io::Result<(Pid, UnixStream)> {
+    let (cgroup_move, launchers_end) = UnixStream::pair()?;
+    setsockopt(&cgroup_move, PassCred, &true)?;
+    let passed =
+        [(control.try_clone()?.into(), CONTROL_FD), (toolbox, EXTRA_FD), (launchers_end.into(), CGROUP_MOVE_FD)];
+    let passed = passed.map(|(parent_fd, child_fd)| FdMapping { parent_fd, child_fd });
+    command.fd_mappings(passed.into()).map_err(io::Error::other)?;
+    if let Some(score) = oom_score {
         // runc sets this, and crun does not. With the agent's score, the kernel would kill the application in the command's place.
         sys::before_exec(&mut command, move || fs::write("/proc/self/oom_score_adj", score.to_string()).or(Ok(())));
     }
     sys::lead_session(&mut command, false);
-    Ok(descendants::pid_of(&command.spawn()?))
+    let runtime = descendants::pid_of(&command.spawn()?);
+    supervise::release_stdio()?;
+    Ok((runtime, cgroup_move))
+}
+
+/// The runtime reads `spec` and `state` through this process's descriptors.
+fn exec_command(call: &RuntimeCall, spec: &File, state: &StateCopy) -> Command {
+    let mut command = Command::new(&call.program);
+    // A wrapper, such as NVIDIA's, looks the real runtime up.
+    command.env("PATH", &call.path).args(&call.options).arg("--root").arg(state.root());
+    command.args(["exec", "--detach", "--preserve-fds", PASSED_FDS, "--process"]);
+    command.arg(format!("/proc/{}/fd/{}", process::id(), spec.as_raw_fd())).arg(&call.container_id);
+    command
 }
 
 /// The pid of the process that asks to join the container's cgroups. The kernel supplies it, as the node numbers it.
@@ -110,14 +132,9 @@ pub fn run(call: &RuntimeCall, cgroup: &SessionCgroup, control: &UnixStream, too
     let waiter = Waiter::new().context("wait for signals")?;
     let start = || -> io::Result<_> {
         let mut spec = File::from(memfd_create("process.json", MFdFlags::MFD_CLOEXEC)?);
-        spec.write_all(call.process.as_bytes())?;
-        let (cgroup_move, launchers_end) = UnixStream::pair()?;
-        setsockopt(&cgroup_move, PassCred, &true)?;
-        let passed =
-            [(control.try_clone()?.into(), CONTROL_FD), (toolbox, EXTRA_FD), (launchers_end.into(), CGROUP_MOVE_FD)];
-        let passed = passed.map(|(parent_fd, child_fd)| FdMapping { parent_fd, child_fd });
-        let runtime = start_runtime(call, &spec, &state, passed.into())?;
-        supervise::release_stdio()?;
+        spec.write_all(call.process.to_string().as_bytes())?;
+        let (runtime, cgroup_move) =
+            start_runtime(exec_command(call, &spec, &state), call.oom_score, control, toolbox)?;
         Ok((runtime, cgroup_move, spec))
     };
     let (runtime, cgroup_move, _spec) =
@@ -127,7 +144,11 @@ pub fn run(call: &RuntimeCall, cgroup: &SessionCgroup, control: &UnixStream, too
         let _ = control::send(control, &Report::Failed(error.message));
     }
     drop(cgroup_move);
+    wait_for_launcher(&waiter, control, runtime, &call.program)
+}
 
+/// Stays as the parent of the launcher that `runtime` starts, until the session is over.
+pub fn wait_for_launcher(waiter: &Waiter, control: &UnixStream, runtime: Pid, program: &Path) -> Result<()> {
     let mut runtime_status = 0;
     let mut launcher_status = 0;
     let mut note_status = |pid, status| {
@@ -144,9 +165,6 @@ pub fn run(call: &RuntimeCall, cgroup: &SessionCgroup, control: &UnixStream, too
         (0, 129..) => {
             Err(Error::failed_precondition("the session was killed: its container stopped or ran out of memory"))
         }
-        _ => Err(Error::runtime_unusable(format!(
-            "{} could not start a process in the container",
-            call.program.display()
-        ))),
+        _ => Err(Error::runtime_unusable(format!("{} could not start a process in the container", program.display()))),
     }
 }

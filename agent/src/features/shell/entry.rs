@@ -2,13 +2,15 @@
 
 use std::{ffi::OsString, os::unix::ffi::OsStringExt};
 
-use nodescope_proto::v1::{Entry, PodTarget, RunStart};
+use nodescope_proto::v1::{Entry, ExitedRun, PodTarget, RunStart};
 
 use super::{
     container::{Overrides, RunningContainer},
     destination::Destination,
+    exited,
     input::Input,
     output::{Leftovers, Output},
+    pod_resolver::ResolverFiles,
     purpose::Purpose,
     spawn,
     spawn::SpawnRequest,
@@ -17,18 +19,40 @@ use crate::{
     access::sessions::session::Session,
     blocking::blocking,
     error::{Error, Result},
-    linux::namespace::Namespace,
+    features::net::resolver_files,
+    linux::{namespace::Namespace, root::Root},
     pods::{network::TargetNetwork, view::TargetView},
 };
 
 /// Finds a pod's container, and requires the right on the node if entering it would give more than the pod has.
-pub async fn container(session: &Session, pod: &PodTarget, overrides: Overrides) -> Result<Destination> {
+/// With no `exited`, it must be running.
+pub async fn container(
+    session: &Session,
+    pod: &PodTarget,
+    exited: Option<&ExitedRun>,
+    overrides: Overrides,
+) -> Result<Destination> {
     if pod.container.is_empty() {
         return Err(Error::invalid_argument("the target names no container").hint("name one with -c"));
     }
-    if overrides.privileged || overrides.user.is_some() {
+    if overrides.is_elevated() {
         session.require_node("--user and --privileged give more than the pod has").await?;
     }
+    if overrides.folder.as_ref().is_some_and(|folder| !folder.starts_with('/')) {
+        return Err(Error::invalid_argument("the folder to start in must be an absolute path"));
+    }
+    let Some(run) = exited else { return running_container(session, overrides).await };
+    let runs = async { session.view().await?.read(TargetView::main_process).await };
+    if run.container_id.is_empty() && runs.await.is_ok() {
+        return running_container(session, overrides).await;
+    }
+    match exited::find(session, pod, run, overrides.clone()).await? {
+        Some(container) => Ok(Destination::Exited(Box::new(container))),
+        None => running_container(session, overrides).await,
+    }
+}
+
+async fn running_container(session: &Session, overrides: Overrides) -> Result<Destination> {
     let view = session.view().await?;
     if let Some(notice) = view.sandbox_notices().pop() {
         return Err(Error::runtime_unusable(notice));
@@ -47,23 +71,31 @@ pub async fn container(session: &Session, pod: &PodTarget, overrides: Overrides)
     .await
 }
 
+fn resolver_files_of(view: &TargetView) -> Result<Option<ResolverFiles>> {
+    // The pod's file is mounted over the node's, so that must exist.
+    let can_be_covered = Root::of_node(&view.host).is_ok_and(|node| node.handle("/etc/resolv.conf").is_ok());
+    let Some(config) = resolver_files::config(view)?.filter(|_| can_be_covered) else { return Ok(None) };
+    Ok(Some(ResolverFiles { resolv_conf: resolver_files::resolver_text(&config), hosts: resolver_files::hosts(view)? }))
+}
+
 /// Where the command of a shell runs.
 pub async fn destination(session: &Session, start: &RunStart) -> Result<Destination> {
-    let overrides =
-        Overrides { user: Some(start.user.clone()).filter(|user| !user.is_empty()), privileged: start.privileged };
+    let given = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
+    let overrides = Overrides { user: given(&start.user), privileged: start.privileged, folder: given(&start.folder) };
     let entry = Entry::try_from(start.entry).map_err(|_| {
         Error::invalid_argument(format!("this agent has no entry mode {}", start.entry))
             .hint("upgrade the agents: nodescope install --image REF")
     })?;
     match (session.pod(), entry) {
-        (Some(pod), Entry::Unspecified) => container(session, pod, overrides).await,
+        (Some(pod), Entry::Unspecified) => container(session, pod, start.exited.as_ref(), overrides).await,
         _ if overrides.user.is_some() => Err(Error::invalid_argument("--user applies to containers only")),
         (None, Entry::Unspecified) => Ok(Destination::Node),
         (None, Entry::Chroot) => Ok(Destination::NodeByChroot),
         (Some(_), Entry::PodNetwork) => {
             session.require_node("--net runs the node's own programs as root").await?;
-            let found = TargetNetwork::find(&session.view().await?).await?;
-            Ok(Destination::NodeInNetwork(found.in_use()?.network.file))
+            let view = session.view().await?;
+            let network = TargetNetwork::find(&view).await?.in_use()?.network.file;
+            Ok(Destination::NodeInNetwork(network, view.read(resolver_files_of).await?))
         }
         (None, Entry::PodNetwork) => Err(Error::invalid_argument("--net applies to pods only")),
         (Some(_), Entry::Chroot) => Err(Error::invalid_argument("--chroot applies to nodes only")),

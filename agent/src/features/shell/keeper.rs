@@ -11,7 +11,10 @@ use nodescope_launcher::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{cgroup::SessionCgroup, container::RuntimeCall, enter_container, toolbox};
+use super::{
+    cgroup::SessionCgroup, container::RuntimeCall, enter_container, exited::bundle::Bundle,
+    pod_resolver::ResolverFiles, toolbox,
+};
 use crate::{
     error::{Context, Error, ErrorKind, Result},
     linux::{host::Host, namespace::Namespace},
@@ -37,10 +40,12 @@ pub enum EntryMethod {
     Namespaces,
     /// The node's root by chroot, and its other namespaces.
     Chroot,
-    /// The node's namespaces, but the network namespace that was passed.
-    GivenNetwork,
+    /// The node's namespaces, but the network namespace that was passed, and its pod's files if they are known.
+    GivenNetwork(Option<ResolverFiles>),
     /// Through a container's runtime, which runs in the mount namespace that was passed.
     Runtime(Box<RuntimeCall>),
+    /// The same, in a new container that has the files of one that has exited.
+    Exited(Box<Bundle>),
 }
 
 fn enter(config: &KeeperConfig, mut given: Option<File>) -> Result<()> {
@@ -49,7 +54,8 @@ fn enter(config: &KeeperConfig, mut given: Option<File>) -> Result<()> {
     for kind in [Namespace::Cgroup, Namespace::Ipc, Namespace::Uts, Namespace::Net, Namespace::Mount] {
         let file = match (kind, &config.method) {
             (Namespace::Mount, EntryMethod::Chroot) => continue,
-            (Namespace::Mount, EntryMethod::Runtime(_)) | (Namespace::Net, EntryMethod::GivenNetwork) => given.take(),
+            (Namespace::Mount, EntryMethod::Runtime(_) | EntryMethod::Exited(_))
+            | (Namespace::Net, EntryMethod::GivenNetwork(_)) => given.take(),
             _ if matches!(config.host, Host::Here) => None,
             _ => Some(kind.open(config.host.pid()).context(format_args!("open the node's {kind:?} namespace"))?),
         };
@@ -64,6 +70,9 @@ fn enter(config: &KeeperConfig, mut given: Option<File>) -> Result<()> {
             unshare(CloneFlags::CLONE_NEWNS).context("make a mount namespace")?;
         }
         nix::unistd::chroot(config.host.root()).context("chroot, which needs root")?;
+    }
+    if let EntryMethod::GivenNetwork(Some(files)) = &config.method {
+        files.mount().context("give the session the pod's resolv.conf")?;
     }
     env::set_current_dir("/").context("enter the root folder")?;
     let _ = env::set_current_dir(&config.folder);
@@ -83,7 +92,10 @@ fn keep(control: &UnixStream, given: Option<File>) -> Result<()> {
         (EntryMethod::Runtime(call), Some(toolbox), Some(cgroup)) => {
             enter_container::run(call, cgroup, control, toolbox)
         }
-        (EntryMethod::Runtime(_), ..) => Err(Error::internal("only an agent in a pod can enter a container")),
+        (EntryMethod::Exited(bundle), Some(toolbox), Some(cgroup)) => bundle.run(cgroup.name(), control, toolbox),
+        (EntryMethod::Runtime(_) | EntryMethod::Exited(_), ..) => {
+            Err(Error::internal("only an agent in a pod can enter a container"))
+        }
         (_, toolbox, _) => supervise::run(control, toolbox.as_ref(), None).context("supervise the command"),
     }
 }

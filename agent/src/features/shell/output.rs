@@ -5,6 +5,7 @@ use std::{collections::VecDeque, future::pending, io, time::Duration};
 use bytes::Bytes;
 use futures::StreamExt;
 use nodescope_launcher::control::Report;
+use nodescope_launcher::toolbox::LAUNCHER;
 use nodescope_proto::{SESSION_FAILED, json::from_bytes};
 use tokio::{
     net::unix::OwnedReadHalf,
@@ -14,6 +15,7 @@ use tokio::{
 use tokio_util::codec::{FramedRead, LengthDelimitedCodec};
 
 use super::{
+    exited::remains::Remains,
     input::Control,
     leftovers::ProcessActivity,
     stdio::{StreamEnd, Streams},
@@ -76,6 +78,8 @@ pub struct Output {
     has_started: bool,
     phase: Phase,
     queued: VecDeque<Event>,
+    /// For a session on an exited container.
+    remains: Option<Remains>,
     scratch: Vec<u8>,
 }
 
@@ -113,7 +117,8 @@ impl Output {
         control: Control,
         keeper_pid: i32,
         leftovers: Leftovers,
-        notice: Option<String>,
+        notices: Vec<String>,
+        remains: Option<Remains>,
     ) -> Self {
         Self {
             streams: [Some(streams.stdout), streams.stderr],
@@ -126,7 +131,8 @@ impl Output {
             has_new_output: false,
             has_started: false,
             phase: Phase::Running,
-            queued: notice.map(Event::Notice).into_iter().collect(),
+            queued: notices.into_iter().map(Event::Notice).collect(),
+            remains,
             scratch: Vec::new(),
         }
     }
@@ -217,10 +223,12 @@ impl Output {
                     _ => None,
                 });
                 let said = from_bytes(&Vec::from_iter(said.flatten().take(MAX_QUOTED_BYTES)));
-                return Err(Error::runtime_unusable(
-                    format!("{message}: {}", said.trim()).trim_end_matches([':', ' ']),
-                ));
+                let message = format!("{message}: {}", said.trim()).trim_end_matches([':', ' ']).to_owned();
+                // The client turns to `pods/exec` for an unusable runtime, and that needs a running container.
+                let error = if self.remains.is_some() { Error::failed_precondition } else { Error::runtime_unusable };
+                return Err(error(message));
             }
+            (Some(Report::FromToolbox(name)), _) if name == LAUNCHER => {}
             (Some(Report::FromToolbox(name)), _) => {
                 self.queued
                     .push_back(Event::Notice(format!("the target has no {name:?}, so it comes from the toolbox")));
@@ -285,13 +293,21 @@ impl Output {
         timeout(START_PATIENCE, wait).await.unwrap_or(Ok(()))
     }
 
-    pub async fn next(&mut self) -> Result<Event> {
+    async fn next_event(&mut self) -> Result<Event> {
         loop {
             if let Some(event) = self.queued.pop_front() {
                 return Ok(event);
             }
             self.advance().await?;
         }
+    }
+
+    pub async fn next(&mut self) -> Result<Event> {
+        let event = self.next_event().await;
+        if let (Some(remains), Ok(Event::Exit(_)) | Err(_)) = (&self.remains, &event) {
+            remains.check().await?;
+        }
+        event
     }
 }
 

@@ -54,7 +54,12 @@ async fn tidy_up_after(
     }
     gone.cancel();
     if let Some(name) = config.cgroup {
-        tokio::task::spawn_blocking(move || cgroup::destroy(&host, &name));
+        tokio::task::spawn_blocking(move || {
+            if matches!(config.method, keeper::EntryMethod::Exited(_)) {
+                cgroup::destroy(&host, &cgroup::name_of_container(&name));
+            }
+            cgroup::destroy(&host, &name);
+        });
     }
 }
 
@@ -94,8 +99,16 @@ pub async fn start(host: &Host, request: SpawnRequest) -> Result<(Input, Output)
         let control = Control::new(sender);
         let keeper_gone = CancellationToken::new();
         tokio::spawn(tidy_up_after(keeper, host, prepared.config, control.clone(), keeper_gone.clone()));
+        if let Some(remains) = prepared.remains.clone() {
+            // In a task of its own, since nothing reads the output while a slow client holds it up.
+            let (control, gone) = (control.clone(), keeper_gone.clone());
+            tokio::spawn(
+                async move { gone.run_until_cancelled(remains.until_gone()).await.map(|()| control.hang_up()) },
+            );
+        }
         let input = Input::new(&streams, control.clone(), keeper_gone);
-        let output = Output::new(streams, reports, control, keeper_pid, request.leftovers, prepared.notice);
+        let output =
+            Output::new(streams, reports, control, keeper_pid, request.leftovers, prepared.notices, prepared.remains);
         Ok((input, output, first_messages.concat()))
     })
     .await?;

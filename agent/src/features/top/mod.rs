@@ -58,6 +58,7 @@ fn usage(now: &CgroupCounters, earlier: Option<&CgroupCounters>, elapsed: Durati
         throttled_percent: throttled.map(|(throttled, periods)| (100.0 * throttled / periods.max(1.0)).min(100.0)),
         memory_bytes: now.memory_bytes,
         memory_limit_bytes: now.memory_limit_bytes,
+        swap_bytes: now.swap_bytes,
         oom_kills: now.oom_kills,
         pids: now.pids,
         pids_limit: now.pids_limit,

@@ -19,13 +19,13 @@ use nodescope_proto::{
     v1::{ExamineFilesRequest, FileFacts, PathEvidence, PathRole, ProgramFormat},
 };
 
-use super::{
-    container_tree::{ContainerTree, Entry, Walk},
-    program_format,
-};
+use super::program_format;
 use crate::{
     linux::{host::Host, root, root::Root},
-    pods::container_config::{ContainerConfig, Oci},
+    pods::{
+        container_config::{ContainerConfig, Oci},
+        container_tree::{ContainerTree, Entry, Walk},
+    },
 };
 
 const MAX_SIMILAR: usize = 3;

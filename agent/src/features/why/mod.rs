@@ -1,7 +1,6 @@
 //! Evidence for `nodescope why`. This measures, and the CLI judges.
 
 mod busy;
-mod container_tree;
 mod contents;
 mod deadline;
 mod files;
@@ -63,7 +62,7 @@ pub async fn examine_files(
         let [pod] = pods[..] else { return None };
         let sandbox = pod.sandbox.as_ref().filter(|_| pod.sandbox_notice().is_none())?;
         let config = sandbox.config_of(latest_runs(pod).get(&*target.container)?).await?;
-        Some((sandbox.layers_of(&config).await?, config))
+        Some((sandbox.layers_of(&config).await.ok()?, config))
     };
     let unknown = || Error::failed_precondition("the runtime does not say where that container's files are");
     let (layers, config) = ask.await.ok_or_else(unknown)?;

@@ -7,6 +7,7 @@ mod btf;
 pub mod drop_reasons;
 mod programs;
 pub mod records;
+pub mod redirect;
 mod rules;
 pub mod syscalls;
 pub mod tracer;

@@ -123,7 +123,7 @@ fn node_constants(host: &Host, client_pid: Option<u32>) -> std::io::Result<NodeC
 }
 
 /// The kernel's BTF, unless something rules out every program. The kernel's own refusals would not name these causes.
-fn check_kernel(host: &Host) -> Result<Vec<u8>, String> {
+pub(super) fn check_kernel(host: &Host) -> Result<Vec<u8>, String> {
     let lockdown = fs::read_to_string(host.path("/sys/kernel/security/lockdown")).unwrap_or_default();
     if lockdown.contains("[confidentiality]") {
         return Err("the kernel is in lockdown=confidentiality, which forbids reading its memory".into());

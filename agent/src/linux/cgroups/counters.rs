@@ -32,6 +32,7 @@ pub struct CgroupCounters {
     pub throttled_periods: Option<u64>,
     pub memory_bytes: Option<u64>,
     pub memory_limit_bytes: Option<u64>,
+    pub swap_bytes: Option<u64>,
     pub oom_kills: Option<u64>,
     /// How often its own limit called the OOM killer.
     pub limit_ooms: Option<u64>,
@@ -127,6 +128,11 @@ impl Cgroup {
         numbers(&self.read("memory", "memory.stat").unwrap_or_default(), key).next().unwrap_or(0)
     }
 
+    fn swap_bytes(&self) -> Option<u64> {
+        let key = if self.roots.is_v2 { "" } else { "total_swap " };
+        numbers(&self.either("memory", "memory.stat", "memory.swap.current")?, key).next()
+    }
+
     pub fn memory_limit_bytes(&self) -> Option<u64> {
         numbers(&self.either("memory", "memory.limit_in_bytes", "memory.max")?, "").next().filter(|&it| it < UNLIMITED)
     }
@@ -181,6 +187,7 @@ impl Cgroup {
             throttled_periods,
             memory_bytes: self.charged_bytes().map(|bytes| bytes.saturating_sub(self.inactive_file_bytes())),
             memory_limit_bytes: self.memory_limit_bytes(),
+            swap_bytes: self.swap_bytes(),
             oom_kills,
             limit_ooms,
             refused_forks: self.read("pids", "pids.events").and_then(|file| numbers(&file, "max ").next()),

@@ -42,6 +42,18 @@ pub async fn info(channel: Channel) -> Result<GetInfoResponse> {
     Ok(AgentServiceClient::new(channel).get_info(GetInfoRequest {}).await?.into_inner())
 }
 
+pub(crate) fn agent_too_old(to: &str) -> Error {
+    Error::new(format!("its agent is too old to {to}")).hint("upgrade the agents: nodescope install --image REF")
+}
+
+/// Fails for an older agent, which would ignore a newer field of a request, and so answer another question.
+pub(crate) async fn require_current(channel: &Channel, to: &str) -> Result<()> {
+    if skew::is_older(&info(channel.clone()).await?.version) {
+        return Err(agent_too_old(to));
+    }
+    Ok(())
+}
+
 /// The name of the target's node. For this machine, its agent is asked.
 pub async fn node_name(target: &Target, channel: &Channel) -> Result<String> {
     match target.location.node() {

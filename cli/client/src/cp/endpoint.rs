@@ -13,8 +13,8 @@ use super::{
 use crate::{
     client::Client,
     error::{Error, Kind, Result},
+    files::Place,
     stdio::{OutputSender, Stream},
-    target::Target,
 };
 
 /// What to copy.
@@ -23,8 +23,8 @@ pub enum Source {
     Stream(Box<dyn Read + Send>),
     /// A file or a folder on this machine. A path that ends in `/.` stands for the folder's contents.
     Local(PathBuf),
-    /// The same on a node or in a container.
-    Remote(Target, Bytes),
+    /// The same on a node or in a container. A path that does not exist there is a shell's pattern.
+    Remote(Place, Bytes),
 }
 
 /// Where to copy it.
@@ -34,7 +34,7 @@ pub enum Destination {
     /// A path on this machine. If it is a folder, the source goes inside it.
     Local(PathBuf),
     /// The same on a node or in a container.
-    Remote(Target, Bytes),
+    Remote(Place, Bytes),
 }
 
 pub(super) enum OpenSource {
@@ -61,11 +61,15 @@ impl Source {
         last.filter(|name| !matches!(*name, b"." | b"..")).map(Bytes::copy_from_slice).unwrap_or_default()
     }
 
+    pub(super) fn may_be_pattern(&self) -> bool {
+        matches!(self, Self::Remote(_, path) if path.iter().any(|byte| b"*?[".contains(byte)))
+    }
+
     pub(super) async fn open(self, client: &Client) -> Result<OpenSource> {
         Ok(match self {
             Self::Stream(reader) => OpenSource::Stream(reader),
             Self::Local(path) => OpenSource::Local(path),
-            Self::Remote(target, path) => OpenSource::Remote(RemotePath::connect(client, target, path).await?.into()),
+            Self::Remote(place, path) => OpenSource::Remote(RemotePath::connect(client, place, path).await?.into()),
         })
     }
 }
@@ -75,8 +79,8 @@ impl Destination {
         Ok(match self {
             Self::Stream(sender) => OpenDestination::Stream(sender),
             Self::Local(path) => OpenDestination::Local(path),
-            Self::Remote(target, path) => {
-                OpenDestination::Remote(RemotePath::connect(client, target, path).await?.into())
+            Self::Remote(place, path) => {
+                OpenDestination::Remote(RemotePath::connect(client, place, path).await?.into())
             }
         })
     }
@@ -98,7 +102,7 @@ async fn send_contents(mut pieces: Receiver<Piece>, out: OutputSender) -> Result
             Piece::Hole(length) => zeros(length).map(Bytes::from_static).collect(),
             Piece::FileSha256(expected) => checksum.verify(&expected).map(|()| Vec::new())?,
             Piece::Folder(_) => {
-                let error = Error::new("the source is a folder, and `-` takes one file");
+                let error = Error::new("the source is a folder or several files, and `-` takes one file");
                 return Err(error.hint("for an archive: nodescope shell TARGET -- tar -cf - FOLDER"));
             }
             Piece::End(_) => return Ok(()),
@@ -141,7 +145,10 @@ mod tests {
     use super::*;
 
     fn names_of(path: &str) -> [Bytes; 2] {
-        [Source::Local(path.into()).name(), Source::Remote(Target::local(), path.to_owned().into()).name()]
+        [
+            Source::Local(path.into()).name(),
+            Source::Remote(crate::target::Target::local().into(), path.to_owned().into()).name(),
+        ]
     }
 
     #[test]

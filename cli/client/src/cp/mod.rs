@@ -4,8 +4,8 @@
 //! use nodescope_client::{Client, cp, target::Target};
 //!
 //! # async fn example(client: &Client) -> nodescope_client::error::Result<()> {
-//! let from = cp::Source::Remote(Target::node("node1"), "/etc/hosts".into());
-//! let transfer = cp::connect(client, from, cp::Destination::Local("hosts".into())).await?;
+//! let from = cp::Source::Remote(Target::node("node1").into(), "/etc/hosts".into());
+//! let transfer = cp::connect(client, vec![from], cp::Destination::Local("hosts".into())).await?;
 //! let summary = transfer.run(|_progress| {}).await?;
 //! # Ok(())
 //! # }
@@ -14,6 +14,7 @@
 mod blocking;
 mod by_exec;
 mod endpoint;
+mod gather;
 mod pack;
 mod remote;
 mod summary;

@@ -64,6 +64,7 @@ pub fn write(pieces: impl Iterator<Item = Piece>, to: impl Write) -> io::Result<
                 }
             }
             Piece::FolderEnd(_) => drop(folder.pop()),
+            Piece::Matches(_) => return Err(malformed()),
             Piece::File(entry) => (file, checksum) = (Some((entry, tempfile::tempfile()?)), Checksum::default()),
             Piece::FileSha256(expected) => {
                 checksum.verify(&expected)?;

@@ -19,8 +19,8 @@ use super::by_exec;
 use crate::{
     client::Client,
     error::{Context, Error, Kind, Result, connection_lost},
+    files::Place,
     pod_exec::Container,
-    target::Target,
 };
 
 /// More than can be on its way to an agent that has read none of it.
@@ -58,26 +58,48 @@ pub struct RemotePath {
     client: Client,
     /// The only error is that the target's node can have no agent.
     channel: Result<Channel>,
-    target: Target,
+    place: Place,
     path: Bytes,
 }
 
 impl RemotePath {
-    pub async fn connect(client: &Client, target: Target, path: Bytes) -> Result<Self> {
-        let channel = client.connect(&target).await;
+    pub async fn connect(client: &Client, place: Place, path: Bytes) -> Result<Self> {
+        let target = &place.target;
+        let channel = client.connect(target).await;
         if let Some(error) = channel.as_ref().err().filter(|error| error.kind != Kind::OnlyByExec) {
             return Err(error.clone()).context(format_args!("cannot reach {target}"));
         }
-        Ok(Self { client: client.clone(), channel, target, path })
+        if let Ok(channel) = &channel {
+            place.check_agent(channel).await?;
+        }
+        Ok(Self { client: client.clone(), channel, place, path })
+    }
+
+    /// `pods/exec` reaches only the run that is going on.
+    async fn in_place_of_agent(&self, refusal: Error) -> Result<Container> {
+        if self.place.earlier_run().is_some() {
+            return Err(refusal);
+        }
+        Container::in_place_of_agent(&self.client, &self.place.target, &refusal).await
     }
 
     async fn download_from_agent(&self, out: &Sender<Piece>) -> Result<()> {
-        let request =
-            DownloadRequest { target: Some(self.target.proto.clone()), path: self.path.clone(), accepts_holes: true };
+        let request = DownloadRequest {
+            target: Some(self.place.target.proto.clone()),
+            path: self.path.clone(),
+            accepts_holes: true,
+            exited: self.place.exited.clone(),
+            may_be_pattern: true,
+            claim_folder: self.place.folder.clone().unwrap_or_default(),
+            accepts_batches: true,
+        };
         let mut replies = CpServiceClient::new(self.channel.clone()?).download(request).await?.into_inner();
         while let Some(reply) = replies.message().await? {
-            if let Some(piece) = reply.piece.and_then(|piece| piece.kind) {
+            for piece in reply.piece.into_iter().chain(reply.further_pieces).filter_map(|piece| piece.kind) {
                 let _ = out.send(piece).await;
+            }
+            if !reply.notice.is_empty() {
+                self.client.notices().info(reply.notice);
             }
         }
         Ok(())
@@ -86,14 +108,20 @@ impl RemotePath {
     pub async fn download(self, out: Sender<Piece>) -> Result<()> {
         let either_way = async {
             let Err(refusal) = self.download_from_agent(&out).await else { return Ok(()) };
-            let container = Container::in_place_of_agent(&self.client, &self.target, &refusal).await?;
+            let container = self.in_place_of_agent(refusal).await?;
             by_exec::download(container, &self.path, out).await
         };
-        either_way.await.context(format!("cannot copy from {}", self.target))
+        either_way.await.context(format!("cannot copy from {}", self.place.target))
     }
 
     async fn upload_to_agent(&self, name: Bytes, upload: Arc<Mutex<Option<Upload>>>) -> Result<()> {
-        let start = UploadStart { target: Some(self.target.proto.clone()), path: self.path.clone(), name };
+        let start = UploadStart {
+            target: Some(self.place.target.proto.clone()),
+            path: self.path.clone(),
+            name,
+            exited: self.place.exited.clone(),
+            claim_folder: self.place.folder.clone().unwrap_or_default(),
+        };
         let pieces = stream::poll_fn(move |cx| {
             upload.lock().unwrap_or_else(PoisonError::into_inner).as_mut().map_or(Poll::Pending, |it| it.poll_next(cx))
         });
@@ -111,9 +139,9 @@ impl RemotePath {
             let Err(refusal) = self.upload_to_agent(name.clone(), upload.clone()).await else { return Ok(()) };
             let again = upload.lock().unwrap_or_else(PoisonError::into_inner).take().and_then(Upload::again);
             let pieces = again.ok_or_else(|| refusal.clone())?;
-            let container = Container::in_place_of_agent(&self.client, &self.target, &refusal).await?;
+            let container = self.in_place_of_agent(refusal).await?;
             by_exec::upload(container, &self.path, &name, pieces).await
         };
-        either_way.await.context(format!("cannot copy to {}", self.target))
+        either_way.await.context(format!("cannot copy to {}", self.place.target))
     }
 }

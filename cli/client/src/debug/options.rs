@@ -94,6 +94,8 @@ pub struct Options {
     pub share_processes: Option<bool>,
     /// Whether the copy keeps the labels, with which Services and controllers select it.
     pub keep_labels: bool,
+    /// The keys of single labels that it keeps.
+    pub kept_labels: Vec<String>,
     /// Whether it keeps the annotations.
     pub keep_annotations: bool,
     /// Whether it keeps the liveness probes.

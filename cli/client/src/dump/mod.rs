@@ -18,8 +18,12 @@ use crate::{
     connect,
     error::{Context, Error, Result, connection_lost},
     listing::MAX_REPORT_BYTES,
+    probe,
     target::{Location, Need, Selection, Target},
 };
+
+/// How much longer than the longest pause the probes may be held.
+const HOLD_MARGIN: Duration = Duration::from_secs(120);
 
 /// Where the core goes.
 pub enum Destination {
@@ -38,6 +42,8 @@ pub struct Options {
     pub max_pause: Duration,
     /// A new folder for its program and libraries, each under its path in the container.
     pub files: Option<PathBuf>,
+    /// Whether to [hold](probe::hold) its container's probes meanwhile.
+    pub hold_probes: bool,
 }
 
 /// What a dump has brought.
@@ -127,6 +133,10 @@ pub async fn fetch(
     let need = if options.pid.is_some() { Need::Processes } else { Need::Container };
     let target = client.resolve_one(selection, need).await?;
     target.check_process(options.pid)?;
+    let hold = match options.hold_probes {
+        true => Some(probe::hold(client, &target, options.max_pause + HOLD_MARGIN).await?),
+        false => None,
+    };
     let (steps, mut queued) = mpsc::channel(4);
     let _remove_partial_files = writer.partial_files();
     // The process is paused for a shorter time if the bytes need not pass through here.
@@ -136,7 +146,11 @@ pub async fn fetch(
     let writing = tokio::task::spawn_blocking(move || {
         std::iter::from_fn(|| queued.blocking_recv()).try_for_each(|step| writer.apply(step)).map(|()| writer)
     });
-    let received = receive(client, &target, options, core_file, steps, progress).await;
+    let received = receive(client, &target, options, core_file, steps, progress);
+    let received = match hold {
+        Some(hold) => hold.during(received).await,
+        None => received.await,
+    };
     let whole = async {
         let writer = writing.await.map_err(|error| Error::new(error.to_string()))??;
         writer.finish(received?)

@@ -36,9 +36,9 @@ const MAX_OUTAGE: Duration = Duration::from_secs(15);
 pub struct TargetId(String);
 
 impl TargetId {
-    /// A pod's UID, or a node's name.
+    /// A pod's UID and any container's name, or a node's name.
     pub fn of(target: &Target) -> Self {
-        Self(target.proto.as_pod().map_or_else(|| target.to_string(), |pod| pod.uid.clone()))
+        Self(target.proto.as_pod().map_or_else(|| target.to_string(), |pod| format!("{}/{}", pod.uid, pod.container)))
     }
 }
 
@@ -132,7 +132,8 @@ impl TargetSet {
     ) -> Result<Self> {
         let (watched, fixed): (Vec<_>, Vec<_>) = selection.targets.iter().cloned().partition(|name| match name {
             TargetName::Node(_) => false,
-            TargetName::Pod(_) => require == Require::Nothing,
+            // Some of its containers may start later.
+            TargetName::Pod(_) => require == Require::Nothing || selection.all_containers,
             TargetName::Workload(..) => true,
         });
         // One wrong name among several fails only itself.
@@ -148,12 +149,13 @@ impl TargetSet {
         let (changes, later) = mpsc::unbounded_channel();
         let pods = PodWatches {
             cluster: cluster.clone(),
-            container: selection.container.clone(),
+            selection: selection.clone(),
             notices: client.notices().clone(),
             changes,
         };
         if let Some(labels) = &selection.selector {
-            let members = set.add(&pods, Query { labels: Some(labels.clone()), ..pods.in_scope() }).await?;
+            let query = Query { labels: Some(labels.clone()), fields: selection.fields.clone(), ..pods.in_scope() };
+            let members = set.add(&pods, query).await?;
             match require {
                 Require::AnyPod if members.is_empty() => return Err(no_pod_matches(cluster, labels)),
                 Require::LivePod if !members.iter().any(is_live) => {
@@ -199,6 +201,10 @@ impl TargetSet {
     async fn add_named(&mut self, pods: &PodWatches, name: &TargetName, query: Query, require: Require) -> Result<()> {
         let namespace = query.namespace.clone().unwrap_or_default();
         let members = self.add(pods, query).await?;
+        if let (TargetName::Pod(name), true) = (name, members.is_empty() && require != Require::Nothing) {
+            // For the usual error.
+            crate::target::get::<Pod>(&pods.cluster, name).await?;
+        }
         let TargetName::Workload(kind, name) = name else { return Ok(()) };
         match require {
             Require::AnyPod if members.is_empty() => Err(no_pods_in(&namespace, *kind, name)),
@@ -264,7 +270,7 @@ pub fn trim_pod(pod: &mut Value) {
 #[derive(Clone)]
 struct PodWatches {
     cluster: Cluster,
-    container: Option<String>,
+    selection: Selection,
     notices: Notices,
     changes: mpsc::UnboundedSender<TargetChange>,
 }
@@ -286,27 +292,34 @@ impl PodWatches {
         }
     }
 
-    fn convert(&self, change: &Change) -> TargetChange {
+    fn convert(&self, change: &Change) -> Vec<TargetChange> {
         let pod = match Pod::deserialize(&*change.object) {
-            Ok(pod) => pod,
+            Ok(pod) => Arc::new(pod),
             Err(error) => {
                 let error = Error::new(format!("the API server sent a pod that cannot be read: {error}"));
-                return TargetChange::Failed(Failure { node: None, target: self.cluster.namespace.clone(), error });
+                return vec![TargetChange::Failed(Failure {
+                    node: None,
+                    target: self.cluster.namespace.clone(),
+                    error,
+                })];
             }
         };
-        let target = pod::target(&pod, self.container.as_deref());
-        let id = TargetId::of(&target);
-        match change.verb {
-            Verb::Deleted => TargetChange::Removed(id),
-            Verb::Added | Verb::Modified => TargetChange::Present(Member { id, target, pod: Some(Arc::new(pod)) }),
-        }
+        let of_container = |container| {
+            let target = pod::target(&pod, container);
+            let id = TargetId::of(&target);
+            match change.verb {
+                Verb::Deleted => TargetChange::Removed(id),
+                Verb::Added | Verb::Modified => TargetChange::Present(Member { id, target, pod: Some(pod.clone()) }),
+            }
+        };
+        self.selection.containers_of(&pod).into_iter().map(of_container).collect()
     }
 
     /// The pods that match now, and the watch that goes on from there.
     async fn list(&self, query: Query) -> Result<(Vec<TargetChange>, BoxStream<'static, Update>)> {
         let mut updates = watcher::watch(&self.cluster, &query, Mode::PollIfNeeded(POLL_INTERVAL), trim_pod);
         let listed = watcher::first_list(&mut updates).await?;
-        Ok((listed.iter().map(|change| self.convert(change)).collect(), updates))
+        Ok((listed.iter().flat_map(|change| self.convert(change)).collect(), updates))
     }
 
     fn send(&self, change: TargetChange) {
@@ -337,7 +350,9 @@ impl PodWatches {
             };
             match update {
                 None => return,
-                Some(Update::Event(Event::Change(change))) => self.send(self.convert(&change)),
+                Some(Update::Event(Event::Change(change))) => {
+                    self.convert(&change).into_iter().for_each(|it| self.send(it))
+                }
                 Some(Update::Interrupted(error) | Update::Failed(error)) => {
                     self.notices.warn_once("watching pods", format!("new pods may be picked up late: {error}"));
                     let deadline = outage.map_or_else(|| Instant::now() + MAX_OUTAGE, |(deadline, _)| deadline);

@@ -1,6 +1,12 @@
 //! Reads one target's log from its agent.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
@@ -12,22 +18,27 @@ use nodescope_proto::{
         logs_service_client::LogsServiceClient,
     },
 };
+use regex::bytes::Regex;
 use tokio::sync::Semaphore;
 use tonic::{Response, Streaming};
 
 use super::{
     Log, Options,
     batch::{Lines, TimedLines},
-    join::{Joiner, MAX_LINE_BYTES},
+    join::{Joiner, MAX_LINE_BYTES, bytes_of},
 };
 use crate::{
     client::PARALLEL,
     connect,
+    connect::agent_too_old,
     error::{Context, Error, Kind, Result},
     follow::{Follower, Member, Operation, StartDecision},
     listing,
     notices::Notice,
-    target::{Need, Selection, Target, pod},
+    target::{
+        Need, Selection, Target, pod,
+        pod::{has_started, status_of},
+    },
 };
 
 /// The most that one log has waiting for the others.
@@ -35,19 +46,12 @@ const CREDIT_BYTES: usize = 2 << 20;
 
 pub struct ReadLogs {
     options: Options,
-    container: Option<String>,
+    all_containers: bool,
     is_local: bool,
+    /// How many of the containers are not known to lack a previous run.
+    may_have_previous: AtomicUsize,
     /// Limits how many logs are read at once, unless they are followed.
     readers: Semaphore,
-}
-
-fn status_of<'a>(pod: &'a Pod, container: &str) -> Option<&'a ContainerStatus> {
-    pod::statuses(pod).find(|status| status.name == container)
-}
-
-fn has_started(status: &ContainerStatus) -> bool {
-    let last_run = status.last_state.as_ref().and_then(|state| state.terminated.as_ref());
-    status.container_id.is_some() || last_run.is_some_and(|run| run.container_id.is_some())
 }
 
 /// Between restarts, kubectl takes the run that has just ended for the previous one, and that is the newest on disk.
@@ -60,14 +64,32 @@ fn time_of(line: &LogLine) -> Option<Timestamp> {
     line.time.as_ref()?.parse().ok()
 }
 
-fn agent_too_old(to: &str) -> Error {
-    Error::new(format!("its agent is too old to {to}")).hint("upgrade the agents: nodescope install --image REF")
+/// Cuts `lines` to `room` bytes, and returns what is left of that.
+fn cut_to(lines: &mut Vec<LogLine>, mut room: usize) -> usize {
+    lines.retain_mut(|line| {
+        let before = room;
+        room = room.saturating_sub(bytes_of(line).len() + 1);
+        if (1..=bytes_of(line).len()).contains(&before) {
+            let start = bytes_of(line)[..before].to_vec();
+            line.message = String::from_utf8_lossy(&start).into_owned();
+            line.exact = (line.message.as_bytes() != start).then(|| start.into());
+            line.unterminated = true;
+        }
+        before > 0
+    });
+    room
 }
 
 impl ReadLogs {
-    pub fn new(options: Options, selection: &Selection) -> Self {
+    pub fn new(options: Options, selection: &Selection, targets: usize) -> Self {
         let readers = Semaphore::new(if options.follow { Semaphore::MAX_PERMITS } else { PARALLEL });
-        Self { options, container: selection.container.clone(), is_local: selection.local, readers }
+        Self {
+            options,
+            all_containers: selection.all_containers,
+            is_local: selection.local,
+            may_have_previous: targets.into(),
+            readers,
+        }
     }
 }
 
@@ -83,7 +105,8 @@ impl Operation for ReadLogs {
     }
 
     fn decide(&self, member: &Member, pod: &Pod) -> StartDecision {
-        let container = self.container.as_deref().or(pod::default_container(pod)).unwrap_or_default();
+        let named = member.target.proto.as_pod().map(|pod| pod.container.as_str()).filter(|name| !name.is_empty());
+        let container = named.or(pod::default_container(pod)).unwrap_or_default();
         match pod::running_target(pod, Some(container), Need::Logs) {
             Ok(_) if !status_of(pod, container).is_some_and(has_started) => {
                 StartDecision::Wait(Error::new(format!("{} has no log: it has not started", member.target)))
@@ -98,6 +121,16 @@ impl Operation for ReadLogs {
         match self.read(follower).await {
             // Its log was removed before following began, so nothing from that time on is lost.
             Err(error) if error.kind == Kind::NotFound && was_terminating && !follower.is_new() => Ok(()),
+            // Few of a pod's containers have restarted.
+            Err(error)
+                if error.kind == Kind::NotFound && self.all_containers && self.options.log == Log::PreviousRun =>
+            {
+                follower.client().notices().info(format_args!("{}: {error}", follower.target()));
+                match self.may_have_previous.fetch_sub(1, Relaxed) {
+                    1 => Err(Error::new("no container has a previous run").hint("leave out --previous")),
+                    _ => Ok(()),
+                }
+            }
             outcome => outcome.context(self.error_context(follower.target())),
         }
     }
@@ -115,10 +148,17 @@ impl ReadLogs {
             has_split_line: false,
             is_caught_up: false,
             latest_time: 0,
+            is_past_end: false,
+            room: self.options.limit_bytes,
             credit: Semaphore::new(CREDIT_BYTES).into(),
         };
         let range = LogRange {
-            since_unix_ms: self.options.since.map(Timestamp::as_millisecond),
+            // The agent dates a file's lines only if it is given a start.
+            since_unix_ms: self
+                .options
+                .since
+                .or(self.options.until.and(Some(Timestamp::UNIX_EPOCH)))
+                .map(Timestamp::as_millisecond),
             tail: self.options.tail.filter(|_| !follower.is_new()),
             follow: self.options.follow,
             duration_ms: follower.time_left().map(|time| time.as_millis() as u64),
@@ -184,11 +224,24 @@ struct Reader<'a> {
     /// Whether the agent waits for new lines.
     is_caught_up: bool,
     latest_time: u64,
+    is_past_end: bool,
+    /// What is left of [`Options::limit_bytes`].
+    room: Option<usize>,
     credit: Arc<Semaphore>,
 }
 
 impl Reader<'_> {
-    async fn send(&mut self, lines: Vec<LogLine>, mut is_incomplete: bool) {
+    /// A line with no time goes with the one before it.
+    fn is_wanted(&mut self, line: &LogLine) -> bool {
+        let Options { until, include, exclude, .. } = self.options;
+        if let Some((until, time)) = until.and_then(|until| Some((until, time_of(line)?))) {
+            self.is_past_end = time > until;
+        }
+        let matches = |pattern: &Regex| pattern.is_match(bytes_of(line));
+        !self.is_past_end && (include.is_empty() || include.iter().any(matches)) && !exclude.iter().any(matches)
+    }
+
+    async fn send(&mut self, mut lines: Vec<LogLine>, mut is_incomplete: bool) {
         if !self.has_split_line && lines.iter().any(|line| line.partial) {
             self.has_split_line = true;
             is_incomplete = true;
@@ -196,6 +249,8 @@ impl Reader<'_> {
             let message = format!("a line of {} is longer than {limit}, and is split", self.follower.target());
             self.follower.client().notices().send(Notice::Error(Error::new(message)));
         }
+        lines.retain(|line| self.is_wanted(line));
+        self.room = self.room.map(|room| cut_to(&mut lines, room));
         // One line with a date far ahead would otherwise stand for all that follow it.
         let latest_believed = Timestamp::now() + SignedDuration::from_hours(1);
         let times = Vec::from_iter(lines.iter().map(|line| {
@@ -236,6 +291,11 @@ impl Reader<'_> {
             }
             self.is_caught_up = is_caught_up;
             self.send(pieces.into_iter().filter_map(|piece| joiner.add(piece)).collect(), is_incomplete).await;
+            if self.room == Some(0) {
+                let target = self.follower.target();
+                self.follower.client().notices().info(format_args!("the log of {target} has reached --limit-bytes"));
+                return Ok(());
+            }
         }
         if let Some(request) = new_pod {
             self.relay_missed_run(request, None).await?;
@@ -291,7 +351,7 @@ impl Reader<'_> {
 
     /// An old agent ignores the duration, and tells of lost lines by a notice only.
     async fn relay_from_old_agent<B: Batch<Item = LogLine>>(&mut self, mut batches: Streaming<B>) -> Result<()> {
-        if matches!(self.options.log, Log::File(_)) && self.options.since.is_some() {
+        if matches!(self.options.log, Log::File(_)) && self.options.since.or(self.options.until).is_some() {
             return Err(agent_too_old("date each line of a file by its own stamp"));
         }
         let follower = self.follower;

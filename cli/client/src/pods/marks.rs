@@ -21,6 +21,7 @@ pub enum Purpose {
     NodeDebugger,
     Copy,
     OnDemandAgent,
+    ClaimReader,
 }
 
 impl Purpose {
@@ -29,6 +30,7 @@ impl Purpose {
             Self::NodeDebugger => "node-debugger",
             Self::Copy => "copy",
             Self::OnDemandAgent => "on-demand-agent",
+            Self::ClaimReader => "claim-reader",
         }
     }
 
@@ -45,7 +47,7 @@ impl Purpose {
     /// `None` unless nodescope made this very pod.
     pub fn of(pod: &Value) -> Option<Self> {
         let metadata = &pod["metadata"];
-        let mut all = [Self::NodeDebugger, Self::Copy, Self::OnDemandAgent].into_iter();
+        let mut all = [Self::NodeDebugger, Self::Copy, Self::OnDemandAgent, Self::ClaimReader].into_iter();
         all.find(|purpose| metadata["labels"][PURPOSE] == purpose.name())
             .filter(|_| metadata["annotations"][MADE_AS] == metadata["name"].text())
     }

@@ -3,6 +3,7 @@
 mod action;
 mod by_exec;
 mod explain;
+mod hold;
 mod pod;
 mod repeat;
 mod result;
@@ -10,6 +11,7 @@ mod run;
 mod schedule;
 
 pub use action::{Handler, containers};
+pub use hold::{Hold, hold};
 pub use nodescope_proto::probe::ProbeKind;
 pub use pod::{Options, pick_pod, run_all};
 pub use repeat::{Progress, repeat};

@@ -10,6 +10,7 @@ use super::{
 };
 use crate::{
     client::Client,
+    connect,
     error::{Error, Result},
     pod_exec::Container,
     target::Target,
@@ -22,8 +23,15 @@ pub(super) async fn start_with(
     options: &Options,
 ) -> Result<(Input, Output)> {
     let needs_agent = options.privileged || options.user.is_some() || options.entry != Entry::Unspecified;
-    match async { start_on(channel?, &target.proto, options).await }.await {
-        Err(refusal) if !needs_agent => {
+    let by_agent = async {
+        let channel = channel?;
+        if options.is_elsewhere() {
+            connect::require_current(&channel, "open an earlier run or a claim").await?;
+        }
+        start_on(channel, &target.proto, options).await
+    };
+    match by_agent.await {
+        Err(refusal) if !needs_agent && !options.is_elsewhere() => {
             let container = Container::in_place_of_agent(client, target, &refusal).await?;
             by_exec::start(container, options).await
         }

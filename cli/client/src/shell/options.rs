@@ -5,10 +5,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use nodescope_proto::{
     MAX_REQUEST_BYTES, v1,
-    v1::{Entry, RunStart, Terminal},
+    v1::{Entry, ExitedRun, RunStart, Terminal},
 };
 
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    files::Place,
+};
 
 /// What a request needs beside the words of its command.
 const REQUEST_OVERHEAD_BYTES: usize = 4096;
@@ -32,6 +35,10 @@ pub struct Options {
     pub terminal: Option<Terminal>,
     /// Whether the caller will send input. Otherwise the command's standard input is empty.
     pub stdin: bool,
+    /// See [`Place::exited`].
+    pub exited: Option<ExitedRun>,
+    /// In a container, the folder to start in.
+    pub folder: Option<String>,
 }
 
 impl Options {
@@ -39,6 +46,16 @@ impl Options {
     pub fn command(words: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
         let command = words.into_iter().map(|word| Bytes::copy_from_slice(word.as_ref())).collect();
         Self { command, ..Self::default() }
+    }
+
+    /// The same, in the run or on the claim that `place` stands for.
+    pub fn at(self, place: &Place) -> Self {
+        Self { exited: place.exited.clone(), folder: place.folder.clone(), ..self }
+    }
+
+    /// Whether it asks for other files than those at the running container's working folder.
+    pub(super) fn is_elsewhere(&self) -> bool {
+        self.folder.is_some() || self.exited.as_ref().is_some_and(|run| !run.container_id.is_empty())
     }
 
     /// The first message of a session.
@@ -57,6 +74,8 @@ impl Options {
             timeout_ms: self.timeout.map_or(0, |time| time.as_nanos().div_ceil(1_000_000) as u64),
             user: self.user.clone().unwrap_or_default(),
             privileged: self.privileged,
+            exited: self.exited.clone(),
+            folder: self.folder.clone().unwrap_or_default(),
             ..Default::default()
         })
     }

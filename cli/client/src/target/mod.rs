@@ -10,6 +10,7 @@ mod resolve;
 
 use std::fmt;
 
+use k8s_openapi::api::core::v1::Pod;
 pub use name::{TargetName, Workload, node_name};
 use nodescope_proto::v1;
 pub use resolve::{Picked, find_workload, get, pick_pod, workload_selector};
@@ -25,8 +26,14 @@ pub struct Selection {
     pub targets: Vec<TargetName>,
     /// The container, in a pod that has several.
     pub container: Option<String>,
-    /// The pods that match this label selector.
+    /// Whether each container of a pod is a target of its own.
+    pub all_containers: bool,
+    /// The namespace in which one name is looked up, in place of the client's.
+    pub namespace: Option<String>,
+    /// The pods that match this label selector. An empty one stands for every pod that runs.
     pub selector: Option<String>,
+    /// Of those, only the ones that match this field selector.
+    pub fields: Option<String>,
     /// The nodes that match this label selector.
     pub nodes: Option<String>,
     /// Every Linux node.
@@ -57,6 +64,19 @@ impl Selection {
         Ok(())
     }
 
+    /// Whether it names nothing but a namespace.
+    pub fn is_every_pod(&self) -> bool {
+        self.selector.as_deref() == Some("")
+    }
+
+    /// The containers of a pod that are targets. `None` is the whole pod.
+    pub(crate) fn containers_of<'a>(&'a self, pod: &'a Pod) -> Vec<Option<&'a str>> {
+        match self.all_containers {
+            true => pod::container_names(pod).into_iter().map(Some).collect(),
+            false => vec![self.container.as_deref()],
+        }
+    }
+
     /// Whether the user asked for a set of targets, however many it turns out to hold.
     pub fn is_plural(&self) -> bool {
         self.targets.len() > 1 || self.selector.is_some() || self.nodes.is_some() || self.all_nodes
@@ -68,6 +88,8 @@ impl Selection {
 pub enum Need {
     /// One running container: the default one, unless the selection names another.
     Container,
+    /// The same, or the files of one that has exited.
+    ContainerFiles,
     /// Something running in it.
     Processes,
     /// Only its network namespace.

@@ -1,8 +1,8 @@
 //! Decides from a Pod object whether, and in which container, an agent can act on it.
 
-use k8s_openapi::api::core::v1::{ContainerState, ContainerStatus, Pod};
+use k8s_openapi::api::core::v1::{Container, ContainerState, ContainerStatus, Pod};
 use kube::ResourceExt;
-use nodescope_proto::{names::name_with_suffix, v1::PodTarget};
+use nodescope_proto::v1::PodTarget;
 
 use super::{Location, Need, Target};
 use crate::{
@@ -110,6 +110,27 @@ fn is_running(status: &ContainerStatus) -> bool {
     status.state.as_ref().is_some_and(|state| state.running.is_some())
 }
 
+/// Its ordinary and init containers.
+pub fn containers(pod: &Pod) -> impl Iterator<Item = &Container> {
+    pod.spec.iter().flat_map(|spec| spec.containers.iter().chain(spec.init_containers.iter().flatten()))
+}
+
+/// The status of one container.
+pub fn status_of<'a>(pod: &'a Pod, container: &str) -> Option<&'a ContainerStatus> {
+    statuses(pod).find(|status| status.name == container)
+}
+
+/// The id of the run that `kubectl logs --previous` reads, without its runtime's name.
+pub fn previous_run(status: &ContainerStatus) -> Option<&str> {
+    let id = status.last_state.as_ref()?.terminated.as_ref()?.container_id.as_ref()?;
+    id.rsplit("://").next()
+}
+
+/// Whether it runs, or has run.
+pub fn has_started(status: &ContainerStatus) -> bool {
+    status.container_id.is_some() || is_running(status) || previous_run(status).is_some()
+}
+
 /// The names of its containers that are running, in the order of [`container_names`].
 pub fn running_containers(pod: &Pod) -> Vec<&str> {
     let runs = |name: &&str| statuses(pod).any(|status| status.name == *name && is_running(status));
@@ -152,7 +173,8 @@ fn state_in_words(status: Option<&ContainerStatus>) -> String {
 
 /// The pod as a target, if it is in a state to give what is needed.
 pub fn running_target(pod: &Pod, container: Option<&str>, need: Need) -> Result<Target> {
-    let container = container.or_else(|| default_container(pod).filter(|_| need == Need::Container));
+    let container =
+        container.or_else(|| default_container(pod).filter(|_| matches!(need, Need::Container | Need::ContainerFiles)));
     let whole = target(pod, None);
     let target = target(pod, container);
     let namespace = pod.namespace().unwrap_or_default();
@@ -171,12 +193,19 @@ pub fn running_target(pod: &Pod, container: Option<&str>, need: Need) -> Result<
     let status = statuses(pod).find(|status| container.map_or(!is_running(status), |name| status.name == name));
     match (need, container) {
         (Need::Files | Need::Logs, _) => Ok(target),
-        (Need::Container | Need::Processes, Some(container)) if !status.is_some_and(is_running) => {
-            let copy = name_with_suffix(&name, "debug");
-            let copy =
-                format!("nodescope -n {namespace} debug {name} -it --copy-to {copy} --container {container} -- sh");
-            Err(Error::new(format!("{target} is not running: it {}", state_in_words(status)))
-                .hint(format!("open a copy: {copy}")))
+        (Need::ContainerFiles, _) if status.is_some_and(has_started) => Ok(target),
+        (Need::Container | Need::ContainerFiles | Need::Processes, Some(container))
+            if !status.is_some_and(is_running) =>
+        {
+            let holds_up = |init: &&ContainerStatus| has_started(init) && !init.ready;
+            let mut inits = pod.status.iter().flat_map(|status| status.init_container_statuses.iter().flatten());
+            let open = |container| format!("nodescope -n {namespace} shell {name} -c {container}");
+            let hint = match inits.find(holds_up) {
+                _ if status.is_some_and(has_started) => format!("open the files that it left: {}", open(container)),
+                Some(init) => format!("open the init container that it waits for: {}", open(&init.name)),
+                None => describe,
+            };
+            Err(Error::new(format!("{target} is not running: it {}", state_in_words(status))).hint(hint))
         }
         // A pod's network and its pause process are there from its first address until it has finished.
         (Need::Network, _) if has_address && phase == Phase::Pending => Ok(target),
@@ -203,7 +232,7 @@ mod tests {
             "spec": {"nodeName": "n", "containers": [{"name": "proxy"}, {"name": "app"}]},
             "status": {"phase": "Running", "containerStatuses": [
                 {"name": "proxy", "state": {"running": {}}},
-                {"name": "app", "state": {"waiting": {"reason": "CrashLoopBackOff"}}}]},
+                {"name": "app", "containerID": "containerd://1", "state": {"waiting": {"reason": "CrashLoopBackOff"}}}]},
         }))
         .unwrap()
     }
@@ -212,7 +241,8 @@ mod tests {
     fn a_crashing_container_cannot_be_entered_but_its_pod_can_be_captured() {
         let error = running_target(&crash_looping(), None, Need::Container).unwrap_err();
         assert_eq!(error.message, "container app of pod shop/cart is not running: it is waiting (CrashLoopBackOff)");
-        assert!(error.hint.unwrap().contains("--copy-to cart-debug --container app"));
+        assert!(error.hint.unwrap().ends_with("nodescope -n shop shell cart -c app"));
+        assert!(running_target(&crash_looping(), None, Need::ContainerFiles).is_ok());
         assert_eq!(running_containers(&crash_looping()), ["proxy"]);
         assert!(running_target(&crash_looping(), Some("proxy"), Need::Container).is_ok());
         let target = running_target(&crash_looping(), Some("app"), Need::Network).unwrap();

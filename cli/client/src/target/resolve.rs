@@ -1,6 +1,6 @@
 //! Looks targets up in the API server. One target costs the same few requests in a cluster of any size.
 
-use std::{cmp::Reverse, collections::HashSet, fmt};
+use std::{cmp::Reverse, collections::HashSet, fmt, time::Duration};
 
 use k8s_openapi::{
     NamespaceResourceScope,
@@ -21,6 +21,8 @@ use crate::{
     notices::Notices,
     objects::{Resource, well_known::why_no_agent},
 };
+
+const POD_POLL: Duration = Duration::from_millis(500);
 
 /// Looks for an object by name, in the one namespace that has it if `-A` was given.
 async fn find<K: Listable<Scope = NamespaceResourceScope>>(cluster: &Cluster, name: &str) -> Result<Option<K>> {
@@ -126,14 +128,18 @@ async fn pods_of_workload(cluster: &Cluster, kind: Workload, name: &str) -> Resu
     each_pod(cluster, kind, name, |pod| pods.push(pod)).await.map(|_| pods)
 }
 
-async fn pods_by_label(cluster: &Cluster, selector: &str) -> Result<Vec<Pod>> {
-    let query = ListParams::default().labels(selector);
+async fn pods_by_label(cluster: &Cluster, selector: &str, fields: Option<String>) -> Result<Vec<Pod>> {
+    let query = ListParams { field_selector: fields, ..ListParams::default().labels(selector) };
     let mut pods = Vec::new();
     each_listed(&cluster.in_scope(), query, |pod| pods.push(pod)).await.context("cannot list the pods")?;
     if pods.is_empty() { Err(no_pod_matches(cluster, selector)) } else { Ok(pods) }
 }
 
 pub(crate) fn no_pod_matches(cluster: &Cluster, selector: &str) -> Error {
+    if selector.is_empty() {
+        return Error::new(format!("no pod was found in {}", scope_in_words(cluster)))
+            .hint("choose a namespace with -n, or add -A");
+    }
     Error::new(format!("no pod in {} matches {selector:?}", scope_in_words(cluster)))
         .hint("see labels with: kubectl get pods --show-labels")
 }
@@ -207,13 +213,14 @@ impl Selection {
     }
 
     fn add_pods(&self, resolved: &mut Resolved, pods: &[Pod], need: Need) {
-        let container = self.container.as_deref();
         // A workload keeps its finished pods for a while. Beside running ones they are left out, and are no failure.
         let with_finished = need == Need::Logs || pods.iter().all(pod::has_finished);
         for pod in pods.iter().filter(|pod| with_finished || !pod::has_finished(pod)) {
-            match pod::running_target(pod, container, need) {
-                Ok(target) => resolved.targets.push(target),
-                Err(error) => resolved.failures.push(pod::target(pod, container).failure(error)),
+            for container in self.containers_of(pod) {
+                match pod::running_target(pod, container, need) {
+                    Ok(target) => resolved.targets.push(target),
+                    Err(error) => resolved.failures.push(pod::target(pod, container).failure(error)),
+                }
             }
         }
     }
@@ -225,7 +232,16 @@ impl Selection {
             resolved.targets = nodes_by_label(cluster, self.nodes.as_deref().unwrap_or_default()).await?;
         }
         if let Some(selector) = &self.selector {
-            self.add_pods(&mut resolved, &pods_by_label(cluster, selector).await?, need);
+            self.add_pods(&mut resolved, &pods_by_label(cluster, selector, self.fields.clone()).await?, need);
+            if self.is_every_pod() && !resolved.failures.is_empty() {
+                let others = count(std::mem::take(&mut resolved.failures).len(), "pod");
+                let what = self.container.as_ref().map_or("nothing".into(), |name| format!("no container {name}"));
+                if resolved.targets.is_empty() && self.container.is_some() {
+                    let error = Error::new(format!("{what} is running in {}", scope_in_words(cluster)));
+                    return Err(error.hint("leave out -c").kind(Kind::NotFound));
+                }
+                cluster.notices.info(format_args!("leaving out {others} with {what} running"));
+            }
         }
         for target in &self.targets {
             let (name, pods) = match target {
@@ -250,27 +266,71 @@ impl Selection {
             }
         }
         let mut seen = HashSet::new();
-        resolved.targets.retain(|target| seen.insert(target.label()));
+        resolved.targets.retain(|target| seen.insert(target.to_string()));
         Ok(resolved)
     }
 
-    /// The one target that is named. For a workload this picks a pod, and says which.
-    pub async fn resolve_one(&self, cluster: &Cluster, need: Need) -> Result<Target> {
+    /// Reads `POD CONTAINER` as `kubectl logs` does, unless both are pods.
+    pub async fn with_second_name_as_container(self, cluster: &Cluster) -> Self {
+        let ([TargetName::Pod(first), TargetName::Pod(second)], None) = (&self.targets[..], &self.container) else {
+            return self;
+        };
+        match tokio::join!(find::<Pod>(cluster, first), find::<Pod>(cluster, second)) {
+            (Ok(Some(pod)), Ok(None)) if pod::container_names(&pod).contains(&second.as_str()) => {
+                Self { targets: self.targets[..1].into(), container: Some(second.clone()), ..self }
+            }
+            _ => self,
+        }
+    }
+
+    fn scope(&self, cluster: &Cluster) -> Cluster {
+        self.namespace.as_ref().map_or_else(|| cluster.clone(), |namespace| cluster.scoped_to(Some(namespace)))
+    }
+
+    /// Waits for at most `timeout` until the one workload that is named has a pod that gives what is needed.
+    pub async fn wait_for_pod(&self, cluster: &Cluster, need: Need, timeout: Duration) {
+        let [TargetName::Workload(kind, name)] = &self.targets[..] else { return };
+        let cluster = &self.scope(cluster);
+        let is_usable = |pod: &Pod| {
+            let has_run = need != Need::Logs || pod::statuses(pod).any(pod::has_started);
+            has_run && pod::running_target(pod, self.container.as_deref(), need).is_ok()
+        };
+        let wait = async {
+            // Any other error is met again by the caller.
+            while find_workload(cluster, *kind, name).await.is_ok_and(|found| found.is_some())
+                && !pick_pod(cluster, *kind, name, is_usable, |_| ()).await.is_ok_and(|picked| is_usable(&picked.pod))
+            {
+                tokio::time::sleep(POD_POLL).await;
+            }
+        };
+        let _ = tokio::time::timeout(timeout, wait).await;
+    }
+
+    /// The one target that is named, with its pod. For a workload this picks a pod, and says which.
+    pub async fn resolve_with_pod(&self, cluster: &Cluster, need: Need) -> Result<(Target, Option<Pod>)> {
+        let cluster = &self.scope(cluster);
         let container = self.container.as_deref();
         let pod = match &self.targets[..] {
-            [TargetName::Node(name)] => return self.node_target(name),
+            [TargetName::Node(name)] => return Ok((self.node_target(name)?, None)),
             [TargetName::Pod(name)] => get(cluster, name).await?,
             [TargetName::Workload(kind, name)] => {
                 let is_usable = |pod: &Pod| pod::running_target(pod, container, need).is_ok();
-                pick_pod(cluster, *kind, name, is_usable, pod::is_ready).await?.announce(&cluster.notices)
+                let runs = |pod: &Pod| pod::running_target(pod, container, Need::Container).is_ok();
+                let preference = |pod: &Pod| (pod::is_ready(pod), runs(pod));
+                pick_pod(cluster, *kind, name, is_usable, preference).await?.announce(&cluster.notices)
             }
             _ => return Err(Error::new("this needs exactly one target").hint("name a node, a pod or a workload")),
         };
         let target = pod::running_target(&pod, container, need)?;
         let names = pod::running_containers(&pod);
-        if need == Need::Container && container.is_none() && names.len() > 1 {
+        if matches!(need, Need::Container | Need::ContainerFiles) && container.is_none() && names.len() > 1 {
             pod::announce_default(&cluster.notices, &target, &names);
         }
-        Ok(target)
+        Ok((target, Some(pod)))
+    }
+
+    /// The same, without the pod.
+    pub async fn resolve_one(&self, cluster: &Cluster, need: Need) -> Result<Target> {
+        Ok(self.resolve_with_pod(cluster, need).await?.0)
     }
 }

@@ -22,7 +22,7 @@ use tokio::sync::OnceCell;
 
 use crate::{
     output,
-    output::{Format, history::SAVED_IN_BUNDLE, list::write_reports, logs::LineWriter},
+    output::{Format, TableStyle, history::SAVED_IN_BUNDLE, list::write_reports, logs::LineWriter},
 };
 
 /// The longest tail that an agent gives. A log that fills it may have had more lines.
@@ -57,7 +57,7 @@ impl BundleFile {
     pub fn all(units: &[String]) -> Vec<Self> {
         let mut files = vec![
             Self::Diagnosis(Format::Text),
-            Self::Diagnosis(Format::Json),
+            Self::Diagnosis(Format::JSON),
             Self::Processes,
             Self::Sockets,
             Self::Namespaces,
@@ -79,7 +79,7 @@ impl BundleFile {
     pub fn file_name(&self) -> String {
         match self {
             Self::Diagnosis(Format::Text) => "why.txt".into(),
-            Self::Diagnosis(Format::Json) => "why.json".into(),
+            Self::Diagnosis(Format::Data(_)) => "why.json".into(),
             Self::Processes => "processes.txt".into(),
             Self::Sockets => "sockets.txt".into(),
             Self::Namespaces => "namespaces.txt".into(),
@@ -165,7 +165,7 @@ impl Collector {
         let recent = format!("--since {:.0} --tail {MAX_LOG_LINES}", self.logs_since);
         let words = match file {
             BundleFile::Diagnosis(Format::Text) => "why --no-replay".into(),
-            BundleFile::Diagnosis(Format::Json) => "why --no-replay -o json".into(),
+            BundleFile::Diagnosis(Format::Data(_)) => "why --no-replay -o json".into(),
             BundleFile::Processes => "ps --no-arguments --tree -o wide".into(),
             BundleFile::Sockets => "sockets".into(),
             BundleFile::Namespaces => "ns".into(),
@@ -238,7 +238,7 @@ impl Collector {
                 let diagnosis = diagnosis.as_ref().map_err(Error::clone)?;
                 draft.push(match format {
                     Format::Text => output::why::text(diagnosis),
-                    Format::Json => output::json_document(diagnosis)?,
+                    Format::Data(syntax) => syntax.document(diagnosis)?,
                 });
                 Ok(())
             }
@@ -247,27 +247,31 @@ impl Collector {
                 draft.push_listing(
                     &ps::list(client, node, options).await?,
                     "no process is running",
-                    |out, processes| output::ps::write_table(out, processes, true, None),
+                    |out, processes| output::ps::write_table(out, processes, TableStyle::WIDE),
                 )
             }
             BundleFile::Sockets => {
                 let sockets = sockets::list(client, node, &sockets::Options::default()).await?;
-                draft.push_listing(&sockets, "no socket is open", output::sockets::write_table)
+                draft.push_listing(&sockets, "no socket is open", |out, rows| {
+                    output::sockets::write_table(out, rows, TableStyle::WIDE)
+                })
             }
             BundleFile::Namespaces => {
                 let namespaces = ns::list(client, node, &[]).await?;
-                draft.push_listing(&namespaces, "no namespace was found", output::ns::write_table)
+                draft.push_listing(&namespaces, "no namespace was found", |out, rows| {
+                    output::ns::write_table(out, rows, TableStyle::WIDE)
+                })
             }
             BundleFile::Network => {
                 let reports = net::describe(client, node, SAMPLE_TIME).await?;
                 draft.push_listing(&reports, "the agent sent no report", |out, reports| {
-                    write_reports(out, reports, output::net::text)
+                    write_reports(out, reports, |report| output::net::text(report, TableStyle::WIDE))
                 })
             }
             BundleFile::Disk => {
                 let reports = disk::describe(client, node, &disk::Options::default()).await?;
                 draft.push_listing(&reports, "the agent sent no report", |out, reports| {
-                    write_reports(out, reports, |report| output::disk::text(report, false))
+                    write_reports(out, reports, |report| output::disk::text(report, false, Default::default()))
                 })
             }
             BundleFile::Usage => {
@@ -277,7 +281,7 @@ impl Collector {
                 }
                 let frame = output::top::Frame::new(sample.items, output::top::SortKey::Cpu, []);
                 draft.why_empty = frame.items.is_empty().then_some("no pod is running");
-                draft.push(frame.text());
+                draft.push(frame.text(Default::default()));
                 Ok(())
             }
             BundleFile::SavedHistory | BundleFile::History => {

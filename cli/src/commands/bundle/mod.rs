@@ -186,7 +186,7 @@ impl Bundle {
             format!("nodescope-{:.200}-{}", self.target.as_deref().unwrap_or("local"), time.strftime("%Y%m%dT%H%M%SZ"));
         let path = self.write.clone().unwrap_or_else(|| format!("{name}.tar.gz").into());
         if path.as_os_str() == "-" {
-            if io::stdout().is_terminal() || self.output == Format::Json {
+            if io::stdout().is_terminal() || self.output.is_data() {
                 let error = Error::new("an archive cannot go to a terminal, or share standard output with -o json");
                 return Err(error.hint("pipe it to a program, or name a file with -w"));
             }
@@ -199,8 +199,8 @@ impl Bundle {
         });
         let index = written.inspect_err(|_| drop(std::fs::remove_file(&path)))?;
         match self.output {
-            Format::Json => {
-                output::print_json(&serde_json::json!({"file": path.to_string_lossy(), "parts": index.parts}))
+            Format::Data(syntax) => {
+                syntax.print(&serde_json::json!({"file": path.to_string_lossy(), "parts": index.parts}))
             }
             Format::Text => output::print(format_args!("{}\n", output::text::escape(&path.to_string_lossy()))),
         }

@@ -167,7 +167,7 @@ impl Capture {
             ),
             true if self.summary => ("the summary and the packets cannot share standard output", "give -w FILE"),
             true if self.file_size.is_some() => ("standard output cannot be split into files", "give -w FILE"),
-            _ if self.output == Format::Json && !self.prints_lines() && !self.summary => {
+            _ if self.output.is_data() && !self.prints_lines() && !self.summary => {
                 ("there is nothing to print as JSON", "leave out -w and --wireshark, or add --summary")
             }
             _ => return Ok(()),

@@ -3,19 +3,23 @@
 mod operand;
 mod progress;
 
-use std::{ffi::OsString, io, pin::pin};
+use std::{ffi::OsString, io, pin::pin, time::Duration};
 
+use bytes::Bytes;
 use clap::Args;
 use nodescope_client::{
     Client, cp,
     cp::{Destination, Source, Summary, Transfer},
     error::{Error, Result},
-    target::{Need, Selection, Target, TargetName},
+    files,
+    files::Place,
+    target::{Selection, Target, TargetName},
 };
-use operand::Operand;
+use operand::{Holder, Operand};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    args::FileFlags,
     output,
     output::{Format, Pump},
     signals::Stops,
@@ -24,15 +28,15 @@ use crate::{
 
 const STDIN: u32 = 0;
 const STDOUT: u32 = 1;
+const RETRY_PAUSE: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
+#[command(override_usage = "nodescope cp [OPTIONS] <SRC>... <DST>")]
 pub struct Cp {
-    /// A path on this machine, TARGET:PATH, or `-` for standard input
-    #[arg(value_name = "SRC")]
-    source: OsString,
-    /// A path on this machine, TARGET:PATH, or `-` for standard output
-    #[arg(value_name = "DST")]
-    destination: OsString,
+    /// The sources and then the destination: a path on this machine, TARGET:PATH, or `-` for standard input or output.
+    /// A source's PATH may be a pattern
+    #[arg(value_name = "PATH", required = true)]
+    paths: Vec<OsString>,
     /// The container, in a pod that has several
     #[arg(short, long, value_name = "NAME", conflicts_with = "local")]
     container: Option<String>,
@@ -42,6 +46,17 @@ pub struct Cp {
     /// How to print the summary
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Format,
+    /// Do not keep the write permission of group and others
+    #[arg(long)]
+    no_preserve: bool,
+    /// Start a download again so many times if its connection is lost; -1 is for ever
+    #[arg(long, value_name = "N", default_value_t = 0, allow_negative_numbers = true)]
+    retries: i64,
+    /// In a container that has exited: allow the upload to one of its volumes
+    #[arg(long, conflicts_with = "mount")]
+    writable: bool,
+    #[command(flatten)]
+    files: FileFlags,
 }
 
 /// Runs the copy with a progress bar, and waits until `stdout` has been written.
@@ -56,46 +71,105 @@ async fn copy(transfer: Transfer, stdout: Option<Pump>, cancellation: &Cancellat
     outcome
 }
 
+/// Each target is looked up once, so that a workload is the same pod for all of its paths.
+#[derive(Default)]
+struct Places(Vec<(Holder, Place)>);
+
 impl Cp {
-    async fn resolve(&self, client: &Client, name: Option<TargetName>) -> Result<Target> {
-        match (self.local, name) {
-            (true, None) => Ok(Target::local()),
-            (false, Some(name)) => {
-                let container = self.container.clone().filter(|_| !matches!(name, TargetName::Node(_)));
-                client.resolve_one(&Selection { container, ..Selection::named(name) }, Need::Container).await
-            }
-            _ => Err(Error::new("a side is TARGET:PATH, or with --local, :PATH")),
-        }
+    async fn look_up(&self, client: &Client, holder: &Holder, is_source: bool) -> Result<Place> {
+        let mut wanted = self.files.options(self.writable && !is_source);
+        wanted.previous &= is_source;
+        let (name, namespace) = match (self.local, holder) {
+            (true, Holder::ThisMachine) => return Ok(Target::local().into()),
+            (false, Holder::Claim(name)) => return files::find_claim(client, name, wanted).await,
+            (false, Holder::Target(name)) => (name.clone(), None),
+            (false, Holder::PodIn(namespace, name)) => (name.clone(), Some(namespace.clone())),
+            _ => return Err(Error::new("a side is TARGET:PATH, or with --local, :PATH")),
+        };
+        let container = self.container.clone().filter(|_| !matches!(name, TargetName::Node(_)));
+        files::find(
+            client,
+            &Selection { container, namespace, ..Selection::named(name) },
+            files::Options { mount: None, ..wanted },
+        )
+        .await
     }
 
-    fn operands(&self) -> Result<(Operand, Operand)> {
-        let from = Operand::parse(&self.source)?.or_stdio(STDIN);
-        let to = Operand::parse(&self.destination)?.or_stdio(STDOUT);
-        if !matches!(from, Operand::Remote(..)) && !matches!(to, Operand::Remote(..)) {
+    async fn remote(
+        &self,
+        client: &Client,
+        places: &mut Places,
+        holder: &Holder,
+        path: &[u8],
+        is_source: bool,
+    ) -> Result<(Place, Bytes)> {
+        let place = match places.0.iter().find(|(known, _)| known == holder && is_source) {
+            Some((_, place)) => place.clone(),
+            None => self.look_up(client, holder, is_source).await?,
+        };
+        places.0.push((holder.clone(), place.clone()));
+        let path = place.path(path);
+        Ok((place, path))
+    }
+
+    fn operands(&self) -> Result<(Vec<Operand>, Operand)> {
+        let [sources @ .., destination] = &self.paths[..] else { return Err(Error::new("there is nothing to copy")) };
+        if sources.is_empty() {
+            return Err(Error::new("no destination is given").hint("for this folder, add ."));
+        }
+        let from = sources.iter().map(|text| Ok(Operand::parse(text)?.or_stdio(STDIN))).collect::<Result<Vec<_>>>()?;
+        let to = Operand::parse(destination)?.or_stdio(STDOUT);
+        let is_remote = |operand: &Operand| matches!(operand, Operand::Remote(..));
+        if !from.iter().all(is_remote) && !is_remote(&to) {
             return Err(Error::new("neither side is in the cluster")
                 .hint("write one as TARGET:PATH, such as pod/web:/tmp/file"));
         }
-        if to == Operand::Stdio && self.output == Format::Json {
+        if from.len() > 1 && (from.contains(&Operand::Stdio) || to == Operand::Stdio) {
+            return Err(Error::new("`-` is one file, and several sources go into a folder"));
+        }
+        if self.files.previous && !from.iter().all(is_remote) {
+            return Err(Error::new("--previous is for copying from a container"));
+        }
+        if to == Operand::Stdio && self.output.is_data() {
             return Err(Error::new("the file and the JSON summary cannot both go to standard output"));
         }
         Ok((from, to))
     }
 
-    pub async fn run(self, client: &Client) -> Result<u8> {
-        let (from, to) = self.operands()?;
-        let source = match from {
-            Operand::Stdio => Source::Stream(Box::new(io::stdin())),
-            Operand::Local(path) => Source::Local(path),
-            Operand::Remote(name, path) => Source::Remote(self.resolve(client, name).await?, path),
-        };
+    /// Also returns the pump, if the copy goes to standard output.
+    async fn connect(
+        &self,
+        client: &Client,
+        places: &mut Places,
+        from: &[Operand],
+        to: &Operand,
+    ) -> Result<(Transfer, Option<Pump>)> {
+        let mut sources = Vec::new();
+        for operand in from {
+            sources.push(match operand {
+                Operand::Stdio => Source::Stream(Box::new(io::stdin())),
+                Operand::Local(path) => Source::Local(path.clone()),
+                Operand::Remote(holder, path) => {
+                    let (place, path) = self.remote(client, places, holder, path, true).await?;
+                    Source::Remote(place, path)
+                }
+            });
+        }
         let mut stdout = None;
         let destination = match to {
             Operand::Stdio => Destination::Stream(stdout.insert(Pump::to_stdio()?).sender().clone()),
-            Operand::Local(path) => Destination::Local(path),
-            Operand::Remote(name, path) => Destination::Remote(self.resolve(client, name).await?, path),
+            Operand::Local(path) => Destination::Local(path.clone()),
+            Operand::Remote(holder, path) => {
+                let (place, path) = self.remote(client, places, holder, path, false).await?;
+                Destination::Remote(place, path)
+            }
         };
-        let transfer = cp::connect(client, source, destination).await?;
+        let mut transfer = cp::connect(client, sources, destination).await?;
+        transfer.applies_umask = self.no_preserve;
+        Ok((transfer, stdout))
+    }
 
+    async fn finish(&self, client: &Client, transfer: Transfer, stdout: Option<Pump>) -> Result<u8> {
         let mut stops = Stops::listen()?;
         let mut copying = pin!(copy(transfer, stdout, client.cancellation()));
         let summary = tokio::select! {
@@ -109,9 +183,34 @@ impl Cp {
             summary = &mut copying => summary?,
         };
         match self.output {
-            Format::Json => output::print_json(&summary)?,
+            Format::Data(syntax) => syntax.print(&summary)?,
             Format::Text => output::notice(&summary),
         }
         Ok(if summary.errors.is_empty() { 0 } else { FAILED })
+    }
+
+    pub async fn run(self, client: &Client) -> Result<u8> {
+        let (from, to) = self.operands()?;
+        let mut places = Places::default();
+        let folder = if let Operand::Local(path) = &to { Some(path) } else { None };
+        let was_folder = folder.is_some_and(|path| path.is_dir());
+        let mut retries = 0;
+        loop {
+            let attempt = async {
+                let (mut transfer, stdout) = self.connect(client, &mut places, &from, &to).await?;
+                // An earlier try may have made the folder, and the source must not go inside that.
+                transfer.merges = !was_folder && folder.is_some_and(|path| path.is_dir());
+                self.finish(client, transfer, stdout).await
+            };
+            let may_retry = folder.is_some() && retries != self.retries;
+            match attempt.await {
+                Err(error) if may_retry && error.is_passing() => {
+                    output::warning(format_args!("starting again, since {error}"));
+                }
+                outcome => return outcome,
+            }
+            retries += 1;
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
     }
 }

@@ -10,13 +10,39 @@ use nodescope_client::{
     error::{Error, Result},
     target::TargetName,
 };
+use nodescope_proto::names::is_object_name;
+
+use crate::args::words;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Operand {
     Stdio,
     Local(PathBuf),
-    /// `TARGET:PATH`. With `--local` it is `:PATH`, and has no target.
-    Remote(Option<TargetName>, Bytes),
+    Remote(Holder, Bytes),
+}
+
+/// What stands before the colon.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Holder {
+    /// Nothing, as with `--local`.
+    ThisMachine,
+    Target(TargetName),
+    /// `NAMESPACE/POD`, as kubectl has it. A namespace that is named as a kind needs `-n`.
+    PodIn(String, TargetName),
+    Claim(String),
+}
+
+impl Holder {
+    fn parse(text: &str) -> Result<Self, String> {
+        match (text.split_once('/'), words::claim(text)) {
+            _ if text.is_empty() => Ok(Self::ThisMachine),
+            (_, Some(claim)) => Ok(Self::Claim(claim.into())),
+            (Some((namespace, pod)), _) if text.parse::<TargetName>().is_err() && is_object_name(namespace) => {
+                Ok(Self::PodIn(namespace.into(), format!("pod/{pod}").parse()?))
+            }
+            _ => text.parse().map(Self::Target),
+        }
+    }
 }
 
 impl Operand {
@@ -28,10 +54,8 @@ impl Operand {
         };
         let target = String::from_utf8_lossy(&bytes[..colon]);
         let path = &bytes[colon + 1..];
-        let target = (!target.is_empty()).then(|| target.parse()).transpose().map_err(|cause: String| {
-            Error::new(cause)
-                .hint("choose a namespace with -n; for a file here that has a colon in its name, start with ./")
-        })?;
+        let target = Holder::parse(&target)
+            .map_err(|cause| Error::new(cause).hint("for a file here that has a colon in its name, start with ./"))?;
         Ok(Self::Remote(target, Bytes::copy_from_slice(if path.is_empty() { b"." } else { path })))
     }
 
@@ -53,11 +77,16 @@ mod tests {
     #[test]
     fn a_colon_separates_the_target_from_its_path() {
         let parse = |text: &str| Operand::parse(text.as_ref()).unwrap();
-        assert_eq!(parse("web:/a:b"), Operand::Remote(Some(TargetName::Pod("web".into())), "/a:b".into()));
+        assert_eq!(parse("web:/a:b"), Operand::Remote(Holder::Target(TargetName::Pod("web".into())), "/a:b".into()));
         assert_eq!(parse("./12:00.log"), Operand::Local("./12:00.log".into()));
-        assert_eq!(parse("web:"), Operand::Remote(Some(TargetName::Pod("web".into())), ".".into()));
+        assert_eq!(parse("web:"), Operand::Remote(Holder::Target(TargetName::Pod("web".into())), ".".into()));
         assert_eq!(parse("-"), Operand::Stdio);
-        assert!(Operand::parse("shop/cart:/x".as_ref()).unwrap_err().hint.unwrap().contains("-n"));
+        assert_eq!(
+            parse("shop/web:/x"),
+            Operand::Remote(Holder::PodIn("shop".into(), TargetName::Pod("web".into())), "/x".into())
+        );
+        assert_eq!(parse("pvc/db:/x"), Operand::Remote(Holder::Claim("db".into()), "/x".into()));
+        assert!(Operand::parse("a/b/12:00.log".as_ref()).unwrap_err().hint.unwrap().contains("./"));
     }
 
     #[test]

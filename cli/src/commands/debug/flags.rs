@@ -10,7 +10,8 @@ use nodescope_client::{
     target::TargetName,
 };
 
-use super::{files, values};
+use super::values;
+use crate::args::manifests;
 use crate::{args, output::manifest::ManifestFormat};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -188,6 +189,9 @@ pub struct Debug {
     /// Keep the labels, with which Services and controllers select it
     #[arg(long, value_name = "BOOL", help_heading = "A copy")]
     pub keep_labels: Option<bool>,
+    /// Keep only this label; may be repeated
+    #[arg(long, value_name = "KEY", value_delimiter = ',', help_heading = "A copy")]
+    pub keep_label: Vec<String>,
     /// Keep the annotations
     #[arg(long, value_name = "BOOL", help_heading = "A copy")]
     pub keep_annotations: Option<bool>,
@@ -266,7 +270,7 @@ impl Debug {
             env: flatten(&self.env),
             target: self.target.clone(),
             profile: self.profile.map(Into::into),
-            custom: self.custom.as_deref().map(files::read_custom).transpose()?.unwrap_or_default(),
+            custom: self.custom.as_deref().map(manifests::read_custom).transpose()?.unwrap_or_default(),
             inherit: self.inherit.is_some(),
             inherit_from: self.inherit.clone().flatten(),
             stdio: Stdio { attach: on(self.attach), stdin: on(self.stdin), tty: on(self.tty) },
@@ -283,6 +287,7 @@ impl Debug {
             writable_volumes: self.writable_volumes,
             share_processes: self.share_processes,
             keep_labels: on(self.keep_labels),
+            kept_labels: self.keep_label.clone(),
             keep_annotations: on(self.keep_annotations),
             keep_liveness: on(self.keep_liveness),
             keep_readiness: on(self.keep_readiness),

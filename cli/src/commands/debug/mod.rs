@@ -1,14 +1,13 @@
 //! `debug`: an ephemeral container, a copy of a pod, or a pod on a node.
 
 mod console;
-mod files;
 mod flags;
 mod values;
 
 use std::{io, io::IsTerminal};
 
+use crate::args::manifests::{NamedTarget, read_targets};
 use console::OwnConsole;
-use files::NamedTarget;
 pub use flags::Debug;
 use nodescope_client::{
     Client, debug,
@@ -29,7 +28,7 @@ impl Debug {
     fn named_targets(&self, namespace: Option<&str>) -> Result<Vec<NamedTarget>> {
         let mut found =
             Vec::from_iter(self.targets.iter().map(|name| NamedTarget { name: name.clone(), namespace: None }));
-        found.extend(files::read_targets(&self.filename)?);
+        found.extend(read_targets(&self.filename)?);
         let mut namespaces = found.iter().filter_map(|named| named.namespace.as_deref());
         if let Some(other) = namespaces.find(|other| namespace.is_some_and(|given| given != *other)) {
             return Err(Error::new(format!("a manifest names namespace {other}, and -n another")).hint("leave out -n"));
@@ -65,7 +64,7 @@ impl Debug {
         let Some(dry_run) = self.dry_run() else { return debug::run(client, target, options, &OwnConsole).await };
         let pod = debug::preview(client, target, options, dry_run).await?;
         match self.output {
-            Some(ManifestFormat::Json) => output::print_json(&pod)?,
+            Some(ManifestFormat::Json) => output::Syntax::Json.print(&pod)?,
             Some(ManifestFormat::Yaml) | None => print_yaml(&pod)?,
         }
         Ok(0)

@@ -11,16 +11,16 @@ use clap::{
 };
 use nodescope_client::{
     Client,
-    error::Result,
+    error::{Error, Result},
     listing::List,
     probe,
     probe::{Options, ProbeKind, ProbeResult},
-    target::{Target, TargetName, pod},
+    target::{Target, pod},
 };
 use repeat::Report;
 
 use crate::{
-    args::duration,
+    args::{duration, words},
     output,
     output::{Format, layout::heading},
     status::{FAILED, FOUND_FAULT},
@@ -32,8 +32,8 @@ const OVERTIME: Duration = Duration::from_secs(3);
 #[derive(Args)]
 pub struct Probe {
     /// A pod's name, or a workload, of whose pods one that is not ready is preferred
-    #[arg(value_name = "POD")]
-    pod: TargetName,
+    #[arg(value_name = "POD", required = true, num_args = 1..=2)]
+    pod: Vec<String>,
     /// Only this container [default: every container and sidecar]
     #[arg(short, long, value_name = "NAME")]
     container: Option<String>,
@@ -81,7 +81,7 @@ fn print(list: &List<ProbeResult>, target: &Target, format: Format) -> Result<u8
     };
     let containers = list.items.chunk_by(|one, other| one.container == other.container);
     match format {
-        Format::Json => output::print_json(list)?,
+        Format::Data(syntax) => syntax.print(list)?,
         Format::Text => output::print(containers.map(container).collect::<Vec<_>>().join("\n"))?,
     }
     list.errors.iter().for_each(|failure| output::error(&failure.error));
@@ -97,10 +97,17 @@ impl Probe {
         let overtime = self.overtime.unwrap_or(if repeats { Duration::ZERO } else { OVERTIME });
         let options = Options { container: self.container, kinds: self.probe, overtime, reveal: self.reveal };
         if repeats {
-            let events = probe::repeat(client, &self.pod, options, self.interval, self.count).await?;
+            let events = probe::repeat(
+                client,
+                &words::one_target(&self.pod).map_err(Error::new)?,
+                options,
+                self.interval,
+                self.count,
+            )
+            .await?;
             return Report::new(self.output, self.interval).run(client, events, self.count.is_some()).await;
         }
-        let pod = probe::pick_pod(client, &self.pod).await?;
+        let pod = probe::pick_pod(client, &words::one_target(&self.pod).map_err(Error::new)?).await?;
         print(&probe::run_all(client, &pod, &options).await?, &pod::target(&pod, None), self.output)
     }
 }

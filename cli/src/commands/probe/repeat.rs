@@ -60,7 +60,7 @@ impl Report {
             has_changed = before.is_none_or(|(_, outcome)| outcome != run.attempt.outcome());
         }
         Ok(match self.format {
-            Format::Json => output::json_line(result)?,
+            Format::Data(syntax) => syntax.line(result)?,
             Format::Text if has_changed && result.is_fault() => probe::line(result) + &probe::details(result),
             Format::Text => probe::line(result),
         })
@@ -93,7 +93,7 @@ impl Report {
         match self.format {
             Format::Text if ran.is_empty() => {}
             Format::Text => output::print(format_args!("\n{}", Table::new(&HEADINGS).rows(ran.iter().map(row))))?,
-            Format::Json => {
+            Format::Data(_) => {
                 for (Series { container, kind, tally, .. }, settings) in &ran {
                     output::notice(format_args!("{container} {kind}: {}", tally.verdict(settings)));
                 }

@@ -30,8 +30,8 @@ pub async fn run(client: &Client, resolved: Resolved, mut options: shell::Option
     };
     let list = List { items: items.into_iter().map(describe).collect(), errors };
     list.errors.iter().for_each(|failure| output::error(&failure.error));
-    if format == Format::Json {
-        output::print_json(&list)?;
+    if let Format::Data(syntax) = format {
+        syntax.print(&list)?;
     } else {
         for DetachedSession { id, target, .. } in &list.items {
             let id = output::text::escape(id);

@@ -26,6 +26,7 @@ use super::{
 use crate::{
     output,
     output::Pump,
+    output::Syntax,
     signals::{Stop, Stops},
     terminal::agent_session::SIGNAL_GRACE,
 };
@@ -41,7 +42,7 @@ pub enum Layout {
     /// At the end, each distinct output once.
     Grouped,
     /// One line for each target, as it ends.
-    Json,
+    Data(Syntax),
 }
 
 /// Prints lines as they come. The result holds no output.
@@ -93,9 +94,9 @@ impl Results {
         if let Err(error) = outcome {
             output::error(error);
         }
-        if self.layout == Layout::Json {
+        if let Layout::Data(syntax) = self.layout {
             let line = JsonLine::new(label, node, finished, outcome.as_ref().err());
-            pump.write(Stream::Out, output::json_line(&line)?).await;
+            pump.write(Stream::Out, syntax.line(&line)?).await;
         }
         Ok(())
     }

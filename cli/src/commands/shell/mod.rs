@@ -1,6 +1,7 @@
 //! `shell`: an interactive shell or one command, on one target or many.
 
 mod detach;
+mod exec;
 mod fan_out;
 mod groups;
 mod outcomes;
@@ -8,18 +9,21 @@ mod outcomes;
 use std::{ffi::OsString, io, io::IsTerminal, num::NonZeroUsize, time::Duration};
 
 use clap::Args;
+pub use exec::Exec;
 use fan_out::Layout;
 use nodescope_client::{
     Client,
     error::{Context, Error, Result},
-    shell,
-    target::{Need, Resolved},
+    files,
+    files::Place,
+    probe, shell,
+    target::{Need, Resolved, Target},
 };
 use nodescope_proto::v1::Entry;
 
 use crate::{
     args,
-    args::Targets,
+    args::{FileFlags, TargetsOrClaim},
     output,
     output::Format,
     status::CLOSED_PIPE,
@@ -68,11 +72,40 @@ pub struct Shell {
     /// With `json`, print one line for each target, with its status and output
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Format,
+    /// Answer the liveness probe meanwhile, so that the kubelet does not kill a container that a debugger has stopped
+    #[arg(long, value_name = "TIME", num_args = 0..=1, require_equals = true, default_missing_value = "1h")]
+    #[arg(value_parser = hold_time, conflicts_with_all = ["detach", "group", "output", "previous"])]
+    hold_probes: Option<Duration>,
+    /// In a container that has exited: let the session write to its volumes
+    #[arg(long, conflicts_with_all = ["net", "chroot", "mount"])]
+    writable: bool,
     #[command(flatten)]
-    selection: Targets,
+    selection: TargetsOrClaim,
+    #[command(flatten)]
+    files: FileFlags,
     /// The program and its arguments, which no shell parses again [default: a shell]
     #[arg(last = true, help_heading = None::<&str>, value_name = "COMMAND")]
     command: Vec<OsString>,
+}
+
+fn hold_time(text: &str) -> Result<Duration, &'static str> {
+    let allowed = Duration::from_secs(1)..=Duration::from_secs(24 * 60 * 60);
+    args::duration(text).ok().filter(|time| allowed.contains(time)).ok_or("give a time from 1s to 24h, such as 30m")
+}
+
+/// Runs one command, joined to this program's streams.
+async fn attach(client: &Client, target: &Target, options: shell::Options, has_tty: bool) -> Result<u8> {
+    let options = shell::Options { terminal: has_tty.then(tty::describe), ..options };
+    let session = async {
+        let (input, output) = shell::start(client, target, &options).await?;
+        agent_session::join(input, output, has_tty, options.stdin).await
+    };
+    session.await.context(outcomes::cannot_run(target))
+}
+
+/// Output that nobody took is not a success.
+fn status_of(outcome: Result<u8>) -> Result<u8> {
+    outcome.or_else(|error| if error.is_closed_pipe() { Ok(CLOSED_PIPE) } else { Err(error) })
 }
 
 impl Shell {
@@ -94,19 +127,45 @@ impl Shell {
 
     fn layout(&self) -> Layout {
         match self.output {
-            Format::Json => Layout::Json,
+            Format::Data(syntax) => Layout::Data(syntax),
             Format::Text if self.group => Layout::Grouped,
             Format::Text => Layout::Prefixed,
         }
     }
 
-    /// Every selected target. A workload stands for one of its pods, unless several targets were asked for.
-    async fn resolve(&self, client: &Client, need: Need) -> Result<Resolved> {
-        if self.selection.is_plural() {
-            return client.resolve_all(&self.selection, need).await;
+    /// The one target that is named. A workload stands for one of its pods.
+    async fn place(&self, client: &Client) -> Result<Place> {
+        let wanted = self.files.options(self.writable);
+        let needs_running = self.net || self.hold_probes.is_some() || self.detach;
+        let is_about_files = self.files.previous || self.files.mount || self.selection.claim.is_some();
+        match &self.selection.claim {
+            _ if needs_running && is_about_files => {
+                Err(Error::new("--net, --detach and --hold-probes take a pod that runs, and no claim or earlier run"))
+            }
+            _ if needs_running => Ok(client.resolve_one(&self.selection, self.need()).await?.into()),
+            Some(claim) => files::find_claim(client, claim, wanted).await,
+            None => files::find(client, &self.selection, wanted).await,
         }
-        let target = client.resolve_one(&self.selection, need).await?;
-        Ok(vec![target].into())
+    }
+
+    fn need(&self) -> Need {
+        if self.net { Need::Network } else { Need::Container }
+    }
+
+    /// Every selected target, and what to run there. Several targets are only containers that run.
+    async fn resolve(&self, client: &Client) -> Result<(Resolved, shell::Options)> {
+        if !self.selection.is_plural() {
+            let place = self.place(client).await?;
+            return Ok((vec![place.target.clone()].into(), self.options().at(&place)));
+        }
+        if self.files.previous || self.files.mount || self.writable || self.hold_probes.is_some() {
+            let hint = self.hold_probes.map(|_| "a time follows an equals sign, as in --hold-probes=4h".into());
+            return Err(Error {
+                hint,
+                ..Error::new("--previous, --mount, --writable and --hold-probes take one target")
+            });
+        }
+        Ok((client.resolve_all(&self.selection, self.need()).await?, self.options()))
     }
 
     fn forwards_stdin(&self) -> bool {
@@ -119,9 +178,9 @@ impl Shell {
                 "the session has every capability, and so will any program of the container's that you run in it",
             );
         }
-        let need = if self.net { Need::Network } else { Need::Container };
         if self.detach {
-            return detach::run(client, self.resolve(client, need).await?, self.options(), self.output).await;
+            let (resolved, options) = self.resolve(client).await?;
+            return detach::run(client, resolved, options, self.output).await;
         }
         if self.selection.is_plural() || self.layout() != Layout::Prefixed {
             if self.command.is_empty() || self.tty {
@@ -130,21 +189,19 @@ impl Shell {
                 )
                 .hint("put the command after --, as in: nodescope shell --all-nodes -- uptime"));
             }
-            let resolved = self.resolve(client, need).await?;
-            return fan_out::run(client, resolved, self.options(), self.parallel.get(), self.layout()).await;
+            let (resolved, options) = self.resolve(client).await?;
+            return fan_out::run(client, resolved, options, self.parallel.get(), self.layout()).await;
         }
-        let target = client.resolve_one(&self.selection, need).await?;
+        let place = self.place(client).await?;
         let has_tty = self.tty || !self.no_tty && self.command.is_empty() && io::stdin().is_terminal();
-        let options = shell::Options { terminal: has_tty.then(tty::describe), ..self.options() };
-        let session = async {
-            let (input, output) = shell::start(client, &target, &options).await?;
-            agent_session::join(input, output, has_tty, options.stdin).await
-        };
-        session.await.context(outcomes::cannot_run(&target))
+        let session = attach(client, &place.target, self.options().at(&place), has_tty);
+        match self.hold_probes {
+            Some(deadline) => probe::hold(client, &place.target, deadline).await?.during(session).await,
+            None => session.await,
+        }
     }
 
     pub async fn run(self, client: &Client) -> Result<u8> {
-        // Output that nobody took is not a success.
-        self.execute(client).await.or_else(|error| if error.is_closed_pipe() { Ok(CLOSED_PIPE) } else { Err(error) })
+        status_of(self.execute(client).await)
     }
 }

@@ -10,12 +10,12 @@ use jiff::Timestamp;
 use live::LiveScreen;
 use nodescope_client::{
     Client, Notice, Notices,
-    error::Result,
+    error::{Error, Result},
     fan_out::CallId,
     follow::{Event, Events},
     history::Moment,
     listing::List,
-    target::Failure,
+    target::{Failure, Selection},
     top,
     top::Usage,
 };
@@ -26,16 +26,17 @@ use tokio::{
 };
 
 use crate::{
-    args::{Targets, duration, moment},
+    args::{ListFlags, TargetsOrAll, duration, moment, selector, words::All},
     output,
     output::{
-        Backlog, Format, Pump, WhenBehind,
-        top::{Frame, SortKey, sorted, table},
+        Backlog, Format, Pump, TableStyle, WhenBehind,
+        top::{Frame, Rows, SortKey, View, sorted},
     },
     signals::Stops,
     status::FAILED,
 };
 
+const DEFAULT_INTERVAL: Duration = Duration::from_secs(2);
 const CONTROL_C: u8 = 3;
 /// How long the first table waits for slower targets, once one has answered.
 const FIRST_TABLE_DELAY: Duration = Duration::from_millis(200);
@@ -46,26 +47,45 @@ const KEYS: &str = "[c]pu [t]hrottled [m]emory [l]imit [o]om [p]ids [i]o [s]tall
 
 #[derive(Args)]
 pub struct Top {
-    /// How to print each sample
-    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
-    output: Format,
+    #[command(flatten)]
+    list: ListFlags,
     /// Print one sample and stop
     #[arg(long)]
     once: bool,
-    /// The time between samples, from 100ms to 1h
-    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = duration)]
-    interval: Duration,
+    /// The time between samples, from 100ms to 1h [default: 2s]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    interval: Option<Duration>,
     /// Stop after this long [default: at Ctrl-C]
     #[arg(long, value_name = "TIME", value_parser = duration, conflicts_with = "once")]
     duration: Option<Duration>,
     /// The order of the table; amounts come largest first
-    #[arg(long, value_name = "KEY", default_value = "cpu")]
+    #[arg(long, visible_alias = "sort-by", value_name = "KEY", default_value = "cpu")]
     sort: SortKey,
     /// Print the recorded sample of a past moment: 10m for ten minutes ago, or 2025-06-01T03:12:00Z
     #[arg(long, value_name = "TIME", value_parser = moment, conflicts_with_all = ["interval", "duration"])]
     at: Option<Timestamp>,
+    /// With `top pods`: a row for each container too
+    #[arg(long)]
+    containers: bool,
+    /// Add a row with the sums
+    #[arg(long)]
+    sum: bool,
+    /// Add a column for swap
+    #[arg(long)]
+    show_swap: bool,
+    /// Only the pods with these fields, such as spec.nodeName=node1
+    #[arg(long, value_name = "SELECTOR", value_parser = selector, conflicts_with = "at")]
+    field_selector: Option<String>,
+    /// kubectl's. A node's share is always that of its capacity
+    #[arg(long, hide = true)]
+    show_capacity: bool,
+    /// kubectl's, for the metrics server
+    #[arg(long, hide = true)]
+    use_protocol_buffers: bool,
     #[command(flatten)]
-    selection: Targets,
+    targets: TargetsOrAll,
+    #[arg(skip)]
+    has_bare_names: bool,
 }
 
 /// The latest that is known of each target.
@@ -121,12 +141,37 @@ fn with_notices_held(client: &Client) -> (Client, watch::Receiver<Option<String>
 }
 
 impl Top {
+    fn interval(&self) -> Duration {
+        self.interval.unwrap_or(DEFAULT_INTERVAL)
+    }
+
+    async fn selection(&self, client: &Client) -> Result<Selection> {
+        top::cheapest(client, Selection { fields: self.field_selector.clone(), ..(*self.targets).clone() }).await
+    }
+
+    fn view(&self) -> View {
+        let rows = match self.targets.kind {
+            Some(All::Nodes) => Rows::Nodes,
+            Some(All::Pods) if !self.containers => Rows::Pods,
+            _ => Rows::Containers,
+        };
+        let style = TableStyle { kept: Some(self.sort.heading()), ..self.list.style() };
+        View { rows, style, has_bare_names: self.has_bare_names, has_swap: self.show_swap, has_sum: self.sum }
+    }
+
+    /// Written as kubectl's, it prints one table as that does, unless it can be live or is told how long to go on.
+    fn is_once(&self) -> bool {
+        let is_live =
+            LiveScreen::is_possible() && self.list.format() == Format::Text && !self.list.style().has_no_headings;
+        self.once || self.targets.kind.is_some() && !is_live && self.interval.is_none() && self.duration.is_none()
+    }
+
     /// The table or the line of JSON for a pipe.
     fn frame(&self, samples: &Samples) -> Result<String> {
         let frame = Frame { time: Some(Timestamp::now()), ..samples.frame(self.sort) };
-        match self.output {
-            Format::Json => output::json_line(&frame),
-            Format::Text => Ok(anstream::adapter::strip_str(&format!("{}\n", frame.text())).to_string()),
+        match self.list.format() {
+            Format::Data(syntax) => syntax.line(&frame),
+            Format::Text => Ok(anstream::adapter::strip_str(&format!("{}\n", frame.text(self.view()))).to_string()),
         }
     }
 
@@ -168,7 +213,7 @@ impl Top {
             }
             ended.drain(..).for_each(|event| samples.apply(event));
             samples.is_fresh = false;
-            due = Some(Instant::now() + self.interval);
+            due = Some(Instant::now() + self.interval());
         }
     }
 
@@ -187,7 +232,7 @@ impl Top {
             tokio::select! {
                 () = client.cancellation().cancelled() => return Ok(()),
                 () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {
-                    due = Some(Instant::now() + self.interval);
+                    due = Some(Instant::now() + self.interval());
                 }
                 pressed = screen.key() => match pressed {
                     None | Some(b'q' | CONTROL_C) => return Ok(()),
@@ -204,17 +249,24 @@ impl Top {
             header.extend(notice.borrow().iter().map(output::harmless));
             header.extend(samples.errors().map(|failure| format!("error: {}", output::harmless(&failure.error))));
             let frame = samples.frame(key);
-            header.extend(frame.node_lines().take(MAX_NODE_LINES));
-            screen.draw(&header, &table(&frame.items))?;
+            let mut view = self.view();
+            view.style.kept = Some(key.heading());
+            header.extend(frame.node_lines().take(if view.rows == Rows::Nodes { 0 } else { MAX_NODE_LINES }));
+            screen.draw(&header, &frame.table(view))?;
         }
     }
 
     async fn watch(&self, client: &Client) -> Result<u8> {
-        let is_live = self.output == Format::Text && LiveScreen::is_possible();
+        let is_live = self.list.format() == Format::Text && LiveScreen::is_possible();
         let (quiet_client, notice) = with_notices_held(client);
         let length = self.duration.filter(|length| !length.is_zero()).map(|length| length.max(FIRST_TABLE_DELAY));
-        let mut events =
-            top::watch(if is_live { &quiet_client } else { client }, &self.selection, self.interval, length).await?;
+        let mut events = top::watch(
+            if is_live { &quiet_client } else { client },
+            &self.selection(client).await?,
+            self.interval(),
+            length,
+        )
+        .await?;
         let mut samples = Samples::default();
         let backlog = Backlog::new(Pump::to_stdio()?, WhenBehind::Buffer);
         let show = async {
@@ -244,11 +296,15 @@ impl Top {
     }
 
     fn print_once(&self, frame: &Frame, if_empty: &str) -> Result<u8> {
-        match self.output {
-            Format::Json => output::print_json(frame)?,
-            Format::Text => output::print(frame.text())?,
+        match self.list.format() {
+            Format::Data(syntax) => syntax.print(frame)?,
+            Format::Text => output::print(frame.text(self.view()))?,
         }
-        if self.output == Format::Text && frame.items.is_empty() && frame.errors.is_empty() {
+        if self.list.format() == Format::Text
+            && frame.items.is_empty()
+            && self.view().rows != Rows::Nodes
+            && frame.errors.is_empty()
+        {
             output::notice(if_empty);
         }
         frame.errors.iter().for_each(|failure| output::error(&failure.error));
@@ -256,7 +312,7 @@ impl Top {
     }
 
     async fn print_past(&self, client: &Client, time: Timestamp) -> Result<u8> {
-        let Moment { snapshots, errors } = top::at(client, &self.selection, time).await?;
+        let Moment { snapshots, errors } = top::at(client, &self.selection(client).await?, time).await?;
         output::history::announce(&snapshots);
         let (mut rows, mut neighbours) = (Vec::new(), Vec::new());
         for snapshot in &snapshots {
@@ -272,14 +328,19 @@ impl Top {
         )
     }
 
-    pub async fn run(self, client: &Client) -> Result<u8> {
+    pub async fn run(mut self, client: &Client) -> Result<u8> {
+        self.has_bare_names = self.targets.kind.is_some() && !client.config().all_namespaces;
+        if self.field_selector.is_some() && self.targets.selector.is_none() {
+            return Err(Error::new("--field-selector picks among pods")
+                .hint("write: nodescope top pods --field-selector SELECTOR"));
+        }
         if let Some(time) = self.at {
             return self.print_past(client, time).await;
         }
-        if !self.once {
+        if !self.is_once() {
             return self.watch(client).await;
         }
-        let List { items, errors } = top::sample(client, &self.selection, self.interval).await?;
+        let List { items, errors } = top::sample(client, &self.selection(client).await?, self.interval()).await?;
         self.print_once(&Frame::new(items, self.sort, &errors), "no pod is running")
     }
 }

@@ -16,7 +16,7 @@ use nodescope_client::{
 };
 
 use super::{live::Live, secrets};
-use crate::output::{Pump, json_line, open_private};
+use crate::output::{Pump, Syntax, open_private};
 
 #[derive(Args)]
 pub struct Record {
@@ -50,9 +50,10 @@ impl Record {
             None => Pump::to_stdio()?,
         };
         let targets = &self.live.targets;
-        let header = json_line(&Header::new(&targets.words, targets.selector.as_deref(), !self.show_secrets))?;
+        let header =
+            Syntax::Json.line(&Header::new(&targets.words, targets.selector.as_deref(), !self.show_secrets))?;
         pump.write(Stream::Out, header.clone()).await;
-        let outcome = self.live.print(changes, pump, |event| json_line(&line_of(event))).await;
+        let outcome = self.live.print(changes, pump, |event| Syntax::Json.line(&line_of(event))).await;
         // With only its header, the file would stand in the way of the next try.
         let has_only_header = |file: &File| file.metadata().is_ok_and(|file| file.len() == header.len() as u64);
         let _ = file.filter(|file| outcome.is_err() && has_only_header(file)).map(|file| file.set_len(0));

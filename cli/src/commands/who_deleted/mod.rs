@@ -167,7 +167,7 @@ impl WhoDeleted {
         self.redact(&mut answer);
         let complete = report_gaps(&answer.coverage, &errors);
         match self.output {
-            Format::Json => output::print_json(&render::AnswerDocument { answer: &answer, complete, errors })?,
+            Format::Data(syntax) => syntax.print(&render::AnswerDocument { answer: &answer, complete, errors })?,
             Format::Text => output::print(render::answer(&answer, &errors))?,
         }
         Ok(status(complete, answer.names_initiator()))
@@ -178,7 +178,7 @@ impl WhoDeleted {
         let names_someone = listing.deletions.iter().any(|deletion| deletion.initiator.is_some());
         match self.output {
             Format::Text => output::print(render::listing(&listing, &errors))?,
-            Format::Json => output::print_json(&render::ListDocument {
+            Format::Data(syntax) => syntax.print(&render::ListDocument {
                 list: List { items: listing.deletions, errors },
                 complete,
                 coverage: listing.coverage,

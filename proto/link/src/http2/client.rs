@@ -118,7 +118,7 @@ impl Channel {
 }
 
 /// All windows of a program grow by 256 MiB at most, however many agents it reads from.
-fn shared_allowance() -> Allowance {
+pub fn shared_allowance() -> Allowance {
     static MEBIBYTES: Semaphore = Semaphore::const_new(256);
     let mut held = Vec::new();
     Box::new(move |bytes| MEBIBYTES.try_acquire_many(bytes >> 20).map(|permit| held.push(permit)).is_ok())

@@ -15,7 +15,7 @@ mod yielding;
 
 use std::io;
 
-pub use client::{Channel, read_failure};
+pub use client::{Channel, read_failure, shared_allowance};
 pub use incoming::Incoming;
 pub use server::Server;
 pub use window::{Allowance, Widening};

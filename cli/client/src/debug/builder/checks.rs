@@ -60,8 +60,10 @@ impl PodBuilder<'_> {
         }
         match &options.target {
             Some(name) if !SourceContainer::find(pod, Some(name))?.status["state"]["running"].is_object() => {
-                Err(Error::new(format!("container {name} is not running, so its processes cannot be shared"))
-                    .hint(format!("leave out --target, or {copy} --container {name} -it -- sh")))
+                let PodRef { namespace, name: pod, .. } = PodRef::of(pod);
+                Err(Error::new(format!("container {name} is not running, so its processes cannot be shared")).hint(
+                    format!("leave out --target, or open its files: nodescope -n {namespace} shell {pod} -c {name}"),
+                ))
             }
             _ => Ok(()),
         }
@@ -80,6 +82,7 @@ impl PodBuilder<'_> {
                     ("--reattach", options.reattach),
                     ("--share-processes", options.share_processes.is_some()),
                     ("--keep-labels", options.keep_labels),
+                    ("--keep-label", !options.kept_labels.is_empty()),
                     ("--keep-annotations", options.keep_annotations),
                     ("--keep-liveness", options.keep_liveness),
                     ("--keep-readiness", options.keep_readiness),

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{PodBuilder, has_finished};
 use crate::{
     debug::{profile::Profile, sharing, sharing::each},
-    error::Result,
+    error::{Error, Result},
     objects::Fields,
     pods::{check_name_length, marks::REPLACES, random_name, unset},
     target::pod::Phase,
@@ -73,6 +73,17 @@ impl PodBuilder<'_> {
         for (field, kept) in [("labels", keeps_labels), ("annotations", options.keep_annotations || legacy)] {
             if kept && original["metadata"][field].is_object() {
                 metadata[field] = original["metadata"][field].clone();
+            }
+        }
+        for key in &options.kept_labels {
+            let labels = &original["metadata"]["labels"];
+            let missing = || {
+                Error::new(format!("pod {} has no label {key:?}", original.name()))
+                    .hint("see its labels with: kubectl get pods --show-labels")
+            };
+            let value = labels.get(key).ok_or_else(missing)?;
+            if !self.is_trial() {
+                metadata["labels"][key] = value.clone();
             }
         }
         let mut spec = original["spec"].clone();

@@ -91,7 +91,7 @@ impl Debugger<'_> {
             return Err(Error::new(format!("it runs on {system}, and the default image is for Linux"))
                 .hint("name one for that system with --image"));
         }
-        if builder.mode() == Mode::Copy && options.keep_labels {
+        if builder.mode() == Mode::Copy && (options.keep_labels || !options.kept_labels.is_empty()) {
             self.warn_of_each(&exposure::warnings(&self.agents.cluster, &manifest.pod).await);
         }
         Ok((attempt, manifest))

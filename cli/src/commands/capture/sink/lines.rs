@@ -44,6 +44,8 @@ pub struct Lines {
     ascii: bool,
     hex: bool,
     zone: TimeZone,
+    /// The terminal's.
+    width: Option<usize>,
 }
 
 fn printable(byte: u8) -> char {
@@ -78,6 +80,7 @@ impl Lines {
             ascii: options.ascii,
             hex: options.hex,
             zone: TimeZone::system(),
+            width: output::terminal_width(),
         })
     }
 
@@ -91,7 +94,7 @@ impl Lines {
             let _ = write!(line, "{from} > {to} ");
         }
         let _ = write!(line, "{}", decoded.describe(|address| catalog.endpoint(address, None)));
-        let mut lines = text::escape(&line).into_owned() + "\n";
+        let mut lines = text::wrap(&text::escape(&line), self.width.unwrap_or(usize::MAX)) + "\n";
         if self.ascii {
             ascii_dump(decoded.payload, &mut lines);
         }
@@ -104,7 +107,7 @@ impl Lines {
 
 impl Consumer for Lines {
     fn packets(&mut self, catalog: &Catalog, batch: &Batch) -> Result<usize> {
-        let json = self.format == Format::Json;
+        let json = self.format.is_data();
         for packet in batch.packets() {
             let (source_info, interface) = catalog.interface(batch.source, packet.interface)?;
             let decoded = decode(interface.link_type, packet.data, packet.wire_length as usize);
@@ -122,7 +125,10 @@ impl Consumer for Lines {
                 payload: (json && self.ascii).then(|| text::from_bytes(decoded.payload)),
                 hex: (json && self.hex).then(|| hex::encode(packet.data)),
             };
-            let line = if json { output::json_line(&record)? } else { self.text(catalog, &record) };
+            let line = match self.format {
+                Format::Data(syntax) => syntax.line(&record)?,
+                Format::Text => self.text(catalog, &record),
+            };
             self.out.write(line.as_bytes())?;
         }
         Ok(batch.blocks.len())

@@ -138,7 +138,7 @@ impl Consumer for Summary {
             untracked_packets: self.conversations.untracked,
         };
         match self.format {
-            Format::Json => output::print_json(&report),
+            Format::Data(syntax) => syntax.print(&report),
             Format::Text => output::print(text(&report, catalog)),
         }
     }

@@ -25,10 +25,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 pub use self::noise::Scope;
-use crate::{
-    output,
-    output::{BAD, Format, WARNING, text::escape},
-};
+use crate::output::{BAD, Format, WARNING, text::escape};
 
 const HEADING: Style = Style::new().bold();
 
@@ -81,7 +78,7 @@ impl Differ {
         match (event, self.view.output) {
             (Event::Change(change), _) => self.change(change),
             (Event::Gap(gap), Format::Text) => Ok(gap_text(gap)),
-            (Event::Gap(gap), Format::Json) => output::json_line(gap),
+            (Event::Gap(gap), Format::Data(syntax)) => syntax.line(gap),
         }
     }
 
@@ -104,9 +101,9 @@ impl Differ {
                 managers: manager::of_change(old_whole, change, self.scope),
                 patch: Vec::new(),
             };
-            if self.view.output == Format::Json {
+            if let Format::Data(syntax) = self.view.output {
                 entry.patch = patch::between(old, &shown);
-                printed = output::json_line(&entry)?;
+                printed = syntax.line(&entry)?;
             } else {
                 let body = text::between(old, &shown, self.view.shown.all_fields);
                 if change.verb != Verb::Modified || !body.is_empty() {

@@ -140,7 +140,7 @@ fn the_printed_patches_turn_the_first_object_into_the_last() {
     let mut kinds = std::collections::BTreeSet::new();
     for seed in 0..300 {
         let mut rng = Rng::with_seed(seed);
-        let mut json = differ(Format::Json, Scope::Whole);
+        let mut json = differ(Format::JSON, Scope::Whole);
         let mut text = differ(Format::Text, Scope::Whole);
         let mut object = json!({"spec": [random_value(&mut rng, 4), random_value(&mut rng, 4)]});
         let mut rebuilt = Value::Null;
@@ -171,7 +171,7 @@ fn fuzz_changes() {
     fuzz_values([json!([state(json!([a, b]), "1\n2\n3"), state(json!([b, a, {"name": "C"}]), "1\n3\n4")])])
         .rounds(300)
         .json(|states| {
-            let [mut json, mut text] = [Format::Json, Format::Text].map(|format| differ(format, Scope::Whole));
+            let [mut json, mut text] = [Format::JSON, Format::Text].map(|format| differ(format, Scope::Whole));
             let mut rebuilt = Value::Null;
             for object in states.items().iter().filter(|object| object.is_object()) {
                 let change = Event::Change(Change {
@@ -208,7 +208,7 @@ fn a_change_of_a_credential_shows_without_either_value() {
         pod["metadata"]["annotations"] = json!({nodescope_client::objects::well_known::LAST_APPLIED: pod.to_string()});
         pod
     };
-    for (format, path) in [(Format::Text, "env[name=DB_PASSWORD].value: (masked "), (Format::Json, "/env/0/value")] {
+    for (format, path) in [(Format::Text, "env[name=DB_PASSWORD].value: (masked "), (Format::JSON, "/env/0/value")] {
         let mut differ = differ(format, Scope::Whole);
         differ.view.shown.all_fields = true;
         let added = show(&mut differ, Verb::Added, &pod("hunter2"));

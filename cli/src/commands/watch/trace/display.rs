@@ -15,7 +15,7 @@ use serde::Serialize;
 use crate::{
     output,
     output::{
-        Backlog, Format, Pump, WhenBehind, json_line, screen, trace,
+        Backlog, Format, Pump, Syntax, WhenBehind, screen, trace,
         trace::{Line, Row},
     },
 };
@@ -24,7 +24,7 @@ use crate::{
 enum Mode {
     InPlace,
     Appended,
-    Json,
+    Data(Syntax),
 }
 
 #[derive(Serialize)]
@@ -48,7 +48,7 @@ impl Display {
     pub fn new(format: Format, when_behind: WhenBehind) -> Result<Self> {
         let is_terminal = io::stdout().is_terminal() && env::var_os("TERM").is_none_or(|name| name != "dumb");
         let (mode, stdout) = match format {
-            Format::Json => (Mode::Json, anstream::stdout()),
+            Format::Data(syntax) => (Mode::Data(syntax), anstream::stdout()),
             // The cursor has to move even where colour is not wanted.
             Format::Text if is_terminal => (Mode::InPlace, AutoStream::always(io::stdout())),
             Format::Text => (Mode::Appended, anstream::stdout()),
@@ -101,7 +101,9 @@ impl Display {
                 [enter, self.full_screen(area)?].concat()
             }
             Mode::Appended if has_changed => self.appended().into(),
-            Mode::Json if has_changed => json_line(&JsonLine { time: now(), snapshot: &self.snapshot })?.into(),
+            Mode::Data(syntax) if has_changed => {
+                syntax.line(&JsonLine { time: now(), snapshot: &self.snapshot })?.into()
+            }
             _ => return Ok(()),
         };
         self.shown.clone_from(&self.snapshot);
