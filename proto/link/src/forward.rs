@@ -3,7 +3,7 @@
 //! Each connection has credit of its own in each direction, so one whose reader has stalled holds up no other.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, VecDeque},
     io,
     sync::{Arc, Mutex, PoisonError},
 };
@@ -26,24 +26,44 @@ use crate::http2::Allowance;
 pub const MAX_CONNECTIONS: usize = 256;
 /// What each end may send before it has been given credit.
 const FIRST_CREDIT_BYTES: usize = 64 << 10;
-/// What a connection that has used half of that gets on top, if the allowance agrees. It is 80 MB/s at 50 ms.
-const MORE_CREDIT_BYTES: u32 = 4 << 20;
-const MAX_CREDIT_STEP_BYTES: usize = 512 << 10;
-const MAX_DATA_BYTES: usize = 128 << 10;
+/// What a connection gets on top, if the allowance agrees: the first once it has used half of its credit, and each of the
+/// others likewise, if its reader keeps up. All of it is 500 MB/s at 50 ms.
+const MORE_CREDIT_BYTES: [u32; 2] = [4 << 20, 24 << 20];
+const MAX_CREDIT_STEP_BYTES: usize = 1 << 20;
+const MAX_DATA_BYTES: usize = 256 << 10;
+/// Smaller frames are joined, so that many of them take no more memory than their bytes.
+const JOINED_BELOW_BYTES: usize = 16 << 10;
 /// Small, since all connections' frames wait in this one queue.
 const QUEUED_FRAMES: usize = 4;
 
 /// What the other end has said about one connection.
 #[derive(Default)]
 struct Inbox {
-    /// Joined, so that many small frames take no more memory than their bytes.
-    data: BytesMut,
+    data: VecDeque<Bytes>,
+    /// The small frames that have come after those.
+    joined: BytesMut,
     has_ended: bool,
     /// How much more the other end may send.
     credit_given: usize,
     /// How much more this end may send.
     credit: usize,
     reset: Option<String>,
+}
+
+impl Inbox {
+    fn push(&mut self, data: Bytes) {
+        if data.len() < JOINED_BELOW_BYTES {
+            return self.joined.extend_from_slice(&data);
+        }
+        let earlier = std::mem::take(&mut self.joined).freeze();
+        self.data.extend([earlier, data].into_iter().filter(|data| !data.is_empty()));
+    }
+
+    /// The next bytes, which at the end are none. `None` while they have not come.
+    fn pop(&mut self) -> Option<Bytes> {
+        let has_more = self.has_ended || !self.joined.is_empty();
+        self.data.pop_front().or_else(|| has_more.then(|| std::mem::take(&mut self.joined).freeze()))
+    }
 }
 
 #[derive(Default)]
@@ -124,11 +144,10 @@ impl Connection {
         let mut window = FIRST_CREDIT_BYTES;
         // What has been written, and not yet given back as credit.
         let mut written = 0;
+        let mut written_in_all = 0usize;
+        let mut more_credit = MORE_CREDIT_BYTES.into_iter().peekable();
         loop {
-            let take = |inbox: &mut Inbox| {
-                (inbox.has_ended || !inbox.data.is_empty()).then(|| std::mem::take(&mut inbox.data))
-            };
-            let mut data = self.shared.until(take).await;
+            let mut data = self.shared.until(Inbox::pop).await;
             if data.is_empty() {
                 return socket.shutdown().await;
             }
@@ -137,9 +156,13 @@ impl Connection {
                 if written < (window / 2).min(MAX_CREDIT_STEP_BYTES) {
                     continue;
                 }
-                if window == FIRST_CREDIT_BYTES && allowance(MORE_CREDIT_BYTES) {
-                    window += MORE_CREDIT_BYTES as usize;
-                    written += MORE_CREDIT_BYTES as usize;
+                written_in_all = written_in_all.saturating_add(written);
+                let keeps_up = || window == FIRST_CREDIT_BYTES || self.shared.with(|inbox| inbox.data.len() <= 2);
+                if let Some(more) =
+                    more_credit.next_if(|more| written_in_all >= window / 2 && keeps_up() && allowance(*more))
+                {
+                    window += more as usize;
+                    written += more as usize;
                 }
                 self.shared.with(|inbox| inbox.credit_given += written);
                 self.send(Step::Credit(std::mem::take(&mut written) as u32)).await?;
@@ -225,7 +248,7 @@ impl Connections {
         let take = |inbox: &mut Inbox, data: Bytes| {
             let left = inbox.credit_given.checked_sub(data.len());
             inbox.credit_given = left.ok_or_else(|| io::Error::other("the other end has sent more than it may"))?;
-            inbox.data.extend_from_slice(&data);
+            inbox.push(data);
             io::Result::Ok(())
         };
         shared.with(|inbox| {
