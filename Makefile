@@ -104,7 +104,7 @@ test-arm64: build-cross
 # The tests that depend on the node, and what only cgroup v2 and systemd can show, on an emulated node.
 test-vm:
 	@tests/scripts/install-tools vm
-	tests/run --vm $(or $(ONLY),inspect:: limits:: files:: probe:: reach:: why:: snoop:: history:: profile:: stacks:: dump:: vm::)
+	tests/run --vm $(or $(ONLY),inspect:: limits:: files::exited files::claims probe:: reach:: why:: snoop:: history:: profile:: stacks:: dump:: vm::)
 
 # `why` on each round of staged faults, in a lab of its own. ONLY names rounds, and VM=--vm runs them on the emulated node.
 test-faults:

@@ -4,7 +4,7 @@ use std::{fs, os::unix::net::UnixStream};
 
 use nodescope_link::handshake::{Key, Role};
 use nodescope_proto::v1::Verdict;
-use nodescope_tests::{BUSYBOX, Lab, wait_for, wait_until};
+use nodescope_tests::{BUSYBOX, Lab, chosen_node, wait_for, wait_until};
 use serde_json::{Value, json};
 
 use crate::{
@@ -12,10 +12,10 @@ use crate::{
     login::dana_in_groups,
 };
 
-/// Waits until node1's agent has logged `count` lines that hold `text`. Every line of its log must be JSON.
+/// Waits until the chosen node's agent has logged `count` lines that hold `text`. Every line of its log must be JSON.
 pub fn lines_with(lab: &Lab, text: &str, count: usize) -> Vec<Value> {
     wait_for(text, || {
-        let lines = lab.kubectl("-n nodescope logs").arg(lab.agent_pod(1)).run().json_lines();
+        let lines = lab.kubectl("-n nodescope logs").arg(lab.agent_pod(chosen_node())).run().json_lines();
         let lines: Vec<_> = lines.into_iter().filter(|line| line.to_string().contains(text)).collect();
         (lines.len() >= count).then_some(lines)
     })

@@ -35,7 +35,9 @@ fn the_first_step_that_fails_is_named_with_the_rule_behind_it() {
 
     let idle = format!("1 of 2 ready endpoints failed: pod idle on {near}");
     let mixed = report(reach("svc/mixed --timeout 30s"), Some("endpoints"), &idle);
-    assert_eq!(json!(each(&mixed["endpoints"], "/dial/result")), json!(["refused", "answered"]));
+    let mut results = each(&mixed["endpoints"], "/dial/result");
+    results.sort_by_key(ToString::to_string);
+    assert_eq!(results, ["answered", "refused"]);
     // kube-proxy sets its counters back whenever another test changes a Service. Its nftables rules have none.
     wait_for("kube-proxy's rule", || {
         let empty = report(reach("svc/empty --timeout 500ms"), Some("endpoints"), "no endpoints");

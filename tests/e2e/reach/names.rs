@@ -1,6 +1,6 @@
 //! From a name to a Service's endpoints.
 
-use nodescope_tests::{BUSYBOX, Lab, server, wait_until};
+use nodescope_tests::{BUSYBOX, Lab, chosen_node_name, server, wait_until};
 use serde_json::{Value, json};
 
 use super::{create_server, each, expose, in_network, report};
@@ -8,7 +8,7 @@ use super::{create_server, each, expose, in_network, report};
 #[test]
 fn each_step_from_the_search_list_to_the_endpoints_is_shown() {
     let lab = Lab::shared();
-    create_server(&lab, "near", "node1");
+    create_server(&lab, "near", &chosen_node_name());
     create_server(&lab, "far", "node2");
     let near = lab.ready("near");
     let far = lab.ready("far");
@@ -71,7 +71,9 @@ fn each_step_from_the_search_list_to_the_endpoints_is_shown() {
         whole["dials"][0]["route"]["nextHops"],
         json!([{"gateway": route[0]["gateway"], "interface": route[0]["dev"]}])
     );
-    assert_eq!(json!(each(&whole["endpoints"], "/dial/address")), json!([near, far]));
+    let mut addresses = [&near, &far];
+    addresses.sort();
+    assert_eq!(json!(each(&whole["endpoints"], "/dial/address")), json!(addresses));
     assert_eq!(whole["path"]["address"], far);
 
     let text = reach("client web").ok();
