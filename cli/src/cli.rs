@@ -44,7 +44,15 @@ impl Cli {
         let program = std::env::args_os().next().map(PathBuf::from).unwrap_or_default();
         let is_plugin = program.file_stem().is_some_and(|name| name == "kubectl-nodescope");
         let command = Self::documented().bin_name(if is_plugin { "kubectl nodescope" } else { "nodescope" });
-        let words = switches::without_values(&command, std::env::args_os());
+        let mut words = switches::without_values(&command, std::env::args_os());
+        // Wireshark knows of no commands.
+        if words
+            .get(1)
+            .and_then(|word| word.to_str())
+            .is_some_and(|word| word.starts_with("--extcap-") || word == "--capture")
+        {
+            words.insert(1, "extcap".into());
+        }
         Self::from_arg_matches(&command.try_get_matches_from(words)?)
     }
 }

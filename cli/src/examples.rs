@@ -7,6 +7,7 @@ pub const EXAMPLES: &str = "\
 why pod/web
 why node/node1
 why -A
+why svc/web --sample
 why pod/web --at 10m
 history pod/web
 history deploy/web --since 2025-06-01T03:00:00Z --until 2025-06-01T03:30:00Z
@@ -68,6 +69,10 @@ stacks node/node1 --pid 4242
 stacks pod/billing --thread-dump
 dump pod/web -w web.core --files web.files
 dump node/node1 --pid 4242 -w - --max-pause 30s | zstd >core.zst
+requests svc/web
+requests deploy/web --duration 30s --endpoints
+requests pod/web --each --failed -- tcp port 8080
+requests -r web.pcapng --slower 500ms
 capture pod/web -- tcp port 8080
 capture deploy/web -w web.pcapng
 capture svc/web --summary --duration 30s

@@ -10,6 +10,7 @@ mod history;
 mod inspect;
 mod measure;
 mod profile;
+mod requests;
 mod scale;
 mod shell;
 mod snoop;
@@ -27,6 +28,7 @@ const GROUPS: &[Group] = &[
     ("forward", forward::run),
     ("capture", capture::run),
     ("capture-costs", capture::run_costs),
+    ("requests", requests::run),
     ("snoop", snoop::run),
     ("snoop-memory", snoop::run_memory),
     ("history", history::run),

@@ -30,6 +30,7 @@ mod push;
 mod reach;
 mod record;
 mod release;
+mod requests;
 mod rollout;
 mod scale;
 mod shell;

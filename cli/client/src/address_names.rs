@@ -35,11 +35,48 @@ pub struct Holder {
     kind: &'static str,
     namespace: Option<String>,
     name: String,
+    /// The kind and the name of a pod's workload.
+    workload: Option<(&'static str, String)>,
+}
+
+/// A Deployment names its ReplicaSets after itself and their pods' hash.
+fn workload_of(pod: &Pod) -> Option<(&'static str, String)> {
+    let owner = pod.owner_references().iter().find(|owner| owner.controller == Some(true))?;
+    let hash = pod.labels().get("pod-template-hash");
+    let deployment = hash.and_then(|hash| owner.name.strip_suffix(hash)?.strip_suffix('-'));
+    let kind = match (&*owner.kind, deployment) {
+        ("ReplicaSet", Some(name)) => return Some(("deploy", name.into())),
+        ("ReplicaSet", None) => "rs",
+        ("StatefulSet", _) => "sts",
+        ("DaemonSet", _) => "ds",
+        ("Job", _) => "job",
+        _ => return None,
+    };
+    Some((kind, owner.name.clone()))
 }
 
 impl Holder {
     fn of(kind: &'static str, object: &impl ResourceExt) -> Self {
-        Self { kind, namespace: object.namespace(), name: object.name_any() }
+        Self { kind, namespace: object.namespace(), name: object.name_any(), workload: None }
+    }
+
+    /// Reads a name of a capture file. `None` if nodescope has not written it.
+    pub(crate) fn from_dns_name(text: &str) -> Option<Self> {
+        let (rest, kind) = text.rsplit_once('.')?;
+        let kind = ["pod", "svc", "node"].into_iter().find(|known| *known == kind)?;
+        let (name, namespace) = if kind == "node" {
+            (rest, None)
+        } else {
+            rest.rsplit_once('.').map(|(name, namespace)| (name, Some(namespace.into())))?
+        };
+        Some(Self { kind, namespace, name: name.into(), workload: None })
+    }
+
+    /// Its name in a table of requests.
+    pub(crate) fn as_party(&self) -> nodescope_traffic::Name {
+        let own = nodescope_traffic::Name::alone(&self.to_string(), self.kind == "svc");
+        let Some((kind, name)) = self.workload.clone() else { return own };
+        nodescope_traffic::Name { group: Self { kind, name, ..self.clone() }.to_string().into(), ..own }
     }
 
     fn as_dns_name(&self) -> String {
@@ -68,7 +105,7 @@ pub struct NameUpdate {
 type Holding = (Holder, Vec<IpAddr>);
 
 fn of_pod(pod: &Pod) -> Holding {
-    (Holder::of("pod", pod), addresses::of_pod(pod).collect())
+    (Holder { workload: workload_of(pod), ..Holder::of("pod", pod) }, addresses::of_pod(pod).collect())
 }
 
 fn of_service(service: &Service) -> Holding {
@@ -156,7 +193,7 @@ async fn look_up_one(cluster: &Cluster, address: IpAddr, services_too: bool) -> 
     let specs = pods.iter().filter_map(|pod| pod.spec.as_ref().filter(|spec| spec.host_network == Some(true)));
     let node = specs.into_iter().find_map(|spec| spec.node_name.clone());
     match node {
-        Some(node) => vec![(Holder { kind: "node", namespace: None, name: node }, vec![address])],
+        Some(node) => vec![(Holder { kind: "node", namespace: None, name: node, workload: None }, vec![address])],
         None if pods.is_empty() && services_too => {
             owners::at(cluster, address).await.unwrap_or_default().iter().map(of_service).collect()
         }

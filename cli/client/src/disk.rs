@@ -18,7 +18,7 @@ use crate::{
     files::{Place, claims},
     listing,
     listing::{Listing, OnNode},
-    requests::quantity,
+    resource_requests::quantity,
     target::{Need, Selection, Target, pod},
 };
 

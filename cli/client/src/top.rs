@@ -22,7 +22,7 @@ use crate::{
     history::{Moment, Snapshot},
     listing,
     listing::{List, OnNode},
-    requests::Requests,
+    resource_requests::Requests,
     target::{Failure, Need, Selection, Target, pod},
 };
 

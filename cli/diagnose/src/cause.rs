@@ -372,8 +372,11 @@ causes! {
         /// No pod declares that name, or ★ nothing listens there, or only on loopback. An unused port of a headless
         /// Service is a note
         TargetPort = "target-port",
-        /// Some replicas log errors and the others do not. What differs between them is shown
+        /// Some replicas log errors and the others do not, or with `--sample` one fails or delays its requests. What
+        /// differs between them is shown
         BadReplica = "bad-replica",
+        /// With `--sample`: a route fails on every replica, or the pods' own calls to something else do
+        FailingRequests = "failing-requests",
         /// `internalTrafficPolicy: Local` leaves some nodes with no endpoint
         TrafficPolicy = "traffic-policy",
         /// An HPA has no target, no requests to compare with or no metrics, competes with another, or is at its maximum

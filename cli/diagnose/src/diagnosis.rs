@@ -101,8 +101,11 @@ impl Diagnosis {
     }
 
     fn judge(Collected { facts, targets, is_sweep, checked, mut missing }: Collected) -> Self {
-        let (mut findings, notes): (Vec<_>, Vec<_>) =
-            rules::judge_all(&facts, &targets).into_iter().partition(Finding::is_fault);
+        let mut findings = rules::judge_all(&facts, &targets);
+        if let [target] = &targets[..] {
+            rules::add_sampled(&facts, target, &rules::pods_of(&facts, target), &mut findings);
+        }
+        let (mut findings, notes): (Vec<_>, Vec<_>) = findings.into_iter().partition(Finding::is_fault);
         let mut notes: Vec<_> = notes.into_iter().map(|note| note.summary).collect();
         let (state, related) = match &targets[..] {
             _ if is_sweep => (None, Vec::new()),

@@ -22,6 +22,7 @@ mod profile;
 mod proxy;
 mod ps;
 mod reach;
+mod requests;
 mod sessions;
 mod shell;
 mod snoop;
@@ -82,6 +83,8 @@ pub enum Command {
     Stacks(stacks::Stacks),
     /// Fetch the core of a running process, for gdb
     Dump(dump::Dump),
+    /// Show which requests fail, between whom, and how slowly: HTTP, gRPC, DNS, Redis, PostgreSQL, TLS and TCP
+    Requests(requests::Requests),
     /// Capture packets in a pod or on a node
     Capture(capture::Capture),
     /// Show each change to an object's status, live
@@ -114,6 +117,9 @@ pub enum Command {
     Version(version::Version),
     /// Print the completion script for a shell
     Completion(completion::Completion),
+    /// Answer Wireshark, which starts the program with such flags
+    #[command(hide = true)]
+    Extcap(capture::Extcap),
     /// Write the man pages
     #[command(hide = true)]
     Man(man::Man),
@@ -144,6 +150,8 @@ impl Command {
             Self::Profile(command) => command.run(client).await,
             Self::Stacks(command) => command.run(client).await,
             Self::Dump(command) => command.run(client).await,
+            Self::Requests(command) => command.run(client).await,
+            Self::Extcap(command) => command.run(client).await,
             Self::Capture(command) => command.run(client).await,
             Self::Status(command) => command.run(client, watch::Scope::Status).await,
             Self::Changes(command) => command.run(client, watch::Scope::Whole).await,

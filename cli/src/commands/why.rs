@@ -1,5 +1,7 @@
 //! `why`: the root cause of an unhealthy object.
 
+use std::time::Duration;
+
 use clap::Args;
 use jiff::Timestamp;
 use nodescope_client::{
@@ -11,7 +13,7 @@ use nodescope_client::{
 };
 
 use crate::{
-    args::{moment, selector, words, words::All},
+    args::{duration, moment, selector, words, words::All},
     output,
     output::Format,
     status::FOUND_FAULT,
@@ -30,6 +32,10 @@ pub struct Why {
     /// Judge a past moment by the recorded history: 10m for ten minutes ago, or 2025-06-01T03:12:00Z
     #[arg(long, value_name = "TIME", value_parser = moment, conflicts_with_all = ["reveal", "start_agent"])]
     at: Option<Timestamp>,
+    /// Capture a Service's or a workload's requests for 10s, or as in --sample=30s, and name the route or replica that fails
+    #[arg(long, value_name = "TIME", num_args = 0..=1, require_equals = true, default_missing_value = "10s")]
+    #[arg(value_parser = sample_time, conflicts_with = "at")]
+    sample: Option<Duration>,
     /// Do not run probes again
     #[arg(long)]
     no_replay: bool,
@@ -54,6 +60,10 @@ pub struct Why {
     /// This machine, as a node, with no cluster
     #[arg(long)]
     local: bool,
+}
+
+fn sample_time(text: &str) -> Result<Duration, String> {
+    Some(duration(text)?).filter(|time| (1..=300).contains(&time.as_secs())).ok_or("give 1s to 5m".into())
 }
 
 impl Why {
@@ -112,8 +122,12 @@ impl Why {
 
     async fn diagnose(&self, client: &Client) -> Result<u8> {
         let client = if self.start_agent { client.clone() } else { client.without_on_demand_agents() };
-        let options =
-            Options { replay_probes: !self.no_replay, reveal: self.reveal, container: self.container.clone() };
+        let options = Options {
+            replay_probes: !self.no_replay,
+            reveal: self.reveal,
+            container: self.container.clone(),
+            sample: self.sample,
+        };
         let diagnosis = match self.at {
             Some(time) => why::at(&client, &self.selection()?, time).await?,
             None => why::diagnose(&client, &self.subject()?, &options).await?,
@@ -121,6 +135,9 @@ impl Why {
         match self.output {
             Format::Data(syntax) => syntax.print(&diagnosis)?,
             Format::Text => output::print(output::why::text(&diagnosis))?,
+        }
+        if self.sample.is_none() && !self.output.is_data() {
+            output::why::suggest_sample(&diagnosis).into_iter().for_each(output::notice);
         }
         Ok(if diagnosis.healthy { 0 } else { FOUND_FAULT })
     }

@@ -1,4 +1,4 @@
-//! `top` on a terminal: a table that is redrawn, and keys that sort it.
+//! A table on a terminal that is redrawn, and the keys that are pressed meanwhile.
 
 use std::{
     io,
@@ -6,14 +6,13 @@ use std::{
 };
 
 use crossterm::terminal;
-use nodescope_client::error::Result;
+use nodescope_client::{Client, Notice, Notices, error::Result};
 use ratatui::{buffer::Buffer, layout::Rect, text::Text, widgets::Widget};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 
-use crate::{
-    output,
-    output::{Table, screen, write_failed},
-};
+use super::{screen, table::Table, write_failed};
+
+pub const CONTROL_C: u8 = 3;
 
 /// The terminal in raw mode, on its alternate screen. Dropping this gives it back as it was.
 pub struct LiveScreen {
@@ -23,6 +22,17 @@ pub struct LiveScreen {
 fn write(bytes: &[u8]) -> Result<()> {
     let mut stdout = io::stdout().lock();
     stdout.write_all(bytes).and_then(|()| stdout.flush()).map_err(write_failed)
+}
+
+/// A client whose latest informational notice is kept for the screen, where printing it would garble the table.
+pub fn with_notices_held(client: &Client) -> (Client, watch::Receiver<Option<String>>) {
+    let (hold, held) = watch::channel(None);
+    let printed = client.notices().clone();
+    let notices = Notices::new(move |notice| match notice {
+        Notice::Info(message) => drop(hold.send_replace(Some(message))),
+        other => printed.send(other),
+    });
+    (client.with_notices(notices), held)
 }
 
 impl LiveScreen {
@@ -54,7 +64,7 @@ impl LiveScreen {
         Text::from_iter(header.iter().map(String::as_str)).render(area, &mut frame);
         let header_rows = header.len().min(area.height.into()) as u16;
         let below = Rect { y: header_rows, height: area.height - header_rows, ..area };
-        screen::draw_table(table, below, &mut frame, output::stdout_has_colour());
+        screen::draw_table(table, below, &mut frame, super::stdout_has_colour());
         write(&screen::paint(&frame)?)
     }
 }

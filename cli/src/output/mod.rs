@@ -8,6 +8,7 @@ pub mod history;
 pub mod inspect;
 pub mod layout;
 pub mod list;
+pub mod live;
 pub mod logs;
 pub mod manifest;
 pub mod net;
@@ -18,6 +19,7 @@ pub mod progress;
 pub mod ps;
 mod pump;
 pub mod reach;
+pub mod requests;
 pub mod screen;
 pub mod snoop;
 pub mod snoop_summary;
@@ -45,7 +47,7 @@ use nodescope_client::{
 };
 use nodescope_proto::mask;
 pub use pump::{Pump, raw_stdout, write_all};
-pub use table::{Cell, Table, TableStyle};
+pub use table::{Cell, SHORTEN_FIRST, Table, TableStyle};
 
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
 pub const WARNING: Style = AnsiColor::Yellow.on_default();

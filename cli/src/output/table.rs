@@ -63,6 +63,8 @@ pub struct Table {
     style: TableStyle,
     /// The columns that go, in this order, while a line is too long.
     spare: &'static [&'static str],
+    /// The flag that shows the columns that did not fit.
+    rest_in: &'static str,
 }
 
 impl Table {
@@ -73,6 +75,7 @@ impl Table {
             hidden: Vec::new(),
             style: TableStyle::default(),
             spare: &[],
+            rest_in: "-o wide",
         };
         empty.rows([Vec::from_iter(headings.iter().map(Cell::new))])
     }
@@ -86,6 +89,11 @@ impl Table {
     /// To fit the style's width, this leaves out the `spare` columns, the first of them first, and shortens the rest.
     pub fn styled(self, style: TableStyle, spare: &'static [&'static str]) -> Self {
         Self { style, spare, ..self }
+    }
+
+    /// For a command that has no `-o wide`.
+    pub fn with_rest_in(self, flag: &'static str) -> Self {
+        Self { rest_in: flag, ..self }
     }
 
     /// Cuts the last column, so that lines fit this width.
@@ -146,7 +154,7 @@ impl Table {
 
     fn write_footer(&self, f: &mut fmt::Formatter<'_>, columns: &Columns) -> fmt::Result {
         let (dim, left_out) = (Style::new().dimmed(), columns.left_out.join(" "));
-        let footer = format!("-o wide also has {left_out}");
+        let footer = format!("{} also has {left_out}", self.rest_in);
         if left_out.is_empty() || self.style.has_no_headings {
             return Ok(());
         }

@@ -115,6 +115,16 @@ fn footer(diagnosis: &Diagnosis) -> String {
     text
 }
 
+/// Requests can fail where nothing else shows a fault.
+pub fn suggest_sample(diagnosis: &Diagnosis) -> Option<String> {
+    let target = &diagnosis.state.as_ref().filter(|_| diagnosis.healthy && !diagnosis.related.is_empty())?.identity;
+    let kind = ["Service", "Deployment", "StatefulSet", "DaemonSet", "ReplicaSet"]
+        .into_iter()
+        .find(|kind| *kind == target.kind)?;
+    let arguments = format!("-n {} {}/{}", target.namespace.as_deref()?, kind.to_lowercase(), target.name);
+    Some(format!("its requests were not examined; if they fail: nodescope why {arguments} --sample"))
+}
+
 /// What `why` prints. It has colour codes, and everything that it quotes is escaped.
 pub fn text(diagnosis: &Diagnosis) -> String {
     let mut sections = Vec::from_iter(diagnosis.state.as_ref().map(target));

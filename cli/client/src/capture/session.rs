@@ -99,11 +99,6 @@ pub struct Capture {
     has_ended: bool,
 }
 
-fn suggest_waiting(error: Error) -> Error {
-    let hint = error.hint.iter().map(|hint| format!("{hint}\n")).collect::<String>() + "or wait for it with --wait";
-    if error.kind == Kind::NotFound { error.hint(hint) } else { error }
-}
-
 async fn find_targets(client: &Client, selection: &Selection, options: &Options) -> Result<TargetSet> {
     let require = if options.wait { Require::Nothing } else { Require::LivePod };
     if selection.local {
@@ -127,9 +122,9 @@ fn refuse_missing_names(initial: &[TargetChange]) -> Result<()> {
 impl Capture {
     /// Finds the targets, and starts to connect to them. It fails with [`Kind::NotFound`] if a name names nothing.
     pub async fn start(client: &Client, selection: &Selection, options: Options) -> Result<Self> {
-        let mut targets = find_targets(client, selection, &options).await.map_err(suggest_waiting)?;
+        let mut targets = find_targets(client, selection, &options).await?;
         let initial = targets.take_initial();
-        refuse_missing_names(&initial).map_err(suggest_waiting)?;
+        refuse_missing_names(&initial)?;
         let merges = targets.is_open_ended() || initial.len() > 1 || selection.is_plural();
         let client = client.with_cancellation(client.cancellation().child_token());
         let mut merge_ticks = interval(MERGE_TICK);
@@ -180,6 +175,11 @@ impl Capture {
         self.client.cancellation().cancel();
         self.merge.close_all();
         self.release_packets();
+    }
+
+    /// The time, by the nodes' clocks, before which every packet has been delivered.
+    pub fn complete_until(&self) -> Option<u64> {
+        self.merge.complete_until().filter(|_| self.pending.is_empty())
     }
 
     /// How many targets are being captured now.

@@ -94,6 +94,11 @@ impl<B: Timed> Merge<B> {
         }
     }
 
+    /// The time before which everything has been released. `None` if no source is open, or all have stalled.
+    pub fn complete_until(&self) -> Option<u64> {
+        self.inputs.values().map(Input::limit).min().filter(|time| (1..u64::MAX).contains(time))
+    }
+
     /// Adds a source's next batch.
     pub fn push(&mut self, source: CallId, batch: B) {
         let Some(last) = batch.last_time() else { return };

@@ -13,6 +13,7 @@ mod logs;
 mod probes;
 mod recorded;
 mod related;
+mod sample;
 mod secrets;
 mod subject;
 mod targets;
@@ -39,6 +40,8 @@ pub struct Options {
     pub reveal: bool,
     /// Leaves out the findings that are about other containers.
     pub container: Option<String>,
+    /// For one Service, workload or pod: how long to capture its requests, which needs the `capture` right.
+    pub sample: Option<std::time::Duration>,
 }
 
 /// Collects the facts about `subject`, and judges them.
@@ -47,6 +50,9 @@ pub struct Options {
 /// [`Diagnosis::missing`]. Where no agent answers it starts one, unless the client comes from
 /// [`Client::without_on_demand_agents`].
 pub async fn diagnose(client: &Client, subject: &Subject, options: &Options) -> Result<Diagnosis> {
+    if options.sample.is_some() {
+        sample::selection(subject)?;
+    }
     let collected = collect(client, subject, options).await?;
     let mut diagnosis = if options.reveal { Diagnosis::unmasked(collected) } else { Diagnosis::of(collected) };
     if let Some(container) = &options.container {
@@ -86,6 +92,10 @@ async fn collect(client: &Client, subject: &Subject, options: &Options) -> Resul
     let collector = Collector::new(client, options.replay_probes).await?;
     collector.agents.cluster.prepare_upgrade();
     let targets = collector.read_targets(objects).await?;
+    // It goes first, since the probes that are run again would be among its requests.
+    if let Some(duration) = options.sample {
+        collector.sample(&sample::selection(subject)?, &targets.objects, duration).await;
+    }
     collector.read_awaited_objects(&targets.objects).await;
     collector.examine_with_dependencies(&targets.objects, targets.is_sweep).await;
     collector.read_secrets().await;

@@ -50,6 +50,8 @@ pub struct Facts {
     secret_digests: HashMap<(String, String), u64>,
     /// By name.
     pub nodes: HashMap<String, NodeEvidence>,
+    /// The requests in a capture of the target's pods, with their endpoints apart.
+    pub traffic: Option<nodescope_traffic::Report>,
 }
 
 impl Facts {

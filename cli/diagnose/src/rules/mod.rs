@@ -31,6 +31,7 @@ mod routes;
 mod selection;
 mod service;
 mod slowness;
+mod traffic;
 mod volume_match;
 mod workload;
 
@@ -44,7 +45,8 @@ pub use self::{
     workload::{failed_job_without_pods, matches_no_node},
 };
 pub(crate) use self::{
-    pod::lingering_container, recent::is_suspicious, service::declares_target_ports, workload::is_replaced_failure,
+    pod::lingering_container, recent::is_suspicious, service::declares_target_ports, traffic::add_sampled,
+    workload::is_replaced_failure,
 };
 use crate::{
     cause::Cause,

@@ -191,7 +191,7 @@ impl Collector {
             }
             None => why::Subject::ThisMachine,
         };
-        let options = why::Options { replay_probes: false, reveal: false, container: None };
+        let options = why::Options::default();
         why::diagnose(&client.without_on_demand_agents(), &subject, &options).await
     }
 

@@ -4,11 +4,13 @@
 //! thread of its own.
 
 mod decode;
+mod extcap;
 mod options;
 mod run;
 mod sink;
 mod status_line;
 
+pub use extcap::Extcap;
 use nodescope_client::{Client, capture, capture::Interface, error::Result};
 pub use options::Capture;
 

@@ -23,6 +23,11 @@ use crate::{signals::Stops, status::FAILED};
 const WAIT_FOR_NAMES: Duration = Duration::from_secs(1);
 const COUNTER_INTERVAL: Duration = Duration::from_millis(100);
 
+fn suggest_waiting(error: Error) -> Error {
+    let hint = error.hint.iter().map(|hint| format!("{hint}\n")).collect::<String>() + "or wait for it with --wait";
+    if error.kind == Kind::NotFound { error.hint(hint) } else { error }
+}
+
 async fn start(client: &Client, flags: &Flags) -> Result<Capture> {
     let start = async |all_namespaces| Capture::start(client, &flags.selection, flags.options(all_namespaces)).await;
     if !flags.dash_a_means_payloads(client.config()) {
@@ -155,7 +160,7 @@ pub async fn run(client: &Client, flags: &Flags) -> Result<u8> {
     let client = client.with_notices(status.around(client.notices()));
     let mut stops = Stops::listen()?;
     let capture = tokio::select! {
-        capture = start(&client, flags) => capture?,
+        capture = start(&client, flags) => capture.map_err(suggest_waiting)?,
         stop = stops.next() => return Ok(stop.status()),
     };
     let wants_names = !flags.selection.local && !flags.no_names;

@@ -1,15 +1,12 @@
 //! `nodescope top`
 
-mod live;
-
 use std::{collections::BTreeMap, time::Duration};
 
 use clap::Args;
 use futures::StreamExt;
 use jiff::Timestamp;
-use live::LiveScreen;
 use nodescope_client::{
-    Client, Notice, Notices,
+    Client,
     error::{Error, Result},
     fan_out::CallId,
     follow::{Event, Events},
@@ -30,6 +27,7 @@ use crate::{
     output,
     output::{
         Backlog, Format, Pump, TableStyle, WhenBehind,
+        live::{CONTROL_C, LiveScreen, with_notices_held},
         top::{Frame, Rows, SortKey, View, sorted},
     },
     signals::Stops,
@@ -37,7 +35,6 @@ use crate::{
 };
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(2);
-const CONTROL_C: u8 = 3;
 /// How long the first table waits for slower targets, once one has answered.
 const FIRST_TABLE_DELAY: Duration = Duration::from_millis(200);
 /// More would push the table off the screen.
@@ -127,17 +124,6 @@ impl Samples {
     fn errors(&self) -> impl Iterator<Item = &Failure> {
         self.failures.iter().chain(self.late.values())
     }
-}
-
-/// A client whose latest informational notice is kept for the screen, where printing it would garble the table.
-fn with_notices_held(client: &Client) -> (Client, watch::Receiver<Option<String>>) {
-    let (hold, held) = watch::channel(None);
-    let printed = client.notices().clone();
-    let notices = Notices::new(move |notice| match notice {
-        Notice::Info(message) => drop(hold.send_replace(Some(message))),
-        other => printed.send(other),
-    });
-    (client.with_notices(notices), held)
 }
 
 impl Top {

@@ -103,33 +103,7 @@ pub struct Tls {
 }
 
 impl Tls {
-    /// Reads by hand, because parsers want the whole message, and one with a post-quantum key fills two packets.
     pub fn parse(payload: &[u8]) -> Option<Self> {
-        // A handshake record, and in it a ClientHello.
-        let [22, 3, _, _, _, 1, _, _, _, 3, hello @ ..] = payload else { return None };
-        Some(Self { server_name: server_name(hello).map(from_bytes) })
-    }
-}
-
-/// Splits off a field that starts with its length in `width` bytes.
-fn field(bytes: &[u8], width: usize) -> Option<(&[u8], &[u8])> {
-    let (length, rest) = bytes.split_at_checked(width)?;
-    rest.split_at_checked(length.iter().fold(0, |length, &byte| length << 8 | usize::from(byte)))
-}
-
-fn server_name(hello: &[u8]) -> Option<&[u8]> {
-    const MINOR_VERSION_AND_RANDOM: usize = 33;
-    // Past the session, the ciphers, the compression methods, and the length of the extensions.
-    let after_lists = [1, 2, 1]
-        .into_iter()
-        .try_fold(hello.get(MINOR_VERSION_AND_RANDOM..)?, |rest, width| Some(field(rest, width)?.1));
-    let mut extensions = after_lists?.get(2..)?;
-    loop {
-        let (kind, rest) = extensions.split_first_chunk()?;
-        let (body, rest) = field(rest, 2)?;
-        if *kind == [0, 0] {
-            return Some(field(body.get(3..)?, 2)?.0);
-        }
-        extensions = rest;
+        Some(Self { server_name: nodescope_traffic::tls_server_name(payload)?.map(from_bytes) })
     }
 }

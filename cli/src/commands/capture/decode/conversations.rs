@@ -23,13 +23,31 @@ pub type Vantage = (CallId, u32, bool);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Counts {
+    /// How many of the client's ports took part.
+    pub connections: u64,
     pub packets: u64,
     /// Sent by the client, headers included.
     pub bytes_sent: u64,
     pub bytes_received: u64,
     pub retransmissions: u64,
     pub resets: u64,
+    pub resets_by_client: u64,
+    pub resets_by_server: u64,
     pub unanswered_syns: u64,
+}
+
+impl Counts {
+    fn add(&mut self, other: &Self) {
+        self.connections += 1;
+        self.packets += other.packets;
+        self.bytes_sent += other.bytes_sent;
+        self.bytes_received += other.bytes_received;
+        self.retransmissions += other.retransmissions;
+        self.resets += other.resets_by_client + other.resets_by_server;
+        self.resets_by_client += other.resets_by_client;
+        self.resets_by_server += other.resets_by_server;
+        self.unanswered_syns += other.unanswered_syns;
+    }
 }
 
 #[derive(Serialize)]
@@ -123,7 +141,8 @@ impl Conversations {
         *if from_client { &mut counts.bytes_sent } else { &mut counts.bytes_received } += u64::from(wire_length);
         if let Some(tcp) = tcp {
             counts.retransmissions += u64::from(flow.is_retransmission(tcp, packet.payload_length));
-            counts.resets += u64::from(tcp.has("RST"));
+            *if from_client { &mut counts.resets_by_client } else { &mut counts.resets_by_server } +=
+                u64::from(tcp.has("RST"));
             // The client's ACK shows that it was answered, even if the filter hides the answer.
             let is_opening = tcp.has("SYN") && !tcp.has("ACK");
             counts.unanswered_syns = if is_opening { counts.unanswered_syns + 1 } else { 0 };
@@ -133,9 +152,13 @@ impl Conversations {
         }
     }
 
-    /// The conversations: first those with a fault, and then the largest.
+    /// A row for each client and server's port: first those with a fault, and then the largest.
     pub fn worst_first(&self) -> Vec<(Key, Counts)> {
-        let mut rows = Vec::from_iter(self.all.iter().map(|(key, conversation)| (*key, conversation.counts)));
+        let mut by_peers = HashMap::<Key, Counts>::new();
+        for (&(protocol, (client, _), server), conversation) in &self.all {
+            by_peers.entry((protocol, (client, None), server)).or_default().add(&conversation.counts);
+        }
+        let mut rows = Vec::from_iter(by_peers);
         rows.sort_by_key(|(key, counts)| {
             let has_fault = counts.retransmissions + counts.resets + counts.unanswered_syns > 0;
             (Reverse((has_fault, counts.bytes_sent + counts.bytes_received)), *key)

@@ -16,7 +16,7 @@ use crate::{
         options::Capture,
     },
     output,
-    output::{Cell, Format, Table},
+    output::{Cell, Format, SHORTEN_FIRST, Table, TableStyle},
 };
 
 /// A limit for the text form only. JSON has every row.
@@ -69,23 +69,36 @@ fn more(rows: usize) -> String {
 fn text(report: &Report, catalog: &Catalog) -> String {
     let fault = |count: u64| if count > 0 { Cell::styled(count, output::BAD) } else { Cell::new(count) };
     let peer = |peer: &Peer| Cell::new(catalog.endpoint(peer.address, peer.port));
-    let headings =
-        ["PROTOCOL", "CLIENT", "SERVER", "PACKETS", "SENT", "RECEIVED", "RETRANSMISSIONS", "RESETS", "UNANSWERED-SYNS"];
-    let table = Table::new(&headings).rows(report.conversations.iter().take(ROWS_SHOWN).map(
-        |Row { protocol, client, server, counts }| {
+    let headings = [
+        "PROTOCOL",
+        "CLIENT",
+        "SERVER",
+        "CONNECTIONS",
+        "PACKETS",
+        "SENT",
+        "RECEIVED",
+        "RETRANSMISSIONS",
+        "RESETS",
+        "UNANSWERED-SYNS",
+    ];
+    let style = TableStyle { width: output::terminal_width(), ..TableStyle::default() };
+    let table = Table::new(&headings)
+        .styled(style, &["SENT", "RECEIVED", SHORTEN_FIRST, "PACKETS", "CONNECTIONS"])
+        .with_rest_in("-o json")
+        .rows(report.conversations.iter().take(ROWS_SHOWN).map(|Row { protocol, client, server, counts }| {
             [
                 Cell::new(protocol),
                 peer(client),
                 peer(server),
+                Cell::new(counts.connections),
                 Cell::new(counts.packets),
                 Cell::new(units::bytes(counts.bytes_sent)),
                 Cell::new(units::bytes(counts.bytes_received)),
                 fault(counts.retransmissions),
-                fault(counts.resets),
+                output::requests::by_side(counts.resets_by_client, counts.resets_by_server),
                 fault(counts.unanswered_syns),
             ]
-        },
-    ));
+        }));
     let mut text = format!("{table}{}", more(report.conversations.len()));
     if !report.failed_dns_lookups.is_empty() {
         let rows = report.failed_dns_lookups.iter().take(ROWS_SHOWN).map(|lookup| {

@@ -1,0 +1,51 @@
+//! Takes a short capture of the target's pods, for the requests that they serve and make.
+
+use std::time::Duration;
+
+use nodescope_diagnose::{facts::Pod, object::Object, rules};
+
+use super::{
+    collector::Collector,
+    subject::{Objects, Subject},
+};
+use crate::{
+    error::{Error, Result},
+    requests,
+    target::{Selection, TargetName},
+};
+
+const EVIDENCE: &str = "a sample of requests";
+
+/// Fails for what is never captured.
+pub fn selection(subject: &Subject) -> Result<Selection> {
+    let target = match subject {
+        Subject::InCluster(Objects::Named(names)) if names.len() == 1 => names[0].target.clone(),
+        _ => None,
+    };
+    let target = target.filter(|target| !matches!(target, TargetName::Node(_)));
+    let refusal =
+        || Error::new("--sample takes one Service, workload or pod").hint("for others, use: nodescope requests");
+    Ok(Selection::named(target.ok_or_else(refusal)?))
+}
+
+impl Collector {
+    pub async fn sample(&self, selection: &Selection, targets: &[Object], duration: Duration) {
+        let has_ready_pod = |target: &Object| {
+            let facts = self.facts();
+            rules::pods_of(&facts, target).into_iter().any(|pod| Pod::new(&facts, pod).is_ready())
+        };
+        // A capture would wait for one.
+        if !targets.iter().any(has_ready_pod) {
+            return self.record_missing(EVIDENCE, Error::new("no pod is ready to take requests"));
+        }
+        self.client.notices().info(format_args!("capturing for {}", humantime::format_duration(duration)));
+        match requests::sample(&self.client, selection, duration).await {
+            Err(error) => self.record_missing(EVIDENCE, error),
+            Ok((report, errors)) => {
+                errors.into_iter().for_each(|error| self.record_missing("the requests of some pods", error));
+                self.record_checked(EVIDENCE);
+                self.facts_mut().traffic = Some(report);
+            }
+        }
+    }
+}
