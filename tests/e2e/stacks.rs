@@ -74,7 +74,9 @@ fn each_wait_is_named_with_its_holder_and_no_sleeping_thread_is_paused() {
 #[test]
 fn a_process_that_keeps_starting_another_program_has_the_frames_of_the_one_that_runs() {
     let lab = Lab::shared();
-    subject::start(&lab, "app", "/subjects/c relay /subjects/c-plain", json!({}));
+    // Each program should last about as long as one look at it takes.
+    let rounds = if nodescope_tests::is_emulated() { 100 } else { 1 };
+    subject::start(&lab, "app", &format!("/subjects/c relay /subjects/c-plain {rounds}"), json!({}));
     let mut in_work = 0;
     nodescope_tests::wait_until("ten stacks in its own function", || {
         let stacks = lab.nodescope("stacks app -o json").json();

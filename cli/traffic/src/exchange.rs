@@ -9,6 +9,9 @@ pub const SECOND: u64 = 1000 * MILLISECOND;
 /// A request that has waited less than this when the capture ends may just have been the last.
 pub const PATIENCE: u64 = SECOND;
 
+/// The route of a TCP handshake.
+pub const CONNECT: &str = "connect";
+
 /// The statuses that are no protocol's own.
 pub mod status {
     pub const NO_ANSWER: &str = "no answer";
@@ -20,6 +23,14 @@ pub mod status {
     pub const REFUSED: &str = "refused";
     pub const UNREACHABLE: &str = "unreachable";
     pub const TIMED_OUT: &str = "timed out";
+    /// A stream of messages that goes on.
+    pub const OPEN: &str = "open";
+    /// HTTP/2 has given it by a number, which it explained before the capture began.
+    pub const UNKNOWN: &str = "(unknown)";
+
+    pub(crate) fn reset_by(side: super::Side) -> String {
+        format!("reset by {side}")
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -147,6 +158,8 @@ pub struct Coverage {
     pub answers_without_request: u64,
     /// The times that a connection's bytes stopped making sense as its protocol.
     pub unreadable_messages: u64,
+    /// The answers whose status is [`status::UNKNOWN`].
+    pub unknown_statuses: u64,
     pub connections_joined_midway: u64,
     pub encrypted_connections: u64,
     /// Those with data in no protocol that is known.

@@ -19,6 +19,8 @@ const BUFFER_BYTES: usize = 256 << 10;
 /// Wireshark's own limit.
 const MAX_RECORD_BYTES: usize = 16 << 20;
 const MAX_INTERFACES: usize = 1 << 16;
+/// A namespace and a pod.
+const MAX_LABEL_BYTES: usize = 63 + 1 + 253;
 const GZIP: [u8; 2] = [0x1f, 0x8b];
 const SECTION_HEADER: [u8; 4] = [0x0a, 0x0d, 0x0d, 0x0a];
 const BIG_ENDIAN_MARK: [u8; 4] = [0x1a, 0x2b, 0x3c, 0x4d];
@@ -185,7 +187,8 @@ impl Reader {
             block.if_name().and_then(Result::ok).filter(|_| self.is_own_file && self.sources.len() < MAX_INTERFACES);
         let Some((label, _)) = name.and_then(|name| name.rsplit_once('/')) else { return 0 };
         let next = self.sources.len() as u32 + 1;
-        let source = *self.sources.entry(label.chars().take(512).collect()).or_insert(next);
+        let label = &label[..label.floor_char_boundary(MAX_LABEL_BYTES)];
+        let source = *self.sources.entry(label.into()).or_insert(next);
         take(Record::Source(source, label));
         source
     }

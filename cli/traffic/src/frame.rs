@@ -67,6 +67,11 @@ pub struct TcpHeader {
     pub timestamp: u32,
 }
 
+/// How far `one` is after `other`, in sequence numbers, which wrap.
+pub fn distance(one: u32, other: u32) -> i32 {
+    one.wrapping_sub(other).cast_signed()
+}
+
 pub enum Decoded<'a> {
     Tcp(Packet<'a>, TcpHeader),
     Udp(Packet<'a>),

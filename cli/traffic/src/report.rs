@@ -143,12 +143,12 @@ impl fmt::Display for Outlier {
 struct Record {
     count: u64,
     failed: u64,
-    /// The median of its busiest client, and how many requests that made.
-    p50: (u64, Option<u64>),
+    /// `None` if it had too few requests.
+    p50: Option<u64>,
 }
 
 impl Record {
-    /// `all` includes this one, and `usual_p50` is the middle of the endpoints' medians.
+    /// `all` includes this one, and `usual_p50` is the middle of the other endpoints' medians.
     fn trouble(&self, all: &Self, usual_p50: Option<u64>) -> Option<Trouble> {
         let Self { count, failed, .. } = *self;
         let (others_count, others_failed) = (all.count - count, all.failed - failed);
@@ -161,7 +161,7 @@ impl Record {
         {
             return Some(Trouble::Fails { failed, count, others_failed, others_count });
         }
-        let (own, usual) = self.p50.1.zip(usual_p50).filter(|_| self.p50.0 >= LEAST_EVIDENCE)?;
+        let (own, usual) = self.p50.zip(usual_p50)?;
         (own as f64 >= STANDS_OUT_BY * usual as f64 && own.saturating_sub(usual) >= LEAST_DELAY_MICROSECONDS)
             .then_some(Trouble::Slow { p50_microseconds: own, others_p50_microseconds: usual })
     }
@@ -185,7 +185,7 @@ impl Report {
         item.server_errors.saturating_sub(if self.coverage.dropped_packets > 0 { item.unanswered } else { 0 })
     }
 
-    /// `by_endpoint` has the rows with their endpoints apart. Each endpoint is named once, for its worst route.
+    /// `by_endpoint` has a row for each endpoint and route. Each endpoint is named once, for its worst route.
     pub fn find_outliers(&mut self, by_endpoint: &[Item]) {
         let mut routes = BTreeMap::<_, BTreeMap<&str, Record>>::new();
         for item in by_endpoint {
@@ -197,16 +197,16 @@ impl Report {
                 .or_default();
             record.count += item.count;
             record.failed += self.sure_server_errors(item);
-            record.p50 = record.p50.max((item.count, item.p50_microseconds));
+            record.p50 = item.p50_microseconds.filter(|_| item.count >= LEAST_EVIDENCE);
         }
         let mut found = Vec::new();
         for ((server, _, _, route), endpoints) in routes {
             let sum = |part: fn(&Record) -> u64| endpoints.values().map(part).sum();
             let all = Record { count: sum(|it| it.count), failed: sum(|it| it.failed), ..Record::default() };
-            let mut medians =
-                Vec::from_iter(endpoints.values().filter(|it| it.p50.0 >= LEAST_EVIDENCE).filter_map(|it| it.p50.1));
+            let mut medians = Vec::from_iter(endpoints.values().filter_map(|it| it.p50));
             medians.sort_unstable();
-            let usual = medians.get(medians.len().saturating_sub(1) / 2).copied();
+            // Only one in the slower half can stand out, so it is as if the slowest were left out.
+            let usual = medians.len().checked_sub(2).map(|last_other| medians[last_other / 2]);
             for (endpoint, record) in &endpoints {
                 let outlier = |trouble| Outlier {
                     endpoint: (*endpoint).into(),
@@ -243,13 +243,18 @@ impl Report {
             (coverage.unreadable_packets, "packet", "damaged, or of an unknown link type"),
             (coverage.unreadable_messages, "message", "malformed, or with more than 128 KiB of headers"),
             (coverage.answers_without_request, "answer", "left out, whose request is not in the capture"),
+            (
+                coverage.unknown_statuses,
+                "answer",
+                "with a status that cannot be read, on HTTP/2 connections that are older than the capture",
+            ),
             (coverage.encrypted_connections, "connection", "encrypted: only the TLS handshake can be read"),
             (
                 coverage.unread_connections,
                 "connection",
                 "in another protocol, or not picked up midway: only TCP's own faults are shown",
             ),
-            (coverage.forgotten, "flow", "given up to keep memory bounded"),
+            (coverage.forgotten, "connection", "or lookups given up, to keep memory bounded"),
         ];
         let lines = counted.into_iter().filter(|(number, ..)| *number > 0);
         let lines = lines.map(|(number, noun, what)| format!("{} {what}", count(number, noun)));

@@ -25,11 +25,13 @@ fn throttling_that_is_over_is_still_known_and_agrees_with_the_cgroup() {
     lab.ready("web");
     lab.ready("quiet");
     let of_app = |metric: &str| json!({"container": "app", "metric": metric});
-    let burn = "exec sh -c 'until [ -e /stop ]; do :; done' burner $KEY";
-    let burner = lab.kubectl("exec web -- sh -c").arg(burn).spawn();
+    let burn = "exec sh -c 'echo burning; until [ -e /stop ]; do :; done' burner $KEY";
+    let burner = lab.kubectl("exec web -- sh -c").arg(burn).spawn().until("burning");
     let is_busy = |point: &&Value| number(&point["value"]) > 0.015;
     let busy_points = |history: &Value| points(history, of_app("cpuCores")).iter().filter(is_busy).count();
-    let history = history_when(&lab, "web", "busy samples", |it| busy_points(it) >= 3);
+    // Under this limit, the runtime too may take several samples to start the burner.
+    let earlier = busy_points(&history_when(&lab, "web", "a sample", |_| true));
+    let history = history_when(&lab, "web", "busy samples", |it| busy_points(it) >= earlier + 3);
     let at = points(&history, of_app("cpuCores")).iter().rfind(is_busy).unwrap()["time"].as_str().unwrap().to_owned();
     lab.kubectl("exec web -- touch /stop").ok();
     burner.finish().ok();

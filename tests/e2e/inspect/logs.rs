@@ -101,7 +101,7 @@ fn following_ends_when_the_pod_has_finished() {
     end_container(&lab, "job", ".status.phase", "Succeeded");
     assert_eq!(following.finish().ok(), "first\nlast");
     assert_eq!(lab.nodescope("logs job -f").ok(), "first\nlast");
-    lab.nodescope("disk job").fails(0, "stopped containers are not counted: app");
+    assert!(lab.nodescope("disk job").ok().contains("writable-layer app"));
 
     let failing = json!({"command": ["sh", "-c", "echo broken; exit 1"]});
     lab.create_pod("failed", BUSYBOX, failing, json!({"nodeName": node(), "restartPolicy": "Never"}));

@@ -140,6 +140,7 @@ fn nginx_in_each_version_of_http_and_under_tls() {
         }
         fs::write(lab.file("cut.pcap"), &fs::read(lab.file("dump.pcap")).unwrap()[..100_001]).unwrap();
         assert!(lab.nodescope("requests -r cut.pcap").fails(2, "ends in the middle").text().contains("GET /busy"));
+        lab.nodescope("requests -r dump.pcap -r nano.pcap").fails(2, "could count twice");
         lab.nodescope("requests -r big.txt").fails(2, "neither pcap nor pcapng");
     });
 }

@@ -287,8 +287,9 @@ int main(int count, char **arguments) {
     } else if (!strcmp(mode, "brief")) {
         brief_children(arguments[0]);
     } else if (!strcmp(mode, "relay")) {
-        work();
-        execl(arguments[2], arguments[2], mode, arguments[0], NULL);
+        for (int round = atoi(arguments[3]); round > 0; round--)
+            work();
+        execl(arguments[2], arguments[2], mode, arguments[0], arguments[3], NULL);
     } else if (!strcmp(mode, "waits")) {
         wait_in_every_way(arguments[2]);
     } else if (!strcmp(mode, "turns")) {

@@ -20,6 +20,8 @@ use crate::{
     error::{Error, Result},
 };
 
+/// Packets from two CPUs can be a little out of order.
+const ORDER_TOLERANCE_NS: u64 = 100_000_000;
 /// The longest that DNS allows.
 const MAX_NAME_BYTES: usize = 253;
 
@@ -55,11 +57,19 @@ pub fn read_files(
 ) -> Result<Vec<Error>> {
     let mut reader = Reader::default();
     let mut errors = Vec::new();
-    let (mut first, mut last) = (u64::MAX, 0);
+    let (mut first, mut last) = (u64::MAX, 0u64);
     let mut handed_on = Ok(());
     for path in paths {
+        let mut end_of_earlier = Some(last);
+        let mut overlaps = false;
         let take = &mut |record: Record| {
             match record {
+                Record::Frame(frame)
+                    if end_of_earlier.take().is_some_and(|end| frame.time < end.saturating_sub(ORDER_TOLERANCE_NS)) =>
+                {
+                    overlaps = true;
+                    return false;
+                }
                 Record::Frame(frame) => {
                     (first, last) = (if frame.time == 0 { first } else { first.min(frame.time) }, last.max(frame.time));
                     study.add(&frame);
@@ -82,6 +92,13 @@ pub fn read_files(
         let outcome = open(path).map_err(file::Error::Io).and_then(|file| reader.read(file, take));
         errors.extend(outcome.err().map(|cause| explain(path, &cause)));
         handed_on.clone()?;
+        if overlaps {
+            return Err(Error::new(format!(
+                "{} begins before the file before it ends, so requests could count twice",
+                path.display()
+            ))
+            .hint("name the files in the order of their times, or merge them: mergecap -w all.pcapng FILE..."));
+        }
     }
     let coverage = study.analyzer().coverage();
     if coverage.packets == 0 && !errors.is_empty() {

@@ -158,7 +158,7 @@ impl Study {
         };
         // Among only the failed or the slow requests, every endpoint looks alike.
         if !self.filter.failed && self.filter.slower.is_none() {
-            report.find_outliers(&tally.items(&self.names, Grouping::Endpoints, seconds));
+            report.find_outliers(&tally.items(&self.names, Grouping::EndpointsAlone, seconds));
         }
         report
     }

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use nodescope_diagnose::{facts::Pod, object::Object, rules};
 
+use nodescope_proto::units::count;
+
 use super::{
     collector::Collector,
     subject::{Objects, Subject},
@@ -30,12 +32,18 @@ pub fn selection(subject: &Subject) -> Result<Selection> {
 
 impl Collector {
     pub async fn sample(&self, selection: &Selection, targets: &[Object], duration: Duration) {
-        let has_ready_pod = |target: &Object| {
+        let any_pod = |fits: fn(Pod) -> bool| {
             let facts = self.facts();
-            rules::pods_of(&facts, target).into_iter().any(|pod| Pod::new(&facts, pod).is_ready())
+            targets.iter().flat_map(|target| rules::pods_of(&facts, target)).any(|pod| fits(Pod::new(&facts, pod)))
         };
+        if any_pod(|pod| pod.spec.host_network) {
+            let error =
+                Error::new("its pods share their nodes' networks, so their requests cannot be told from others'");
+            return self
+                .record_missing(EVIDENCE, error.hint("pick them by port: nodescope requests TARGET -- port NUMBER"));
+        }
         // A capture would wait for one.
-        if !targets.iter().any(has_ready_pod) {
+        if !any_pod(|pod| pod.is_ready()) {
             return self.record_missing(EVIDENCE, Error::new("no pod is ready to take requests"));
         }
         self.client.notices().info(format_args!("capturing for {}", humantime::format_duration(duration)));
@@ -43,6 +51,11 @@ impl Collector {
             Err(error) => self.record_missing(EVIDENCE, error),
             Ok((report, errors)) => {
                 errors.into_iter().for_each(|error| self.record_missing("the requests of some pods", error));
+                if let unknown @ 1.. = report.coverage.unknown_statuses {
+                    let error = Error::new("their HTTP/2 connections are older than the capture")
+                        .hint("sample while its clients connect anew");
+                    self.record_missing(format!("the statuses of {}", count(unknown, "request")), error);
+                }
                 self.record_checked(EVIDENCE);
                 self.facts_mut().traffic = Some(report);
             }

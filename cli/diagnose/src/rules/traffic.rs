@@ -24,13 +24,15 @@ fn name_of(pod: &Pod) -> String {
 }
 
 /// The routes among these rows that fail, the worst first, each in words.
-fn failing_routes<'a>(report: &Report, items: impl Iterator<Item = &'a Item>, with_server: bool) -> Vec<String> {
+fn failing_routes<'a>(report: &Report, items: impl Iterator<Item = &'a Item>, are_own_calls: bool) -> Vec<String> {
     let mut routes = BTreeMap::<_, (u64, Item)>::new();
     for item in items {
         let empty = || Item { count: 0, statuses: BTreeMap::new(), search_misses: None, ..item.clone() };
-        let key = (with_server.then_some(&item.server), item.port, item.protocol, &item.route);
+        let key = (are_own_calls.then_some(&item.server), item.port, item.protocol, &item.route);
         let (failed, sum) = routes.entry(key).or_insert_with(|| (0, empty()));
-        *failed += report.sure_server_errors(item);
+        // A caller that is always turned down has a wrong name or a wrong password, and here the pods are the callers.
+        let is_always_refused = are_own_calls && item.failed == item.count && item.unanswered == 0;
+        *failed += if is_always_refused { item.failed } else { report.sure_server_errors(item) };
         sum.count += item.count;
         item.statuses.iter().for_each(|(status, count)| *sum.statuses.entry(status.clone()).or_default() += count);
     }
@@ -39,7 +41,7 @@ fn failing_routes<'a>(report: &Report, items: impl Iterator<Item = &'a Item>, wi
     let mut failing = Vec::from_iter(routes.into_values().filter(is_failing));
     failing.sort_by_key(|(failed, _)| Reverse(*failed));
     let words = |(failed, sum): (u64, Item)| {
-        let to = if with_server { format!("{}:{}", sum.server, sum.port) } else { format!("port {}", sum.port) };
+        let to = if are_own_calls { format!("{}:{}", sum.server, sum.port) } else { format!("port {}", sum.port) };
         let what = match sum.protocol {
             Protocol::Tcp => format!("connects to {to}"),
             protocol => format!("{protocol} requests to {to} for {}", sum.route),

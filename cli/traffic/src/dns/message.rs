@@ -6,7 +6,10 @@ use crate::fold;
 
 /// A header, the longest name, a type and a class.
 pub const MAX_QUESTION_BYTES: usize = 12 + 255 + 4;
-const RESULTS: [&str; 6] = ["NOERROR", "FORMERR", "SERVFAIL", "NXDOMAIN", "NOTIMP", "REFUSED"];
+const RESULTS: [&str; 11] = [
+    "NOERROR", "FORMERR", "SERVFAIL", "NXDOMAIN", "NOTIMP", "REFUSED", "YXDOMAIN", "YXRRSET", "NXRRSET", "NOTAUTH",
+    "NOTZONE",
+];
 
 /// What an answer repeats of its query.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -28,7 +31,9 @@ impl Message {
     pub fn read(bytes: &[u8]) -> Option<Self> {
         let result = match *bytes.first_chunk::<12>()? {
             [_, _, 0..=1, flags, 0, 1, 0, 0, 0, 0..=1, 0, 0..=2] if flags & 0x4f == 0 => None,
-            [_, _, 0x80..=0x87, flags, 0, 1, ..] if flags & 0x40 == 0 => Some(*RESULTS.get(usize::from(flags & 0xf))?),
+            [_, _, 0x80..=0x87, flags, 0, 1, ..] if flags & 0x40 == 0 => {
+                Some(*RESULTS.get(usize::from(flags & 0xf)).unwrap_or(&"RESERVED"))
+            }
             _ => return None,
         };
         // The records are of no interest, and one that is cut short would fail the whole.

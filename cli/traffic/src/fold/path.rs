@@ -63,7 +63,11 @@ pub fn target(target: &str, detail: Detail) -> Option<String> {
         Detail::Request => {
             let (path, query) = split(target);
             let path = if path.starts_with('/') { Vec::from_iter(parts(path)).join("/") } else { self::path(path) };
-            let hidden = |pair: &str| pair.split_once('=').map_or("…".into(), |(key, _)| format!("{key}=…"));
+            let hidden = |pair: &str| {
+                // A bare value may end in the equals signs of base64.
+                let key = pair.trim_end_matches('=').split_once('=').filter(|(key, _)| !is_identifier(key));
+                key.map_or("…".into(), |(key, _)| format!("{key}=…"))
+            };
             let query = query.map(|query| format!("?{}", Vec::from_iter(query.split('&').map(hidden)).join("&")));
             Some(cut(path + &query.unwrap_or_default()))
         }
@@ -98,7 +102,7 @@ mod tests {
 
     #[test]
     fn a_querys_values_are_shown_only_when_revealed() {
-        let sent = "http://u:secret@host/a/7;id=secret?token=secret&secret#secret";
+        let sent = "http://u:secret@host/a/7;id=secret?token=secret&secret==#secret";
         assert_eq!(target(sent, Detail::Request).unwrap(), "/a/7?token=…&…");
         assert_eq!(target(sent, Detail::Revealed).unwrap(), sent);
     }

@@ -6,7 +6,10 @@
 use std::collections::VecDeque;
 
 use super::decoder::{Context, Ending, Moment};
-use crate::exchange::{Exchange, Side};
+use crate::{
+    exchange::{Exchange, Side},
+    frame::distance,
+};
 
 const MAX_OPEN: usize = 20_000;
 
@@ -26,6 +29,7 @@ pub struct Calls<K> {
     open: VecDeque<Call<K>>,
     /// Pairs that may be off by one, while `is_unsure`.
     unconfirmed: Vec<Exchange>,
+    unconfirmed_bytes: usize,
     is_unsure: bool,
     held_bytes: usize,
 }
@@ -41,17 +45,24 @@ fn unseen(exchange: Exchange) -> Exchange {
 
 impl<K> Calls<K> {
     pub fn new(is_from_start: bool) -> Self {
-        Self { open: VecDeque::new(), unconfirmed: Vec::new(), is_unsure: !is_from_start, held_bytes: 0 }
+        Self {
+            open: VecDeque::new(),
+            unconfirmed: Vec::new(),
+            unconfirmed_bytes: 0,
+            is_unsure: !is_from_start,
+            held_bytes: 0,
+        }
     }
 
     pub fn held_bytes(&self) -> usize {
-        self.held_bytes + self.unconfirmed.len() * 2 * size_of::<Exchange>()
+        // Only the first can have gained the headers of an answer.
+        self.held_bytes + self.unconfirmed_bytes + self.open.front().map_or(0, |call| memory_of(&call.exchange))
     }
 
     pub fn push(&mut self, exchange: Exchange, kind: K, at: Moment, context: &mut Context) -> Option<&mut Call<K>> {
         if self.open.is_empty() && !self.unconfirmed.is_empty() {
             std::mem::take(&mut self.unconfirmed).into_iter().for_each(|pair| context.report(pair));
-            self.is_unsure = false;
+            (self.is_unsure, self.unconfirmed_bytes) = (false, 0);
         }
         if self.open.len() + self.unconfirmed.len() >= MAX_OPEN {
             self.lose(Side::Server, context);
@@ -75,7 +86,7 @@ impl<K> Calls<K> {
 
     /// Whether an answer that was sent at this moment can be that of the first open request.
     pub fn awaits(&self, at: Moment) -> bool {
-        let was_received = |call: &Call<K>| at.ack.is_none_or(|ack| ack.wrapping_sub(call.seq).cast_signed() > 0);
+        let was_received = |call: &Call<K>| at.ack.is_none_or(|ack| distance(ack, call.seq) > 0);
         self.open.front().is_some_and(|call| !self.is_unsure || was_received(call))
     }
 
@@ -84,6 +95,7 @@ impl<K> Calls<K> {
         if !self.awaits(at) {
             context.out.coverage.answers_without_request += 1;
             self.unconfirmed.drain(..).for_each(|pair| context.report(unseen(pair)));
+            self.unconfirmed_bytes = 0;
             return None;
         }
         self.open.front_mut()
@@ -108,6 +120,7 @@ impl<K> Calls<K> {
             return Some(call.kind);
         }
         if self.is_unsure && (self.open.iter().take(2).any(|it| !it.is_silent) || !self.unconfirmed.is_empty()) {
+            self.unconfirmed_bytes += memory_of(&exchange);
             self.unconfirmed.push(exchange);
         } else {
             context.report(exchange);

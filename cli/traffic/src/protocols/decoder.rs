@@ -1,7 +1,7 @@
 //! What each protocol's decoder is given, and what it must do.
 
 use crate::{
-    exchange::{Exchange, Peers, Protocol, Side, Verdict, status},
+    exchange::{Exchange, PATIENCE, Peers, Protocol, Side, Verdict, status},
     output::Output,
 };
 
@@ -36,13 +36,20 @@ pub enum Ending {
 impl Ending {
     /// The result of a request with no answer at all.
     pub fn of_unanswered(self, request: Exchange) -> Exchange {
-        match self {
+        let mut ended = match self {
             Self::Closed(Side::Client, time) => request.failed_at(time, status::NO_ANSWER),
             Self::Closed(Side::Server, time) => request.failed_at(time, "closed by server"),
-            Self::Reset(side, time) => request.failed_at(time, format!("reset by {side}")),
+            Self::Reset(side, time) => request.failed_at(time, status::reset_by(side)),
             Self::CaptureEnded(time) => request.waiting_at(time, status::NO_ANSWER),
             Self::Unseen => request.with_status(status::UNSEEN, Verdict::Fine),
+        };
+        // A client that leaves this soon has changed its mind, as it does when it hedges.
+        if matches!(self, Self::Closed(Side::Client, _) | Self::Reset(Side::Client, _))
+            && ended.duration < Some(PATIENCE)
+        {
+            ended.verdict = Verdict::Rejected;
         }
+        ended
     }
 
     /// The result of a request whose answer has begun. A client may well stop reading, as it does a stream.

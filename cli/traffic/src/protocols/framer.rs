@@ -6,11 +6,15 @@ use super::decoder::{Chunk, Moment};
 pub const MAX_HEAD_BYTES: usize = 128 << 10;
 
 /// What a parser makes of the bytes at a message's start.
+#[derive(Clone, Copy, Default)]
 pub enum Step {
     /// It needs at least this many.
     Need(usize),
     /// It needs more, up to another newline.
+    #[default]
     NeedLine,
+    /// It needs more, up to an empty line.
+    NeedEmptyLine,
     /// It has read so many. So many more are of no interest, and after them it is called again, if only with no bytes.
     Took(usize, u64),
     /// They are not of this protocol.
@@ -38,8 +42,8 @@ pub struct Span {
 pub struct Framer {
     head: Vec<u8>,
     head_began: Moment,
-    /// `None` stands for a newline.
-    needed: Option<usize>,
+    /// What the parser last said. It is not called again before that is there, or a long head would take quadratic time.
+    needed: Step,
     to_skip: u64,
     is_lost: bool,
 }
@@ -91,7 +95,14 @@ impl Framer {
         if !joined.is_empty() {
             joined.extend(chunk.bytes);
             span.first = self.head_began;
-            let has_enough = self.needed.map_or_else(|| chunk.bytes.contains(&b'\n'), |needed| joined.len() >= needed);
+            let new = &joined[joined.len().saturating_sub(chunk.bytes.len() + 2)..];
+            let has_enough = match self.needed {
+                Step::Need(needed) => joined.len() >= needed,
+                Step::NeedEmptyLine => {
+                    [&b"\n\n"[..], b"\n\r\n"].iter().any(|end| memchr::memmem::find(new, end).is_some())
+                }
+                _ => chunk.bytes.contains(&b'\n'),
+            };
             if !has_enough && joined.len() <= MAX_HEAD_BYTES {
                 self.head = joined;
                 return Fed::Fine;
@@ -99,19 +110,20 @@ impl Framer {
         }
         let mut rest = if joined.is_empty() { chunk.bytes } else { &joined };
         while self.skip(&mut rest) {
-            self.needed = match parse(rest, span) {
+            self.needed = parse(rest, span);
+            match self.needed {
                 Step::Took(used, to_skip) => {
                     (rest, self.to_skip, span.first) = (&rest[used..], to_skip, chunk.at);
                     continue;
                 }
                 Step::Stop(used) => return Fed::Stopped(rest[used..].into()),
-                Step::Need(needed) if needed <= MAX_HEAD_BYTES => Some(needed),
-                Step::NeedLine if rest.len() <= MAX_HEAD_BYTES => None,
+                Step::Need(needed) if needed <= MAX_HEAD_BYTES => {}
+                Step::NeedLine | Step::NeedEmptyLine if rest.len() <= MAX_HEAD_BYTES => {}
                 _ => {
                     self.lose();
                     return Fed::Lost;
                 }
-            };
+            }
             (self.head, self.head_began) = (rest.into(), span.first);
             break;
         }

@@ -9,6 +9,8 @@ use httlib_huffman::DecoderSpeed;
 
 const DEFAULT_TABLE_BYTES: usize = 4096;
 const MAX_TABLE_BYTES: usize = 64 << 10;
+/// Two bytes of a block can ask for a copy of a name.
+const MAX_NAME_BYTES: usize = 128;
 const ENTRY_OVERHEAD_BYTES: usize = 32;
 
 #[rustfmt::skip]
@@ -122,7 +124,9 @@ impl Table {
                 _ => {
                     let is_added = first >= 0x40;
                     let name = match integer(bytes, if is_added { 6 } else { 4 })? {
-                        0 => string(bytes, true)?,
+                        0 => Some(string(bytes, true)?)
+                            .filter(|name| name.len() <= MAX_NAME_BYTES)
+                            .unwrap_or("(long name)".into()),
                         index => self.get(index)?.0.into(),
                     };
                     let value = string(bytes, name.is_empty() || is_wanted(&name))?;

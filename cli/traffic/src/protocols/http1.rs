@@ -122,7 +122,7 @@ impl Messages {
         let mut request = httparse::Request::new(&mut []);
         let length = match lenient().parse_request_with_uninit_headers(&mut request, bytes, &mut room) {
             Ok(Status::Complete(length)) => length,
-            Ok(Status::Partial) => return Step::NeedLine,
+            Ok(Status::Partial) => return if line(bytes).is_some() { Step::NeedEmptyLine } else { Step::NeedLine },
             Err(_) => return Step::Bad,
         };
         let (method, target) = request.method.zip(request.path).unwrap_or_default();
@@ -141,7 +141,7 @@ impl Messages {
         let mut response = httparse::Response::new(&mut []);
         let length = match lenient().parse_response_with_uninit_headers(&mut response, bytes, &mut room) {
             Ok(Status::Complete(length)) => length,
-            Ok(Status::Partial) => return Step::NeedLine,
+            Ok(Status::Partial) => return if line(bytes).is_some() { Step::NeedEmptyLine } else { Step::NeedLine },
             Err(_) => return Step::Bad,
         };
         let status = response.code.unwrap_or_default();
@@ -181,6 +181,7 @@ impl Messages {
             }
             Part::UntilClose => Step::Took(0, u64::MAX),
             _ if bytes.is_empty() => Step::NeedLine,
+            Part::Head if b"\r\n".contains(&bytes[0]) => Step::Took(1, 0),
             Part::Head if side == Side::Client => self.request(bytes, span, context),
             Part::Head => self.response(bytes, span, context),
             Part::ChunkSize => match httparse::parse_chunk_size(bytes) {

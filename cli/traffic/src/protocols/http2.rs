@@ -11,7 +11,10 @@ use super::{
     hpack, http1,
 };
 use crate::{
-    exchange::{Exchange, Protocol, Side, Verdict},
+    exchange::{
+        Exchange, Protocol, Side, Verdict,
+        status::{OPEN, UNKNOWN},
+    },
     fold,
 };
 
@@ -19,8 +22,6 @@ pub const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 const HEADER_BYTES: usize = 9;
 const MAX_STREAMS: usize = 10_000;
 const MAX_REVEALED_BYTES: usize = 64 << 10;
-/// For a header that was indexed before the capture began.
-const UNKNOWN: &str = "(unknown)";
 
 const DATA: u8 = 0;
 const HEADERS: u8 = 1;
@@ -182,6 +183,8 @@ struct Stream {
     exchange: Exchange,
     is_request_whole: bool,
     is_being_answered: bool,
+    /// Whether it is a POST whose content type is not known.
+    may_be_grpc: bool,
     /// Whether its answer may have been in a gap.
     may_be_lost: bool,
     counted_bytes: usize,
@@ -195,7 +198,7 @@ impl Stream {
             _ if self.may_be_lost => exchange,
             // A stream of messages has no answer until there is something to say.
             Ending::CaptureEnded(_) if !self.is_request_whole && !self.is_being_answered => {
-                exchange.with_status("open", Verdict::Fine)
+                exchange.with_status(OPEN, Verdict::Fine)
             }
             _ if self.is_being_answered => ending.of_half_answered(exchange),
             _ => ending.of_unanswered(exchange),
@@ -251,6 +254,7 @@ impl Streams {
             ),
             false => http1::begin(Protocol::Http2, method, path, at, context),
         };
+        let may_be_grpc = fields.has_unknown && fields.method.as_ref().is_none_or(|method| method == b"POST");
         exchange.revealed = fields.revealed;
         if self.open.len() >= MAX_STREAMS
             && let Some(oldest) = self.open.keys().next().copied().and_then(|id| self.remove(id))
@@ -259,8 +263,14 @@ impl Streams {
         }
         let counted_bytes = memory_of(&exchange);
         self.held_bytes += counted_bytes;
-        let stream =
-            Stream { exchange, is_request_whole: false, is_being_answered: false, may_be_lost: false, counted_bytes };
+        let stream = Stream {
+            exchange,
+            is_request_whole: false,
+            may_be_grpc,
+            is_being_answered: false,
+            may_be_lost: false,
+            counted_bytes,
+        };
         self.open.insert(id, stream);
     }
 
@@ -276,7 +286,7 @@ impl Streams {
                 .map_or((code.to_string().into(), Verdict::Failed), |(name, verdict)| ((*name).into(), *verdict)),
             (_, Some(100..200)) => return,
             // gRPC's own status comes last.
-            (_, Some(200)) if exchange.protocol == Protocol::Grpc => ("open".into(), Verdict::Fine),
+            (_, Some(200)) if exchange.protocol == Protocol::Grpc => (OPEN.into(), Verdict::Fine),
             (_, Some(code)) => (code.to_string().into(), http1::verdict(code)),
             // Trailers that cannot be read may hold gRPC's status, which would overrule HTTP's.
             _ if fields.has_unknown => (UNKNOWN.into(), Verdict::Fine),
@@ -284,6 +294,8 @@ impl Streams {
         };
         if !stream.is_being_answered || exchange.revealed.len() < 256 {
             exchange.revealed.extend(fields.revealed);
+            let before = std::mem::replace(&mut stream.counted_bytes, memory_of(exchange));
+            self.held_bytes = self.held_bytes + stream.counted_bytes - before;
         }
         (exchange.status, exchange.verdict, stream.is_being_answered) = (status, verdict, true);
         if fields.grpc_status.is_some() {
@@ -296,9 +308,10 @@ impl Streams {
             self.open.entry(id).and_modify(|stream| stream.is_request_whole = true);
         } else if let Some(stream) = self.remove(id) {
             let mut exchange = stream.exchange.answered_at(time);
-            if exchange.status == "open" {
+            if exchange.status == OPEN {
                 exchange.status = UNKNOWN.into();
             }
+            context.out.coverage.unknown_statuses += u64::from(exchange.status == UNKNOWN);
             context.report(exchange);
         }
     }
@@ -330,7 +343,7 @@ impl Streams {
             Side::Server => {
                 // A gRPC error often comes in one block with HTTP's 200.
                 let is_final = first.has(END_STREAM) && fields.has_unknown && fields.grpc_status.is_none();
-                let may_be_grpc = self.open.get(&first.stream).is_some_and(|it| it.exchange.route.ends_with(UNKNOWN));
+                let may_be_grpc = self.open.get(&first.stream).is_some_and(|it| it.may_be_grpc);
                 fields.status.take_if(|status| *status == 200 && is_final && may_be_grpc);
                 self.response(first.stream, fields, context);
             }

@@ -66,19 +66,19 @@ impl Conversation {
         }
     }
 
-    /// On a connection joined midway, looks for its protocol in a segment. Returns true if that shows the sender to be
-    /// the other side than `side`.
-    pub fn shows_roles_swapped(&mut self, side: Side, bytes: &[u8], out: &mut Output) -> bool {
-        let State::Searching { has_data } = &mut self.0 else { return false };
+    /// On a connection joined midway, looks for its protocol in a segment. Returns the side that has sent it, which
+    /// may turn out not to be `side`.
+    pub fn search(&mut self, side: Side, bytes: &[u8], out: &mut Output) -> Side {
+        let State::Searching { has_data } = &mut self.0 else { return side };
         if !std::mem::replace(has_data, true) {
             out.coverage.connections_joined_midway += 1;
             out.coverage.unread_connections += 1;
         }
-        let Some((decoder, sender)) = detect::midway(bytes, side) else { return false };
+        let Some((decoder, sender)) = detect::midway(bytes, side) else { return side };
         out.coverage.unread_connections -= 1;
         out.coverage.encrypted_connections += u64::from(decoder.is_none());
         self.0 = decoder.map_or(State::Opaque, State::Decoding);
-        sender != side
+        sender
     }
 
     /// Has a decoder read the opening from its start. The client's first `skipped` bytes are no part of its protocol.

@@ -48,7 +48,7 @@ impl Statement {
     }
 
     fn unknown() -> Self {
-        Self { route: "(a statement that was prepared before the capture)".into(), ..Self::default() }
+        Self { route: "(unknown statement)".into(), ..Self::default() }
     }
 
     fn memory(&self) -> usize {
@@ -69,11 +69,15 @@ struct Named {
 
 impl Named {
     fn set(&mut self, name: &[u8], statement: Statement) {
-        if self.by_name.len() >= MAX_STATEMENTS {
-            *self = Self::default();
+        self.remove(name);
+        if self.by_name.len() < MAX_STATEMENTS || name.is_empty() {
+            self.held_bytes += statement.memory() + name.len();
+            self.by_name.insert(name.into(), statement);
         }
-        self.held_bytes += statement.memory() + name.len();
-        self.held_bytes -= self.by_name.insert(name.into(), statement).map_or(0, |old| old.memory() + name.len());
+    }
+
+    fn remove(&mut self, name: &[u8]) {
+        self.held_bytes -= self.by_name.remove(name).map_or(0, |old| old.memory() + name.len());
     }
 
     fn get(&self, name: &[u8]) -> Statement {
@@ -190,6 +194,10 @@ impl Messages {
                 let portal = string(body);
                 let mut statement = self.statements.get(string(body));
                 statement.parameters = context.out.reveals().then(|| parameters(body)).flatten().unwrap_or_default();
+                // Portals end with their transaction, so the old ones are the ones to go.
+                if self.portals.by_name.len() >= MAX_STATEMENTS {
+                    self.portals = Named::default();
+                }
                 self.portals.set(portal, statement.clone());
                 self.batch = Some((began, statement));
             }
@@ -197,6 +205,8 @@ impl Messages {
                 self.batch = None;
                 self.calls.push(self.portals.get(string(body)).begin(began, context), Kind::Execute, began, context);
             }
+            b'C' if body.split_off_first() == Some(&b'S') => self.statements.remove(string(body)),
+            b'C' => self.portals.remove(string(body)),
             b'S' => {
                 let ending = || Statement { route: "(end of a batch)".into(), ..Statement::default() };
                 let exchange = self.batch.take().map_or_else(ending, |(_, statement)| statement).begin(began, context);
@@ -235,26 +245,23 @@ impl Messages {
     }
 
     /// The first open request has ended, and well unless an error has said otherwise.
-    fn finish(&mut self, time: u64, context: &mut Context) -> Option<Kind> {
-        let call = self.calls.first()?;
-        if !call.is_being_answered {
+    fn finish(&mut self, time: u64, context: &mut Context) {
+        if let Some(call) = self.calls.first().filter(|call| !call.is_being_answered) {
             call.exchange.status = "OK".into();
         }
-        self.calls.complete(time, context)
+        self.calls.complete(time, context);
     }
 
     fn response(&mut self, kind: u8, body: &[u8], span: Span, context: &mut Context) {
         let is_executing = self.calls.first().is_some_and(|call| call.kind == Kind::Execute);
         match kind {
             // Complete, empty, and suspended.
-            b'C' | b'I' | b's' if is_executing && self.calls.awaits(span.first) => {
-                drop(self.finish(span.last.time, context))
-            }
+            b'C' | b'I' | b's' if is_executing && self.calls.awaits(span.first) => self.finish(span.last.time, context),
             b'E' => self.error(body, span.first, context),
             // While it takes COPY's data, the server passes over a Sync.
             b'G' if is_executing => drop(self.calls.remove_if(1, |kind| *kind == Kind::Sync)),
             b'Z' if is_executing && self.calls.awaits(span.first) => self.calls.lose(Side::Server, context),
-            b'Z' if self.calls.answered(span.first, context).is_some() => drop(self.finish(span.last.time, context)),
+            b'Z' if self.calls.answered(span.first, context).is_some() => self.finish(span.last.time, context),
             _ => {}
         }
     }
@@ -276,7 +283,7 @@ impl Messages {
         let Some(length) = number(length).checked_sub(4).filter(|_| kind.is_ascii_alphanumeric()) else {
             return Step::Bad;
         };
-        let read: &[u8] = if side == Side::Client { b"QPBE" } else { b"ECZ" };
+        let read: &[u8] = if side == Side::Client { b"QPBEC" } else { b"ECZ" };
         let kept = if read.contains(&kind) { length.min(KEPT_BYTES) } else { 0 };
         let Some(body) = bytes[HEADER_BYTES..].get(..kept) else { return Step::Need(HEADER_BYTES + kept) };
         match side {

@@ -60,14 +60,32 @@ pub fn is_inline_exchange(client: &[u8], server: &[u8]) -> bool {
     word.is_some_and(|word| is_among(COMMON_COMMANDS, word)) && server.first().is_some_and(|it| b"+-:$*%".contains(it))
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Ordinary,
+    /// One of [`ENDING_REPLIES`].
+    LastPaired,
+}
+
+/// One that is still coming.
+struct Command {
+    began: Moment,
+    first_words: Vec<Vec<u8>>,
+    words_left: i64,
+}
+
+/// One that is still coming.
+#[derive(Clone, Copy)]
+struct Reply {
+    values_left: u64,
+    has_request: bool,
+}
+
 /// All but the framers, which call into this.
 struct Messages {
-    /// Each with whether its reply is the last that can be paired.
-    calls: Calls<bool>,
-    /// The command that is coming: when it began, its first words, and how many are still to come.
-    command: Option<(Moment, Vec<Vec<u8>>, i64)>,
-    /// How many values the reply that is coming still has, and whether it has a request.
-    reply: Option<(u64, bool)>,
+    calls: Calls<Kind>,
+    command: Option<Command>,
+    reply: Option<Reply>,
 }
 
 pub struct Redis {
@@ -81,26 +99,28 @@ impl Messages {
         let name_words = if is_among(WITH_SUBCOMMAND, first) { 2 } else { 1 };
         let name = |word: &Vec<u8>| if is_name(word) { fold::shortened(word).to_uppercase() } else { "?".into() };
         let route = Vec::from_iter(words.iter().take(name_words).map(name)).join(" ");
-        let is_last = ENDING_REPLIES.contains(&route.as_str());
+        let kind = if ENDING_REPLIES.contains(&route.as_str()) { Kind::LastPaired } else { Kind::Ordinary };
         let mut exchange = context.begin(Protocol::Redis, at, route);
         if context.out.reveals() {
             exchange.request = Some(Vec::from_iter(words.iter().map(|word| fold::shortened(word))).join(" "));
         }
-        self.calls.push(exchange, is_last, at, context);
+        self.calls.push(exchange, kind, at, context);
     }
 
     fn command(&mut self, bytes: &[u8], span: Span, context: &mut Context) -> Step {
-        if let Some((began, words, _)) = self.command.take_if(|(.., left)| *left <= 0) {
-            self.begin(&words, began, context);
+        if let Some(command) = self.command.take_if(|command| command.words_left <= 0) {
+            self.begin(&command.first_words, command.began, context);
         }
         let Some((line, length)) = line(bytes) else { return Step::NeedLine };
         match (&mut self.command, line.first(), count(line)) {
-            (None, Some(b'*'), Some(words)) => self.command = Some((span.first, Vec::new(), words)),
+            (None, Some(b'*'), Some(words_left)) => {
+                self.command = Some(Command { began: span.first, first_words: Vec::new(), words_left })
+            }
             (None, None | Some(b'a'..=b'z' | b'A'..=b'Z'), _) => {
                 let words = line.split(|byte| *byte == b' ').filter(|word| !word.is_empty()).take(KEPT_WORDS);
                 self.begin(&Vec::from_iter(words.map(Into::into)), span.first, context);
             }
-            (Some((_, words, left)), Some(b'$'), Some(size @ 0..)) => {
+            (Some(Command { first_words: words, words_left: left, .. }), Some(b'$'), Some(size @ 0..)) => {
                 let is_kept = words.len() < if context.out.reveals() { KEPT_WORDS } else { 2 };
                 let kept = if is_kept { size.min(KEPT_WORD_BYTES as i64) as usize } else { 0 };
                 let Some(word) = bytes[length..].get(..kept) else { return Step::Need(length + kept) };
@@ -115,7 +135,7 @@ impl Messages {
 
     /// Gives the first open request the status of a reply that begins with this line. Returns whether there is one.
     fn answer(&mut self, line: &[u8], at: Moment, context: &mut Context) -> bool {
-        let is_pushed = line.starts_with(b">") && !self.calls.first().is_some_and(|call| call.kind);
+        let is_pushed = line.starts_with(b">") && !self.calls.first().is_some_and(|call| call.kind == Kind::LastPaired);
         let Some(call) = (!is_pushed).then(|| self.calls.answered(at, context)).flatten() else { return false };
         let code = line[1..].split(|byte| *byte == b' ').next().unwrap_or_default();
         let is_code = is_name(code) && code.iter().all(u8::is_ascii_uppercase);
@@ -139,8 +159,8 @@ impl Messages {
     }
 
     fn reply(&mut self, bytes: &[u8], span: Span, context: &mut Context) -> Step {
-        if let Some((_, true)) = self.reply.take_if(|(left, _)| *left == 0)
-            && self.calls.complete(span.last.time, context) == Some(true)
+        if self.reply.take_if(|reply| reply.values_left == 0).is_some_and(|reply| reply.has_request)
+            && self.calls.complete(span.last.time, context) == Some(Kind::LastPaired)
         {
             return Step::Stop(0);
         }
@@ -155,8 +175,9 @@ impl Messages {
             (Some(b'+' | b'-' | b':' | b'_' | b',' | b'#' | b'('), _) => (0, 0),
             _ => return Step::Bad,
         };
-        let (left, is_paired) = self.reply.unwrap_or_else(|| (1, self.answer(line, span.first, context)));
-        self.reply = Some(((left - 1).saturating_add(inner_values), is_paired));
+        let reply =
+            self.reply.unwrap_or_else(|| Reply { values_left: 1, has_request: self.answer(line, span.first, context) });
+        self.reply = Some(Reply { values_left: (reply.values_left - 1).saturating_add(inner_values), ..reply });
         Step::Took(length, to_skip)
     }
 }
@@ -210,7 +231,7 @@ impl Decoder for Redis {
     }
 
     fn held_bytes(&self) -> usize {
-        let words = self.messages.command.as_ref().map_or(0, |(_, words, _)| words.len() * KEPT_WORD_BYTES);
+        let words = self.messages.command.as_ref().map_or(0, |command| command.first_words.len() * KEPT_WORD_BYTES);
         self.framers.iter().map(Framer::held_bytes).sum::<usize>() + self.messages.calls.held_bytes() + words
     }
 }

@@ -9,7 +9,7 @@ use nodescope_proto::mask;
 
 use self::latencies::Latencies;
 use crate::{
-    exchange::{Event, Exchange, Fault, Protocol, Verdict, status},
+    exchange::{CONNECT, Event, Exchange, Fault, Protocol, Verdict, status},
     names::{Directory, Parties, Who},
     report::{Faults, Item},
 };
@@ -28,6 +28,8 @@ pub enum Grouping {
     #[default]
     Workloads,
     Endpoints,
+    /// The same, with their clients added up.
+    EndpointsAlone,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -59,7 +61,8 @@ impl Row {
         self.count += 1;
         self.failed += u64::from(exchange.verdict.is_failure());
         self.server_errors += u64::from(exchange.verdict == Verdict::Failed);
-        self.unanswered += u64::from([status::NO_ANSWER, status::TIMED_OUT].contains(&&*exchange.status));
+        let is_unanswered = [status::NO_ANSWER, status::TIMED_OUT].contains(&&*exchange.status);
+        self.unanswered += u64::from(is_unanswered && exchange.verdict == Verdict::Failed);
         self.search_misses += u64::from(exchange.verdict == Verdict::SearchMiss);
         if let Some(duration) = exchange.duration.filter(|_| exchange.is_answered) {
             self.latencies.add(duration / 1000);
@@ -136,7 +139,7 @@ impl Tally {
                     .add(exchange);
             }
             Event::Fault(peers, fault) => {
-                let key = Key { protocol: Protocol::Tcp, parties: names.parties(&peers), route: "connect".into() };
+                let key = Key { protocol: Protocol::Tcp, parties: names.parties(&peers), route: CONNECT.into() };
                 let faults = &mut self.row(key).faults;
                 *match fault {
                     Fault::Retransmit => &mut faults.retransmits,
@@ -156,8 +159,10 @@ impl Tally {
         let mut merged = HashMap::<Key, Row>::default();
         for (key, row) in &self.rows {
             let mut parties = names.renamed(&key.parties);
-            if grouping == Grouping::Workloads {
-                parties.endpoint = parties.server.clone();
+            match grouping {
+                Grouping::Workloads => parties.endpoint = parties.server.clone(),
+                Grouping::Endpoints => {}
+                Grouping::EndpointsAlone => parties.client = Who::Named(OTHER.into()),
             }
             merged.entry(Key { parties, ..key.clone() }).or_default().merge(row);
         }
@@ -166,7 +171,7 @@ impl Tally {
             client: key.parties.client.to_string(),
             server: key.parties.server.to_string(),
             port: key.parties.port,
-            endpoint: (grouping == Grouping::Endpoints).then(|| key.parties.endpoint.to_string()),
+            endpoint: (grouping != Grouping::Workloads).then(|| key.parties.endpoint.to_string()),
             route: mask::text(&key.route).into(),
             count: row.count,
             per_second: (seconds > 0.0).then(|| row.count as f64 / seconds),

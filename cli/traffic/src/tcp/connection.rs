@@ -5,10 +5,10 @@
 
 use std::net::SocketAddr;
 
-use super::stream::{Segment, Stream, distance};
+use super::stream::{Segment, Stream};
 use crate::{
-    exchange::{Event, Exchange, Fault, Peers, Protocol, SECOND, Side, Verdict, status},
-    frame::{Packet, TcpHeader},
+    exchange::{CONNECT, Event, Exchange, Fault, Peers, Protocol, SECOND, Side, Verdict, status},
+    frame::{Packet, TcpHeader, distance},
     output::Output,
     protocols::{Chunk, Conversation, Ending, Moment},
 };
@@ -17,6 +17,7 @@ use crate::{
 const WAIT_FOR_CAPTURE: u64 = SECOND;
 /// How long a connection that is over is kept, so that its last packets do not pass for a new one.
 const LINGER: u64 = 5 * SECOND;
+const LONGEST_RETRANSMISSION: u64 = 1000 * SECOND;
 const MAX_HELD_BYTES: usize = 2 << 20;
 /// No window is this large, so an acknowledgement that is further ahead says nothing.
 const MAX_WINDOW_BYTES: i32 = 64 << 20;
@@ -37,6 +38,8 @@ pub struct Connection {
     streams: [Stream; 2],
     /// The sequence number of the client's SYN.
     syn: Option<u32>,
+    /// Whether the server has answered the SYN as part of an earlier connection. The client then resets that, and goes on.
+    is_challenged: bool,
     first_seen: u64,
     last_seen: u64,
     ended_at: u64,
@@ -46,9 +49,8 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(packet: &Packet, header: &TcpHeader) -> Self {
-        // Joined midway, this is a first guess that the protocol corrects: clients have the higher ports.
-        let is_from_client = if header.syn { header.ack.is_none() } else { packet.from.port() >= packet.to.port() };
+    /// Joined midway, `is_from_client` is a first guess, which the protocol may correct.
+    pub fn new(packet: &Packet, header: &TcpHeader, is_from_client: bool) -> Self {
         let (client, server) = if is_from_client { (packet.from, packet.to) } else { (packet.to, packet.from) };
         let syn = header.syn.then(|| header.ack.map_or(header.seq, |ack| ack.wrapping_sub(1)));
         let mut streams = <[Stream; 2]>::default();
@@ -59,6 +61,7 @@ impl Connection {
             peers: Peers { client, server, translated: None, source: packet.place.source },
             streams,
             syn,
+            is_challenged: false,
             // The handshake's time is not known without its first packet.
             first_seen: if header.syn && !is_from_client { 0 } else { packet.time },
             last_seen: packet.time,
@@ -129,7 +132,7 @@ impl Connection {
     }
 
     fn connect(&self) -> Exchange {
-        Exchange::new(Protocol::Tcp, self.peers, self.first_seen, "connect".into())
+        Exchange::new(Protocol::Tcp, self.peers, self.first_seen, CONNECT.into())
     }
 
     fn end(&mut self, time: u64) {
@@ -141,6 +144,14 @@ impl Connection {
         if self.state == State::Connecting {
             out.push(self.connect().failed_at(time, status));
             self.end(time);
+        }
+    }
+
+    fn is_of_earlier_connection(&self, side: Side, header: &TcpHeader) -> bool {
+        let answers_syn = header.ack.zip(self.syn).is_some_and(|(ack, syn)| (1..1 << 16).contains(&distance(ack, syn)));
+        match side {
+            Side::Server => !header.syn && !header.rst && !answers_syn,
+            Side::Client => header.rst && self.is_challenged,
         }
     }
 
@@ -168,10 +179,13 @@ impl Connection {
         let is_first = self.stream(side).interface.is_none();
         let counts = *self.stream(side).interface.get_or_insert(packet.place.interface) == packet.place.interface;
         if self.state == State::Connecting {
+            if self.is_of_earlier_connection(side, header) {
+                return self.is_challenged = true;
+            }
             self.add_to_handshake(side, time, header, out);
         }
         if header.rst {
-            return self.reset(side, time, out);
+            return self.reset(side, time, header, out);
         }
         let seq = header.seq.wrapping_add(header.syn.into());
         let segment =
@@ -185,7 +199,7 @@ impl Connection {
         if let Some(ack) = header.ack {
             let other = self.stream(side.other());
             other.next.get_or_insert(ack);
-            other.acknowledged = other.acknowledged.filter(|known| distance(*known, ack) > 0).or(Some(ack));
+            other.acknowledge(ack);
         }
         // A keepalive is numbered one before the next byte, so an empty segment does not show where the stream is.
         if header.syn || !is_empty {
@@ -197,18 +211,38 @@ impl Connection {
         self.release(Some(time), out);
     }
 
-    fn reset(&mut self, side: Side, time: u64, out: &mut Output) {
+    /// Passes over what is known to have been sent, and has not been delivered.
+    fn skip_acknowledged(&mut self, out: &mut Output) {
         self.release(None, out);
+        for side in [Side::Client, Side::Server] {
+            // A single one may be a FIN.
+            let length = self.awaited_from_other(side.other(), self.streams[side as usize].acknowledged);
+            if length > 1 && self.state == State::Open {
+                self.skip(side, length, 0, out);
+            }
+        }
+    }
+
+    fn reset(&mut self, side: Side, time: u64, header: &TcpHeader, out: &mut Output) {
         if self.state == State::Connecting {
-            out.push(self.connect().failed_at(time, "reset by client"));
+            out.push(self.connect().failed_at(time, status::reset_by(side)));
         }
-        if !self.is_over() {
-            out.events.push(Event::Fault(self.peers, Fault::Reset(side)));
-            // A side that has closed resets whatever still comes, and the close is what the request met.
-            let ending = self.closed_by.map_or(Ending::Reset(side, time), |(side, time)| Ending::Closed(side, time));
-            self.conversation.end(ending, self.peers, out);
-            self.end(time);
+        if self.is_over() {
+            return;
         }
+        out.events.push(Event::Fault(self.peers, Fault::Reset(side)));
+        // Its receiver ignores one that is outside the window.
+        let offset = self.streams[side as usize].next.map_or(0, |next| distance(header.seq, next));
+        if self.state == State::Open && offset.unsigned_abs() > MAX_WINDOW_BYTES.cast_unsigned() {
+            return;
+        }
+        self.stream(side).acknowledge(header.seq);
+        header.ack.into_iter().for_each(|ack| self.stream(side.other()).acknowledge(ack));
+        self.skip_acknowledged(out);
+        // A side that has closed resets whatever still comes, and the close is what the request met.
+        let ending = self.closed_by.map_or(Ending::Reset(side, time), |(side, time)| Ending::Closed(side, time));
+        self.conversation.end(ending, self.peers, out);
+        self.end(time);
     }
 
     /// How many of the other side's bytes this segment acknowledges that have not been delivered.
@@ -247,18 +281,23 @@ impl Connection {
         self.conversation.gap(side, length.into(), Moment { time, ..Moment::default() }, self.peers, out);
     }
 
-    fn deliver(&mut self, mut side: Side, segment: Segment<&[u8]>, out: &mut Output) {
+    fn deliver(&mut self, mut side: Side, mut segment: Segment<&[u8]>, out: &mut Output) {
         let stream = self.stream(side);
         let seq = stream.next.unwrap_or(segment.seq);
         if distance(segment.end(), seq) <= 0 || stream.has_ended {
             return;
         }
+        // A clock that was set back is no reason to wait.
+        if stream.delivered_at.saturating_sub(segment.time) < LONGEST_RETRANSMISSION {
+            segment.time = segment.time.max(stream.delivered_at);
+        }
+        stream.delivered_at = segment.time;
         let known = seq.wrapping_sub(segment.seq) as usize;
         let bytes = segment.bytes.get(known..).unwrap_or_default();
         (stream.next, stream.has_begun) = (Some(seq.wrapping_add(bytes.len() as u32)), true);
         if !bytes.is_empty() {
             let chunk = Chunk { bytes, at: Moment { time: segment.time, seq, ack: segment.ack } };
-            if self.conversation.shows_roles_swapped(side, bytes, out) {
+            if self.conversation.search(side, bytes, out) != side {
                 let Peers { client, server, .. } = self.peers;
                 self.peers = Peers { client: server, server: client, translated: None, ..self.peers };
                 self.streams.reverse();
@@ -369,7 +408,7 @@ impl Connection {
     }
 
     pub fn finish(&mut self, now: u64, out: &mut Output) {
-        self.release(None, out);
+        self.skip_acknowledged(out);
         self.report_open(now, out);
     }
 

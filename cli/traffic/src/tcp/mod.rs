@@ -6,7 +6,7 @@ mod stream;
 
 use std::{cmp::Reverse, net::SocketAddr};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use self::{
     connection::Connection,
@@ -43,11 +43,32 @@ pub struct Connections {
     by_key: HashMap<Key, Box<Connection>>,
     sightings: Sightings<Key>,
     held_bytes: usize,
+    /// The ends that have taken a connection, or that may have. A client's end serves only one at a time.
+    possible_servers: HashSet<SocketAddr>,
 }
 
 impl Connections {
     pub fn len(&self) -> usize {
         self.by_key.len()
+    }
+
+    /// For a connection's first packet. With no SYN and neither end known, clients have the higher ports.
+    fn is_from_client(&mut self, packet: &Packet, header: &TcpHeader) -> bool {
+        if self.possible_servers.len() >= MAX_CONNECTIONS {
+            self.possible_servers.clear();
+        }
+        if header.syn {
+            self.possible_servers.insert(if header.ack.is_none() { packet.to } else { packet.from });
+            return header.ack.is_none();
+        }
+        match [packet.from, packet.to].map(|end| self.possible_servers.contains(&end)) {
+            [false, true] => true,
+            [true, false] => false,
+            _ => {
+                self.possible_servers.extend([packet.from, packet.to]);
+                packet.from.port() >= packet.to.port()
+            }
+        }
     }
 
     /// Changes a connection, and keeps count of what it holds.
@@ -80,7 +101,8 @@ impl Connections {
         }
         let key = Key::of(packet);
         if self.by_key.get(&key).is_none_or(|known| known.is_replaced_by(packet, header)) {
-            let earlier = self.by_key.insert(key, Box::new(Connection::new(packet, header)));
+            let is_from_client = self.is_from_client(packet, header);
+            let earlier = self.by_key.insert(key, Box::new(Connection::new(packet, header, is_from_client)));
             if let Some(mut earlier) = earlier {
                 self.held_bytes -= earlier.held_bytes();
                 earlier.finish(packet.time, out);

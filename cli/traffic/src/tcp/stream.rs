@@ -2,17 +2,12 @@
 
 use std::collections::VecDeque;
 
-use crate::exchange::MILLISECOND;
+use crate::{exchange::MILLISECOND, frame::distance};
 
 /// A segment that comes this soon after a later one has taken another way. It has not been sent again.
 const REORDERED_WITHIN: u64 = 3 * MILLISECOND;
 /// What a held segment costs beside its bytes.
 const SEGMENT_OVERHEAD_BYTES: usize = 128;
-
-/// How far `one` is after `other`, in sequence numbers, which wrap.
-pub fn distance(one: u32, other: u32) -> i32 {
-    one.wrapping_sub(other).cast_signed()
-}
 
 pub struct Segment<B> {
     pub seq: u32,
@@ -58,12 +53,18 @@ pub struct Stream {
     /// A packet that crosses several captured interfaces has its faults counted at the first.
     pub interface: Option<u32>,
     pub has_ended: bool,
+    /// When its latest delivered bytes came. Those that waited for a retransmission were of no use before that did.
+    pub delivered_at: u64,
 }
 
 impl Stream {
     /// Whether this segment has bytes that no earlier one had.
     pub fn goes_further(&self, end: u32) -> bool {
         self.furthest.is_none_or(|(furthest, _)| distance(end, furthest) > 0)
+    }
+
+    pub fn acknowledge(&mut self, ack: u32) {
+        self.acknowledged = self.acknowledged.filter(|known| distance(*known, ack) > 0).or(Some(ack));
     }
 
     fn position_of(&self, seq: u32) -> usize {

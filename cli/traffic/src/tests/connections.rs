@@ -62,3 +62,30 @@ fn what_does_not_fit_is_given_up_and_counted() {
         assert_eq!(found.exchanges().len() as u32, if bytes == GET { connections } else { 0 });
     }
 }
+
+#[test]
+fn a_challenge_or_a_stray_reset_does_not_end_a_connection() {
+    let mut reused = Wire::new([1 << 30, 5]).packet(Side::Client, SYN, b"").answer("").packet(Side::Client, RST, b"");
+    reused.sent[1].tcp.as_mut().unwrap().2 = 77;
+    let mut wire = Wire { next: [1 << 30, 9], ..reused }.wait(20).connect().ask(GET).packet(Side::Server, RST, b"");
+    wire.sent.last_mut().unwrap().tcp.as_mut().unwrap().1 = 1 << 29;
+    assert_eq!(wire.answer(FINE).results(), ["GET /a: 204"]);
+}
+
+#[test]
+fn a_reset_after_an_answer_that_the_capture_lost_is_no_failure() {
+    for side in [Side::Client, Side::Server] {
+        assert_eq!(
+            Wire::open().ask(GET).answer(FINE).lost().packet(side, RST | ACK, b"").results(),
+            ["GET /a: unseen"]
+        );
+    }
+}
+
+#[test]
+fn an_answer_is_whole_only_once_its_lost_part_has_come_again() {
+    let mut wire = Wire::open().ask(GET).answer("HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n").answer("a").answer("b");
+    let late = wire.sent.remove(5);
+    wire.sent.push(Sent { time: late.time + 200_000_000, ..late });
+    assert_eq!(analyze(&wire.sent, Detail::Route).exchanges()[0].duration, Some(202_000_000));
+}

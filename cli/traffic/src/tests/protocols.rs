@@ -103,8 +103,13 @@ fn http2_joined_midway_names_only_the_headers_that_it_has_seen() {
         .ask(frame(1, 5, 103, &new_call))
         .answer(frame(1, 5, 103, &[&[0x88][..], &field("grpc-status", "5")].concat()))
         .ask(frame(1, 5, 105, &[0x83, 0xbf, 0xbe]))
-        .answer(frame(1, 5, 105, &[0x88, 0xbe]));
-    assert_eq!(wire.results(), ["POST (unknown): (unknown)", "/a.B/C: NOT_FOUND!", "/a.B/C: NOT_FOUND!"]);
+        .answer(frame(1, 5, 105, &[0x88, 0xbe]))
+        .ask(frame(1, 5, 107, &[0x83, 0xbf, 0xc9]))
+        .answer(frame(1, 5, 107, &[0x88, 0xc9]));
+    assert_eq!(
+        wire.results(),
+        ["POST (unknown): (unknown)", "/a.B/C: NOT_FOUND!", "/a.B/C: NOT_FOUND!", "POST /a.B/C: (unknown)"]
+    );
 }
 
 #[test]

@@ -26,7 +26,7 @@ fn report(events: impl IntoIterator<Item = Event>) -> Report {
         has_merged_rows: tally.has_overflowed(),
         ..Report::default()
     };
-    report.find_outliers(&tally.items(&names, Grouping::Endpoints, 2.0));
+    report.find_outliers(&tally.items(&names, Grouping::EndpointsAlone, 2.0));
     report
 }
 
