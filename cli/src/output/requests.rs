@@ -107,7 +107,7 @@ pub fn tables(report: &Report, style: TableStyle) -> [Option<(Table, usize)>; 2]
     let has_endpoints = report.items.first().is_some_and(|item| item.endpoint.is_some());
     let spare: &[_] = match has_endpoints {
         true => &["PER-SEC", "SERVER", "PROTOCOL", SHORTEN_FIRST, "P50", "CLIENT"],
-        false => &["PER-SEC", "PROTOCOL", SHORTEN_FIRST, "FAILED", "P50", "CLIENT"],
+        false => &["PER-SEC", "PROTOCOL", SHORTEN_FIRST, "P50", "CLIENT"],
     };
     [
         table(

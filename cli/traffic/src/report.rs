@@ -246,7 +246,7 @@ impl Report {
             (
                 coverage.unknown_statuses,
                 "answer",
-                "with a status that cannot be read, on HTTP/2 connections that are older than the capture",
+                "with a status that cannot be read, since the capture lacks earlier headers of its HTTP/2 connection",
             ),
             (coverage.encrypted_connections, "connection", "encrypted: only the TLS handshake can be read"),
             (

@@ -239,7 +239,8 @@ fn etcd_by_grpc_with_its_statuses() {
     let lab = Lab::shared();
     in_empty_network(|| {
         let urls = "--listen-client-urls http://127.0.0.1:8080 --advertise-client-urls http://127.0.0.1:8080";
-        let _etcd = serve(&lab, 8080, &format!("exec etcd --unsafe-no-fsync {urls}")).until("serving client traffic");
+        let _etcd =
+            serve(&lab, 8080, &format!("exec etcd --unsafe-no-fsync {urls}")).until("ready to serve client requests");
         let report = record(
             &lab,
             "export ETCDCTL_ENDPOINTS=127.0.0.1:8080; etcdctl put key hunter2; seq 50000 | etcdctl put big; etcdctl get big >/dev/null

@@ -5,7 +5,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use nodescope_proto::mask;
 use nodescope_traffic::{
-    Analyzer, Detail, Directory, Event, Exchange, Fault, Frame, Grouping, Protocol, Report, Tally, Verdict, status,
+    Analyzer, BySide, Detail, Directory, Event, Exchange, Frame, Grouping, Item, Protocol, Report, Tally, Verdict,
+    status,
 };
 use serde::Serialize;
 
@@ -19,9 +20,15 @@ pub struct Filter {
 }
 
 impl Filter {
+    /// A row of connections may have faults, and no connect that has passed. Of those, a reset is a failure.
+    fn keeps_row(&self, item: &Item) -> bool {
+        let has_reset = item.faults.is_some_and(|faults| faults.resets != BySide::default());
+        item.count > 0 || self.slower.is_none() && (!self.failed || has_reset)
+    }
+
     fn keeps(&self, event: &Event) -> bool {
         match event {
-            Event::Fault(_, fault) => self.slower.is_none() && (!self.failed || matches!(fault, Fault::Reset(_))),
+            Event::Fault(..) => true,
             Event::Exchange(exchange) => {
                 let took = exchange.duration.map(Duration::from_nanos);
                 (!self.failed || exchange.verdict.is_failure()) && self.slower.is_none_or(|least| took > Some(least))
@@ -150,7 +157,11 @@ impl Study {
         }
         let seconds = self.duration.as_secs_f64();
         let mut report = Report {
-            items: tally.items(&self.names, grouping, seconds),
+            items: tally
+                .items(&self.names, grouping, seconds)
+                .into_iter()
+                .filter(|it| self.filter.keeps_row(it))
+                .collect(),
             outliers: Vec::new(),
             duration_seconds: seconds,
             coverage: self.analyzer.coverage(),

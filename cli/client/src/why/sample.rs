@@ -52,7 +52,7 @@ impl Collector {
             Ok((report, errors)) => {
                 errors.into_iter().for_each(|error| self.record_missing("the requests of some pods", error));
                 if let unknown @ 1.. = report.coverage.unknown_statuses {
-                    let error = Error::new("their HTTP/2 connections are older than the capture")
+                    let error = Error::new("the capture lacks the earlier headers of their HTTP/2 connections")
                         .hint("sample while its clients connect anew");
                     self.record_missing(format!("the statuses of {}", count(unknown, "request")), error);
                 }

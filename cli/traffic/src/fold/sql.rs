@@ -45,7 +45,7 @@ fn token(sql: &[u8]) -> Option<(usize, &[u8])> {
         [b'\'', ..] => Some((string_length(sql, false)?, b"?")),
         [b'e' | b'E', b'\'', ..] => Some((1 + string_length(&sql[1..], true)?, b"?")),
         [b'"', rest @ ..] => kept(memchr::memchr(b'"', rest)? + 2),
-        [b'-', b'-', ..] => Some((run(0, |byte| *byte != b'\n'), b" ")),
+        [b'-', b'-', ..] => Some((run(0, |byte| !b"\r\n".contains(byte)), b" ")),
         [b'/', b'*', ..] => Some((comment_length(sql)?, b" ")),
         [b'$', b'0'..=b'9', ..] => Some((run(1, u8::is_ascii_digit), b"?")),
         [b'$', ..] => {
@@ -94,7 +94,8 @@ mod tests {
 
     use super::*;
 
-    const CASES: [(&str, &str); 8] = [
+    const CASES: [(&str, &str); 9] = [
+        ("select 1 -- it's\r, 'a\nsecret'", "select ? , ?"),
         (
             "select  *\n from t2 where a = 'it''s secret' and b in (1, -2.5e3,$3);",
             "select * from t2 where a = ? and b in (?)",

@@ -19,6 +19,8 @@ pub struct Call<K> {
     pub kind: K,
     /// Whether its answer has begun, and has given it a status.
     pub is_being_answered: bool,
+    /// See [`Ending::of_half_answered`].
+    pub owed_since: Option<u64>,
     /// Whether it is no request by itself, and is reported only if it fails.
     pub is_silent: bool,
     seq: u32,
@@ -73,6 +75,7 @@ impl<K> Calls<K> {
             exchange,
             kind,
             is_being_answered: false,
+            owed_since: None,
             is_silent: false,
             seq: at.seq,
             counted_bytes,
@@ -144,7 +147,7 @@ impl<K> Calls<K> {
             let exchange = call.exchange.clone();
             context.report(match call.is_being_answered {
                 true if exchange.verdict.is_failure() => exchange,
-                true => ending.of_half_answered(exchange),
+                true => ending.of_half_answered(exchange, call.owed_since),
                 false => ending.of_unanswered(exchange),
             });
         }

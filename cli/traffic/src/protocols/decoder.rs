@@ -1,7 +1,7 @@
 //! What each protocol's decoder is given, and what it must do.
 
 use crate::{
-    exchange::{Exchange, PATIENCE, Peers, Protocol, Side, Verdict, status},
+    exchange::{Exchange, PATIENCE, Peers, Protocol, Side, Verdict, between, status},
     output::Output,
 };
 
@@ -52,15 +52,17 @@ impl Ending {
         ended
     }
 
-    /// The result of a request whose answer has begun. A client may well stop reading, as it does a stream.
-    pub fn of_half_answered(self, request: Exchange) -> Exchange {
-        match self {
-            Self::Closed(Side::Server, time) | Self::Reset(Side::Server, time) => {
-                let status = format!("{} cut short", request.status);
-                request.failed_at(time, status)
-            }
-            _ => request,
-        }
+    /// The result of a request whose answer has begun. `owed_since` is when the server last sent part of an answer whose
+    /// length it has announced. Any other may be a stream, which is quiet at times, and which its client ends.
+    pub fn of_half_answered(self, request: Exchange, owed_since: Option<u64>) -> Exchange {
+        let (Self::Closed(_, time) | Self::Reset(_, time) | Self::CaptureEnded(time)) = self else { return request };
+        let how = match self {
+            Self::Closed(Side::Server, _) | Self::Reset(Side::Server, _) => "cut short",
+            _ if owed_since.and_then(|since| between(since, time)) >= Some(PATIENCE) => "stalled",
+            _ => return Exchange { duration: between(request.start, time), ..request },
+        };
+        let status = format!("{} {how}", request.status);
+        request.failed_at(time, status)
     }
 }
 

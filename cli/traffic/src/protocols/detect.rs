@@ -44,7 +44,7 @@ pub fn opening(client: &[u8], server: &[u8]) -> Detected {
         _ if http2::PREFACE.starts_with(client) => return Detected::NotYet,
         _ if tls::is_client_hello(client) => Box::new(Tls::default()),
         _ if postgres::is_startup(client) => Box::new(Postgres::new(true)),
-        _ if http1::is_request(client) => Box::new(Http1::new(true)),
+        _ if http1::is_request(client.strip_prefix(b"\r\n").unwrap_or(client)) => Box::new(Http1::new(true)),
         _ if redis::is_command(client) || redis::is_inline_exchange(client, server) => Box::new(Redis::new(true)),
         _ if dns_over_tcp::sender(client) == Some(Side::Client) => Box::new(DnsOverTcp::new(true)),
         _ if client.len() < TELLING_BYTES || server.is_empty() => return Detected::NotYet,

@@ -227,6 +227,14 @@ impl Decoder for Http1 {
             framer.resume();
         }
         match framer.feed(chunk, |bytes, span| self.messages.parse(side, bytes, span, context)) {
+            Fed::Fine if side == Side::Server => {
+                let has_length = self.messages.parts[side as usize] == Part::End;
+                self.messages
+                    .calls
+                    .first()
+                    .into_iter()
+                    .for_each(|call| call.owed_since = has_length.then_some(chunk.at.time));
+            }
             Fed::Fine => {}
             Fed::Stopped(rest) if self.messages.is_paired => {
                 self.end(Ending::Unseen, context);
@@ -235,6 +243,12 @@ impl Decoder for Http1 {
             Fed::Stopped(_) => drop(self.lose_place(side)),
             Fed::Lost => {
                 context.out.coverage.unreadable_messages += 1;
+                if let Some(call) =
+                    self.messages.calls.first().filter(|call| side == Side::Server && !call.is_being_answered)
+                {
+                    (call.exchange.status, call.exchange.verdict) = ("malformed answer".into(), Verdict::Failed);
+                    call.is_being_answered = true;
+                }
                 self.lose_place(side);
                 self.messages.calls.lose(side, context);
             }

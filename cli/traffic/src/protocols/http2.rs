@@ -146,6 +146,7 @@ struct Fields {
     status: Option<u16>,
     grpc_status: Option<usize>,
     is_grpc: bool,
+    has_length: bool,
     has_unknown: bool,
     revealed: Vec<String>,
 }
@@ -163,6 +164,7 @@ impl Fields {
                 b":path" => drop(fields.path.get_or_insert_with(|| value.into())),
                 b":authority" => drop(fields.authority.get_or_insert_with(|| value.into())),
                 b":status" => fields.status = parsed(),
+                b"content-length" => fields.has_length = true,
                 b"grpc-status" => fields.grpc_status = parsed().map(Into::into),
                 b"content-type" => {
                     fields.is_grpc = value == b"application/grpc" || value.starts_with(b"application/grpc+")
@@ -183,6 +185,8 @@ struct Stream {
     exchange: Exchange,
     is_request_whole: bool,
     is_being_answered: bool,
+    /// See [`Ending::of_half_answered`].
+    owed_since: Option<u64>,
     /// Whether it is a POST whose content type is not known.
     may_be_grpc: bool,
     /// Whether its answer may have been in a gap.
@@ -192,15 +196,20 @@ struct Stream {
 
 impl Stream {
     fn ended_by(&self, ending: Ending) -> Exchange {
-        let exchange = self.exchange.clone();
+        let mut exchange = self.exchange.clone();
+        if self.may_be_grpc && exchange.status == "200" {
+            exchange.status = UNKNOWN.into();
+        }
         match ending {
-            _ if self.may_be_lost && !self.is_being_answered => Ending::Unseen.of_unanswered(exchange),
+            _ if self.may_be_lost && (!self.is_being_answered || exchange.status == OPEN) => {
+                Ending::Unseen.of_unanswered(exchange)
+            }
             _ if self.may_be_lost => exchange,
             // A stream of messages has no answer until there is something to say.
             Ending::CaptureEnded(_) if !self.is_request_whole && !self.is_being_answered => {
                 exchange.with_status(OPEN, Verdict::Fine)
             }
-            _ if self.is_being_answered => ending.of_half_answered(exchange),
+            _ if self.is_being_answered => ending.of_half_answered(exchange, self.owed_since),
             _ => ending.of_unanswered(exchange),
         }
     }
@@ -266,6 +275,7 @@ impl Streams {
         let stream = Stream {
             exchange,
             is_request_whole: false,
+            owed_since: None,
             may_be_grpc,
             is_being_answered: false,
             may_be_lost: false,
@@ -274,7 +284,7 @@ impl Streams {
         self.open.insert(id, stream);
     }
 
-    fn response(&mut self, id: u32, fields: Fields, context: &mut Context) {
+    fn response(&mut self, id: u32, fields: Fields, time: u64, context: &mut Context) {
         let Some(stream) = self.open.get_mut(&id) else {
             context.out.coverage.answers_without_request += u64::from(fields.status.is_some() && id % 2 == 1);
             return;
@@ -298,8 +308,10 @@ impl Streams {
             self.held_bytes = self.held_bytes + stream.counted_bytes - before;
         }
         (exchange.status, exchange.verdict, stream.is_being_answered) = (status, verdict, true);
-        if fields.grpc_status.is_some() {
-            exchange.protocol = Protocol::Grpc;
+        stream.owed_since = fields.has_length.then_some(time);
+        if fields.grpc_status.is_some() && exchange.protocol != Protocol::Grpc {
+            let method = exchange.route.split_once(' ').map_or("", |(_, path)| path).to_owned();
+            (exchange.protocol, exchange.route, exchange.request) = (Protocol::Grpc, method, None);
         }
     }
 
@@ -345,7 +357,7 @@ impl Streams {
                 let is_final = first.has(END_STREAM) && fields.has_unknown && fields.grpc_status.is_none();
                 let may_be_grpc = self.open.get(&first.stream).is_some_and(|it| it.may_be_grpc);
                 fields.status.take_if(|status| *status == 200 && is_final && may_be_grpc);
-                self.response(first.stream, fields, context);
+                self.response(first.stream, fields, span.last.time, context);
             }
         }
         if first.has(END_STREAM) {
@@ -387,7 +399,11 @@ impl Streams {
         };
         let Some(payload) = bytes[HEADER_BYTES..].get(..wanted) else { return Step::Need(HEADER_BYTES + wanted) };
         match header.kind {
-            DATA => self.senders[side as usize].ending = header.has(END_STREAM).then_some(header.stream),
+            DATA => {
+                self.senders[side as usize].ending = header.has(END_STREAM).then_some(header.stream);
+                let stream = self.open.get_mut(&header.stream).filter(|_| side == Side::Server);
+                stream.into_iter().flat_map(|stream| &mut stream.owed_since).for_each(|since| *since = span.last.time);
+            }
             HEADERS | PUSH_PROMISE | CONTINUATION if self.headers(side, header, payload, span, context).is_none() => {
                 return Step::Bad;
             }

@@ -44,6 +44,8 @@ enum State {
     Searching {
         has_data: bool,
     },
+    /// A segment from the middle has looked like this protocol. It may have been a value in another.
+    Trying(Box<dyn Decoder>),
     Decoding(Box<dyn Decoder>),
     /// It is counted as encrypted or as unread.
     Opaque,
@@ -61,7 +63,7 @@ impl Conversation {
             State::Opening(opening) => {
                 opening.bytes.iter().map(Vec::len).sum::<usize>() + size_of_val(&opening.chunks[..])
             }
-            State::Decoding(decoder) => decoder.held_bytes(),
+            State::Trying(decoder) | State::Decoding(decoder) => decoder.held_bytes(),
             State::Searching { .. } | State::Opaque => 0,
         }
     }
@@ -77,7 +79,7 @@ impl Conversation {
         let Some((decoder, sender)) = detect::midway(bytes, side) else { return side };
         out.coverage.unread_connections -= 1;
         out.coverage.encrypted_connections += u64::from(decoder.is_none());
-        self.0 = decoder.map_or(State::Opaque, State::Decoding);
+        self.0 = decoder.map_or(State::Opaque, State::Trying);
         sender
     }
 
@@ -96,8 +98,26 @@ impl Conversation {
         }
     }
 
+    /// A decoder is kept once it has had a result, and dropped if the bytes stop making sense before that.
+    fn try_decoder(&mut self, side: Side, chunk: Chunk, peers: Peers, out: &mut Output) {
+        let State::Trying(decoder) = std::mem::replace(&mut self.0, State::Opaque) else { return };
+        let (results, unreadable) = (out.events.len(), out.coverage.unreadable_messages);
+        self.0 = State::Decoding(decoder);
+        self.data(side, chunk, peers, out);
+        self.0 = match std::mem::replace(&mut self.0, State::Opaque) {
+            state if out.events.len() > results => state,
+            State::Decoding(_) if out.coverage.unreadable_messages > unreadable => {
+                out.coverage.unread_connections += 1;
+                State::Searching { has_data: true }
+            }
+            State::Decoding(decoder) => State::Trying(decoder),
+            state => state,
+        };
+    }
+
     pub fn data(&mut self, side: Side, chunk: Chunk, peers: Peers, out: &mut Output) {
         match &mut self.0 {
+            State::Trying(_) => self.try_decoder(side, chunk, peers, out),
             State::Opening(opening) => {
                 opening.bytes[side as usize].extend(chunk.bytes);
                 opening.chunks.push((side, chunk.bytes.len(), chunk.at));
@@ -136,13 +156,15 @@ impl Conversation {
     pub fn gap(&mut self, side: Side, length: u64, at: Moment, peers: Peers, out: &mut Output) {
         match &mut self.0 {
             State::Opening(_) => self.0 = State::Searching { has_data: false },
-            State::Decoding(decoder) => decoder.gap(side, length, at, &mut Context { peers, out }),
+            State::Trying(decoder) | State::Decoding(decoder) => {
+                decoder.gap(side, length, at, &mut Context { peers, out })
+            }
             State::Searching { .. } | State::Opaque => {}
         }
     }
 
     pub fn fin(&mut self, side: Side, time: u64, peers: Peers, out: &mut Output) {
-        if let (State::Decoding(decoder), Side::Server) = (&mut self.0, side) {
+        if let (State::Trying(decoder) | State::Decoding(decoder), Side::Server) = (&mut self.0, side) {
             decoder.server_has_closed(time, &mut Context { peers, out });
         }
     }
@@ -150,7 +172,7 @@ impl Conversation {
     /// Reports the requests that are still open. It changes nothing, so it also serves a look ahead.
     pub fn end(&self, ending: Ending, peers: Peers, out: &mut Output) {
         match &self.0 {
-            State::Decoding(decoder) => decoder.end(ending, &mut Context { peers, out }),
+            State::Trying(decoder) | State::Decoding(decoder) => decoder.end(ending, &mut Context { peers, out }),
             State::Opening(opening) => {
                 out.coverage.unread_connections += u64::from(opening.bytes.iter().any(|it| !it.is_empty()))
             }

@@ -23,8 +23,8 @@ const COMMON_COMMANDS: &str = "GET SET MGET MSET DEL UNLINK EXISTS EXPIRE PEXPIR
 /// Their first argument is part of their name.
 const WITH_SUBCOMMAND: &str = "ACL CLIENT CLUSTER COMMAND CONFIG FUNCTION LATENCY MEMORY MODULE OBJECT PUBSUB SCRIPT SENTINEL \
     SLOWLOG XGROUP XINFO";
-/// After these the server speaks unasked, or not at all.
-const ENDING_REPLIES: [&str; 7] = ["SUBSCRIBE", "PSUBSCRIBE", "SSUBSCRIBE", "MONITOR", "SYNC", "PSYNC", "CLIENT REPLY"];
+/// After these the server speaks unasked.
+const ENDING_REPLIES: [&str; 6] = ["SUBSCRIBE", "PSUBSCRIBE", "SSUBSCRIBE", "MONITOR", "SYNC", "PSYNC"];
 
 fn is_among(names: &str, word: &[u8]) -> bool {
     names.split(' ').any(|name| name.as_bytes().eq_ignore_ascii_case(word))
@@ -86,6 +86,8 @@ struct Messages {
     calls: Calls<Kind>,
     command: Option<Command>,
     reply: Option<Reply>,
+    /// For how many commands the client has asked not to get replies.
+    silenced: u64,
 }
 
 pub struct Redis {
@@ -100,9 +102,21 @@ impl Messages {
         let name = |word: &Vec<u8>| if is_name(word) { fold::shortened(word).to_uppercase() } else { "?".into() };
         let route = Vec::from_iter(words.iter().take(name_words).map(name)).join(" ");
         let kind = if ENDING_REPLIES.contains(&route.as_str()) { Kind::LastPaired } else { Kind::Ordinary };
+        if let Some(mode) = words.get(2).filter(|_| route == "CLIENT REPLY") {
+            self.silenced = match &mode.to_ascii_uppercase()[..] {
+                b"OFF" => u64::MAX,
+                b"SKIP" => self.silenced.max(2),
+                b"ON" => 0,
+                _ => self.silenced,
+            };
+        }
         let mut exchange = context.begin(Protocol::Redis, at, route);
         if context.out.reveals() {
             exchange.request = Some(Vec::from_iter(words.iter().map(|word| fold::shortened(word))).join(" "));
+        }
+        if let Some(left) = self.silenced.checked_sub(1) {
+            self.silenced = left;
+            return context.report(exchange.with_status("no reply wanted", Verdict::Fine));
         }
         self.calls.push(exchange, kind, at, context);
     }
@@ -121,7 +135,7 @@ impl Messages {
                 self.begin(&Vec::from_iter(words.map(Into::into)), span.first, context);
             }
             (Some(Command { first_words: words, words_left: left, .. }), Some(b'$'), Some(size @ 0..)) => {
-                let is_kept = words.len() < if context.out.reveals() { KEPT_WORDS } else { 2 };
+                let is_kept = words.len() < if context.out.reveals() { KEPT_WORDS } else { 3 };
                 let kept = if is_kept { size.min(KEPT_WORD_BYTES as i64) as usize } else { 0 };
                 let Some(word) = bytes[length..].get(..kept) else { return Step::Need(length + kept) };
                 words.extend(is_kept.then(|| word.into()));
@@ -136,7 +150,19 @@ impl Messages {
     /// Gives the first open request the status of a reply that begins with this line. Returns whether there is one.
     fn answer(&mut self, line: &[u8], at: Moment, context: &mut Context) -> bool {
         let is_pushed = line.starts_with(b">") && !self.calls.first().is_some_and(|call| call.kind == Kind::LastPaired);
-        let Some(call) = (!is_pushed).then(|| self.calls.answered(at, context)).flatten() else { return false };
+        let has_request = !is_pushed && self.calls.answered(at, context).is_some();
+        if has_request {
+            self.set_status(line, context);
+        }
+        has_request
+    }
+
+    /// Of the first open request, unless it has an error already.
+    fn set_status(&mut self, line: &[u8], context: &Context) {
+        let Some(call) = self.calls.first().filter(|call| !call.is_being_answered || call.exchange.status == "OK")
+        else {
+            return;
+        };
         let code = line[1..].split(|byte| *byte == b' ').next().unwrap_or_default();
         let is_code = is_name(code) && code.iter().all(u8::is_ascii_uppercase);
         (call.exchange.status, call.exchange.verdict) = match line {
@@ -155,7 +181,9 @@ impl Messages {
             call.exchange.revealed.push(format!("< {}", fold::shortened(&line[1..])));
         }
         call.is_being_answered = true;
-        true
+        if line.starts_with(b"-") {
+            call.kind = Kind::Ordinary;
+        }
     }
 
     fn reply(&mut self, bytes: &[u8], span: Span, context: &mut Context) -> Step {
@@ -175,6 +203,10 @@ impl Messages {
             (Some(b'+' | b'-' | b':' | b'_' | b',' | b'#' | b'('), _) => (0, 0),
             _ => return Step::Bad,
         };
+        // A transaction's reply holds those of its commands.
+        if line.starts_with(b"-") && self.reply.is_some_and(|reply| reply.has_request) {
+            self.set_status(line, context);
+        }
         let reply =
             self.reply.unwrap_or_else(|| Reply { values_left: 1, has_request: self.answer(line, span.first, context) });
         self.reply = Some(Reply { values_left: (reply.values_left - 1).saturating_add(inner_values), ..reply });
@@ -184,7 +216,7 @@ impl Messages {
 
 impl Redis {
     pub fn new(is_from_start: bool) -> Self {
-        let messages = Messages { calls: Calls::new(is_from_start), command: None, reply: None };
+        let messages = Messages { calls: Calls::new(is_from_start), command: None, reply: None, silenced: 0 };
         Self { framers: [Framer::new(is_from_start), Framer::new(is_from_start)], messages }
     }
 

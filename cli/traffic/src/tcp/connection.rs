@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 
 use super::stream::{Segment, Stream};
 use crate::{
-    exchange::{CONNECT, Event, Exchange, Fault, Peers, Protocol, SECOND, Side, Verdict, status},
+    exchange::{CONNECT, Event, Exchange, Fault, Peers, Protocol, SECOND, Side, Verdict, between, status},
     frame::{Packet, TcpHeader, distance},
     output::Output,
     protocols::{Chunk, Conversation, Ending, Moment},
@@ -118,7 +118,7 @@ impl Connection {
     /// Whether this packet is of a new connection with the same addresses.
     pub fn is_replaced_by(&self, packet: &Packet, header: &TcpHeader) -> bool {
         if header.syn {
-            let is_same = self.syn == Some(header.ack.map_or(header.seq, |ack| ack.wrapping_sub(1)));
+            let is_same = header.ack.map_or(self.syn == Some(header.seq), |ack| self.answers_syn(ack));
             let is_reused =
                 self.is_over() && header.ack.is_none() && packet.time > self.ended_at.saturating_add(SECOND);
             return !is_same || is_reused;
@@ -147,8 +147,19 @@ impl Connection {
         }
     }
 
+    /// With Fast Open, a SYN also has data.
+    fn answers_syn(&self, ack: u32) -> bool {
+        self.syn.is_some_and(|syn| (1..1 << 16).contains(&distance(ack, syn)))
+    }
+
+    /// How long its client went on waiting after its last SYN does not show.
+    fn unanswered_connect(&self, now: u64) -> Exchange {
+        let duration = between(self.first_seen, self.last_seen).filter(|waited| *waited > 0);
+        Exchange { duration, ..self.connect().waiting_at(now, status::TIMED_OUT) }
+    }
+
     fn is_of_earlier_connection(&self, side: Side, header: &TcpHeader) -> bool {
-        let answers_syn = header.ack.zip(self.syn).is_some_and(|(ack, syn)| (1..1 << 16).contains(&distance(ack, syn)));
+        let answers_syn = header.ack.is_some_and(|ack| self.answers_syn(ack));
         match side {
             Side::Server => !header.syn && !header.rst && !answers_syn,
             Side::Client => header.rst && self.is_challenged,
@@ -377,10 +388,7 @@ impl Connection {
             State::Open => self.release(Some(now), out),
             // The pauses between SYNs double, so by now the client has given up.
             State::Connecting if idle > self.last_seen.saturating_sub(self.first_seen).saturating_add(3 * SECOND) => {
-                out.push(
-                    self.connect()
-                        .waiting_at(self.last_seen.max(self.first_seen.saturating_add(SECOND)), status::TIMED_OUT),
-                );
+                out.push(self.unanswered_connect(now));
                 self.end(now);
             }
             State::Connecting => {}
@@ -399,7 +407,7 @@ impl Connection {
     pub fn report_open(&self, now: u64, out: &mut Output) {
         let ending = match (self.state, self.closed_by) {
             (State::Over | State::Copy, _) => return,
-            (State::Connecting, _) => return out.push(self.connect().waiting_at(now, status::TIMED_OUT)),
+            (State::Connecting, _) => return out.push(self.unanswered_connect(now)),
             _ if self.lacks_answers() => Ending::Unseen,
             (_, Some((Side::Server, time))) => Ending::Closed(Side::Server, time),
             _ => Ending::CaptureEnded(now),

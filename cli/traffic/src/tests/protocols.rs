@@ -3,7 +3,7 @@
 use super::{
     scripts,
     scripts::{client_hello, field, frame, record, server_hello},
-    wire::{ACK, RST, Wire, analyze},
+    wire::{ACK, RST, SYN, Wire, analyze},
 };
 use crate::{Detail, Side, exchange::MILLISECOND};
 
@@ -22,6 +22,9 @@ fn a_request_with_no_whole_answer_says_how_it_ended() {
         (asked().packet(Side::Server, RST, b""), "reset by server!"),
         (asked().answer(BEGUN).close(Side::Server), "200 cut short!"),
         (asked().answer(BEGUN).packet(Side::Client, RST, b""), "200"),
+        (asked().answer(BEGUN).wait(3000).close(Side::Client), "200 stalled!"),
+        (asked().answer("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n").wait(3000).close(Side::Client), "200"),
+        (asked().answer("SSH-2.0\r\n").close(Side::Server), "malformed answer!"),
         (asked().answer(FINE).lost().wait(2000).ask(""), "unseen"),
     ];
     for (wire, status) in cases {
@@ -135,4 +138,28 @@ fn other_protocols_are_not_taken_for_these() {
         let found = analyze(&Wire::open().ask(asked).answer(answered).close(Side::Client).sent, Detail::Route);
         assert_eq!((found.results().len(), found.coverage.unread_connections), (0, 1));
     }
+}
+
+#[test]
+fn a_request_may_be_in_the_syn_or_follow_an_empty_line() {
+    let fast = Wire::new([1, 1]).packet(Side::Client, SYN, GET.as_bytes()).packet(Side::Server, SYN | ACK, b"");
+    for wire in [fast, Wire::open().ask(format!("\r\n{GET}"))] {
+        assert_eq!(wire.answer(FINE).results(), ["GET /a: 200"]);
+    }
+}
+
+#[test]
+fn redis_replies_may_be_skipped_nested_or_a_refusal_to_subscribe() {
+    let wire =
+        Wire::open().ask("PING\r\n").answer("+PONG\r\n").ask("CLIENT REPLY SKIP\r\nSET a b\r\nSUBSCRIBE a\r\nEXEC\r\n");
+    let expected =
+        ["PING: OK", "CLIENT REPLY: no reply wanted", "SET: no reply wanted", "SUBSCRIBE: NOPERM!", "EXEC: ERR!"];
+    assert_eq!(wire.answer("-NOPERM\r\n*2\r\n+OK\r\n-ERR a\r\n").results(), expected);
+}
+
+#[test]
+fn a_value_that_looks_like_another_protocol_does_not_decide_for_good() {
+    let incr = "*2\r\n$4\r\nINCR\r\n$1\r\na\r\n";
+    let wire = Wire::new([5, 5]).ask("GET /secret HTTP/1.1\r\n\r\n\r\n").answer("+OK\r\n").ask(incr).answer("-ERR\r\n");
+    assert_eq!(wire.ask(incr).answer("-ERR\r\n").results(), ["INCR: ERR!"]);
 }
