@@ -49,8 +49,9 @@ ip route replace default via $API; mkdir -p /etc/dropbear; exec dropbear -F -R -
     "modprobe br_netfilter; exec kube-proxy --kubeconfig /etc/kubernetes/proxy.conf --conntrack-max-per-core 0"
 }
 
+# A reset of the machine closes no connection, so ssh has to notice by itself.
 on_vm() {
-  on_net ssh -F none -i "$LAB_DIR/vm-key" -o "UserKnownHostsFile=$LAB_DIR/vm-host-key" -o StrictHostKeyChecking=accept-new \
+  on_net ssh -F none -o ServerAliveInterval=5 -o ServerAliveCountMax=8 -i "$LAB_DIR/vm-key" -o "UserKnownHostsFile=$LAB_DIR/vm-host-key" -o StrictHostKeyChecking=accept-new \
     -o BatchMode=yes -o LogLevel=error -o ConnectTimeout=30 -o KexAlgorithms=curve25519-sha256 "root@$VM_ADDRESS" \
     "PATH=/usr/sbin:/usr/bin ${*@Q}"
 }

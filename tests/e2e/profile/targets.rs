@@ -16,7 +16,9 @@ fn values(profile: &Value, key: &str) -> BTreeSet<String> {
 fn programs_that_live_for_milliseconds_have_their_names() {
     let lab = Lab::shared();
     start(&lab, "/subjects/c brief");
-    Folded::of(&lab, "app").expect(&["c;_start;", ";main;work;"], 20..=100);
+    // Emulation slows the start of a program far more than its loop.
+    let least = if nodescope_tests::is_emulated() { 4 } else { 20 };
+    Folded::of(&lab, "app").expect(&["c;_start;", ";main;work;"], least..=100);
 }
 
 #[test]

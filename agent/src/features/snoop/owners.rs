@@ -137,7 +137,8 @@ impl Owners {
 
     /// What the runtime says of a container whose command it has failed to start. Its own calls are not shown.
     pub fn why_it_did_not_start(&self, membership: &Membership) -> Option<String> {
-        const PATIENCE: Duration = Duration::from_secs(1);
+        // Events wait in their ring meanwhile. A runtime on a loaded node takes seconds.
+        const PATIENCE: Duration = Duration::from_secs(4);
         let owner = membership.owner.as_ref()?;
         let ask = async {
             let inventory = self.session.node().pods.running(None).await.ok()?;
@@ -148,7 +149,7 @@ impl Owners {
                 if status.started_at > 0 || status.finished_at > 0 {
                     return Some(status.message).filter(|message| !message.is_empty());
                 }
-                tokio::time::sleep(PATIENCE / 50).await;
+                tokio::time::sleep(PATIENCE / 200).await;
             }
         };
         let cause = self.runtime.block_on(async { tokio::time::timeout(PATIENCE, ask).await }).ok()??;
