@@ -275,10 +275,10 @@ impl Reader {
     }
 
     /// Gives each record to `take`, until that returns false. After an error, what was given is still right.
-    pub fn read(&mut self, mut file: impl Read, take: &mut dyn FnMut(Record) -> bool) -> Result<(), Error> {
+    pub fn read(&mut self, mut file: impl BufRead, take: &mut dyn FnMut(Record) -> bool) -> Result<(), Error> {
         let mut start = Vec::new();
         file.by_ref().take(GZIP.len() as u64).read_to_end(&mut start).map_err(Error::Io)?;
-        let whole = BufReader::with_capacity(BUFFER_BYTES, start.chain(file));
+        let whole = start.chain(file);
         if start == GZIP {
             self.read_plain(BufReader::with_capacity(BUFFER_BYTES, MultiGzDecoder::new(whole)), take)
         } else {

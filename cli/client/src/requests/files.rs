@@ -3,7 +3,6 @@
 use std::{
     fs::File,
     io,
-    io::Read,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -14,7 +13,10 @@ use nodescope_traffic::{
     file::{Reader, Record},
 };
 
-use super::study::{Request, Study};
+use super::{
+    read_ahead::ReadAhead,
+    study::{Request, Study},
+};
 use crate::{
     address_names::Holder,
     error::{Error, Result},
@@ -25,8 +27,8 @@ const ORDER_TOLERANCE_NS: u64 = 100_000_000;
 /// The longest that DNS allows.
 const MAX_NAME_BYTES: usize = 253;
 
-fn open(path: &Path) -> io::Result<Box<dyn Read>> {
-    Ok(if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) })
+fn open(path: &Path) -> io::Result<ReadAhead> {
+    if path == "-" { ReadAhead::new(io::stdin()) } else { ReadAhead::new(File::open(path)?) }
 }
 
 fn explain(path: &Path, cause: &file::Error) -> Error {

@@ -4,6 +4,7 @@
 
 mod files;
 mod live;
+mod read_ahead;
 mod study;
 
 pub use files::read_files;

@@ -135,8 +135,11 @@ impl Tally {
         match event {
             Event::Exchange(mut exchange) => {
                 let route = std::mem::take(&mut exchange.route);
-                self.row(Key { protocol: exchange.protocol, parties: names.parties(&exchange.peers), route })
-                    .add(exchange);
+                let key = Key { protocol: exchange.protocol, parties: names.parties(&exchange.peers), route };
+                match self.rows.get_mut(&key) {
+                    Some(row) => row.add(exchange),
+                    None => self.row(key).add(exchange),
+                }
             }
             Event::Fault(peers, fault) => {
                 let key = Key { protocol: Protocol::Tcp, parties: names.parties(&peers), route: CONNECT.into() };

@@ -78,7 +78,10 @@ impl<K: Copy> Sightings<K> {
     /// Returns the last sighting of the same segment.
     pub fn note(&mut self, header: &TcpHeader, packet: &Packet, sighting: Sighting<K>) -> Option<Sighting<K>> {
         if self.newer.len() >= MAX_REMEMBERED || sighting.time.abs_diff(self.newer_since) > MEMORY {
-            self.older = std::mem::take(&mut self.newer);
+            std::mem::swap(&mut self.older, &mut self.newer);
+            // Clearing takes as long as the table is large, so it keeps only the room that it has lately needed.
+            self.newer.clear();
+            self.newer.shrink_to(self.older.len());
             self.newer_since = sighting.time;
         }
         let TcpHeader { seq, ack, timestamp, .. } = *header;
