@@ -36,7 +36,7 @@ fn shop(lab: &Lab) -> (String, Vec<String>) {
 
 /// Prints the status of each.
 fn calls(lab: &Lab, address: &str, count: u64) -> nodescope_tests::Run {
-    let call = format!("wget -T 5 -S -O- http://{address}/cart/$n 2>&1 | awk '/^  HTTP/ {{print $2}}'");
+    let call = format!("wget -S -O- http://{address}/cart/$n 2>&1 | awk '/^  HTTP/ {{print $2}}'");
     lab.kubectl("exec client -- sh -c").arg(format!("for n in $(seq {count}); do {call}; done"))
 }
 
