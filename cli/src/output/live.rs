@@ -10,7 +10,7 @@ use nodescope_client::{Client, Notice, Notices, error::Result};
 use ratatui::{buffer::Buffer, layout::Rect, text::Text, widgets::Widget};
 use tokio::sync::{mpsc, watch};
 
-use super::{screen, table::Table, write_failed};
+use super::{screen, table::Table, text, write_failed};
 
 pub const CONTROL_C: u8 = 3;
 
@@ -61,8 +61,9 @@ impl LiveScreen {
     pub fn draw(&self, header: &[String], table: &Table) -> Result<()> {
         let area = screen::area();
         let mut frame = Buffer::empty(area);
-        Text::from_iter(header.iter().map(String::as_str)).render(area, &mut frame);
-        let header_rows = header.len().min(area.height.into()) as u16;
+        let wrapped = Vec::from_iter(header.iter().map(|line| text::wrap(line, area.width.into()))).join("\n");
+        Text::from(wrapped.as_str()).render(area, &mut frame);
+        let header_rows = wrapped.lines().count().min(area.height.into()) as u16;
         let below = Rect { y: header_rows, height: area.height - header_rows, ..area };
         screen::draw_table(table, below, &mut frame, super::stdout_has_colour());
         write(&screen::paint(&frame)?)

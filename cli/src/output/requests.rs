@@ -3,7 +3,7 @@
 use anstyle::Style;
 use nodescope_client::requests::{Item, Protocol, Report, Request};
 use nodescope_proto::units;
-use nodescope_traffic::BySide;
+use nodescope_traffic::{BySide, Faults};
 
 use super::{
     BAD, WARNING, layout,
@@ -97,9 +97,13 @@ pub fn tables(report: &Report, style: TableStyle) -> [Option<(Table, usize)>; 2]
     let connections = Vec::from_iter(connections.into_iter().filter(is_news));
     let namespace = common_namespace(&report.items).filter(|_| !style.is_wide);
     let most = if style.width.is_some() { ROWS_SHOWN } else { usize::MAX };
+    let has_room = style.width.is_none();
+    let any = |is_there: fn(Faults) -> bool| connections.iter().filter_map(|item| item.faults).any(is_there);
     let table = |headings: &str, spare, items: &[&Item], row: fn(&Item, Option<&str>) -> Vec<Cell>| {
         let table = Table::new(&Vec::from_iter(headings.split(' ')))
             .show_if("ENDPOINT", items.first()?.endpoint.is_some())
+            .show_if("RETRANSMITS", has_room || any(|faults| faults.retransmits > 0))
+            .show_if("ZERO-WINDOWS", has_room || any(|faults| faults.zero_windows != BySide::default()))
             .styled(style, spare)
             .rows(items.iter().take(most).map(|item| row(item, namespace)));
         Some((table, items.len().saturating_sub(most)))

@@ -54,7 +54,7 @@ pub fn paint(frame: &Buffer) -> Result<Vec<u8>> {
 }
 
 /// Text in one of the styles of the other output. It is plain where the user wants no colour.
-pub fn span(text: &str, style: anstyle::Style, colour: bool) -> Span<'_> {
+pub fn span<'a>(text: impl Into<std::borrow::Cow<'a, str>>, style: anstyle::Style, colour: bool) -> Span<'a> {
     if !colour {
         return Span::raw(text);
     }

@@ -144,8 +144,9 @@ impl Table {
         }
         let room_for_last =
             self.style.width.map(|width| width.saturating_sub(before_last(&shown, usize::MAX)).max(LEAST_WIDTH));
-        let ends_in_command = shown.last().is_some_and(|(column, _)| self.rows[0][*column].text == "COMMAND");
-        Columns { shown, room_for_last, ends_in_command, left_out }
+        let ends_in_sentence =
+            shown.last().is_some_and(|(column, _)| ["COMMAND", "STATUSES"].contains(&&*self.rows[0][*column].text));
+        Columns { shown, room_for_last, ends_in_sentence, left_out }
     }
 
     fn write_held_rows(&self, f: &mut fmt::Formatter<'_>, columns: &Columns) -> fmt::Result {
@@ -163,15 +164,15 @@ impl Table {
 
     /// The width of each column that is shown.
     pub fn widths(&self) -> impl Iterator<Item = usize> {
-        self.columns().shown.into_iter().map(|(_, width)| width)
+        let Columns { mut shown, room_for_last, .. } = self.columns();
+        shown.last_mut().into_iter().for_each(|(_, width)| *width = room_for_last.unwrap_or(usize::MAX).min(*width));
+        shown.into_iter().map(|(_, width)| width)
     }
 
     /// The cells that are shown, row by row, with the headings first.
-    pub fn styled_rows(&self) -> impl Iterator<Item = Vec<(&str, Style)>> {
-        let shown = self.columns().shown;
-        self.rows.iter().map(move |row| {
-            shown.iter().filter_map(|(column, _)| row.get(*column)).map(|cell| (&*cell.text, cell.style)).collect()
-        })
+    pub fn styled_rows(&self) -> impl Iterator<Item = Vec<(Cow<'_, str>, Style)>> {
+        let columns = self.columns();
+        self.rows.iter().map(move |row| columns.cells(row).map(|(text, style, _)| (text, style)).collect())
     }
 
     /// Writes the table with one row for each of a listing's.
@@ -233,24 +234,32 @@ struct Columns {
     /// The index and the width of each column that is shown.
     shown: Vec<(usize, usize)>,
     room_for_last: Option<usize>,
-    ends_in_command: bool,
+    /// Whether the last column matters most at its start.
+    ends_in_sentence: bool,
     /// The headings of the columns that did not fit.
     left_out: Vec<&'static str>,
 }
 
 impl Columns {
-    fn write(&self, f: &mut fmt::Formatter<'_>, row: &[Cell]) -> fmt::Result {
+    /// Those of a row that are shown, each shortened to fit, with its style and its column's width.
+    fn cells<'a>(&self, row: &'a [Cell]) -> impl Iterator<Item = (Cow<'a, str>, Style, usize)> {
         let last = self.shown.last().map(|&(column, _)| column);
-        let mut padding = 0;
-        for &(column, width) in &self.shown {
-            let Some(Cell { text, style }) = row.get(column) else { continue };
+        self.shown.iter().filter_map(move |&(column, width)| {
+            let Cell { text, style } = row.get(column)?;
             let text = match self.room_for_last {
                 None => text.into(),
-                Some(room) if Some(column) == last && self.ends_in_command => cut(text, room, 0),
+                Some(room) if Some(column) == last && self.ends_in_sentence => cut(text, room, 0),
                 // Pods, paths and addresses differ most at their ends.
                 Some(room) if Some(column) == last => cut(text, room, room * 2 / 3),
                 Some(_) => cut(text, width, width * 2 / 3),
             };
+            Some((text, *style, width))
+        })
+    }
+
+    fn write(&self, f: &mut fmt::Formatter<'_>, row: &[Cell]) -> fmt::Result {
+        let mut padding = 0;
+        for (text, style, width) in self.cells(row) {
             write!(f, "{}{style}{text}{style:#}", " ".repeat(padding))?;
             padding = width.saturating_sub(text.width()) + GAP;
         }
