@@ -25,6 +25,8 @@ fn the_order_survives_a_clock_that_is_stepped_and_a_loss_of_power() {
     let on_node = |script: &str| lab.on_node(9, script);
     lab.create_pod("web", BUSYBOX, json!({}), json!({"nodeName": "node9"}));
     lab.ready("web");
+    // containerd does not sync an image that it has just unpacked, and the reset must not take the agent's.
+    on_node("sync").ok();
     history_when(&lab, "web", "the kernel programs", |it| {
         it["coverage"].as_array().unwrap().last().is_some_and(|span| span["kernelEvents"] == true)
     });
