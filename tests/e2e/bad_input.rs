@@ -32,7 +32,10 @@ fn targets_that_do_not_exist_or_do_not_run() {
     lab.nodescope("capture node/node1 udp -w out.pcapng").fails(2, "put -- before the filter");
     each_command(&lab, "secret/x", "not a kind of target");
     wait_until("the pod to finish", || lab.get("pod/done", ".status.phase") == "Succeeded");
-    each_command(&lab, "done", "exited with status 0");
+    // `shell` is the exception: it opens a stopped container's files.
+    for (line, status) in [("exec done -- true", 125), ("ps done", 2), ("capture done -w out.pcapng", 2)] {
+        lab.nodescope(line).fails(status, "exited with status 0");
+    }
 }
 
 #[test]

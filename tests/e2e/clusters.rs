@@ -148,9 +148,7 @@ fn names_made_from_long_ones_are_started_by_the_kubelet() {
     let copy =
         |name: &str| lab.nodescope(&format!("debug {longest} -qi --rm --copy-to {name} --container app -- echo up"));
     copy(&format!("{longest}x")).fails(125, "a kubelet starts no pod with more than");
-    let suggested = nodescope_tests::wait_for("the hint", || {
-        let hint = lab.nodescope(&format!("shell {longest} -- true")).run().stderr;
-        Some(hint.split("--copy-to ").nth(1)?.split(' ').next()?.to_owned())
-    });
-    assert_eq!(copy(&suggested).ok(), "up");
+    let refusal = lab.nodescope(&format!("debug {longest} --image {BUSYBOX} --rm -i")).fails(125, "add --copy-to ");
+    let suggested = refusal.stderr.split("--copy-to ").nth(1).unwrap().split_whitespace().next().unwrap();
+    assert_eq!(copy(suggested).ok(), "up");
 }

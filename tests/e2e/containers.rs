@@ -147,8 +147,8 @@ fn a_workload_stands_for_a_pod_and_a_stopped_container_says_why() {
         );
     }
     wait_until("the crash to be reported", || {
-        let outcome = lab.nodescope("shell deploy/web -c crash -- true").run();
+        let outcome = lab.nodescope("exec deploy/web -c crash -- true").run();
         let explained = ["exited with status 1", "CrashLoopBackOff"].iter().any(|why| outcome.stderr.contains(why));
-        explained && outcome.status == 125 && outcome.stderr.contains(&format!("--copy-to {pod}-debug"))
+        explained && outcome.status == 125 && outcome.stderr.contains(&format!("shell {pod} -c crash"))
     });
 }

@@ -156,7 +156,7 @@ fn with_completers(command: Command) -> Command {
         let completer = match (argument.get_id().as_str(), value) {
             ("words", "TARGET") => objects,
             (_, "TARGET" | "POD" | "TARGET DEST[:PORT]" | "TARGET_AND_PORTS") => targets,
-            (_, "SRC" | "DST") => paths_and_targets,
+            ("paths", _) => paths_and_targets,
             ("node", _) | (_, "NODE") => node_names,
             ("container", _) | (_, "CONTAINER") => containers,
             ("namespace" | "agent_namespace", _) => namespaces,

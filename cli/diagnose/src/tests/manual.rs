@@ -36,7 +36,7 @@ fn the_manual_lists_every_cause() {
 #[test]
 fn every_cause_has_a_rule_and_a_test() {
     let rules = source(&repository().join("cli/diagnose/src/rules"));
-    let folders = ["tests/e2e/why", "tests/faults", "cli/diagnose/src/tests"];
+    let folders = ["tests/e2e/why", "tests/e2e/requests", "tests/faults", "cli/diagnose/src/tests"];
     let tests = String::from_iter(folders.map(|folder| source(&repository().join(folder))));
     for cause in CauseGroup::ALL.iter().flat_map(|group| group.causes()) {
         assert!(rules.contains(&format!("Cause::{cause:?},")), "no rule gives {cause}");
