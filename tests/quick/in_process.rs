@@ -123,7 +123,7 @@ async fn a_command_gets_its_input_and_returns_its_streams_and_status() {
         input.write(data.clone().into()).await;
         input.end().await;
     };
-    let ((), finished) = tokio::join!(send, output.collect(drop));
+    let ((), finished) = timeout(PATIENCE, async { tokio::join!(send, output.collect(drop)) }).await.unwrap();
     let finished = finished.unwrap().unwrap();
     assert_eq!(sha256(&finished.stdout), sha256(&data));
     assert_eq!(finished.stderr, b"apart\n");

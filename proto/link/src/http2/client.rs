@@ -19,6 +19,7 @@ use tonic::{body::Body, codegen::Service};
 
 use super::{
     FRAME_BYTES, Incoming, MAX_HEADER_BYTES, SMALL_FRAME_BUDGET, incoming, io_error, outgoing,
+    read_ahead::ReadAhead,
     window::{Allowance, BytesRead, Window},
     yielding::{ReadFailure, YieldingIo},
 };
@@ -26,6 +27,8 @@ use crate::tunnel::Io;
 
 /// At first. It is what a stalled stream buffers.
 const STREAM_WINDOW_BYTES: u32 = 8 << 20;
+/// Wide enough that a stalled stream leaves room for the others.
+const CONNECTION_WINDOW_BYTES: u32 = 8 * STREAM_WINDOW_BYTES;
 const SEND_BUFFER_BYTES: usize = 1 << 20;
 
 type Responder = oneshot::Sender<io::Result<Response<Incoming>>>;
@@ -95,12 +98,11 @@ async fn exchange(sender: SendRequest<Bytes>, request: Request<Body>, read: Byte
 
 impl Channel {
     pub async fn over(io: impl Io) -> io::Result<Self> {
-        let io = YieldingIo::new(io);
+        let io = YieldingIo::new(ReadAhead::new(io, 2 * CONNECTION_WINDOW_BYTES as usize));
         let failure = io.failure.clone();
         let (sender, mut connection) = h2::client::Builder::new()
             .initial_window_size(STREAM_WINDOW_BYTES)
-            // Wide enough that a stalled stream leaves room for the others.
-            .initial_connection_window_size(8 * STREAM_WINDOW_BYTES)
+            .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
             .max_frame_size(FRAME_BYTES)
             .max_header_list_size(MAX_HEADER_BYTES)
             .max_send_buffer_size(SEND_BUFFER_BYTES)

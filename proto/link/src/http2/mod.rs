@@ -7,6 +7,7 @@
 mod client;
 mod incoming;
 mod outgoing;
+mod read_ahead;
 mod server;
 #[cfg(test)]
 mod tests;

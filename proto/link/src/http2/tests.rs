@@ -82,6 +82,23 @@ async fn writes_of_any_size_reach_a_reader_of_any_speed_in_both_directions() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn ends_that_both_write_before_they_read_do_not_wait_for_each_other() {
+    let (near, mut far) = tokio::io::duplex(1000);
+    let mut near = read_ahead::ReadAhead::new(near, 1 << 20);
+    let up = Vec::from_iter(writes(1, 100, 5000)).concat();
+    let down = Vec::from_iter(writes(2, 100, 5000)).concat();
+    async fn write_then_read(io: &mut (impl AsyncRead + AsyncWrite + Unpin), bytes: &[u8]) -> Vec<u8> {
+        io.write_all(bytes).await.unwrap();
+        io.shutdown().await.unwrap();
+        let mut received = Vec::new();
+        io.read_to_end(&mut received).await.unwrap();
+        received
+    }
+    let both = async { tokio::join!(write_then_read(&mut near, &up), write_then_read(&mut far, &down)) };
+    assert!(tokio::time::timeout(Duration::from_secs(1), both).await.unwrap() == (down, up));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_reader_that_stalls_holds_the_sender_back() {
     let (mut channel, mut requests) = connect(endless).await;
     let (feed, fed) = mpsc::channel(1);
