@@ -72,8 +72,8 @@ fn apply_size_limits(report: &mut DiskReport, pods: &[Pod]) {
         let Some(limit) = limit.map(|limit| limit as u64) else { continue };
         storage.limit_bytes = Some(limit);
         let is_of_volume = |mount: &&mut MountUse| {
-            let container = crate::target::pod::containers(pod)
-                .find(|it| mount.owner.as_ref().is_some_and(|owner| owner.container == it.name));
+            let container =
+                pod::containers(pod).find(|it| mount.owner.as_ref().is_some_and(|owner| owner.container == it.name));
             let mut own = container.into_iter().flat_map(|it| it.volume_mounts.iter().flatten());
             own.any(|own| {
                 own.name == storage.volume() && own.mount_path.trim_matches('/') == mount.path.trim_matches('/')

@@ -4,8 +4,7 @@ use std::{collections::VecDeque, future::pending, io, time::Duration};
 
 use bytes::Bytes;
 use futures::StreamExt;
-use nodescope_launcher::control::Report;
-use nodescope_launcher::toolbox::LAUNCHER;
+use nodescope_launcher::{control::Report, toolbox::LAUNCHER};
 use nodescope_proto::{SESSION_FAILED, json::from_bytes};
 use tokio::{
     net::unix::OwnedReadHalf,

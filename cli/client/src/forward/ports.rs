@@ -8,7 +8,10 @@ use k8s_openapi::{
 };
 use kube::ResourceExt;
 
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    target::pod,
+};
 
 /// A port of a pod or of a Service.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -63,8 +66,7 @@ fn in_pod(pod: Option<&Pod>, port: &Port) -> Result<u16> {
         Port::Number(number) => return Ok(*number),
         Port::Name(name) => name,
     };
-    let specs = pod.into_iter().flat_map(|pod| &pod.spec);
-    let containers = specs.flat_map(|spec| spec.containers.iter().chain(spec.init_containers.iter().flatten()));
+    let containers = pod.into_iter().flat_map(pod::containers);
     let found = containers.flat_map(|it| it.ports.iter().flatten()).find(|port| port.name.as_ref() == Some(name));
     found
         .and_then(|port| port.container_port.try_into().ok())

@@ -84,8 +84,8 @@ pub async fn read_again(cluster: &Cluster, known: &Target) -> Result<Option<Pod>
 /// Ordinary containers first, then init and ephemeral ones.
 pub fn container_names(pod: &Pod) -> Vec<&str> {
     let Some(spec) = &pod.spec else { return Vec::new() };
-    let declared = spec.containers.iter().chain(spec.init_containers.iter().flatten()).map(|container| &container.name);
-    declared
+    containers(pod)
+        .map(|container| &container.name)
         .chain(spec.ephemeral_containers.iter().flatten().map(|container| &container.name))
         .map(String::as_str)
         .collect()

@@ -11,8 +11,7 @@ use nodescope_client::{
 };
 
 use super::values;
-use crate::args::manifests;
-use crate::{args, output::manifest::ManifestFormat};
+use crate::{args, args::manifests, output::manifest::ManifestFormat};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Streams {

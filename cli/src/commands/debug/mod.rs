@@ -6,7 +6,6 @@ mod values;
 
 use std::{io, io::IsTerminal};
 
-use crate::args::manifests::{NamedTarget, read_targets};
 use console::OwnConsole;
 pub use flags::Debug;
 use nodescope_client::{
@@ -17,6 +16,7 @@ use nodescope_client::{
 use nodescope_proto::SESSION_FAILED;
 
 use crate::{
+    args::manifests::{NamedTarget, read_targets},
     output,
     output::manifest::{ManifestFormat, print_yaml},
     signals,

@@ -95,19 +95,13 @@ impl Probe {
     pub async fn run(self, client: &Client) -> Result<u8> {
         let repeats = self.watch || self.count.is_some();
         let overtime = self.overtime.unwrap_or(if repeats { Duration::ZERO } else { OVERTIME });
+        let name = words::one_target(&self.pod).map_err(Error::new)?;
         let options = Options { container: self.container, kinds: self.probe, overtime, reveal: self.reveal };
         if repeats {
-            let events = probe::repeat(
-                client,
-                &words::one_target(&self.pod).map_err(Error::new)?,
-                options,
-                self.interval,
-                self.count,
-            )
-            .await?;
+            let events = probe::repeat(client, &name, options, self.interval, self.count).await?;
             return Report::new(self.output, self.interval).run(client, events, self.count.is_some()).await;
         }
-        let pod = probe::pick_pod(client, &words::one_target(&self.pod).map_err(Error::new)?).await?;
+        let pod = probe::pick_pod(client, &name).await?;
         print(&probe::run_all(client, &pod, &options).await?, &pod::target(&pod, None), self.output)
     }
 }
